@@ -1,0 +1,65 @@
+"""The registry of backends. A backend's modules are imported when they are asked for, and no sooner."""
+
+from dataclasses import dataclass
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, cast
+
+from kbuild.core.errors import UsageError, did_you_mean
+
+if TYPE_CHECKING:
+    from kbuild.backends.compiling import Compiler, Inspector
+    from kbuild.backends.emitting import NativeEmitter, PortableEmitter
+    from kbuild.backends.running import Driver
+
+# DLPack's device types.
+DLPACK_CPU, DLPACK_CUDA, DLPACK_ROCM = 1, 2, 10
+
+
+@dataclass(frozen=True)
+class Backend:
+    name: str
+    source_suffix: str
+    dlpack_device: int | None = None
+    """Where arrays live whose addresses this backend's kernels take as they are."""
+
+    @property
+    def is_host(self) -> bool:
+        """Its code is a plain function: native source needs no grid, and portable source runs as loops."""
+        return self.dlpack_device == DLPACK_CPU
+
+    def _module(self, part: str) -> Any:
+        return import_module(f"{__name__}.{self.name}.{part}")
+
+    def portable(self) -> "PortableEmitter":
+        return cast("PortableEmitter", self._module("emit_portable"))
+
+    def native(self) -> "NativeEmitter":
+        return cast("NativeEmitter", self._module("emit_native"))
+
+    def compiler(self) -> "Compiler":
+        return cast("Compiler", self._module("compile"))
+
+    def inspector(self) -> "Inspector":
+        return cast("Inspector", self._module("inspect"))
+
+    def driver(self) -> "Driver":
+        return cast("Driver", self._module("device"))
+
+
+# In the order that NumPy arrays try them.
+BACKENDS = {
+    backend.name: backend
+    for backend in (
+        Backend("cpu", ".c", DLPACK_CPU),
+        Backend("cuda", ".cu", DLPACK_CUDA),
+        Backend("wgpu", ".wgsl"),
+    )
+}
+HOST = next(backend for backend in BACKENDS.values() if backend.is_host)
+
+
+def get(name: str) -> Backend:
+    if name not in BACKENDS:
+        hint = did_you_mean(name, BACKENDS) or f"the backends are {', '.join(BACKENDS)}"
+        raise UsageError(f"unknown backend '{name}'; {hint}")
+    return BACKENDS[name]

@@ -1,0 +1,75 @@
+"""What a backend's `compile` and `inspect` modules provide."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+from kbuild.backends.emitting import Emitted
+from kbuild.core.info import Info
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    """A compiler that was found. Finding is done once a build; each Ninja edge gets this record."""
+
+    description: str
+    identity: str
+    """Changes when the output could, and not when the same compiler is reached by another path."""
+    settings: dict[str, str] = field(default_factory=dict)
+    """What the backend needs to drive it, such as paths. It is no part of a variant's key."""
+
+
+@dataclass(frozen=True)
+class Options:
+    arch: str
+    flags: tuple[str, ...] = ()
+    include_dirs: tuple[str, ...] = ()
+    fast_math: bool = False
+
+
+@dataclass(frozen=True)
+class Compiled:
+    binary: bytes
+    suffix: str
+    reports: dict[str, str] = field(default_factory=dict)
+    """Whatever else the compiler told that the inspector reads: a log, PTX, stack usage."""
+
+
+class Compiler(Protocol):
+    DEFAULT_ARCH: str
+    """What is built for when there is no local device."""
+    BATCH_SIZE: int
+    """How many variants one Ninja edge covers."""
+
+    def check_arch(self, arch: str) -> None:
+        """Raises UsageError for a name that is no arch of this backend. It needs no toolchain."""
+
+    def covers(self, arch: str, wanted: str) -> bool:
+        """Whether a body written for `wanted` belongs in a build for `arch`."""
+
+    def find(self) -> Toolchain:
+        """Raises Unavailable."""
+
+    def compile(self, toolchain: Toolchain, units: Sequence[Emitted], options: Options) -> Compiled:
+        """Makes one binary of the units; there are several only if all are shareable.
+
+        Raises CompileError, Unsupported or Interrupted. The bytes do not depend on the time or on any folder.
+        """
+
+    def command(self, toolchain: Toolchain, source: Path, options: Options) -> list[str] | None:
+        """The command that compile_commands.json gives for a source file, where one applies."""
+
+
+class Inspector(Protocol):
+    def inspect(self, compiled: Compiled, units: Sequence[Emitted], arch: str) -> dict[str, Info]:
+        """What each entry point of the units uses, by name."""
+
+    def check_limits(self, unit: Emitted, infos: Sequence[Info], arch: str) -> None:
+        """Raises Unsupported, with the figure and the limit, if the arch cannot launch the unit.
+
+        It is called before compiling with what the source tells, and again with what `inspect` found.
+        """
+
+    def disassemble(self, binary: bytes, entry: str) -> str:
+        """Raises Unavailable if the tool for it is missing."""

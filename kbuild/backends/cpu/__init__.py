@@ -1,0 +1,1 @@
+"""The host: C through the system compiler."""

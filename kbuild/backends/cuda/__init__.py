@@ -1,0 +1,1 @@
+"""NVIDIA GPUs: compiled by NVRTC, launched through the driver."""

@@ -1,0 +1,125 @@
+"""What a backend's `device` module provides. Applications import these, so they import nothing heavy."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from kbuild.core.hardware import DeviceInfo
+from kbuild.core.info import Info
+from kbuild.core.manifest import Variant
+from kbuild.core.plan import Dispatch
+
+# A view of a buffer may start at any multiple of this, on every device.
+VIEW_ALIGNMENT_BYTES = 4096
+
+Launcher = Callable[[Sequence[Any], int], None]
+"""Queues one launch on a stream, where 0 is the default one.
+
+It takes a value for each of the plan's params: `Device.argument` of an array, and `DType.to_storage` of a
+scalar. It may be called from any thread, and on a backend with streams it neither allocates nor waits.
+"""
+
+
+@dataclass(frozen=True)
+class Buffer:
+    handle: Any
+    """An address on a backend with a `dlpack_device`, else the API's own object."""
+    nbytes: int
+    offset: int = 0
+    owner: Any = None
+    """Whatever keeps the memory alive."""
+
+    def view(self, offset: int, nbytes: int) -> "Buffer":
+        return Buffer(self.handle, nbytes, self.offset + offset, self.owner)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Device work to time, and work to do first that is not timed."""
+
+    work: Callable[[], None]
+    setup: Callable[[], None] = lambda: None
+
+
+class Device(ABC):
+    """An open device. Operations on one stream happen in order. Each raises DeviceError when it fails.
+
+    Sizes may be 0 or odd. An API that moves whole words may touch up to 32 bytes past the end of a
+    buffer, and `allocate` leaves room for that.
+    """
+
+    info: DeviceInfo
+
+    @abstractmethod
+    def preference(self, arch: str) -> int | None:
+        """None if binaries for the arch must not run here. Otherwise, higher is better."""
+
+    def lacks(self, variant: Variant) -> str | None:
+        """The feature or resource that the variant needs and this device does not have."""
+        return None
+
+    @abstractmethod
+    def load(self, variant: Variant, binary: bytes) -> Any:
+        """A module for `launcher`. Variants with the same binary share it."""
+
+    @abstractmethod
+    def launcher(self, module: Any, variant: Variant, dispatch: Dispatch) -> Launcher:
+        """Raises ArgumentError if the dispatch is beyond the device's limits."""
+
+    def complete_info(self, module: Any, entry: str, info: Info, dynamic_shared_bytes: int) -> Info:
+        """Adds what only a device can say about an entry point."""
+        return info
+
+    def argument(self, buffer: Buffer) -> Any:
+        return buffer.handle + buffer.offset
+
+    def adopt(self, array: object) -> Buffer | None:
+        """A caller's object as a buffer, if it is one of this API's own."""
+        return None
+
+    @abstractmethod
+    def allocate(self, nbytes: int, stream: int = 0) -> Buffer:
+        """Memory aligned to 256 bytes or more."""
+
+    def free(self, buffer: Buffer, stream: int = 0) -> None:  # noqa: B027 (the garbage collector may do it)
+        """Gives memory back once the work queued so far is done."""
+
+    @abstractmethod
+    def upload(self, buffer: Buffer, data: memoryview) -> None:
+        """Copies `buffer.nbytes` bytes from the host. `data` may be reused when this returns."""
+
+    @abstractmethod
+    def download(self, buffer: Buffer, into: memoryview) -> None:
+        """Waits for the default stream, and copies `buffer.nbytes` bytes to the host."""
+
+    @abstractmethod
+    def copy(self, destination: Buffer, source: Buffer) -> None: ...
+
+    @abstractmethod
+    def fill(self, buffer: Buffer, element: bytes, stream: int = 0) -> None:
+        """Repeats 1, 2, 4 or 8 bytes over the buffer."""
+
+    @abstractmethod
+    def synchronize(self) -> None: ...
+
+    def time(self, trials: Sequence[Trial]) -> list[float]:
+        """Each trial's seconds. This uses the host's clock; a device with timers of its own overrides it."""
+        seconds = []
+        for trial in trials:
+            trial.setup()
+            self.synchronize()
+            start = time.perf_counter()
+            trial.work()
+            self.synchronize()
+            seconds.append(time.perf_counter() - start)
+        return seconds
+
+
+class Driver(Protocol):
+    def devices(self) -> list[DeviceInfo]:
+        """This machine's devices, best first. Raises Unavailable if there are none."""
+
+    def open_device(self, which: Any = 0) -> Device:
+        """Opens a device by its index, or adopts a device object that the caller made with the same API."""

@@ -1,0 +1,1 @@
+"""WebGPU: WGSL through wgpu."""

@@ -1,0 +1,118 @@
+"""Every error that kbuild raises on purpose, and how a located one is shown."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+# A generated or minified line can be megabytes long; show the part around the caret.
+SHOWN_COLUMNS = 160
+
+
+@dataclass(frozen=True)
+class Span:
+    """A place in a user's file. Lines and columns count from 1."""
+
+    file: str
+    line: int
+    column: int
+    length: int = 1
+
+
+@dataclass(frozen=True)
+class Diagnostic:
+    """One mistake, with where it is and the likely fix."""
+
+    message: str
+    span: Span | None = None
+    hint: str | None = None
+
+    def __str__(self) -> str:
+        span = self.span
+        if span is None:
+            lines = [f"error: {self.message}"]
+        else:
+            lines = [f"{span.file}:{span.line}:{span.column}: error: {self.message}", *_excerpt(span)]
+        if self.hint:
+            lines.append(f"  {self.hint}")
+        return "\n".join(lines)
+
+
+def _excerpt(span: Span) -> list[str]:
+    try:
+        lines = Path(span.file).read_text(encoding="utf-8-sig", errors="replace").split("\n")
+    except (OSError, ValueError):
+        return []
+    if not 1 <= span.line <= len(lines) or "\0" in lines[span.line - 1]:
+        return []
+    text = lines[span.line - 1].replace("\t", " ").rstrip()
+    indent = len(text) - len(text.lstrip())
+    start = max(min(indent, span.column - 1), span.column - SHOWN_COLUMNS // 2, 0)
+    shown = text[start : start + SHOWN_COLUMNS]
+    offset = span.column - 1 - start
+    return [f"    {shown}", f"    {' ' * offset}{'^' * max(1, min(span.length, len(shown) - offset))}"]
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str | None:
+    """A hint that names the closest choice, if one is close."""
+    import difflib
+
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    lower = word.lower()
+    swapped = [choice for choice in by_lower_case if sorted(choice) == sorted(lower)]
+    close = swapped or difflib.get_close_matches(lower, by_lower_case, n=1)
+    return f"did you mean '{by_lower_case[close[0]]}'?" if close else None
+
+
+class Error(Exception):
+    """The base of every error that kbuild raises."""
+
+
+class UsageError(Error):
+    """A command was asked for something it cannot do."""
+
+
+class SpecError(UsageError):
+    """All the mistakes found in a run's specs."""
+
+    def __init__(self, *diagnostics: Diagnostic) -> None:
+        super().__init__("\n".join(map(str, diagnostics)))
+        self.diagnostics = diagnostics
+
+
+class CompileError(Error):
+    """A compiler rejected a source. The variants it touches are `failed`."""
+
+
+class SourceError(CompileError):
+    """A mistake at a known place in a source file."""
+
+    def __init__(self, message: str, span: Span, hint: str | None = None) -> None:
+        self.diagnostic = Diagnostic(message, span, hint)
+        super().__init__(message, span, hint)
+
+    def __str__(self) -> str:
+        return str(self.diagnostic)
+
+
+class Unsupported(Error):
+    """The target lacks a type or a resource. The variant is `skipped`."""
+
+
+class Interrupted(Error):
+    """A compiler was killed or ran out of room. This says nothing about the source, so it is never stored."""
+
+
+class Unavailable(UsageError):
+    """A toolchain, driver or device is not on this machine. The message says in one line how to get it."""
+
+
+class DeviceError(Error):
+    """A driver reported a failure."""
+
+
+class ArgumentError(Error):
+    """A call's arguments do not fit the kernel. Nothing was launched."""
+
+
+class FormatError(Error):
+    """A stored file is damaged, or of a format newer than this release."""

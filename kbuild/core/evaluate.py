@@ -1,0 +1,121 @@
+"""What expressions mean. Every rule here is C's, so that a C runtime computes the same values.
+
+Integers are 64-bit, and leaving that range is an error. `/` and `%` truncate towards zero. Floats are
+doubles; an operation with one float operand is a float operation.
+"""
+
+import math
+import operator
+from collections.abc import Callable, Mapping
+
+from kbuild.core.dtypes import DTYPES, Number
+from kbuild.core.expr import Apply, Expr, ExprError, Literal, Name, parse, replace, unparse
+
+INT_LIMIT = 2**63
+
+
+def _divide(a: Number, b: Number) -> Number:
+    if isinstance(a, int) and isinstance(b, int):
+        return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
+    return a / b if b else a * math.copysign(math.inf, b)
+
+
+def _power(base: int, exponent: int) -> int:
+    if exponent < 0 or (exponent >= 64 and abs(base) > 1):
+        raise OverflowError
+    return int(base**exponent)
+
+
+def _shift_count(count: int) -> int:
+    if not 0 <= count < 64:
+        raise OverflowError
+    return count
+
+
+def _like_c(function: Callable[..., Number]) -> Callable[..., float]:
+    def call(*operands: Number) -> float:
+        try:
+            return float(function(*operands))
+        except ValueError:
+            at_pole = function in (math.log, math.log2, math.log10) and operands[0] == 0
+            return -math.inf if at_pole else math.nan
+        except OverflowError:
+            return math.inf
+
+    return call
+
+
+INTEGER_FUNCTIONS: dict[str, Callable[..., Number]] = {
+    "ceil_div": lambda a, b: -(-a // b),
+    "min": lambda a, *rest: min(a, *rest),
+    "max": lambda a, *rest: max(a, *rest),
+    "abs": abs,
+}
+MATHS_FUNCTIONS = {
+    name: _like_c(getattr(math, name))
+    for name in (
+        *("sqrt", "exp", "log", "log2", "log10", "pow", "sin", "cos", "tan", "asin", "acos", "atan"),
+        *("atan2", "tanh", "floor", "ceil", "trunc", "fabs", "fmod"),
+    )
+}
+_OPERATIONS: dict[str, Callable[..., Number]] = {
+    "+": operator.add,
+    "-": lambda a, b=None: -a if b is None else a - b,
+    "*": operator.mul,
+    "/": _divide,
+    "%": lambda a, b: a - _divide(a, b) * b,
+    "**": _power,
+    "<<": lambda a, b: a << _shift_count(b),
+    ">>": lambda a, b: a >> _shift_count(b),
+    "&": operator.and_,
+    "|": operator.or_,
+    "^": operator.xor,
+    "~": operator.invert,
+    "!": operator.not_,
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+    **INTEGER_FUNCTIONS,
+    **MATHS_FUNCTIONS,
+    **{name: dtype.convert for name, dtype in DTYPES.items()},
+}
+
+
+def evaluate(expr: Expr | str, values: Mapping[str, Number]) -> Number:
+    if isinstance(expr, str):
+        expr = parse(expr)
+    if isinstance(expr, Literal):
+        return expr.value
+    if isinstance(expr, Name):
+        if expr.name not in values:
+            raise ExprError(f"'{expr.name}' has no value")
+        return values[expr.name]
+    op, operands = expr.op, expr.operands
+    if op == "?:":
+        return evaluate(operands[1 if evaluate(operands[0], values) else 2], values)
+    if op in ("&&", "||"):
+        return int((all if op == "&&" else any)(evaluate(operand, values) for operand in operands))
+    arguments = [evaluate(operand, values) for operand in operands]
+    try:
+        result = _OPERATIONS[op](*arguments)
+        if isinstance(result, int) and not -INT_LIMIT <= result < INT_LIMIT:
+            raise OverflowError
+    except ZeroDivisionError:
+        raise ExprError(f"{unparse(expr)} divides by zero") from None
+    except (OverflowError, ValueError):
+        raise ExprError(f"{unparse(expr)} does not fit in 64 bits") from None
+    except (KeyError, TypeError):
+        raise ExprError(f"{unparse(expr)} is not a valid use of '{op}'") from None
+    return int(result) if isinstance(result, bool) else result
+
+
+def bind(text: str, values: Mapping[str, Number], types: Mapping[str, str]) -> Expr:
+    """The expression with the given names and every `sizeof` replaced by numbers."""
+    replacements: dict[Expr, Expr] = {Name(name): Literal(value) for name, value in values.items()}
+    if "sizeof" in text:
+        for name, dtype in {**{name: name for name in DTYPES}, **types}.items():
+            replacements[Apply("sizeof", (Name(name),))] = Literal(DTYPES[dtype].size_bytes)
+    return replace(parse(text), replacements)

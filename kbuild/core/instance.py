@@ -1,0 +1,40 @@
+"""One variant on its way to source: every choice made, nothing emitted yet."""
+
+from dataclasses import dataclass, field
+
+from kbuild.core.dtypes import Number
+from kbuild.core.signature import Argument
+
+
+@dataclass(frozen=True)
+class Instance:
+    name: str
+    """The entry point's name, or the stem of their names where there are several."""
+    debug_name: str
+    args: tuple[Argument, ...]
+    """In the spec's order, with real dtypes."""
+    sizes: tuple[str, ...] = ()
+    types: dict[str, str] = field(default_factory=dict)
+    """The dtype names that source sees, with `ACC`."""
+    constants: dict[str, Number] = field(default_factory=dict)
+    """`VEC`, `INNER_X`, `INNER_Y`, `INNER_Z`, and the values of `params` and `specialize`."""
+    defines: dict[str, str] = field(default_factory=dict)
+    """Macro text, on one line. A key may have parameters: `MAX(a, b)`."""
+    max_inner_dims: tuple[int, ...] | None = None
+    """As the spec states it, or None where it does not."""
+    include_dirs: tuple[str, ...] = ()
+    in_place: bool = False
+    """Whether two arrays may be the same. Otherwise, no written array overlaps another."""
+    fast_math: bool = False
+
+    def entry_names(self, count: int) -> tuple[str, ...]:
+        return (self.name,) if count == 1 else tuple(f"{self.name}_k{index}" for index in range(count))
+
+
+@dataclass(frozen=True)
+class NativeStep:
+    """One launch of native source. Its expressions may use the instance's constants and `sizeof`."""
+
+    entry: str
+    grid: tuple[str, ...] = ()
+    shared_bytes: str = "0"

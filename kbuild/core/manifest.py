@@ -1,0 +1,159 @@
+"""The stored records: variants, timings, winners and peaks. docs/manifest.md describes each field.
+
+Manifests written by a release must open in every later one. Add fields with defaults; rename none.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from kbuild.core import serial
+from kbuild.core.dtypes import Number
+from kbuild.core.errors import FormatError
+from kbuild.core.hardware import Hardware
+from kbuild.core.info import Info
+from kbuild.core.plan import Plan
+from kbuild.core.signature import Signature
+
+SCHEMA = 1
+
+Status = Literal["ok", "built", "generated", "skipped", "failed"]
+Oracle = Literal["reference", "portable", "variants"]
+
+
+@dataclass(frozen=True)
+class EntryPoint:
+    name: str
+    info: Info = field(default_factory=Info)
+
+
+@dataclass(frozen=True)
+class Timing:
+    workload: dict[str, Number]
+    median_us: float
+    spread_us: float
+    """The samples' interquartile range."""
+    samples: int
+
+
+@dataclass(frozen=True)
+class Variant:
+    entrypoint_name: str
+    debug_name: str
+    target: str
+    dtypes: dict[str, str]
+    specialize: dict[str, Number]
+    tuning: dict[str, Number]
+    status: Status
+    reason: str | None = None
+    key: str = ""
+    """A digest of all that decides the code and the plan."""
+    source: str | None = None
+    binary: str | None = None
+    binary_sha256: str | None = None
+    features: tuple[str, ...] = ()
+    """What a device must offer beyond its backend's baseline."""
+    plan: Plan | None = None
+    entry_points: tuple[EntryPoint, ...] = ()
+    checked_against: Oracle | None = None
+    timings: tuple[Timing, ...] = ()
+
+    @property
+    def is_usable(self) -> bool:
+        return self.status in ("ok", "built")
+
+    @property
+    def case(self) -> tuple[tuple[str, str | Number], ...]:
+        """What the caller chooses. Variants of one case compete."""
+        return (*self.dtypes.items(), *self.specialize.items())
+
+
+@dataclass(frozen=True)
+class Winner:
+    dtypes: dict[str, str]
+    specialize: dict[str, Number]
+    workload: dict[str, Number]
+    entrypoint_name: str
+    target: str
+    median_us: float
+    spread_us: float
+    gb_per_s: float
+    flop_per_s: float | None = None
+    roofline_share: float | None = None
+    bytes: int = 0
+    flops: int | None = None
+    untimed: tuple[str, ...] = ()
+    """Variants that passed their check, but that the time budget did not reach."""
+
+
+@dataclass(frozen=True)
+class SkippedWorkload:
+    dtypes: dict[str, str]
+    specialize: dict[str, Number]
+    workload: dict[str, Number]
+    reason: str
+
+
+@dataclass(frozen=True)
+class KernelRecord:
+    signature: Signature
+    source_sha256: str
+    """A digest of the spec and its sources, the same for every target."""
+    variants: tuple[Variant, ...]
+    winners: tuple[Winner, ...] = ()
+    skipped_workloads: tuple[SkippedWorkload, ...] = ()
+
+
+@dataclass(frozen=True)
+class ArithmeticPeak:
+    dtype: str
+    unit: Literal["vector", "tensor"]
+    ops_per_s: float
+    vector_size: int
+
+
+@dataclass(frozen=True)
+class MemoryPoint:
+    """Bandwidth over one working set. Copies count the bytes read and the bytes written."""
+
+    working_set_bytes: int
+    read_gb_per_s: float
+    write_gb_per_s: float
+    copy_gb_per_s: float
+    cold_gb_per_s: float
+    """The best of the three in one launch from cold caches, which is how kernels are timed."""
+
+
+@dataclass(frozen=True)
+class Peaks:
+    read_gb_per_s: float
+    write_gb_per_s: float
+    copy_gb_per_s: float
+    launch_overhead_us: float
+    arithmetic: tuple[ArithmeticPeak, ...]
+    memory_curve: tuple[MemoryPoint, ...]
+
+
+@dataclass(frozen=True)
+class Manifest:
+    schema: int
+    hardware: Hardware
+    peaks: Peaks | None
+    kernels: dict[str, KernelRecord]
+    driver: str = ""
+    caches: Literal["cold", "warm"] = "cold"
+
+
+def check_schema(value: Any, origin: object) -> None:
+    schema = value.get("schema") if isinstance(value, dict) else None
+    if not isinstance(schema, int) or schema < 1:
+        raise FormatError(f"{origin} is damaged: it has no format version")
+    if schema > SCHEMA:
+        raise FormatError(
+            f"{origin} has format {schema} and this kbuild reads up to {SCHEMA}; upgrade kbuild"
+        )
+
+
+def load_manifest(data: bytes, origin: object) -> Manifest:
+    value = serial.parse_json(data, origin)
+    check_schema(value, origin)
+    return serial.from_json(Manifest, value, origin)

@@ -1,0 +1,46 @@
+"""Reads users' source files, and remembers which, so that a build knows what it depends on."""
+
+import os.path
+from collections.abc import Iterable
+from pathlib import Path
+
+from kbuild.core.errors import CompileError
+from kbuild.core.files import digest
+
+MAX_SOURCE_BYTES = 4 << 20
+
+
+class Sources:
+    """Paths are relative to the working directory, which is the project's folder while source is emitted."""
+
+    def __init__(self) -> None:
+        self.digests: dict[str, str | None] = {}
+        """Each file that was read, and with None each place where one was looked for in vain."""
+        self._texts: dict[str, str] = {}
+
+    def read(self, path: str) -> str:
+        """The file's text, with no byte order mark and `\\n` for every line end."""
+        if path not in self._texts:
+            self.digests[path] = None
+            try:
+                with Path(path).open("rb") as file:
+                    data = file.read(MAX_SOURCE_BYTES + 1)
+            except OSError as error:
+                raise CompileError(f"cannot read {path}: {error.strerror}") from None
+            self.digests[path] = digest(data)
+            if len(data) > MAX_SOURCE_BYTES:
+                raise CompileError(f"{path} is larger than the limit of {MAX_SOURCE_BYTES >> 20} MiB")
+            if b"\0" in data:
+                raise CompileError(f"{path} is not UTF-8 text; save it as UTF-8")
+            text = data.decode("utf-8-sig", errors="replace")
+            self._texts[path] = text.replace("\r\n", "\n").replace("\r", "\n")
+        return self._texts[path]
+
+    def find(self, name: str, folders: Iterable[str]) -> str | None:
+        """The first folder's file of that name."""
+        for folder in folders:
+            path = os.path.normpath(Path(folder, name))
+            if path in self._texts or os.path.isfile(path):  # noqa: PTH113 (Path raises on a long name)
+                return path
+            self.digests[path] = None
+        return None

@@ -1,0 +1,1 @@
+"""The portable compiler: OKL source to typed IR, launches and barriers."""

@@ -1,0 +1,239 @@
+"""The typed IR. It is small so that every backend can print all of it.
+
+There are no pointers, structs, vectors or gotos: every variable is a scalar or a flat array of scalars.
+Expressions have no side effects, and every conversion is an explicit `Cast`.
+
+Types are dtype names and "bool". f16, bf16 and integers narrower than 32 bits are only loaded, stored,
+selected and cast; arithmetic never has them. Comparisons give bool, and every condition is bool.
+"""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from kbuild.core.dtypes import Number
+from kbuild.core.errors import Span
+
+Space = Literal["private", "exclusive", "shared", "constant", "global", "param"]
+"""`global` is an array argument, `param` a scalar one that is never stored to, `constant` a table."""
+
+
+@dataclass(eq=False, slots=True)
+class Var:
+    """Compared by identity. Names need not be unique or legal in a backend; printers see to that."""
+
+    name: str
+    type: str
+    space: Space = "private"
+    count: int | None = None
+    """An array's elements. None for a scalar, and for a global array."""
+    span: Span | None = None
+    table: tuple[Number, ...] = ()
+    volatile: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Const:
+    value: Number
+    """Already in its type's range and precision; 0 or 1 for bool."""
+    type: str
+
+
+@dataclass(frozen=True, slots=True)
+class Load:
+    var: Var
+    index: "Expr | None"
+    type: str
+
+
+@dataclass(frozen=True, slots=True)
+class Unary:
+    op: str
+    """`-`, `~`, or `!` on bool."""
+    operand: "Expr"
+    type: str
+
+
+@dataclass(frozen=True, slots=True)
+class Binary:
+    op: str
+    """C's operators. Both operands have one type, except that a shift's count may be any integer."""
+    left: "Expr"
+    right: "Expr"
+    type: str
+
+
+@dataclass(frozen=True, slots=True)
+class Select:
+    """Both arms are safe to evaluate: neither indexes an array or calls a `Function`."""
+
+    condition: "Expr"
+    then: "Expr"
+    otherwise: "Expr"
+    type: str
+
+
+@dataclass(frozen=True, slots=True)
+class Cast:
+    operand: "Expr"
+    type: str
+
+
+@dataclass(frozen=True, slots=True)
+class Builtin:
+    """A function of the backend, by its C name with no suffix (`exp`, `fmin`), or one of `INTRINSICS`."""
+
+    name: str
+    args: tuple["Expr", ...]
+    type: str
+
+
+INTRINSICS = {
+    "min": "the lesser of two integers",
+    "max": "the greater of two integers",
+    "abs": "a signed integer's magnitude",
+    "bitcast": "the operand's bits as another type of the same size",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    function: "Function"
+    args: tuple["Expr", ...]
+    type: str
+
+
+Expr = Const | Load | Unary | Binary | Select | Cast | Builtin | Call
+
+
+@dataclass(slots=True)
+class Declare:
+    """Brings a variable into scope until the end of its block. Only a scalar has a `value`."""
+
+    var: Var
+    value: Expr | None
+    span: Span
+
+
+@dataclass(slots=True)
+class Store:
+    var: Var
+    index: Expr | None
+    value: Expr
+    span: Span
+
+
+@dataclass(slots=True)
+class WideLoad:
+    """Reads consecutive elements, the first at a multiple of their count, into private or exclusive places."""
+
+    places: tuple[Load, ...]
+    var: Var
+    index: Expr
+    span: Span
+
+
+@dataclass(slots=True)
+class WideStore:
+    """Writes consecutive elements, the first at a multiple of their count. No value reads `var`."""
+
+    var: Var
+    index: Expr
+    values: tuple[Expr, ...]
+    span: Span
+
+
+@dataclass(slots=True)
+class Atomic:
+    op: str
+    """`+ - * / & | ^ << >> min max`, or `=`. The operand is as wide as arithmetic on the element is."""
+    var: Var
+    index: Expr | None
+    value: Expr
+    span: Span
+
+
+@dataclass(slots=True)
+class If:
+    condition: Expr
+    then: list["Stmt"]
+    otherwise: list["Stmt"]
+    span: Span
+
+
+@dataclass(slots=True)
+class Loop:
+    """`for (; condition; step) body`. `step` holds only `Store`s."""
+
+    condition: Expr
+    body: list["Stmt"]
+    step: list[Store]
+    span: Span
+    unroll: int | None = None
+    """From `#pragma unroll`; 0 where it gives no count."""
+
+
+@dataclass(slots=True)
+class Break:
+    """Leaves the nearest `Loop`, and never crosses a `Parallel`. There is no `continue`."""
+
+    span: Span
+
+
+@dataclass(slots=True)
+class Return:
+    """Only in a `Function`, whose last statement is one."""
+
+    value: Expr
+    span: Span
+
+
+@dataclass(slots=True)
+class Barrier:
+    span: Span
+    warp: bool = False
+
+
+@dataclass(slots=True)
+class Parallel:
+    """An @outer or @inner loop: `index` runs from 0 up to `count`, which may be negative.
+
+    The body changes neither. Where the source's loop starts or steps otherwise, the body first declares
+    the source's variable from `index`. @tile is already expanded, with its check as an `If`.
+    """
+
+    kind: Literal["outer", "inner"]
+    index: Var
+    count: Expr
+    body: list["Stmt"]
+    span: Span
+    axis: int | None = None
+    max_inner_dims: tuple[int, ...] | None = None
+    simd_length: int | None = None
+    nobarrier: bool = False
+
+
+Stmt = Declare | Store | WideLoad | WideStore | Atomic | If | Loop | Break | Return | Barrier | Parallel
+
+
+@dataclass(eq=False, slots=True)
+class Function:
+    """A helper from scalars to a scalar, with no effects. Its parameters are never stored to.
+
+    Every other helper is inlined.
+    """
+
+    name: str
+    params: tuple[Var, ...]
+    type: str
+    span: Span
+    body: list[Stmt] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class Kernel:
+    """One @kernel as the front end leaves it: host code around `Parallel` nests, meaning what C means."""
+
+    params: tuple[Var, ...]
+    """Named as the spec's arguments and sizes are. A `param` has the type that the source gave it."""
+    body: list[Stmt]
+    span: Span
