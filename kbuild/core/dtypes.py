@@ -98,8 +98,14 @@ DTYPES = {
 _SPELLINGS = {
     **{name: name for name in DTYPES},
     **{dtype.numpy_name: dtype.name for dtype in DTYPES.values()},
-    **{"half": "f16", "fp16": "f16", "float": "f32", "fp32": "f32", "double": "f64", "fp64": "f64"},
-    **{"int": "i32", "uint": "u32"},
+    "half": "f16",
+    "fp16": "f16",
+    "float": "f32",
+    "fp32": "f32",
+    "double": "f64",
+    "fp64": "f64",
+    "int": "i32",
+    "uint": "u32",
 }
 
 

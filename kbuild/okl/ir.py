@@ -124,7 +124,7 @@ class Store:
 
 @dataclass(slots=True)
 class WideLoad:
-    """Reads consecutive elements, the first at a multiple of their count, into private or exclusive places."""
+    """Reads consecutive elements, the first at a multiple of their count, into local places."""
 
     places: tuple[Load, ...]
     var: Var
