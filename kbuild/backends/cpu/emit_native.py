@@ -1,0 +1,55 @@
+"""Frames a user's C function so that it can be called with packed parameters."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from kbuild.backends import native_plan
+from kbuild.backends.emitting import Emitted
+from kbuild.backends.native_prelude import NativeSource
+from kbuild.core.instance import Instance, NativeStep
+from kbuild.core.plan import Launch
+from kbuild.core.sources import Sources
+
+# The compiler's own names need no header, which would have to come before the user's feature macros.
+SPELLINGS = {
+    "f16": "_Float16",
+    "bf16": "__bf16",
+    "f32": "float",
+    "f64": "double",
+    "i8": "signed char",
+    "u8": "unsigned char",
+    "i16": "short",
+    "u16": "unsigned short",
+    "i32": "int",
+    "u32": "unsigned",
+    "i64": "__INT64_TYPE__",
+    "u64": "__UINT64_TYPE__",
+}
+
+
+def emit(
+    path: str, text: str, steps: Sequence[NativeStep], instance: Instance, arch: str, sources: Sources
+) -> Emitted:
+    source = NativeSource.read(path, text, instance, sources)
+    launches = [Launch(name) for name in instance.entry_names(len(steps))]
+    wrappers = [_wrapper(source, launch.entry, step) for launch, step in zip(launches, steps, strict=True)]
+    prelude = source.prelude(SPELLINGS, [step.entry for step in steps], constexpr=False)
+    return Emitted(
+        source.render("native/cpu.c.j2", prelude, wrappers=wrappers),
+        native_plan.plan_of(instance, launches, native_plan.vector_alignments(instance)),
+        tuple(replace(native_plan.entry_of(launch), group=None) for launch in launches),
+        includes=source.includes,
+    )
+
+
+def _wrapper(source: NativeSource, name: str, step: NativeStep) -> dict[str, object]:
+    declaration = source.declaration(step.entry)
+    written = declaration.parameters if declaration else ()
+    fields = {}
+    for index, arg in enumerate(source.instance.args):
+        spelling = SPELLINGS[arg.dtype]
+        # `long long` is as wide as `int64_t`, but a pointer to one is not a pointer to the other.
+        if arg.dtype in ("i64", "u64") and index < len(written) and "long long" in written[index]:
+            spelling = "long long" if arg.dtype == "i64" else "unsigned long long"
+        fields[f"{arg.name}_"] = f"{spelling} *" if arg.is_array else f"{spelling} "
+    return {"name": name, "entry": step.entry, "fields": fields, "call_site": source.call_site(declaration)}

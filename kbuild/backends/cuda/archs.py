@@ -1,0 +1,83 @@
+"""The names of CUDA archs, what runs where, and what each multiprocessor holds."""
+
+import re
+from dataclasses import dataclass
+
+KIB = 1024
+WARP_THREADS = 32
+MAX_GROUP_THREADS = 1024
+MAX_GROUP = (1024, 1024, 64)
+MAX_GRID = (2**31 - 1, 65535, 65535)
+# More than this has to be dynamic, and asked for before the launch.
+DEFAULT_SHARED_BYTES = 48 * KIB
+FIRST_WITH_OWN_ARCH = 90
+
+
+@dataclass(frozen=True)
+class Multiprocessor:
+    warps: int
+    groups: int
+    shared_bytes: int
+    reserved_shared_bytes: int = KIB
+    """What the driver takes for each group."""
+    shared_granule_bytes: int = 128
+    barriers: int | None = None
+    """None where they never run out first."""
+
+    @property
+    def max_group_shared_bytes(self) -> int:
+        return self.shared_bytes - self.reserved_shared_bytes
+
+
+# By compute capability.
+MULTIPROCESSORS = {
+    70: Multiprocessor(64, 32, 96 * KIB, 0, 256),
+    72: Multiprocessor(64, 32, 96 * KIB, 0, 256),
+    75: Multiprocessor(32, 16, 64 * KIB, 0, 256),
+    80: Multiprocessor(64, 32, 164 * KIB),
+    86: Multiprocessor(48, 16, 100 * KIB),
+    87: Multiprocessor(48, 16, 164 * KIB),
+    88: Multiprocessor(48, 16, 100 * KIB),
+    89: Multiprocessor(48, 24, 100 * KIB),
+    90: Multiprocessor(64, 32, 228 * KIB, barriers=64),
+    100: Multiprocessor(64, 32, 228 * KIB, barriers=64),
+    101: Multiprocessor(48, 24, 228 * KIB, barriers=24),
+    103: Multiprocessor(64, 32, 228 * KIB, barriers=32),
+    110: Multiprocessor(48, 24, 228 * KIB, barriers=24),
+    120: Multiprocessor(48, 24, 100 * KIB, barriers=24),
+    121: Multiprocessor(48, 24, 100 * KIB, barriers=24),
+}
+# These compile, but have no occupancy figures here.
+OTHER_CAPABILITIES = (50, 52, 53, 60, 61, 62, 107)
+
+
+@dataclass(frozen=True)
+class Arch:
+    capability: int
+    is_ptx: bool
+    is_own: bool
+    """It may use instructions that only this very chip has."""
+
+    @property
+    def multiprocessor(self) -> Multiprocessor | None:
+        """None for PTX, which may meet any later chip."""
+        return None if self.is_ptx else MULTIPROCESSORS.get(self.capability)
+
+
+def parse(name: str) -> Arch | None:
+    match = re.fullmatch(r"(sm|compute)_([1-9][0-9]{1,2})(a?)", name)
+    if match is None or (match[3] and int(match[2]) < FIRST_WITH_OWN_ARCH):
+        return None
+    return Arch(int(match[2]), match[1] == "compute", bool(match[3]))
+
+
+def rank(name: str, capability: int) -> int | None:
+    """None if a chip must not run the arch. Machine code beats PTX, then the nearer arch wins."""
+    arch = parse(name)
+    if arch is None or arch.capability > capability or (arch.is_own and arch.capability != capability):
+        return None
+    nearness = 2 * arch.capability + arch.is_own
+    if arch.is_ptx:
+        return nearness
+    best_ptx = 2 * capability + 1
+    return best_ptx + nearness if arch.capability // 10 == capability // 10 else None

@@ -1,0 +1,104 @@
+"""Compiles CUDA with NVRTC, which needs no GPU."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from kbuild.backends import rtc, tools
+from kbuild.backends.compiling import Compiled, Options, Toolchain
+from kbuild.backends.cuda import archs, headers, toolkit
+from kbuild.backends.emitting import Emitted
+from kbuild.backends.framing import user_file
+from kbuild.core.errors import CompileError, Error, Unsupported, UsageError, did_you_mean
+
+DEFAULT_ARCH = "sm_90"
+BATCH_SIZE = 64
+
+_HAS_MINIMAL, _HAS_CACHE = (12, 4), (12, 9)
+# `--minimal` leaves out textures, surfaces and the runtime's types, which libraries expect.
+_NEEDS_ALL_BUILTINS = re.compile(
+    r"\b(?:cuda[A-Z]|tex[123C]|surf[123C])|#\s*include\s*(?!\s|<cuda_(?:fp|bf)16\.h>)"
+)
+_EDG_PLACE = re.compile(r"^(.+)\((\d+)\): (?:catastrophic )?(error|warning|note)(?: #[\w-]+)?:", re.MULTILINE)
+_NOISE = re.compile(
+    r"^(?:ptxas +(?:info|\.) .*|Remark: .*|\d+ .*detected in the compilation.*|Compilation terminated\.)?\n",
+    re.MULTILINE,
+)
+_TOO_MUCH_SHARED = re.compile(r"uses too much shared data \((0x\w+) bytes, (0x\w+) max\)")
+
+
+def check_arch(arch: str) -> None:
+    capabilities = (*archs.MULTIPROCESSORS, *archs.OTHER_CAPABILITIES)
+    parsed = archs.parse(arch)
+    if parsed is None or parsed.capability not in capabilities:
+        hint = did_you_mean(arch, [f"sm_{capability}" for capability in capabilities])
+        raise UsageError(
+            f"unknown cuda arch '{arch}'; {hint or 'write sm_90, sm_90a, or compute_90 for PTX'}"
+        )
+
+
+def covers(arch: str, wanted: str) -> bool:
+    built, body = archs.parse(arch), archs.parse(wanted)
+    if built is None or body is None:
+        return not wanted
+    return built.capability == body.capability and (built.is_own or not body.is_own)
+
+
+def find() -> Toolchain:
+    found = toolkit.find()
+    major, minor = toolkit.nvrtc(str(found.library)).version()
+    settings = {"library": str(found.library), "include_dirs": os.pathsep.join(map(str, found.include_dirs))}
+    return Toolchain(f"NVRTC {major}.{minor}", found.identity(), settings)
+
+
+def _common_flags(toolchain: Toolchain, options: Options) -> list[str]:
+    folders = [*options.include_dirs, *filter(None, toolchain.settings["include_dirs"].split(os.pathsep))]
+    return [
+        f"--gpu-architecture={options.arch}",
+        *(["--use_fast_math"] if options.fast_math else []),
+        *(f"-I{folder}" for folder in folders),
+        *options.flags,
+    ]
+
+
+def compile(toolchain: Toolchain, units: Sequence[Emitted], options: Options) -> Compiled:
+    nvrtc = toolkit.nvrtc(toolchain.settings["library"])
+    text = "\n".join(unit.text for unit in units)
+    flags = ["--ptxas-options=-v", "--device-as-default-execution-space", "--disable-warnings"]
+    if nvrtc.version() >= _HAS_CACHE:
+        # A hit in the driver's cache comes with an empty log, and the log has the registers and spills.
+        flags.append("--no-cache")
+    if nvrtc.version() >= _HAS_MINIMAL and not _NEEDS_ALL_BUILTINS.search(text):
+        flags.append("--minimal")
+    origin = user_file(text)
+    name = str(Path(origin[0]).with_name("kbuild_unit.cu")) if origin else "kbuild_unit.cu"
+    flags += _common_flags(toolchain, options)
+    result = nvrtc.compile(name, text, flags, headers.stand_ins(), ("PTX", "CUBIN"))
+    if result.status != rtc.SUCCESS:
+        raise _failure(result, toolchain, options)
+    ptx = result.outputs["PTX"].rstrip(b"\0")
+    reports = {"log": result.log, "ptx": ptx.decode(errors="replace")}
+    if cubin := result.outputs["CUBIN"]:
+        return Compiled(cubin, ".cubin", reports)
+    return Compiled(ptx, ".ptx", reports)
+
+
+def _failure(result: rtc.Result, toolchain: Toolchain, options: Options) -> Error:
+    if result.status == rtc.INVALID_OPTION and "--gpu-architecture" in result.log:
+        return Unsupported(f"{toolchain.description} does not build for {options.arch}")
+    if shared := _TOO_MUCH_SHARED.search(result.log):
+        return Unsupported(
+            f"it needs {int(shared[1], 16):,} bytes of static shared memory; the limit is "
+            f"{int(shared[2], 16):,}, and only `extern __shared__` memory can go beyond it"
+        )
+    log = _EDG_PLACE.sub(r"\1:\2: \3:", _NOISE.sub("", result.log + "\n"))
+    return CompileError(tools.shorten(log) or f"NVRTC failed with status {result.status}")
+
+
+def command(toolchain: Toolchain, source: Path, options: Options) -> list[str] | None:
+    """NVRTC is a library. This is the nvcc command that does the same, for editors."""
+    origin = user_file(source.read_text(errors="replace")) if source.is_file() else None
+    beside = [f"-I{Path(origin[0]).parent}"] if origin else []
+    output = "--ptx" if options.arch.startswith("compute_") else "--cubin"
+    return ["nvcc", output, *beside, *_common_flags(toolchain, options), str(source)]

@@ -1,0 +1,241 @@
+"""Runs CUDA binaries through the driver, in the primary context, which PyTorch, CuPy and JAX use too."""
+
+import ctypes
+import re
+import struct
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
+from functools import cache, cached_property, partial
+from pathlib import Path
+from typing import Any
+
+from kbuild.backends.cuda import archs
+from kbuild.backends.driver_api import Api, DriverDevice, Function, Limits, Module
+from kbuild.backends.running import Buffer
+from kbuild.core.errors import DeviceError, Unavailable
+from kbuild.core.hardware import DeviceInfo, Hardware
+from kbuild.core.manifest import Variant
+from kbuild.core.plan import Dispatch
+
+LIBRARY = "libcuda.so.1"
+# The plain names of these are the versions with 32-bit sizes.
+_SECOND_VERSIONS = (
+    *("CtxPopCurrent", "CtxPushCurrent", "DeviceTotalMem", "EventDestroy"),
+    *("MemAlloc", "MemFree", "MemcpyDtoDAsync", "MemcpyDtoH", "MemcpyHtoD"),
+)
+_MAX_GROUP, _MAX_GRID = (2, 3, 4), (5, 6, 7)
+_MULTIPROCESSORS, _L2_BYTES, _MAJOR, _MINOR, _MAX_SHARED_BYTES, _HAS_POOLS = 16, 38, 75, 76, 97, 115
+_UNSUPPORTED_PTX_VERSION = 222
+# CUDA 13 reads PTX 9, CUDA 12 reads PTX 8.
+_PTX_MAJOR_BEHIND = 4
+
+# CUmemPoolProps: pinned memory, no export, on a device with this ordinal. The rest is zero.
+_POOL_PROPERTIES = struct.Struct("4i72x")
+_POOL_RELEASE_THRESHOLD = 4
+# By default a pool gives all back at each synchronisation, so each call would map its scratch anew.
+POOL_KEEPS_BYTES = 64 << 20
+
+# Spins for about 30 us, which is longer than Python takes to queue an event and a launch.
+_PAUSE_PTX = b"""
+.version 6.0
+.target sm_50
+.address_size 64
+.visible .entry kbuild_pause()
+{
+  .reg .u64 %start, %now;
+  .reg .pred %waiting;
+  mov.u64 %start, %clock64;
+AGAIN:
+  mov.u64 %now, %clock64;
+  sub.u64 %now, %now, %start;
+  setp.lt.u64 %waiting, %now, 60000;
+  @%waiting bra AGAIN;
+  ret;
+}
+"""
+
+
+@cache
+def _api() -> Api:
+    try:
+        api = Api(ctypes.CDLL(LIBRARY), "cu", {name: f"cu{name}_v2" for name in _SECOND_VERSIONS})
+    except OSError:
+        raise Unavailable(
+            f"there is no NVIDIA driver ({LIBRARY}); running CUDA needs one, and a GPU"
+        ) from None
+    if status := api.function("Init")(0):
+        raise Unavailable(f"the NVIDIA driver has no usable GPU ({api.explain(status)})")
+    return api
+
+
+def _attribute(ordinal: int, attribute: int) -> int:
+    return int(_api().get(c_int, "DeviceGetAttribute", attribute, _api().get(c_int, "DeviceGet", ordinal)))
+
+
+def _capability(ordinal: int) -> int:
+    return 10 * _attribute(ordinal, _MAJOR) + _attribute(ordinal, _MINOR)
+
+
+def _cuda_version() -> tuple[int, int]:
+    major, rest = divmod(_api().get(c_int, "DriverGetVersion"), 1000)
+    return major, rest // 10
+
+
+def _driver_version() -> str:
+    release = ""
+    with suppress(OSError):
+        if match := re.search(r" \d+\.\d+[.\d]*", Path("/proc/driver/nvidia/version").read_text()):
+            release = f", driver{match[0]}"
+    return "CUDA {}.{}".format(*_cuda_version()) + release
+
+
+def _describe(ordinal: int) -> DeviceInfo:
+    api, capability = _api(), _capability(ordinal)
+    handle, name = api.get(c_int, "DeviceGet", ordinal), ctypes.create_string_buffer(256)
+    api("DeviceGetName", name, len(name), handle)
+    return DeviceInfo(
+        Hardware.of(
+            "cuda", f"ptx_sm{capability}", name.value.decode(), _attribute(ordinal, _MULTIPROCESSORS)
+        ),
+        ordinal,
+        kind="gpu",
+        driver=_driver_version(),
+        arch=f"sm_{capability}",
+        own_archs=(f"sm_{capability}a",) if capability >= archs.FIRST_WITH_OWN_ARCH else (),
+        memory_bytes=api.get(c_size_t, "DeviceTotalMem", handle),
+        cache_bytes=_attribute(ordinal, _L2_BYTES),
+    )
+
+
+class CudaDevice(DriverDevice):
+    def __init__(self, ordinal: int) -> None:
+        limits = Limits(
+            grid=tuple(_attribute(ordinal, axis) for axis in _MAX_GRID),
+            group=tuple(_attribute(ordinal, axis) for axis in _MAX_GROUP),
+            shared_bytes=_attribute(ordinal, _MAX_SHARED_BYTES),
+            default_shared_bytes=archs.DEFAULT_SHARED_BYTES,
+        )
+        super().__init__(_api(), limits)
+        self.info = _describe(ordinal)
+        self._capability = _capability(ordinal)
+        handle = self.api.get(c_int, "DeviceGet", ordinal)
+        self._context = int(self.api.get(c_void_p, "DevicePrimaryCtxRetain", handle))
+        # This only reads a thread's own variable, so letting go of the GIL would cost more than the call.
+        self._get_current = ctypes.PyDLL(LIBRARY).cuCtxGetCurrent
+
+    def preference(self, arch: str) -> int | None:
+        return archs.rank(arch, self._capability)
+
+    def current_check(self) -> tuple[Callable[[Any], int], int]:
+        return self._get_current, self._context
+
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        context = c_void_p()
+        self._get_current(byref(context))
+        if context.value == self._context:
+            yield
+            return
+        self.api("CtxPushCurrent", c_void_p(self._context))
+        try:
+            yield
+        finally:
+            self.api.function("CtxPopCurrent")(byref(context))
+
+    def launch_call(
+        self, function: Function, dispatch: Dispatch, memory: "ctypes.Array[Any]", pointers: object
+    ) -> Callable[[], int]:
+        # ctypes pays for each argument, and this has four where cuLaunchKernel has eleven.
+        return partial(self.api.function("LaunchKernelEx"), memory, function.handle, pointers, None)
+
+    def load(self, variant: Variant, binary: bytes) -> Module:
+        handle = c_void_p()
+        with self.preparing():
+            for image in _with_older_versions(binary):
+                status = self.api.function("ModuleLoadData")(byref(handle), image)
+                if status != _UNSUPPORTED_PTX_VERSION:
+                    break
+        if status:
+            raise self.api.error(f"loading {variant.entrypoint_name} for {variant.target}", status)
+        return Module(handle, {})
+
+    @cached_property
+    def _pool(self) -> c_void_p | None:
+        """Our own, so that its settings do not touch the application's."""
+        if not _attribute(self.info.index, _HAS_POOLS):
+            return None
+        with self.preparing():
+            properties = _POOL_PROPERTIES.pack(1, 0, 1, self.info.index)
+            pool = c_void_p(self.api.get(c_void_p, "MemPoolCreate", properties))
+            self.api("MemPoolSetAttribute", pool, _POOL_RELEASE_THRESHOLD, byref(c_uint64(POOL_KEEPS_BYTES)))
+        return pool
+
+    def allocate(self, nbytes: int, stream: int = 0) -> Buffer:
+        size = c_size_t(max(nbytes, 1))
+        with self.current():
+            try:
+                if self._pool is None:
+                    return Buffer(self.api.get(c_uint64, "MemAlloc", size), nbytes)
+                return Buffer(
+                    self.api.get(c_uint64, "MemAllocFromPoolAsync", size, self._pool, c_void_p(stream)),
+                    nbytes,
+                )
+            except DeviceError as error:
+                raise DeviceError(f"cannot allocate {nbytes:,} bytes: {error}") from None
+
+    def free(self, buffer: Buffer, stream: int = 0) -> None:
+        with self.current():
+            if self._pool is None:
+                self.api("StreamSynchronize", c_void_p(stream))
+                self.api("MemFree", c_uint64(buffer.handle))
+            else:
+                self.api("MemFreeAsync", c_uint64(buffer.handle), c_void_p(stream))
+
+    @cached_property
+    def _pause(self) -> c_void_p | None:
+        """None where the driver was installed without its PTX compiler."""
+        with suppress(DeviceError):
+            module = c_void_p(self.api.get(c_void_p, "ModuleLoadData", _PAUSE_PTX))
+            return c_void_p(self.api.get(c_void_p, "ModuleGetFunction", module, b"kbuild_pause"))
+        return None
+
+    def hold_stream(self) -> None:
+        if self._pause is not None:
+            one_thread = (1, 1, 1, 1, 1, 1)
+            self.api("LaunchKernel", self._pause, *one_thread, 0, None, None, None)
+
+
+def _with_older_versions(binary: bytes) -> Iterator[bytes]:
+    """The binary, then its PTX relabelled for this driver.
+
+    A compiler labels PTX with its own version, whatever the code uses. The driver still refuses, by name,
+    an instruction that the older version lacks.
+    """
+    yield binary
+    major, minor = _cuda_version()
+    for older in range(minor, -1, -1):
+        label = f".version {major - _PTX_MAJOR_BEHIND}.{older}".encode()
+        yield re.sub(rb"(?m)^\.version \d+\.\d+", label, binary, count=1)
+
+
+def _count() -> int:
+    if count := _api().get(c_int, "DeviceGetCount"):
+        return int(count)
+    raise Unavailable("the NVIDIA driver shows no GPU; check CUDA_VISIBLE_DEVICES")
+
+
+def devices() -> list[DeviceInfo]:
+    """A device's index is its CUDA ordinal, as arrays report it. The driver puts the fastest first."""
+    return [_describe(ordinal) for ordinal in range(_count())]
+
+
+@cache
+def _open(ordinal: int) -> CudaDevice:
+    return CudaDevice(ordinal)
+
+
+def open_device(which: Any = 0) -> CudaDevice:
+    if not isinstance(which, int) or not 0 <= which < _count():
+        raise Unavailable(f"there is no cuda device {which!r}; `kbuild devices` lists them")
+    return _open(which)

@@ -1,0 +1,20 @@
+"""Frames a user's CUDA source."""
+
+from collections.abc import Sequence
+
+from kbuild.backends import kernel_wrappers
+from kbuild.backends.emitting import Emitted
+from kbuild.backends.native_prelude import NativeSource
+from kbuild.core.instance import Instance, NativeStep
+from kbuild.core.sources import Sources
+
+DIALECT = kernel_wrappers.Dialect(
+    spellings={**kernel_wrappers.INTEGER_AND_WIDE_SPELLINGS, "f16": "__half", "bf16": "__nv_bfloat16"},
+    headers={"f16": "cuda_fp16.h", "bf16": "cuda_bf16.h"},
+)
+
+
+def emit(
+    path: str, text: str, steps: Sequence[NativeStep], instance: Instance, arch: str, sources: Sources
+) -> Emitted:
+    return kernel_wrappers.emit(NativeSource.read(path, text, instance, sources), steps, DIALECT)

@@ -1,0 +1,36 @@
+"""Stand-ins for the host's headers, which CUDA source includes by habit and NVRTC does not have."""
+
+from functools import cache
+
+from kbuild.core.templates import TEMPLATES_DIR
+
+# All that device code uses of these is built in.
+_BUILT_IN = ("cuda.h", "cuda_runtime.h", "cuda_runtime_api.h", "device_launch_parameters.h", "stdbool.h")
+_C_LIBRARY = (
+    "assert",
+    "float",
+    "inttypes",
+    "limits",
+    "math",
+    "stddef",
+    "stdint",
+    "stdio",
+    "stdlib",
+    "string",
+)
+_FROM_LIBCUDACXX = (
+    *("algorithm", "array", "bit", "complex", "functional"),
+    *("limits", "numeric", "tuple", "type_traits", "utility"),
+)
+_C_LIBRARY_FILE = "kbuild_libc.h"
+
+
+@cache
+def stand_ins() -> dict[str, str]:
+    headers = dict.fromkeys(_BUILT_IN, "\n")
+    headers[_C_LIBRARY_FILE] = (TEMPLATES_DIR / "native" / "cuda_libc.h").read_text()
+    for name in _C_LIBRARY:
+        headers[f"{name}.h"] = headers[f"c{name}"] = f"#include <{_C_LIBRARY_FILE}>\n"
+    for name in _FROM_LIBCUDACXX:
+        headers[name] = f"#include <cuda/std/{name}>\nnamespace std {{ using namespace ::cuda::std; }}\n"
+    return headers

@@ -1,0 +1,122 @@
+"""What CUDA entry points use, from the compiler's reports. None of it needs a GPU."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from kbuild.backends import c_text, call_graph, elf, mangling, tools
+from kbuild.backends.compiling import Compiled
+from kbuild.backends.cuda import archs, occupancy, reports, toolkit
+from kbuild.backends.emitting import Emitted, EmittedEntry
+from kbuild.backends.shared_types import SharedTypes
+from kbuild.core.errors import Unavailable, Unsupported
+from kbuild.core.info import Allocation, Info, SharedMemory
+
+
+def inspect(compiled: Compiled, units: Sequence[Emitted], arch: str) -> dict[str, Info]:
+    batch = _Batch(compiled, arch)
+    return {entry.name: batch.info(unit, entry) for unit in units for entry in unit.entries}
+
+
+class _Batch:
+    def __init__(self, compiled: Compiled, arch: str) -> None:
+        self.functions = reports.read_ptx(compiled.reports["ptx"])
+        self.assembled = reports.read_log(compiled.reports["log"])
+        self.calls = {name: function.calls for name, function in self.functions.items()}
+        self.code_bytes = elf.function_sizes(compiled.binary)
+        self.multiprocessor = parsed.multiprocessor if (parsed := archs.parse(arch)) else None
+
+    def info(self, unit: Emitted, entry: EmittedEntry) -> Info:
+        assembled = self.assembled.get(entry.name)
+        allocations = self._allocations(unit, entry)
+        # In PTX, local memory is not final: the driver's assembler may remove it or spill more.
+        frames = assembled.frame_bytes if assembled else {}
+        functions = call_graph.describe(self.calls, entry.name, frames, mangling.function_name)
+        dynamic = entry.dynamic_shared_bytes
+        total = None if dynamic is None else dynamic + self._static_shared_bytes(entry.name)
+        info = Info(shared_memory=SharedMemory(total, allocations), functions=functions)
+        if assembled is None:
+            return info
+        info = replace(
+            info,
+            registers=assembled.registers,
+            spill_bytes=assembled.spill_bytes,
+            binary_bytes=self.code_bytes.get(entry.name),
+        )
+        if self.multiprocessor is None or total is None:
+            return info
+        usage = occupancy.Usage(assembled.registers, total, assembled.barriers)
+        bound = min(self.functions[entry.name].max_threads or math.inf, archs.MAX_GROUP_THREADS)
+        info = replace(info, min_group_size=occupancy.best_group_size(self.multiprocessor, usage, int(bound)))
+        # A group that is sized at run time is taken at its bound.
+        threads = math.prod(entry.group) if entry.group else self.functions[entry.name].max_threads
+        if not threads:
+            return info
+        share, limiter = occupancy.occupancy(self.multiprocessor, usage, threads)
+        return replace(info, occupancy=share, occupancy_limiter=limiter)
+
+    def _shared_variables(self, entry: str) -> dict[str, int | None]:
+        reached = (name for name in call_graph.reachable(self.calls, entry) if name in self.functions)
+        return {symbol: size for name in reached for symbol, size in self.functions[name].shared.items()}
+
+    def _static_shared_bytes(self, entry: str) -> int:
+        if entry in self.assembled:
+            return self.assembled[entry].static_shared_bytes
+        return sum(size or 0 for size in self._shared_variables(entry).values())
+
+    def _allocations(self, unit: Emitted, entry: EmittedEntry) -> tuple[Allocation, ...]:
+        variables = self._shared_variables(entry.name)
+        # An emitter knows its own allocations by the user's names, even when they share one dynamic block.
+        if entry.info.shared_memory.allocations or not variables:
+            return entry.info.shared_memory.allocations
+        texts = [unit.text, *(Path(path).read_text(errors="replace") for path in unit.includes)]
+        types = SharedTypes(c_text.scan("", text) for text in texts)
+        allocations = [
+            types.allocation(symbol, size) for symbol, size in variables.items() if size is not None
+        ]
+        dynamic = [symbol for symbol, size in variables.items() if size is None]
+        # All `extern __shared__` arrays are the same memory.
+        if dynamic and entry.dynamic_shared_bytes:
+            allocations.append(types.allocation(dynamic[0], entry.dynamic_shared_bytes))
+        return tuple(allocations)
+
+
+def check_limits(unit: Emitted, infos: Sequence[Info], arch: str) -> None:
+    for group in (entry.group for entry in unit.entries if entry.group):
+        _check(math.prod(group), archs.MAX_GROUP_THREADS, "threads in a group", arch)
+        for size, limit, axis in zip(group, archs.MAX_GROUP, "xyz", strict=False):
+            _check(size, limit, f"threads along {axis}", arch)
+    parsed = archs.parse(arch)
+    if parsed and parsed.capability in archs.MULTIPROCESSORS:
+        needs = [info.shared_memory.total_bytes for info in infos]
+        needs += [entry.dynamic_shared_bytes for entry in unit.entries]
+        limit = archs.MULTIPROCESSORS[parsed.capability].max_group_shared_bytes
+        _check(max(filter(None, needs), default=0), limit, "bytes of shared memory", arch)
+    for entry, info in zip(unit.entries, infos, strict=False):
+        if info.occupancy == 0 and entry.group and info.registers:
+            limit = occupancy.PARTITIONS * occupancy.PARTITION_REGISTERS
+            raise Unsupported(
+                f"{math.prod(entry.group)} threads of {info.registers} registers "
+                f"do not fit the {limit:,} of {arch}"
+            )
+
+
+def _check(amount: int, limit: int, what: str, arch: str) -> None:
+    if amount > limit:
+        raise Unsupported(f"it needs {amount:,} {what}; the limit of {arch} is {limit:,}")
+
+
+def disassemble(binary: bytes, entry: str) -> str:
+    if not binary.startswith(b"\x7fELF"):
+        return binary.decode(errors="replace")
+    nvdisasm = toolkit.find_program("nvdisasm")
+    if nvdisasm is None:
+        raise Unavailable("there is no nvdisasm; pip install nvidia-cuda-nvdisasm")
+    with tools.scratch_folder() as folder:
+        (folder / "kernel.cubin").write_bytes(binary)
+        listing = tools.run([nvdisasm, "--print-code", str(folder / "kernel.cubin")], folder)
+    sections = listing.split("\n//---")
+    return "".join(
+        f"//---{section}\n" for section in sections if f" .text.{entry} " in section.partition("\n")[0]
+    )

@@ -1,0 +1,137 @@
+"""Native source in CUDA's dialect, which HIP shares.
+
+The user's kernels become inlined device functions, and each step gets a kernel with our name that calls one.
+That works whatever their linkage, namespace or template arguments, and checks the arguments' types.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from kbuild.backends import c_text, native_plan
+from kbuild.backends.c_text import Declaration
+from kbuild.backends.emitting import Emitted
+from kbuild.backends.native_prelude import NativeSource
+from kbuild.core.dtypes import DTYPES
+from kbuild.core.instance import NativeStep
+from kbuild.core.plan import Launch
+from kbuild.core.signature import Argument
+
+INTEGER_AND_WIDE_SPELLINGS = {
+    "f32": "float",
+    "f64": "double",
+    "i8": "signed char",
+    "u8": "unsigned char",
+    "i16": "short",
+    "u16": "unsigned short",
+    "i32": "int",
+    "u32": "unsigned int",
+    "i64": "long long",
+    "u64": "unsigned long long",
+}
+_LANE_BYTES = {"char": 1, "short": 2, "half": 2, "bfloat16": 2, "int": 4, "float": 4, "double": 8, "long": 8}
+_VECTOR_POINTER = re.compile(rf"({'|'.join(_LANE_BYTES)})([24])\b[\w\s]*\*")
+
+
+@dataclass(frozen=True)
+class Dialect:
+    spellings: Mapping[str, str]
+    headers: Mapping[str, str]
+    """The header that declares each dtype that is not built in."""
+
+
+@dataclass(frozen=True)
+class Wrapper:
+    name: str
+    attributes: str
+    parameters: str
+    call: str
+    call_site: str
+
+
+def emit(source: NativeSource, steps: Sequence[NativeStep], dialect: Dialect) -> Emitted:
+    instance = source.instance
+    launches = native_plan.launches_of(steps, instance)
+    declarations = [source.declaration(step.entry) for step in steps]
+    wrappers = [
+        _wrapper(source, step.entry, declaration, launch, dialect)
+        for step, declaration, launch in zip(steps, declarations, launches, strict=True)
+    ]
+    prelude = source.prelude(dialect.spellings, [step.entry for step in steps], constexpr=True)
+    dtypes = {*(arg.dtype for arg in instance.args), *(instance.types[name] for name in prelude.typedefs)}
+    headers = [header for dtype, header in dialect.headers.items() if dtype in dtypes]
+    alignments = native_plan.vector_alignments(instance)
+    for declaration in filter(None, declarations):
+        for name, nbytes in _declared_alignments(declaration, instance.args).items():
+            alignments[name] = max(nbytes, alignments.get(name, 0))
+    return Emitted(
+        source.render("native/cuda.cu.j2", prelude, headers=headers, wrappers=wrappers),
+        native_plan.plan_of(instance, launches, alignments),
+        tuple(map(native_plan.entry_of, launches)),
+        includes=source.includes,
+    )
+
+
+def _declared_alignments(declaration: Declaration, args: Sequence[Argument]) -> dict[str, int]:
+    """A `float4 *` parameter faults on a view that starts between vectors, whatever `VEC` is."""
+    alignments = {}
+    for arg, parameter in zip(args, declaration.parameters, strict=False):
+        if arg.is_array and (vector := _VECTOR_POINTER.search(parameter)):
+            nbytes = min(_LANE_BYTES[vector[1]] * int(vector[2]), native_plan.WIDEST_LOAD_BYTES)
+            if nbytes > DTYPES[arg.dtype].size_bytes:
+                alignments[arg.name] = nbytes
+    return alignments
+
+
+def _wrapper(
+    source: NativeSource, entry: str, declaration: Declaration | None, launch: Launch, dialect: Dialect
+) -> Wrapper:
+    # A template that is named without arguments has to deduce them, which it cannot from a stand-in.
+    deduces = declaration is not None and "<" not in entry and "template" in c_text.words(declaration.prefix)
+    parameters, arguments = [], []
+    for arg in source.instance.args:
+        name, spelling = f"{arg.name}_", dialect.spellings[arg.dtype]
+        # Nothing else writes to an input, and saying so lets its loads use the read-only cache.
+        restrict = "__restrict__ " if arg.role == "in" and not source.instance.in_place else ""
+        parameters.append(f"{spelling} *{restrict}{name}" if arg.is_array else f"{spelling} {name}")
+        kind = "array" if arg.is_array else "scalar"
+        arguments.append(name if deduces else f"kbuild::{kind}<{spelling}>{{{name}}}")
+    attributes = " ".join(_attributes(entry, declaration, launch))
+    call = f"::{entry.removeprefix('::')}({', '.join(arguments)})"
+    return Wrapper(launch.entry, attributes, ", ".join(parameters), call, source.call_site(declaration))
+
+
+def _attributes(entry: str, declaration: Declaration | None, launch: Launch) -> list[str]:
+    x, y, z = map(int, launch.group)
+    bounds, others = [str(x * y * z)], []
+    if declaration:
+        known = _template_arguments(declaration, entry)
+
+        def outside(arguments: Sequence[str]) -> list[str]:
+            return [re.sub(r"\w+", lambda word: known.get(word[0], word[0]), text) for text in arguments]
+
+        bounds += outside(declaration.attribute("__launch_bounds__") or [])[1:]
+        for name in ("__cluster_dims__", "__maxnreg__"):
+            if (arguments := declaration.attribute(name)) is not None:
+                others.append(f"KBUILD{name.upper()[1:-2]}({', '.join(outside(arguments))})")
+    # A kernel takes a bound on its threads or on its registers, and not both.
+    if any(other.startswith("KBUILD_MAXNREG") for other in others):
+        return others
+    return [f"KBUILD_LAUNCH_BOUNDS({', '.join(bounds)})", *others]
+
+
+def _template_arguments(declaration: Declaration, entry: str) -> dict[str, str]:
+    """What each template parameter stands for, since the wrapper's attributes are outside the template."""
+    header = re.search(
+        r"\btemplate\s*<(.*?)>\s*(?:static|inline|extern|__|void)", declaration.prefix, re.DOTALL
+    )
+    if header is None:
+        return {}
+    given = c_text.arguments_at(f"({entry.partition('<')[2].rpartition('>')[0]})", 0)[0]
+    known = {}
+    for index, parameter in enumerate(c_text.arguments_at(f"({header[1]})", 0)[0]):
+        declared, _, default = parameter.partition("=")
+        value = given[index] if index < len(given) else default.strip()
+        if value and (words := c_text.words(declared)):
+            known[words[-1]] = value if words[0] in ("typename", "class") else f"({value})"
+    return known

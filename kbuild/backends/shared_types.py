@@ -1,0 +1,96 @@
+"""The element types of `__shared__` variables. Compilers report only bytes, so this reads the source."""
+
+import re
+from collections.abc import Iterable
+
+from kbuild.backends import c_text, mangling
+from kbuild.core.dtypes import DTYPES, canonical_dtype
+from kbuild.core.info import Allocation
+
+_C_TYPES = {
+    "__half": "f16",
+    "__nv_bfloat16": "bf16",
+    "nv_bfloat16": "bf16",
+    "__hip_bfloat16": "bf16",
+    "char": "i8",
+    "signed char": "i8",
+    "unsigned char": "u8",
+    "uchar": "u8",
+    "short": "i16",
+    "unsigned short": "u16",
+    "ushort": "u16",
+    "unsigned": "u32",
+    "unsigned int": "u32",
+    "long": "i64",
+    "long long": "i64",
+    "longlong": "i64",
+    "size_t": "u64",
+    "ulonglong": "u64",
+    "unsigned long": "u64",
+    "unsigned long long": "u64",
+    "ulong": "u64",
+}
+_QUALIFIERS = re.compile(
+    r"\b(?:(?:__align__|alignas|__attribute__)\s*\((?:[^()]|\([^;]*?\))*\)|(?:extern|static|volatile|__device__|typename)\b)"
+)
+_STATEMENT = re.compile(r"\b__shared__\b([^;{}]*);")
+_TYPED_NAME = re.compile(r"(.*?[\w>*])\s*\b(\w+)\s*(?:,|$)")
+_ALIAS = re.compile(r"\btypedef\s+([\w\s]+?)\s+(\w+)\s*;|\busing\s+(\w+)\s*=\s*([\w\s]+?)\s*;")
+_TEMPLATE = re.compile(r"\btemplate\s*<([^<>]*)>([^;{]*)")
+
+
+class SharedTypes:
+    def __init__(self, files: Iterable[c_text.SourceFile]) -> None:
+        self._code = "\n".join(c_text.without_directives(file.code) for file in files)
+        self._aliases: dict[str, set[str]] = {}
+        for match in _ALIAS.finditer(self._code):
+            self._aliases.setdefault(match[2] or match[3], set()).add(match[1] or match[4])
+        self._declared: dict[str, set[str]] = {}
+        for match in _STATEMENT.finditer(self._code):
+            text = " ".join(re.sub(r"\[[^]]*\]", "", _QUALIFIERS.sub("", match[1])).split())
+            if first := _TYPED_NAME.match(_hide_template_commas(text)):
+                for name in (first[2], *c_text.words(text[first.end() :])):
+                    self._declared.setdefault(name, set()).add(text[: first.end(1)])
+
+    def declares(self, symbol: str) -> bool:
+        return mangling.variable_name(symbol) in self._declared
+
+    def allocation(self, symbol: str, nbytes: int) -> Allocation:
+        name = mangling.variable_name(symbol)
+        types = {self._resolve(spelling, symbol) for spelling in self._declared.get(name, ())}
+        element = types.pop() if len(types) == 1 else None
+        size = _size(element) if element else None
+        return Allocation(name, element, nbytes // size if size and nbytes % size == 0 else None, nbytes)
+
+    def _resolve(self, spelling: str, symbol: str) -> str | None:
+        """None where the text allows several answers."""
+        function = mangling.function_name(symbol).rpartition("::")[2]
+        for template in _TEMPLATE.finditer(self._code):
+            parameters = [c_text.words(part.partition("=")[0])[-1:] for part in template[1].split(",")]
+            if [spelling] in parameters and function in c_text.words(template[2]):
+                arguments = mangling.template_arguments(symbol)[parameters.index([spelling]) :]
+                return _dtype(arguments[0]) or arguments[0] if arguments else None
+        seen = set()
+        while spelling in self._aliases and spelling not in seen:
+            seen.add(spelling)
+            if len(self._aliases[spelling]) > 1:
+                return None
+            spelling = next(iter(self._aliases[spelling]))
+        return _dtype(spelling) or spelling
+
+
+def _hide_template_commas(text: str) -> str:
+    return re.sub(r"<.*>", lambda match: match[0].replace(",", ";"), text)
+
+
+def _dtype(spelling: str) -> str | None:
+    spelling = spelling.removeprefix("std::")
+    return _C_TYPES.get(spelling) or (canonical_dtype(spelling) if spelling.islower() else None)
+
+
+def _size(element: str) -> int | None:
+    if element in DTYPES:
+        return DTYPES[element].size_bytes
+    if element[-1] in "1234" and (lane := _dtype(element[:-1])):
+        return int(element[-1]) * DTYPES[lane].size_bytes
+    return 1 if element == "bool" else None

@@ -1,0 +1,60 @@
+"""Runs compilers and disassemblers, and tells a fault of the source from a fault of the machine."""
+
+import os
+import re
+import subprocess
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from kbuild.core.errors import CompileError, Interrupted, Unavailable
+
+# A broken template can give megabytes of errors, and each failed variant stores its own.
+MAX_LOG_LINES = 60
+# A shell reports a child that died of signal N as this plus N.
+_SIGNAL_STATUS = 128
+_MACHINE_FAULT = re.compile(
+    r"No space left on device|Disk quota exceeded|File too large|File size limit exceeded"
+    r"|Cannot allocate memory|out of memory|memory exhausted|Resource temporarily unavailable"
+    r"|Too many open files|Input/output error|(?:Killed|Terminated|Interrupt|Hangup) signal"
+    r"|terminated with signal|unable to execute command|failed due to signal"
+)
+_QUOTED_SOURCE = re.compile(r"^ *\d* \|.*|^.*#error.*", re.MULTILINE)
+
+
+def shorten(log: str) -> str:
+    lines = log.strip().splitlines()
+    if len(lines) > MAX_LOG_LINES:
+        lines[MAX_LOG_LINES:] = [f"... and {len(lines) - MAX_LOG_LINES} more lines"]
+    return "\n".join(lines)
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """A folder for a tool's files. Failing to read or write there says nothing about the source."""
+    try:
+        with tempfile.TemporaryDirectory(prefix="kbuild-") as folder:
+            yield Path(folder)
+    except OSError as error:
+        raise Interrupted(f"cannot use a temporary folder: {error}") from None
+
+
+def run(command: Sequence[str], folder: Path | None = None) -> str:
+    """The tool's standard output. Its own temporary files go to `folder`, which no message names."""
+    # Messages are matched below and stored in manifests, so they must not depend on the user's language.
+    environment = {**os.environ, "LC_ALL": "C", **({"TMPDIR": str(folder)} if folder else {})}
+    try:
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, env=environment)
+    except (FileNotFoundError, PermissionError) as error:
+        raise Unavailable(f"cannot run {command[0]}: {error.strerror}") from None
+    except OSError as error:
+        raise Interrupted(f"cannot start {command[0]}: {error.strerror}") from None
+    if done.returncode == 0:
+        return done.stdout.decode(errors="replace")
+    log = done.stderr.decode(errors="replace")
+    if folder:
+        log = log.replace(f"{folder}{os.sep}", "")
+    if not 0 < done.returncode <= _SIGNAL_STATUS or _MACHINE_FAULT.search(_QUOTED_SOURCE.sub("", log)):
+        raise Interrupted(f"{command[0]} did not finish (status {done.returncode})\n{shorten(log)}".strip())
+    raise CompileError(shorten(log) or f"{command[0]} failed with status {done.returncode}")

@@ -1,0 +1,178 @@
+"""Runs WGSL through wgpu. There is one queue, so streams are ignored."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from kbuild.backends import packing
+from kbuild.backends.running import Buffer, Device, Launcher, Trial
+from kbuild.backends.wgpu import adapters
+from kbuild.backends.wgpu.commands import Commands
+from kbuild.backends.wgpu.launching import STORAGE_USAGE, WORD_BYTES, Module, WgpuLauncher, padded
+from kbuild.backends.wgpu.pipelines import create_pipeline
+from kbuild.core.errors import ArgumentError, DeviceError, Unavailable
+from kbuild.core.hardware import DeviceInfo
+from kbuild.core.manifest import Variant
+from kbuild.core.plan import Dispatch, Launch, walk
+
+# wgpu can only clear to zero. Other fills copy from a pattern of this size, of which a few are kept.
+PATTERN_BYTES = 4 << 20
+KEPT_PATTERNS = 4
+
+
+class WgpuDevice(Device):
+    def __init__(self, device: Any, index: int) -> None:
+        self.handle = device
+        """The `wgpu.GPUDevice`."""
+        self.info = adapters.describe(device.adapter, device.limits, index)
+        self._commands = Commands(device)
+        self._patterns: dict[bytes, Any] = {}
+
+    def preference(self, arch: str) -> int | None:
+        return None if arch else 0
+
+    def lacks(self, variant: Variant) -> str | None:
+        plan = packing.plan_of(variant)
+        groups = {step.entry: step.group for step in walk(plan.steps) if isinstance(step, Launch)}
+        reasons = [adapters.missing_feature(self.handle, variant.features)]
+        for entry in variant.entry_points:
+            group = [int(size) if size.isdigit() else 1 for size in groups.get(entry.name, ())]
+            reasons.append(adapters.exceeded_limit(self.handle, plan.params, group, entry.info))
+        return next(filter(None, reasons), None)
+
+    def load(self, variant: Variant, binary: bytes) -> Module:
+        with self._commands.guarded():
+            return Module(
+                self.handle.create_shader_module(label=variant.entrypoint_name, code=binary.decode())
+            )
+
+    def launcher(self, module: Module, variant: Variant, dispatch: Dispatch) -> Launcher:
+        limit = self.handle.limits["max-compute-workgroups-per-dimension"]
+        for groups, axis in zip(dispatch.grid, "xyz", strict=False):
+            if groups > limit:
+                raise ArgumentError(
+                    f"the call needs {groups:,} groups along {axis}; the device's limit is {limit:,}"
+                )
+        plan = packing.plan_of(variant)
+        with self._commands.guarded():
+            if dispatch.entry not in module.pipelines:
+                pipeline = create_pipeline(self.handle, module.handle, dispatch.entry, plan.params)
+                module.pipelines[dispatch.entry] = pipeline
+        return WgpuLauncher(self._commands, module, plan, dispatch)
+
+    def argument(self, buffer: Buffer) -> Buffer:
+        return buffer
+
+    def adopt(self, array: object) -> Buffer | None:
+        import wgpu
+
+        if not isinstance(array, wgpu.GPUBuffer):
+            return None
+        # wgpu aborts the process, and does not raise, on some uses of another device's buffer.
+        if array._device is not self.handle:
+            raise ArgumentError("the buffer belongs to another wgpu device; pass that device to kbuild.load")
+        if not array.usage & wgpu.BufferUsage.STORAGE:
+            raise ArgumentError("the buffer was not created with STORAGE usage")
+        return Buffer(array, array.size)
+
+    def allocate(self, nbytes: int, stream: int = 0) -> Buffer:
+        size, limit = padded(nbytes) + adapters.SLACK_BYTES, self.handle.limits["max-buffer-size"]
+        if size > limit:
+            raise DeviceError(f"cannot allocate {nbytes:,} bytes; the device's limit is {limit:,}")
+        with self._commands.guarded():
+            return Buffer(self.handle.create_buffer(size=size, usage=STORAGE_USAGE), nbytes)
+
+    def free(self, buffer: Buffer, stream: int = 0) -> None:
+        self._commands.destroy(buffer.handle)
+
+    def upload(self, buffer: Buffer, data: memoryview) -> None:
+        if not buffer.nbytes:
+            return
+        source = data.cast("B")[: buffer.nbytes]
+        whole = buffer.nbytes - buffer.nbytes % WORD_BYTES
+        with self._commands.guarded():
+            # A write takes effect before the next submission, so what is recorded has to go first.
+            self._commands.flush()
+            if whole:
+                self.handle.queue.write_buffer(buffer.handle, buffer.offset, source[:whole])
+            if tail := bytes(source[whole:]):
+                self.handle.queue.write_buffer(
+                    buffer.handle, buffer.offset + whole, tail.ljust(WORD_BYTES, b"\0")
+                )
+
+    def download(self, buffer: Buffer, into: memoryview) -> None:
+        if not buffer.nbytes:
+            return
+        with self._commands.guarded():
+            self._commands.flush()
+            data = self.handle.queue.read_buffer(buffer.handle, buffer.offset, padded(buffer.nbytes))
+        into.cast("B")[: buffer.nbytes] = data.cast("B")[: buffer.nbytes]
+
+    def copy(self, destination: Buffer, source: Buffer) -> None:
+        size = padded(min(destination.nbytes, source.nbytes))
+        if not size:
+            return
+        if destination.handle is source.handle:
+            # WebGPU does not copy within a buffer.
+            between = self.allocate(size)
+            self.copy(between, source)
+            self.copy(destination, between)
+            self.free(between)
+            return
+        with self._commands.recording() as encoder:
+            encoder.copy_buffer_to_buffer(
+                source.handle, source.offset, destination.handle, destination.offset, size
+            )
+
+    def fill(self, buffer: Buffer, element: bytes, stream: int = 0) -> None:
+        size = padded(buffer.nbytes)
+        if not size:
+            return
+        with self._commands.recording() as encoder:
+            if not any(element):
+                encoder.clear_buffer(buffer.handle, buffer.offset, size)
+                return
+            pattern = self._pattern(element, min(size, PATTERN_BYTES))
+            for start in range(0, size, pattern.size):
+                length = min(pattern.size, size - start)
+                encoder.copy_buffer_to_buffer(pattern, 0, buffer.handle, buffer.offset + start, length)
+
+    def _pattern(self, element: bytes, nbytes: int) -> Any:
+        pattern = self._patterns.pop(element, None)
+        if pattern is None or pattern.size < nbytes:
+            data = element * (padded(nbytes, 2 * WORD_BYTES) // len(element))
+            pattern = self.handle.create_buffer_with_data(data=data, usage="COPY_SRC")
+        if len(self._patterns) >= KEPT_PATTERNS:
+            del self._patterns[next(iter(self._patterns))]
+        self._patterns[element] = pattern
+        return pattern
+
+    def synchronize(self) -> None:
+        with self._commands.guarded():
+            self._commands.flush()
+            # An empty submission sends off the writes that wait for one.
+            self.handle.queue.submit([])
+            self.handle.queue.on_submitted_work_done_sync()
+
+    def time(self, trials: Sequence[Trial]) -> list[float]:
+        if "timestamp-query" in self.handle.features:
+            seconds = self._commands.time(trials)
+            # Some drivers offer timestamps and then leave those of an empty pass unwritten.
+            if any(seconds) and min(seconds) >= 0:
+                return seconds
+        return super().time(trials)
+
+
+def devices() -> list[DeviceInfo]:
+    return [adapters.describe(found, found.limits, index) for index, found in enumerate(adapters.adapters())]
+
+
+def open_device(which: Any = 0) -> WgpuDevice:
+    if isinstance(which, int):
+        if not 0 <= which < len(adapters.adapters()):
+            raise Unavailable(f"there is no wgpu device {which}; `kbuild devices` lists them")
+        return WgpuDevice(adapters.device_of(which), which)
+    import wgpu
+
+    if not isinstance(which, wgpu.GPUDevice):
+        raise Unavailable(f"a wgpu device is an index or a wgpu.GPUDevice, not a {type(which).__name__}")
+    return WgpuDevice(which, 0)

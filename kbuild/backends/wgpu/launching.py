@@ -1,0 +1,119 @@
+"""Binds a call's buffers and scalars, and records its dispatch."""
+
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from kbuild.backends import packing
+from kbuild.backends.running import Buffer
+from kbuild.backends.wgpu.adapters import SLACK_BYTES
+from kbuild.backends.wgpu.commands import Commands
+from kbuild.backends.wgpu.pipelines import UNIFORM_PADDING_BYTES, Pipeline
+from kbuild.core.errors import ArgumentError
+from kbuild.core.plan import Dispatch, Param, Plan
+
+WORD_BYTES = 4
+STORAGE_USAGE = "STORAGE|COPY_SRC|COPY_DST"
+
+
+def padded(nbytes: int, multiple: int = WORD_BYTES) -> int:
+    return nbytes + -nbytes % multiple
+
+
+@dataclass
+class Module:
+    handle: Any
+    pipelines: dict[str, Pipeline] = field(default_factory=dict)
+    dispatched: set[str] = field(default_factory=set)
+
+
+@dataclass(frozen=True)
+class _StandIn:
+    """A buffer that is bound in the place of one that cannot be."""
+
+    handle: Any
+    original: Buffer
+    is_written: bool
+
+
+@dataclass(frozen=True)
+class _Bound:
+    key: tuple[Any, ...]
+    group: Any
+    stand_ins: tuple[_StandIn, ...]
+
+
+class WgpuLauncher:
+    def __init__(self, commands: Commands, module: Module, plan: Plan, dispatch: Dispatch) -> None:
+        self._commands, self._module, self._plan, self._dispatch = commands, module, plan, dispatch
+        self._device = commands.device
+        self._pipeline = module.pipelines[dispatch.entry]
+        self._arrays = [(index, param) for index, param in enumerate(plan.params) if param.kind != "scalar"]
+        self._scalars = [index for index, param in enumerate(plan.params) if param.kind == "scalar"]
+        self._uniform = struct.Struct(packing.struct_codes([plan.params[index] for index in self._scalars]))
+        self._last: _Bound | None = None
+
+    def __call__(self, values: Sequence[Any], stream: int) -> None:
+        buffers: list[Buffer] = [values[index] for index, _ in self._arrays]
+        scalars = self._uniform.pack(*(values[index] for index in self._scalars))
+        key = (scalars, *((buffer.handle, buffer.offset, buffer.nbytes) for buffer in buffers))
+        with self._commands.recording() as encoder:
+            if self._last is None or self._last.key != key:
+                self._last = self._bind(key, buffers, scalars)
+            self._record(encoder, self._last)
+
+    def _record(self, encoder: Any, bound: _Bound) -> None:
+        entry = self._dispatch.entry
+        for stand_in in bound.stand_ins:
+            original = stand_in.original
+            encoder.copy_buffer_to_buffer(
+                original.handle, original.offset, stand_in.handle, 0, padded(original.nbytes)
+            )
+        compute = encoder.begin_compute_pass(label=entry)
+        compute.set_pipeline(self._pipeline.handle)
+        compute.set_bind_group(0, bound.group)
+        compute.dispatch_workgroups(*self._dispatch.grid)
+        compute.end()
+        for stand_in in bound.stand_ins:
+            original = stand_in.original
+            if stand_in.is_written:
+                encoder.copy_buffer_to_buffer(
+                    stand_in.handle, 0, original.handle, original.offset, padded(original.nbytes)
+                )
+        if entry not in self._module.dispatched:
+            self._module.dispatched.add(entry)
+            self._commands.first_dispatches += 1
+
+    def _bind(self, key: tuple[Any, ...], buffers: Sequence[Buffer], scalars: bytes) -> _Bound:
+        pairs = [(param, buffer) for (_, param), buffer in zip(self._arrays, buffers, strict=True)]
+        written = [buffer.handle for param, buffer in pairs if param.kind == "write"]
+        resources, stand_ins = [], []
+        for param, buffer in pairs:
+            size = self._binding_bytes(param, buffer)
+            # A dispatch may not read and write one buffer through two bindings, and a caller's own buffer
+            # may end short of a whole vector.
+            is_shared = param.kind == "read" and buffer.handle in written
+            if buffer.nbytes and not is_shared and buffer.offset + size <= buffer.handle.size:
+                resources.append({"buffer": buffer.handle, "offset": buffer.offset, "size": size})
+                continue
+            handle = self._device.create_buffer(size=size, usage=STORAGE_USAGE)
+            resources.append({"buffer": handle, "offset": 0, "size": size})
+            if buffer.nbytes:
+                stand_ins.append(_StandIn(handle, buffer, param.kind == "write"))
+        if scalars:
+            data = scalars.ljust(padded(len(scalars), UNIFORM_PADDING_BYTES), b"\0")
+            uniform = self._device.create_buffer_with_data(data=data, usage="UNIFORM")
+            resources.append({"buffer": uniform, "offset": 0, "size": len(data)})
+        entries = [{"binding": index, "resource": resource} for index, resource in enumerate(resources)]
+        group = self._device.create_bind_group(layout=self._pipeline.layout, entries=entries)
+        return _Bound(key, group, tuple(stand_ins))
+
+    def _binding_bytes(self, param: Param, buffer: Buffer) -> int:
+        """A binding holds whole elements of the shader's type, and at least one."""
+        multiple = max(WORD_BYTES, self._plan.alignment_bytes.get(param.name, 1))
+        size = padded(buffer.nbytes, multiple) or SLACK_BYTES
+        limit = self._device.limits["max-storage-buffer-binding-size"]
+        if size > limit:
+            raise ArgumentError(f"'{param.name}' has {size:,} bytes; the device binds at most {limit:,}")
+        return size

@@ -1,0 +1,62 @@
+#ifndef KBUILD_GLOBAL
+// The source's kernels become device functions, inlined into the entry points at the end of this file.
+#define KBUILD_GLOBAL __attribute__((global))
+#define KBUILD_LAUNCH_BOUNDS(...) __attribute__((launch_bounds(__VA_ARGS__)))
+#define KBUILD_CLUSTER_DIMS(...) __attribute__((cluster_dims(__VA_ARGS__)))
+#define KBUILD_MAXNREG(count) __attribute__((maxnreg(count)))
+#undef __global__
+#undef __launch_bounds__
+#undef __cluster_dims__
+#undef __maxnreg__
+#undef __grid_constant__
+#define __global__ __device__ __attribute__((always_inline))
+#define __launch_bounds__(...)
+#define __cluster_dims__(...)
+#define __maxnreg__(count)
+#define __grid_constant__
+
+// An argument converts only to a parameter that can hold it, so a mistake in `args` fails the build.
+struct __half;
+struct __nv_bfloat16;
+namespace kbuild {
+enum class kind { other, integer, real, bf16 };
+template <kind K, int B> struct traits_are {
+  static constexpr kind is = K;
+  static constexpr int bytes = B;
+};
+template <class X> struct traits : traits_are<__is_enum(X) ? kind::integer : kind::other, sizeof(int)> {};
+template <class X> struct traits<const X> : traits<X> {};
+template <class X> struct traits<volatile X> : traits<X> {};
+template <class X> struct traits<const volatile X> : traits<X> {};
+#define KBUILD_INTEGER(X) template <> struct traits<X> : traits_are<kind::integer, sizeof(X)> {};
+#define KBUILD_INTEGERS(X) KBUILD_INTEGER(signed X) KBUILD_INTEGER(unsigned X)
+KBUILD_INTEGER(bool) KBUILD_INTEGER(char) KBUILD_INTEGERS(char) KBUILD_INTEGERS(short)
+KBUILD_INTEGERS(int) KBUILD_INTEGERS(long) KBUILD_INTEGERS(long long)
+template <> struct traits<__nv_bfloat16> : traits_are<kind::bf16, 2> {};
+template <> struct traits<__half> : traits_are<kind::real, 2> {};
+template <> struct traits<float> : traits_are<kind::real, 4> {};
+template <> struct traits<double> : traits_are<kind::real, 8> {};
+
+// An array becomes a pointer to its own kind of element, or to void, a vector or a struct.
+template <class E, class P> constexpr bool points_to =
+    traits<P>::is == kind::other || (traits<P>::is == traits<E>::is && traits<P>::bytes == traits<E>::bytes);
+// An integer becomes a bool or an integer that is no narrower, and a float any float.
+template <class E, class P> constexpr bool fits = traits<E>::is == kind::integer
+    ? traits<P>::is == kind::integer && traits<P>::bytes >= traits<E>::bytes
+    : traits<P>::is == kind::real || traits<P>::is == kind::bf16;
+template <class E> constexpr bool fits<E, bool> = traits<E>::is == kind::integer;
+
+template <bool> struct when {};
+template <> struct when<true> { typedef int type; };
+template <class E> struct array {
+  E *data;
+  template <class P, typename when<points_to<E, P>>::type = 0>
+  __device__ operator P *() const { return reinterpret_cast<P *>(data); }
+};
+template <class E> struct scalar {
+  E value;
+  template <class P, typename when<fits<E, P>>::type = 0>
+  __device__ operator P() const { return static_cast<P>(value); }
+};
+}  // namespace kbuild
+#endif
