@@ -29,6 +29,8 @@ class Var:
     span: Span | None = None
     table: tuple[Number, ...] = ()
     volatile: bool = False
+    axes: frozenset[int] = frozenset()
+    """Set by lowering: there is one copy for each iteration of the @inner loops on these axes."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,6 +95,14 @@ INTRINSICS = {
     "abs": "a signed integer's magnitude",
     "bitcast": "the operand's bits as another type of the same size",
 }
+HARDWARE = {
+    **{f"thread_{axis}": "this thread's place in its group" for axis in "xyz"},
+    **{f"group_{axis}": "this group's place in the grid" for axis in "xyz"},
+    **{f"groups_{axis}": "the size of the grid" for axis in "xyz"},
+    "shuffle_xor": "the first operand in the lane whose number differs from ours by the second's bits",
+    "uniform_load": "a shared scalar, read between two barriers",
+}
+"""The `Builtin`s that only lowering makes."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -194,6 +204,18 @@ class Barrier:
 
 
 @dataclass(slots=True)
+class Reduce(Barrier):
+    """Only within lowering: each variable becomes the combination of its values in the threads along `axes`.
+
+    Every thread must reach it, as with a barrier, but it orders no memory.
+    """
+
+    items: tuple[tuple[str, Var], ...] = ()
+    """Operations and their variables."""
+    axes: frozenset[int] = frozenset()
+
+
+@dataclass(slots=True)
 class Parallel:
     """An @outer or @inner loop: `index` runs from 0 up to `count`, which may be negative.
 
@@ -210,6 +232,12 @@ class Parallel:
     max_inner_dims: tuple[int, ...] | None = None
     simd_length: int | None = None
     nobarrier: bool = False
+    innermost: bool = False
+    """Set by lowering, as are the fields below: the source has no @inner loop within this one."""
+    strided: bool = False
+    """Whether `count` may exceed the threads on the axis."""
+    simd: tuple[tuple[str, Var], ...] | None = None
+    """The operations and variables of its reductions, if iterations may run in the lanes of a vector."""
 
 
 Stmt = Declare | Store | WideLoad | WideStore | Atomic | If | Loop | Break | Return | Barrier | Parallel

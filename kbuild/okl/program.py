@@ -2,8 +2,11 @@
 
 from dataclasses import dataclass
 
+from kbuild.core.errors import Span
 from kbuild.core.plan import Plan
 from kbuild.okl import ir
+
+INT32_MAX = 2**31 - 1
 
 
 @dataclass(frozen=True)
@@ -14,15 +17,43 @@ class Machine:
     """Whether `0.5` is an f32 in a kernel that names no double. For languages where f64 is optional."""
     emulated: frozenset[tuple[str, str]] = frozenset()
     """The maths functions, as (name, dtype), that come from templates/maths.okl and not the backend."""
+    serial: bool = False
+    """Whether one thread runs a whole group, so that @inner loops stay loops and barriers vanish."""
+    vectorise: bool = False
+    """Whether a serial machine wants to know which loops may run in the lanes of a vector."""
+    fixed_group: bool = False
+    """Whether the group's size is part of the source, so that a stated bound is the size."""
+    subgroup_size: int | None = None
+    """How many consecutive threads can exchange values by `shuffle_xor`, if that is the same everywhere."""
+    long_grid_x: bool = True
+    """Whether the grid's x axis takes 2^31 - 1 groups. The others, and otherwise x too, take 65,535."""
+    proves_uniformity: bool = False
+    """Whether the language rejects a barrier under a condition that it cannot prove equal in all threads."""
 
 
 @dataclass(frozen=True)
 class Entry:
+    """What one thread runs. On a serial machine that is a whole group, whose number is `group_x`."""
+
     name: str
     body: list[ir.Stmt]
+    """Has no exclusives and no `Reduce`, and `Parallel` loops only on a serial machine."""
+    span: Span
+    group: tuple[int, ...] | None = (1, 1, 1)
+    """The threads it is launched with along x, y and z. None if that is decided at run time."""
+    bound: tuple[int, ...] | None = None
+    """The stated or inferred launch bound along x, y and z."""
+    shared: tuple[ir.Var, ...] = ()
+    """The shared variables, which the body does not declare."""
+    fences_global: bool = False
+    """Whether its barriers must also order accesses to array arguments."""
+    groups: ir.Expr | None = None
+    """On a serial machine, how many groups to run."""
 
 
 @dataclass(frozen=True)
 class Program:
     entries: tuple[Entry, ...]
     plan: Plan
+    params: tuple[ir.Var, ...]
+    """The variable of each of the plan's params. No scalar among them is narrower than 32 bits."""

@@ -1,0 +1,123 @@
+"""What one C-like language spells in its own way. The defaults are C's."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, ClassVar
+
+from kbuild.okl import ir
+from kbuild.okl.front.maths import BUILTINS
+from kbuild.okl.lower import edits
+from kbuild.okl.program import Entry
+
+if TYPE_CHECKING:
+    from kbuild.backends.cfamily.printer import CPrinter
+
+_KEYWORDS = """
+    alignas alignof and and_eq asm auto bitand bitor bool break case catch char char8_t char16_t char32_t
+    class co_await co_return co_yield compl concept const const_cast consteval constexpr constinit continue
+    decltype default defined delete do double dynamic_cast else enum explicit export extern false float for
+    friend goto if inline int long mutable namespace new noexcept not not_eq nullptr operator or or_eq private
+    protected public register reinterpret_cast requires restrict return short signed sizeof static
+    static_assert static_cast struct switch template this thread_local throw true try typedef typeid typename
+    typeof typeof_unqual union unsigned using virtual void volatile wchar_t while xor xor_eq
+"""
+_PREDEFINED = "NULL assert errno i386 linux offsetof unix min max abs llabs"
+RESERVED = frozenset(
+    (*_KEYWORDS.split(), *_PREDEFINED.split(), *BUILTINS, *(f"{name}f" for name in BUILTINS))
+)
+
+TYPES = {
+    "bool": "bool",
+    "i8": "signed char",
+    "u8": "unsigned char",
+    "i16": "short",
+    "u16": "unsigned short",
+    "i32": "int",
+    "u32": "unsigned",
+    "i64": "long long",
+    "u64": "unsigned long long",
+    "f16": "unsigned short",
+    "bf16": "unsigned short",
+    "f32": "float",
+    "f64": "double",
+}
+"""f16 and bf16 are held as their bits, which needs no header and no extension."""
+OPERATION_NAMES = {
+    "+": "add",
+    "-": "sub",
+    "*": "mul",
+    "/": "div",
+    "%": "mod",
+    "&": "and",
+    "|": "or",
+    "^": "xor",
+    "<<": "shl",
+    ">>": "shr",
+    "min": "min",
+    "max": "max",
+    "=": "store",
+}
+
+
+class Dialect(ABC):
+    prelude: ClassVar[str]
+    """The template whose macros are the prelude's pieces: at least `bitcast`, `f16_to_f32`, `f32_to_f16`,
+    `bf16_to_f32`, `f32_to_bf16` and `atomic`, unless the methods that use them are overridden."""
+    types: ClassVar[Mapping[str, str]] = TYPES
+    literal_suffixes: ClassVar[Mapping[str, str]] = {"u32": "u", "i64": "ll", "u64": "ull", "f32": "f"}
+    function_qualifiers = "static inline"
+    table_qualifiers = "static const"
+    shared_qualifiers = ""
+    pointer_qualifiers = ""
+    restrict = "restrict"
+
+    def is_reserved(self, name: str) -> bool:
+        return name in RESERVED
+
+    @abstractmethod
+    def entry(self, printer: "CPrinter", entry: Entry) -> None:
+        """Prints an entry point around `printer.entry_body`."""
+
+    @abstractmethod
+    def builtin(self, printer: "CPrinter", call: ir.Builtin, args: Sequence[str]) -> str:
+        """A maths function, `min`, `max`, `abs` or one of `ir.HARDWARE`, as a call or in parentheses."""
+
+    @abstractmethod
+    def barrier(self, fences_global: bool) -> str: ...
+
+    def unroll(self, count: int) -> str | None:
+        """What goes before a loop to unroll it, fully if `count` is 0."""
+        return f"#pragma unroll {count}" if count else "#pragma unroll"
+
+    def non_finite(self, value: float, type: str) -> str:
+        """An infinity or a NaN, in a form that may initialise a table."""
+        suffix = "f" if type == "f32" else ""
+        if math.isnan(value):
+            return f'__builtin_nan{suffix}("0")'
+        return f"{'-' if value < 0 else ''}__builtin_huge_val{suffix}()"
+
+    def bitcast(self, printer: "CPrinter", value: str, source: str, target: str) -> str:
+        spelled = self.types[source], self.types[target]
+        return f"{printer.piece(self.prelude, 'bitcast', *spelled, name=f'{source}_as_{target}')}({value})"
+
+    def convert_half(self, printer: "CPrinter", value: str, source: str, target: str) -> str:
+        """Between f32 and a 16-bit float."""
+        return f"{printer.piece(self.prelude, f'{source}_to_{target}')}({value})"
+
+    def atomic(self, printer: "CPrinter", stmt: ir.Atomic) -> str:
+        """By compare and exchange, which serves for every operation and type."""
+        element, operand = stmt.var.type, stmt.value.type
+        update = printer.formula(
+            lambda old, value: edits.combine(stmt.op, old, value), old=element, value=operand
+        )
+        name = f"atomic_{OPERATION_NAMES[stmt.op]}_{element}_{operand}"
+        function = printer.piece(self.prelude, "atomic", *self.atomic_types(stmt), update, name=name)
+        return f"{function}({printer.address(stmt.var, stmt.index)}, {printer.expr(stmt.value)})"
+
+    def atomic_types(self, stmt: ir.Atomic) -> tuple[object, ...]:
+        """What the `atomic` piece takes between its name and its formula."""
+        return self.types[stmt.var.type], self.types[stmt.value.type]
+
+    def wide_access(self, printer: "CPrinter", stmt: ir.WideLoad | ir.WideStore) -> None:
+        printer.block(edits.one_by_one(stmt))

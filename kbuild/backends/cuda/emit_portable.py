@@ -1,0 +1,121 @@
+"""Portable source as CUDA C++."""
+
+import math
+from collections.abc import Sequence
+
+from kbuild.backends.cfamily.dialect import OPERATION_NAMES, Dialect
+from kbuild.backends.cfamily.printer import HALVES, WIDE_ALIGNMENT_BYTES, CPrinter, print_program
+from kbuild.backends.emitting import Emitted
+from kbuild.core.instance import Instance
+from kbuild.okl import build, ir
+from kbuild.okl.lower import edits
+from kbuild.okl.program import Entry, Machine, Program
+
+WARP_SIZE = 32
+WORD_BYTES = 4
+
+_MACHINE = Machine(subgroup_size=WARP_SIZE)
+_REGISTERS = {"thread": "threadIdx", "group": "blockIdx", "groups": "gridDim"}
+_RESERVED = frozenset((*_REGISTERS.values(), "blockDim", "warpSize", "memcpy"))
+_RESERVED_PREFIXES = ("atomic", "cuda", "CUDA", "CU_", "NV_", "va_")
+
+
+def machine(arch: str) -> Machine:
+    return _MACHINE
+
+
+def emit(program: Program, instance: Instance, arch: str) -> Emitted:
+    return print_program(program, instance, CudaDialect())
+
+
+class CudaDialect(Dialect):
+    prelude = "cuda/prelude.j2"
+    function_qualifiers = "static __device__ inline"
+    table_qualifiers = "static __device__ const"
+    shared_qualifiers = "__shared__ "
+    restrict = "__restrict__"
+
+    def is_reserved(self, name: str) -> bool:
+        return super().is_reserved(name) or name in _RESERVED or name.startswith(_RESERVED_PREFIXES)
+
+    def entry(self, printer: CPrinter, entry: Entry) -> None:
+        bound = f"__launch_bounds__({math.prod(entry.bound)}) " if entry.bound else ""
+        parameters = ", ".join(printer.parameters(entry))
+        printer.mark(entry.span, always=True)
+        printer.line(f'extern "C" __global__ void {bound}{entry.name}({parameters}) {{')
+        printer.entry_body(entry)
+        printer.line("}")
+
+    def builtin(self, printer: CPrinter, call: ir.Builtin, args: Sequence[str]) -> str:
+        name, listed = call.name, ", ".join(args)
+        if name == "shuffle_xor":
+            return f"__shfl_xor_sync(0xffffffffu, {listed})"
+        if name in ir.HARDWARE:
+            register, _, axis = name.partition("_")
+            return f"(int){_REGISTERS[register]}.{axis}"
+        return f"{name}{'f' if call.type == 'f32' else ''}({listed})"
+
+    def barrier(self, fences_global: bool) -> str:
+        return "__syncthreads()"
+
+    def atomic(self, printer: CPrinter, stmt: ir.Atomic) -> str:
+        op, value, type = stmt.op, stmt.value, stmt.var.type
+        if op == "-" and value.type == type:
+            op, value = "+", build.unary("-", value)
+        operations = ("+",) if type in build.FLOATS else ("+", "&", "|", "^", "min", "max")
+        if value.type != type or build.promoted(type) != type or op not in operations:
+            return super().atomic(printer, stmt)
+        place = printer.address(stmt.var, stmt.index)
+        if type == "i64" and op == "+":
+            place, value = f"({self.types['u64']} *){place}", build.cast(value, "u64")
+        return f"atomic{OPERATION_NAMES[op].capitalize()}({place}, {printer.expr(value)})"
+
+    def atomic_types(self, stmt: ir.Atomic) -> tuple[object, ...]:
+        return (*super().atomic_types(stmt), build.SIZE_BYTES[stmt.var.type])
+
+    def wide_access(self, printer: CPrinter, stmt: ir.WideLoad | ir.WideStore) -> None:
+        """Moves aligned structs of up to 16 bytes, which hold narrow elements packed into words."""
+        var, width = stmt.var, edits.width(stmt)
+        size = build.SIZE_BYTES[var.type]
+        is_odd = width == 1 or width & (width - 1) or width * size < WORD_BYTES
+        if is_odd or var.space not in edits.MEMORY or var.volatile or var.type == "bool":
+            super().wide_access(printer, stmt)
+            return
+        per_word = max(1, WORD_BYTES // size)
+        word = self.types[var.type if per_word == 1 else "u32"]
+        words = min(width * size, WIDE_ALIGNMENT_BYTES) // (size * per_word)
+        struct = f"{printer.piece(self.prelude, 'words')}<{word}, {words}>"
+        address, parts = printer.address(var, stmt.index), range(width // (words * per_word))
+        if isinstance(stmt, ir.WideStore):
+            packed = [
+                self._word(printer, stmt.values[at : at + per_word]) for at in range(0, width, per_word)
+            ]
+            for part in parts:
+                listed = ", ".join(packed[part * words : (part + 1) * words])
+                printer.line(f"(({struct} *){address})[{part}] = {{{{{listed}}}}};")
+            return
+        loaded = [printer.own_name("kb_wide") for _ in parts]
+        for part, name in zip(parts, loaded, strict=True):
+            printer.line(f"const auto {name} = ((const {struct} *){address})[{part}];")
+        for lane, place in enumerate(stmt.places):
+            position, within = divmod(lane, per_word)
+            value = f"{loaded[position // words]}.at[{position % words}]"
+            if per_word > 1:
+                value = f"({self.types[var.type]})({value} >> {8 * size * within})"
+            printer.line(f"{printer.place(place.var, place.index)} = {value};")
+
+    def _word(self, printer: CPrinter, values: Sequence[ir.Expr]) -> str:
+        type = values[0].type
+        if len(values) == 1:
+            return f"({self.types[type]})({printer.expr(values[0])})"
+        sources = [value.operand for value in values if isinstance(value, ir.Cast)]
+        if type in HALVES and len(sources) == len(values):
+            single = printer.piece(self.prelude, f"f32_to_{type}")
+            pair = printer.piece(self.prelude, "pair", type, single, name=f"f32_to_{type}_pair")
+            return f"{pair}({', '.join(map(printer.expr, sources))})"
+        bits = 8 * build.SIZE_BYTES[type]
+        unsigned = self.types[f"u{bits}"]
+        return " | ".join(
+            f"(unsigned)({unsigned})({printer.expr(value)}) << {bits * lane}"
+            for lane, value in enumerate(values)
+        )

@@ -1,0 +1,177 @@
+"""Prints loads, stores and atomics as WGSL, by the storage that their variable has."""
+
+import math
+
+from kbuild.backends.wgpu.expressions import PREFIX, PRELUDE, SUM, ExpressionPrinter
+from kbuild.backends.wgpu.storage import WORD_BYTES, Storage, held_as
+from kbuild.okl import build, ir
+from kbuild.okl.lower import edits
+
+_NATIVE_ATOMICS = {"+": "Add", "-": "Sub", "&": "And", "|": "Or", "^": "Xor", "min": "Min", "max": "Max"}
+
+
+def is_held_as_bits(table: ir.Var) -> bool:
+    """No constant expression gives an infinity or a NaN."""
+    return table.type in build.FLOATS and not all(map(math.isfinite, table.table))
+
+
+class AccessPrinter(ExpressionPrinter):
+    def __init__(self, storage: dict[ir.Var, Storage]) -> None:
+        super().__init__()
+        self.storage = storage
+
+    def is_direct(self, var: ir.Var) -> bool:
+        """Whether its elements can simply be assigned to."""
+        storage = self.storage.get(var)
+        return storage is None or not (storage.is_atomic or storage.per_cell > 1)
+
+    def cell(self, var: ir.Var, index: ir.Expr | None) -> str:
+        """The scalar that holds an element."""
+        name = self.variable(var)
+        if index is None:
+            return name
+        storage = self.storage.get(var)
+        if storage is None or storage.per_cell * storage.vector == 1:
+            return f"{name}[{self._index(index, var.count)}]"
+        item = f"{name}[{self._index(_divided(index, storage.per_cell * storage.vector))}]"
+        if storage.vector == 1:
+            return item
+        return f"{item}[{self._index(_modulo(_divided(index, storage.per_cell), storage.vector))}]"
+
+    def _index(self, index: ir.Expr, count: int | None = None) -> str:
+        if index.type not in ("i32", "u32"):
+            index = build.cast(index, "i32")
+        if isinstance(index, ir.Const) and not 0 <= index.value < (math.inf if count is None else count):
+            return self.at_run_time(index)
+        return self.expr(index)
+
+    def _shift(self, var: ir.Var, index: ir.Expr | None) -> str:
+        """Where an element starts in its word."""
+        per_cell = self.storage[var].per_cell
+        if index is None or per_cell == 1:
+            return "0u"
+        bits = build.const(8 * WORD_BYTES // per_cell, "u32")
+        return self.expr(build.binary("*", _modulo(index, per_cell), bits), PREFIX)
+
+    def load(self, var: ir.Var, index: ir.Expr | None) -> str:
+        self.type(var.type)
+        cell = self.cell(var, index)
+        if var.space == "constant" and is_held_as_bits(var):
+            return self._from_table(var, cell)
+        if self.is_direct(var):
+            return cell
+        return self._decoded(var, f"atomicLoad(&{cell})" if self.storage[var].is_atomic else cell, index)
+
+    def _from_table(self, table: ir.Var, cell: str) -> str:
+        if table.type != "f64":
+            return f"{held_as(table.type)}(bitcast<f32>({self.helper('value', 'u32')}({cell})))"
+        self.type("u64")
+        return f"bitcast<f64>({self.helper('value', 'u64')}({cell}))"
+
+    def _decoded(self, var: ir.Var, word: str, index: ir.Expr | None) -> str:
+        storage = self.storage[var]
+        if storage.per_cell > 1:
+            return self.from_bits(word, var.type, self._shift(var, index))
+        return word if storage.cell == held_as(var.type) else self.from_bits(word, var.type)
+
+    def _encoded(self, var: ir.Var, value: str) -> str:
+        storage = self.storage[var]
+        return value if storage.cell == held_as(var.type) else self.to_bits(value, var.type)
+
+    def assign(self, var: ir.Var, index: ir.Expr | None, value: str) -> None:
+        cell = self.cell(var, index)
+        if self.is_direct(var):
+            self.line(f"{cell} = {value};")
+        elif self.storage[var].per_cell == 1:
+            self.line(f"atomicStore(&{cell}, {self._encoded(var, f'({value})')});")
+        else:
+            # Both operations leave the word's other elements alone. Neither may read the array in between.
+            word, shift, bits = self.own_name("kb_word"), self.own_name("kb_shift"), self.own_name("kb_bits")
+            mask = f"{(1 << 8 * build.SIZE_BYTES[var.type]) - 1:#x}u"
+            self.line(f"let {word} = &{cell};")
+            self.line(f"let {shift} = {self._shift(var, index)};")
+            self.line(f"let {bits} = {self.to_bits(value, var.type)} & {mask};")
+            self.line(f"atomicAnd({word}, ~({mask} << {shift}));")
+            self.line(f"atomicOr({word}, {bits} << {shift});")
+
+    def atomic(self, stmt: ir.Atomic) -> None:
+        var, index = stmt.var, stmt.index
+        if stmt.op in _NATIVE_ATOMICS and var.type == stmt.value.type == self.storage[var].cell:
+            self.line(
+                f"atomic{_NATIVE_ATOMICS[stmt.op]}(&{self.cell(var, index)}, {self.argument(stmt.value)});"
+            )
+            return
+        self.line("{")
+        with self.scope():
+            index = index and self.saved("index", index)
+            operand, old = self.saved("operand", stmt.value), ir.Var("old", var.type)
+            self.name(old)
+            updated = self._encoded(var, self.expr(edits.combine(stmt.op, edits.value_of(old), operand), SUM))
+            if self.storage[var].per_cell > 1:
+                place = f"{self._shift(var, index)}, {8 * build.SIZE_BYTES[var.type]}u"
+                updated = f"insertBits(kb_seen, {updated}, {place})"
+            cell = self.cell(var, index)
+            self.line(f"var kb_seen = atomicLoad(&{cell});")
+            self.line("loop {")
+            self.line(f"  let {self.names[old]} = {self._decoded(var, 'kb_seen', index)};")
+            self.line(f"  let kb_attempt = atomicCompareExchangeWeak(&{cell}, kb_seen, {updated});")
+            self.line("  if kb_attempt.exchanged { break; }")
+            self.line("  kb_seen = kb_attempt.old_value;")
+            self.line("}")
+        self.line("}")
+
+    def saved(self, name: str, value: ir.Expr) -> ir.Expr:
+        var, text = ir.Var(name, value.type), self.expr(value)
+        self.line(f"let {self.name(var)} = {text};")
+        return edits.value_of(var)
+
+    def wide_access(self, stmt: ir.WideLoad | ir.WideStore) -> bool:
+        """Moves whole items of the array. False if the access is not made of any."""
+        var, storage = stmt.var, self.storage.get(stmt.var)
+        per_item = storage.per_cell * storage.vector if storage else 1
+        if storage is None or storage.per_cell == per_item == 1:
+            return False
+        if edits.width(stmt) % per_item:
+            per_item = storage.per_cell
+            if per_item == 1 or edits.width(stmt) % per_item:
+                return False
+        first = stmt.index if isinstance(stmt.index, ir.Const) else self.saved("first", stmt.index)
+        for start in range(0, edits.width(stmt), per_item):
+            index = build.arithmetic("+", first, start)
+            is_vector = per_item > storage.per_cell
+            item = (
+                f"{self.names[var]}[{self._index(_divided(index, per_item))}]"
+                if is_vector
+                else self.cell(var, index)
+            )
+            if isinstance(stmt, ir.WideLoad):
+                self._load_item(var, item, stmt.places[start : start + per_item])
+            else:
+                self._store_item(var, item, stmt.values[start : start + per_item])
+        return True
+
+    def _load_item(self, var: ir.Var, item: str, places: tuple[ir.Load, ...]) -> None:
+        storage, loaded = self.storage[var], self.own_name("kb_wide")
+        self.line(f"let {loaded} = {f'atomicLoad(&{item})' if storage.is_atomic else item};")
+        for lane, place in enumerate(places):
+            cell = f"{loaded}[{lane // storage.per_cell}]" if len(places) > storage.per_cell else loaded
+            self.assign(place.var, place.index, self._decoded(var, cell, build.const(lane)))
+
+    def _store_item(self, var: ir.Var, item: str, values: tuple[ir.Expr, ...]) -> None:
+        storage = self.storage[var]
+        cells = [self.argument(value) for value in values]
+        if storage.per_cell > 1:
+            bits = [self.to_bits(cell, var.type) for cell in cells]
+            pack = self.piece(PRELUDE, "pack", storage.per_cell, name=f"pack_{storage.per_cell}")
+            starts = range(0, len(bits), storage.per_cell)
+            cells = [f"{pack}({', '.join(bits[start : start + storage.per_cell])})" for start in starts]
+        value = cells[0] if len(cells) == 1 else f"{storage.item}({', '.join(cells)})"
+        self.line(f"atomicStore(&{item}, {value});" if storage.is_atomic else f"{item} = {value};")
+
+
+def _divided(index: ir.Expr, divisor: int) -> ir.Expr:
+    return build.binary("/", build.cast(index, "u32"), build.const(divisor, "u32"))
+
+
+def _modulo(index: ir.Expr, divisor: int) -> ir.Expr:
+    return build.binary("%", build.cast(index, "u32"), build.const(divisor, "u32"))

@@ -1,0 +1,187 @@
+"""Portable source as one WGSL module."""
+
+from kbuild.backends.emitting import Emitted
+from kbuild.backends.framing import comment
+from kbuild.backends.printing import rows_of, updates_in_place
+from kbuild.backends.wgpu.accesses import AccessPrinter, is_held_as_bits
+from kbuild.backends.wgpu.expressions import FEATURES, INPUTS, LOOSE
+from kbuild.backends.wgpu.storage import WORD_BYTES, plan_storage
+from kbuild.core.dtypes import DTYPES
+from kbuild.core.instance import Instance
+from kbuild.okl import build, ir, walk
+from kbuild.okl.front.maths import BUILTINS
+from kbuild.okl.lower import edits
+from kbuild.okl.program import Entry, Machine, Program
+
+# The rest is missing from WGSL, or gives up on arguments that C defines (pow, tanh), or is allowed an error
+# far beyond C's (sin and cos outside -pi to pi).
+_NATIVE_F64 = frozenset(("sqrt", "fabs", "floor", "ceil", "trunc", "rint", "fma", "fmod", "remainder"))
+_NATIVE_F32 = _NATIVE_F64 | {
+    *("exp", "exp2", "log", "log2", "rsqrt", "tan", "asin", "acos", "atan", "atan2"),
+    *("sinh", "cosh", "asinh", "acosh", "atanh"),
+}
+_MACHINE = Machine(
+    index_type="i32",
+    narrow_literals=True,
+    emulated=frozenset([(name, "f32") for name in BUILTINS - _NATIVE_F32])
+    | frozenset([(name, "f64") for name in BUILTINS - _NATIVE_F64]),
+    fixed_group=True,
+    long_grid_x=False,
+    proves_uniformity=True,
+)
+
+
+def machine(arch: str) -> Machine:
+    return _MACHINE
+
+
+def emit(program: Program, instance: Instance, arch: str) -> Emitted:
+    printer = ModulePrinter(program)
+    bindings = printer.bindings()
+    definitions = [printer.entry(entry) for entry in program.entries]
+    head = f"// {comment(instance.debug_name)}" + (
+        "\nenable f16;" if FEATURES["f16"] in printer.features else ""
+    )
+    parts = [head, bindings, *printer.pieces.values(), *printer.declarations, *definitions]
+    entries = tuple(printer.describe(entry, printer.shared_bytes) for entry in program.entries)
+    return Emitted(
+        "\n\n".join(filter(None, parts)) + "\n", program.plan, entries, tuple(sorted(printer.features))
+    )
+
+
+class ModulePrinter(AccessPrinter):
+    def __init__(self, program: Program) -> None:
+        storage, self.stored = plan_storage(program)
+        super().__init__(storage)
+        self.program = program
+        self.fences_global = False
+        for entry in program.entries:
+            self.own_name(entry.name, in_module=True)
+
+    def module_name(self, wanted: str) -> str:
+        return self.fresh(wanted, in_module=True)
+
+    def shared_bytes(self, var: ir.Var) -> int:
+        cell = self.storage[var].cell
+        return WORD_BYTES if cell == "bool" else build.SIZE_BYTES[cell]
+
+    def bindings(self) -> str:
+        lines, fields = [], []
+        for var, param in zip(self.program.params, self.program.plan.params, strict=True):
+            name = self.name(var, in_module=True)
+            if param.kind == "scalar":
+                fields.append(f"{name}: {self.type(var.type)}")
+                self.names[var] = f"kb_args.{name}"
+                continue
+            self.type(var.type)
+            access = "read_write" if param.kind == "write" else "read"
+            lines.append(f"var<storage, {access}> {name}: array<{self.storage[var].item}>;")
+        if fields:
+            lines.append("var<uniform> kb_args: kb_Args;")
+        lines = [f"@group(0) @binding({binding}) {line}" for binding, line in enumerate(lines)]
+        return "\n".join([f"struct kb_Args {{ {', '.join(fields)} }}", *lines] if fields else lines)
+
+    def entry(self, entry: Entry) -> str:
+        assert entry.group is not None
+        self.fences_global, self.inputs = entry.fences_global, set()
+        head = []
+        for var in entry.shared:
+            self.type(var.type)
+            head.append(
+                f"var<workgroup> {self.name(var, in_module=True)}: {_array(self.storage[var].item, var)};"
+            )
+        with self.definition(entry.name) as lines:
+            self._nested(entry.body)
+        inputs = [
+            f"@builtin({name}) kb_{kind}: vec3<u32>" for kind, name in INPUTS.items() if kind in self.inputs
+        ]
+        head.append(f"@compute @workgroup_size({', '.join(map(str, entry.group))})")
+        return "\n".join([*head, f"fn {entry.name}({', '.join(inputs)}) {{", *lines, "}"])
+
+    def function(self, function: ir.Function, name: str) -> None:
+        self.stored |= walk.written(function.body)
+        parameters = ", ".join(f"{self.name(var)}: {self.type(var.type)}" for var in function.params)
+        self.line(f"fn {name}({parameters}) -> {self.type(function.type)} {{")
+        self._nested(function.body)
+        self.line("}")
+
+    def table(self, var: ir.Var) -> str:
+        type = self.type(var.type)
+        if is_held_as_bits(var):
+            source, type = ("f64", "u64") if type == "f64" else ("f32", "u32")
+            constants = [int.from_bytes(DTYPES[source].to_bytes(value), "little") for value in var.table]
+            values = [self.constant(ir.Const(bits, type)) for bits in constants]
+        else:
+            values = [self.constant(ir.Const(value, type)) for value in var.table]
+        return f"const {self.names[var]} = array<{type}, {len(values)}>({rows_of(values)});"
+
+    def _nested(self, body: list[ir.Stmt]) -> None:
+        with self.scope():
+            self._block(body)
+
+    def _block(self, body: list[ir.Stmt]) -> None:
+        for stmt in body:
+            match stmt:
+                case ir.Store() if self.is_direct(stmt.var):
+                    self.line(f"{self._store(stmt)};")
+                case ir.Store():
+                    self.assign(stmt.var, stmt.index, self.expr(stmt.value))
+                case ir.Declare() if stmt.var.space != "constant":
+                    self._declare(stmt)
+                case ir.If():
+                    self._branch(stmt)
+                case ir.Loop():
+                    self._loop(stmt)
+                case ir.WideLoad() | ir.WideStore():
+                    if not self.wide_access(stmt):
+                        self._block(edits.one_by_one(stmt))
+                case ir.Atomic():
+                    self.atomic(stmt)
+                case ir.Barrier():
+                    self.line(
+                        "storageBarrier(); workgroupBarrier();"
+                        if self.fences_global
+                        else "workgroupBarrier();"
+                    )
+                case ir.Break():
+                    self.line("break;")
+                case ir.Return():
+                    self.line(f"return {self.expr(stmt.value)};")
+
+    def _declare(self, stmt: ir.Declare) -> None:
+        var = stmt.var
+        if stmt.value is None:
+            self.line(f"var {self.name(var)}: {_array(self.type(var.type), var)};")
+        else:
+            value = self.expr(stmt.value)
+            self.line(f"{'var' if var in self.stored else 'let'} {self.name(var)} = {value};")
+
+    def _store(self, store: ir.Store) -> str:
+        place = self.cell(store.var, store.index)
+        if update := updates_in_place(store):
+            return f"{place} {update.op}= {self.right_operand(update, LOOSE)}"
+        return f"{place} = {self.expr(store.value)}"
+
+    def _branch(self, branch: ir.If) -> None:
+        is_block = branch.condition == build.TRUE
+        self.line("{" if is_block else f"if {self.expr(branch.condition)} {{")
+        self._nested(branch.then)
+        if branch.otherwise and not is_block:
+            self.line("} else {")
+            self._nested(branch.otherwise)
+        self.line("}")
+
+    def _loop(self, loop: ir.Loop) -> None:
+        """A `for` takes only one step. There is no `continue`, so more may simply end the body."""
+        condition = self.expr(loop.condition)
+        if len(loop.step) == 1 and self.is_direct(loop.step[0].var):
+            self.line(f"for (; {condition}; {self._store(loop.step[0])}) {{")
+            self._nested(loop.body)
+        else:
+            self.line(f"while {condition} {{")
+            self._nested([*loop.body, *loop.step])
+        self.line("}")
+
+
+def _array(element: str, var: ir.Var) -> str:
+    return element if var.count is None else f"array<{element}, {max(1, var.count)}>"

@@ -1,0 +1,168 @@
+"""Prints expressions as WGSL.
+
+WGSL evaluates constant expressions when it compiles, and rejects an overflow, an infinity or an index out of
+range even in code that never runs. So such constants are passed through a function, which makes them values.
+"""
+
+import math
+from abc import abstractmethod
+
+from kbuild.backends.printing import Printer, decimal
+from kbuild.backends.wgpu.reserved import RESERVED
+from kbuild.backends.wgpu.storage import HELD_AS, held_as
+from kbuild.core.dtypes import DTYPES
+from kbuild.okl import build, ir, walk
+
+PRELUDE = "wgsl/prelude.j2"
+FEATURES = {"f16": "shader-f16", "f64": "shader-f64", "i64": "shader-int64", "u64": "shader-int64"}
+
+LOOSE, SUM, PRODUCT, PREFIX = range(4)
+_LEVELS = {"+": SUM, "-": SUM, "*": PRODUCT, "/": PRODUCT, "%": PRODUCT}
+_SUFFIXES = {"i32": "i", "u32": "u", "i64": "li", "u64": "lu", "f16": "h", "f32": "f", "f64": "lf"}
+_RENAMED = {"fabs": "abs", "fmin": "min", "fmax": "max", "rint": "round", "rsqrt": "inverseSqrt"}
+INPUTS = {"thread": "local_invocation_id", "group": "workgroup_id", "groups": "num_workgroups"}
+
+
+class ExpressionPrinter(Printer):
+    def __init__(self) -> None:
+        super().__init__(RESERVED.__contains__)
+        self.features: set[str] = set()
+        self.inputs: set[str] = set()
+        """Which of `INPUTS` the entry point that is being printed reads."""
+
+    @abstractmethod
+    def load(self, var: ir.Var, index: ir.Expr | None) -> str: ...
+
+    def type(self, type: str) -> str:
+        if type in FEATURES:
+            self.features.add(FEATURES[type])
+        return held_as(type)
+
+    def helper(self, macro: str, *arguments: object) -> str:
+        name = "_".join([macro, *map(str, arguments)])
+        return self.piece(PRELUDE, macro, *arguments, name=name)
+
+    def at_run_time(self, expr: ir.Expr) -> str:
+        return f"{self.helper('value', self.type(expr.type))}({self.expr(expr)})"
+
+    def expr(self, expr: ir.Expr, context: int = LOOSE) -> str:
+        """In parentheses if it binds less tightly than `context`."""
+        if isinstance(expr, ir.Load):
+            return self.load(expr.var, expr.index)
+        text, level = self._operation(expr)
+        return f"({text})" if level < context else text
+
+    def argument(self, expr: ir.Expr) -> str:
+        """In a list, `a < b, c > d` would be read as a template."""
+        return self.expr(expr, SUM)
+
+    def _operation(self, expr: ir.Expr) -> tuple[str, int]:
+        match expr:
+            case ir.Binary():
+                return self._binary(expr)
+            case ir.Const():
+                text = self.constant(expr)
+                return text, SUM if text[0] == "-" else PREFIX
+            case ir.Cast():
+                return self._cast(expr), PREFIX
+            case ir.Unary(op="-") if expr.type in build.UNSIGNED:
+                return f"0{_SUFFIXES[expr.type]} - {self.expr(expr.operand, PRODUCT)}", SUM
+            case ir.Unary():
+                operand = self.expr(expr.operand, PREFIX)
+                return f"{expr.op}({operand})" if operand[0] == "-" else expr.op + operand, PREFIX
+            case ir.Select():
+                condition, then, otherwise = map(self.argument, walk.operands(expr))
+                return f"select({otherwise}, {then}, {condition})", PREFIX
+            case ir.Builtin():
+                return self._builtin(expr), PREFIX
+        assert isinstance(expr, ir.Call)
+        return f"{self.callee(expr.function)}({', '.join(map(self.argument, expr.args))})", PREFIX
+
+    def _binary(self, expr: ir.Binary) -> tuple[str, int]:
+        op, level = expr.op, _LEVELS.get(expr.op, LOOSE)
+        if level != LOOSE:
+            return f"{self.expr(expr.left, level)} {op} {self.right_operand(expr, level + 1)}", level
+        if op in ("<<", ">>"):
+            return (
+                f"{self.expr(expr.left, PREFIX)} {op} {self.expr(build.cast(expr.right, 'u32'), PREFIX)}",
+                level,
+            )
+        op = "!=" if op == "^" and expr.type == "bool" else op
+        tight = SUM if op in build.COMPARISONS else PREFIX
+        return f"{self.expr(expr.left, tight)} {op} {self.expr(expr.right, tight)}", level
+
+    def right_operand(self, expr: ir.Binary, context: int) -> str:
+        divides_by_zero = expr.op in "/%" and isinstance(expr.right, ir.Const) and expr.right.value == 0
+        return self.at_run_time(expr.right) if divides_by_zero else self.expr(expr.right, context)
+
+    def _cast(self, cast: ir.Cast) -> str:
+        source, target = self.type(cast.operand.type), self.type(cast.type)
+        value = self.expr(cast.operand)
+        if cast.type == "bf16":
+            return f"{self.helper('round_to_bf16')}({value})"
+        if cast.type in HELD_AS:
+            whole = value if source == target else self._convert(value, source, target)
+            return f"extractBits({whole}, 0u, {8 * build.SIZE_BYTES[cast.type]}u)"
+        return self.expr(cast.operand, PREFIX) if source == target else self._convert(value, source, target)
+
+    def _convert(self, value: str, source: str, target: str) -> str:
+        # Change the width first and the sign second, so that a value is extended as its own type says.
+        if source in build.INTEGERS and target in build.INTEGERS and source[0] != target[0]:
+            resized = source[0] + target[1:]
+            value = value if resized == source else f"{resized}({value})"
+        return f"{target}({value})"
+
+    def _builtin(self, call: ir.Builtin) -> str:
+        name = call.name
+        if name == "uniform_load":
+            return f"workgroupUniformLoad(&{self.expr(call.args[0])})"
+        if name in ir.HARDWARE:
+            kind, _, axis = name.partition("_")
+            self.inputs.add(kind)
+            return f"i32(kb_{kind}.{axis})"
+        listed = ", ".join(map(self.argument, call.args))
+        if name == "bitcast":
+            source = call.args[0].type
+            if build.SIZE_BYTES[source] >= 4:
+                return f"bitcast<{self.type(call.type)}>({listed})"
+            return self.from_bits(self.to_bits(listed, source), call.type)
+        if name in ("fmod", "remainder"):
+            return f"{self.helper(name, call.type)}({listed})"
+        return f"{_RENAMED.get(name, name)}({listed})"
+
+    def to_bits(self, value: str, type: str) -> str:
+        """A u32 whose low bits are those of a value of up to 32 bits."""
+        if type == "f16":
+            return f"pack2x16float(vec2(f32({value}), 0f))"
+        if type == "bf16":
+            return f"(bitcast<u32>({value}) >> 16u)"
+        return f"bitcast<u32>({value})" if type == "f32" else f"u32({value})"
+
+    def from_bits(self, word: str, type: str, shift: str = "0u") -> str:
+        """The value whose bits are in a u32 from `shift` on."""
+        bits = 8 * build.SIZE_BYTES[type]
+        if type == "f16":
+            return f"{self.type(type)}(unpack2x16float({word} >> {shift}).x)"
+        if type == "bf16":
+            return f"bitcast<f32>(({word} >> {shift}) << 16u)"
+        if type == "bool":
+            return f"({word} != 0u)"
+        if type not in HELD_AS:
+            return f"bitcast<{type}>({word})"
+        return f"extractBits({held_as(type)}({word}), {shift}, {bits}u)"
+
+    def constant(self, constant: ir.Const) -> str:
+        value, type = constant.value, self.type(constant.type)
+        if type == "bool":
+            return "true" if value else "false"
+        if type in build.INTEGERS:
+            # The negation's operand would be out of range.
+            is_least = type in build.SIGNED and value == DTYPES[type].limits[0]
+            return f"({value + 1}{_SUFFIXES[type]} - 1)" if is_least else f"{value}{_SUFFIXES[type]}"
+        if math.isfinite(value):
+            # The largest f32's nearest decimals are beyond it, which WGSL does not round.
+            is_huge = type == "f32" and abs(value) > 3e38
+            return (float(value).hex() if is_huge else decimal(value, type)) + _SUFFIXES[type]
+        bits = int.from_bytes(DTYPES["f32"].to_bytes(value), "little")
+        special = f"bitcast<f32>({self.helper('value', 'u32')}({bits:#x}u))"
+        return special if type == "f32" else f"{type}({special})"

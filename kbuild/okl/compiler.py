@@ -1,0 +1,31 @@
+"""The portable compiler from end to end."""
+
+from dataclasses import replace
+
+from kbuild.core.instance import Instance
+from kbuild.core.sources import Sources
+from kbuild.okl.front import translate
+from kbuild.okl.lower import lower
+from kbuild.okl.program import Machine, Program
+
+
+def compile_kernel(
+    path: str,
+    text: str,
+    entry: str,
+    instance: Instance,
+    machine: Machine,
+    sources: Sources,
+    *,
+    literal_type: str | None = None,
+    plain: bool = False,
+) -> Program:
+    """Compiles the @kernel `entry` in `text`, which was read from `path`. Raises SourceError or Unsupported.
+
+    `plain` gives the oracle that other variants are checked against: on a serial machine, its @inner loops
+    run in order and its maths is the C library's.
+    """
+    if plain:
+        machine = replace(machine, emulated=frozenset(), vectorise=False)
+    kernel = translate(path, text, entry, instance, machine, sources, literal_type=literal_type)
+    return lower(kernel, instance, machine)

@@ -1,0 +1,153 @@
+"""Combines a value across threads: by shuffles where the machine has them, else through shared memory."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+
+from kbuild.okl import build, ir
+from kbuild.okl.lower import edits, updates
+from kbuild.okl.lower.layout import Layout
+
+# Up to this many values, each thread reading them all is cheaper than another barrier or round of shuffles.
+MAX_DIRECT_READS = 8
+
+
+@dataclass(frozen=True)
+class Threads:
+    """Where the running thread is in its group."""
+
+    layout: Layout
+    coordinates: tuple[ir.Expr, ...]
+    number: ir.Expr
+    subgroup_size: int | None
+
+    def rank(self, axes: Iterable[int]) -> ir.Expr:
+        """Its place among the threads that differ from it only along the axes."""
+        order = sorted(axes)
+        return edits.flat_index([self.coordinates[a] for a in order], [self.layout.extents[a] for a in order])
+
+    def size(self, axes: Iterable[int]) -> ir.Expr:
+        return edits.product(self.layout.extents[axis] for axis in sorted(axes))
+
+    def most(self, axes: Iterable[int]) -> int:
+        size = self.size(axes)
+        return int(size.value) if isinstance(size, ir.Const) else self.layout.capacity
+
+    def is_first(self, axes: Iterable[int]) -> ir.Expr:
+        return edits.all_of(build.binary("==", self.coordinates[axis], edits.ZERO) for axis in sorted(axes))
+
+    def is_real(self) -> ir.Expr:
+        """Whether it is not one of the spare threads that fill a group of fixed size."""
+        if not self.layout.has_spare_threads:
+            return build.TRUE
+        return build.binary("<", self.number, self.size(edits.AXES))
+
+
+def expand_reduce(reduce: ir.Reduce, threads: Threads, shared: list[ir.Var], repeats: bool) -> list[ir.Stmt]:
+    """Adds its scratch arrays to `shared`. `repeats` says that it is in a loop, so they are used again."""
+    exchange = _Exchange(reduce, threads, shared)
+    size, lanes = threads.size(reduce.axes), threads.subgroup_size
+    if size == edits.ONE:
+        return []
+    if lanes and isinstance(size, ir.Const) and _is_contiguous(reduce.axes, threads, lanes):
+        members = int(size.value)
+        if lanes % members == 0:
+            return exchange.shuffles(members)
+        if members % lanes == 0:
+            return exchange.by_subgroups(lanes, members // lanes) + [ir.Barrier(reduce.span)] * repeats
+    return exchange.through_memory() + [ir.Barrier(reduce.span)] * repeats
+
+
+def _is_contiguous(axes: frozenset[int], threads: Threads, lanes: int) -> bool:
+    """Whether the threads that combine are neighbours, and every subgroup is whole."""
+    layout, total = threads.layout, threads.size(edits.AXES)
+    if not isinstance(total, ir.Const) or total.value % lanes or layout.has_spare_threads:
+        return False
+    inside = [axis in axes for axis in range(3) if layout.extents[axis] != edits.ONE]
+    return inside == sorted(inside, reverse=True)
+
+
+class _Exchange:
+    def __init__(self, reduce: ir.Reduce, threads: Threads, shared: list[ir.Var]) -> None:
+        self.items = reduce.items
+        self.span = reduce.span
+        self.threads = threads
+        self.shared = shared
+        self.axes = reduce.axes
+        self.rank = threads.rank(reduce.axes)
+        self.row = threads.rank(edits.AXES - reduce.axes)
+        self.rows = threads.most(edits.AXES - reduce.axes)
+
+    def shuffles(self, members: int) -> list[ir.Stmt]:
+        """A butterfly, after which every lane has the very same bits."""
+        steps: list[ir.Stmt] = []
+        for bit in reversed(range(members.bit_length() - 1)):
+            for op, var in self.items:
+                other = ir.Builtin("shuffle_xor", (edits.value_of(var), build.const(1 << bit)), var.type)
+                steps.append(ir.Store(var, None, edits.combine(op, edits.value_of(var), other), self.span))
+        return steps
+
+    def by_subgroups(self, lanes: int, subgroups: int) -> list[ir.Stmt]:
+        lane = build.arithmetic("&", self.threads.number, lanes - 1)
+        subgroup = build.arithmetic(">>", self.threads.number, lanes.bit_length() - 1)
+        scratch = self._scratch("subgroups", self.rows * subgroups)
+        is_first = build.binary("==", lane, edits.ZERO)
+        steps = [*self.shuffles(lanes), *self._publish(scratch, subgroup, is_first)]
+        start = build.arithmetic("*", self.row, subgroups)
+        if subgroups <= MAX_DIRECT_READS or lanes % subgroups:
+            return steps + self._gather(scratch, start, edits.ZERO, build.const(subgroups), 1)
+        mine = build.arithmetic("+", start, build.arithmetic("&", lane, subgroups - 1))
+        return (
+            steps
+            + self._each(scratch, lambda op, var, array: build.load(array, mine))
+            + self.shuffles(subgroups)
+        )
+
+    def through_memory(self) -> list[ir.Stmt]:
+        threads, is_real = self.threads, self.threads.is_real()
+        size, most = threads.size(self.axes), threads.most(self.axes)
+        scratch = self._scratch("threads", threads.layout.capacity)
+        start = build.arithmetic("*", self.row, size)
+        steps = self._publish(scratch, build.arithmetic("+", start, self.rank), is_real)
+        if most > 2 * MAX_DIRECT_READS:
+            # A few threads each fold a column into its first cell, which no other column touches.
+            columns = 1 << (math.isqrt(most).bit_length() - 1)
+            heads_column = build.binary("&&", is_real, build.arithmetic("<", self.rank, columns))
+            steps += edits.guarded(
+                heads_column, self._gather(scratch, start, self.rank, size, columns), self.span
+            )
+            steps += self._publish(scratch, build.arithmetic("+", start, self.rank), heads_column)
+            size = build.builtin("min", (size, build.const(columns)), "i32")
+        return steps + edits.guarded(is_real, self._gather(scratch, start, edits.ZERO, size, 1), self.span)
+
+    def _scratch(self, suffix: str, count: int) -> list[ir.Var]:
+        arrays = [ir.Var(f"{var.name}_{suffix}", var.type, "shared", count) for _, var in self.items]
+        self.shared += arrays
+        return arrays
+
+    def _each(self, scratch: list[ir.Var], value: Callable[[str, ir.Var, ir.Var], ir.Expr]) -> list[ir.Stmt]:
+        return [
+            ir.Store(var, None, value(op, var, array), self.span)
+            for (op, var), array in zip(self.items, scratch, strict=True)
+        ]
+
+    def _publish(self, scratch: list[ir.Var], cell: ir.Expr, condition: ir.Expr) -> list[ir.Stmt]:
+        stores: list[ir.Stmt] = [
+            ir.Store(array, cell, edits.value_of(var), self.span)
+            for (_, var), array in zip(self.items, scratch, strict=True)
+        ]
+        return [*edits.guarded(condition, stores, self.span), ir.Barrier(self.span)]
+
+    def _gather(
+        self, scratch: list[ir.Var], start: ir.Expr, first: ir.Expr, end: ir.Expr, step: int
+    ) -> list[ir.Stmt]:
+        """Sets each variable to the combination of some cells of its row."""
+        member = ir.Var("member", "i32")
+        cell = build.arithmetic("+", start, edits.value_of(member))
+        fold = self._each(
+            scratch, lambda op, var, array: edits.combine(op, edits.value_of(var), build.load(array, cell))
+        )
+        declaration, loop = edits.stepping(member, first, end, build.const(step), fold, self.span)
+        is_fixed = isinstance(first, ir.Const) and isinstance(end, ir.Const)
+        reset = self._each(scratch, lambda op, var, array: updates.identity(op, var.type))
+        return [*reset, declaration, replace(loop, unroll=0 if is_fixed else None)]

@@ -1,0 +1,51 @@
+"""Lowers one outermost @outer nest to an entry point and its launch."""
+
+from kbuild.core import plan
+from kbuild.core.instance import Instance
+from kbuild.okl import ir
+from kbuild.okl.lower import edits, grid, updates
+from kbuild.okl.lower.axes import assign_axes
+from kbuild.okl.lower.barriers import place_barriers
+from kbuild.okl.lower.layout import choose_layout
+from kbuild.okl.lower.ranges import Ranges
+from kbuild.okl.lower.scalars import HostScalars
+from kbuild.okl.lower.serial import run_in_order
+from kbuild.okl.lower.sharing import resolve_sharing
+from kbuild.okl.lower.split import split_loops
+from kbuild.okl.lower.threads import first_thread, map_to_threads
+from kbuild.okl.lower.uniformity import prove_uniform
+from kbuild.okl.program import Entry, Machine
+
+
+def lower_nest(
+    nest: ir.Parallel,
+    name: str,
+    host: HostScalars,
+    instance: Instance,
+    machine: Machine,
+    written_arrays: set[ir.Var],
+) -> Entry:
+    """Adds the launch, and the steps that it needs first, to the host's."""
+    ranges = Ranges(nest, host)
+    axes, body = grid.peel(nest, ranges, instance.in_place)
+    for axis in axes:
+        if not (isinstance(axis.count, ir.Const) and axis.count.value <= 1):
+            body = updates.with_atomic_totals(body, axis.loop.index, ("global",))
+    body = split_loops(assign_axes(body), threaded=False)
+    stated = next(filter(None, (axis.loop.max_inner_dims for axis in axes)), instance.max_inner_dims)
+
+    if machine.serial:
+        body, shared = run_in_order(body, choose_layout(body, stated, ranges, machine), machine.vectorise)
+        placed = grid.place(axes, body, host, machine)
+        host.steps.append(plan.Launch(name))
+        return Entry(name, placed.body, nest.span, shared=tuple(shared), groups=placed.groups)
+
+    body, fences_global = place_barriers(resolve_sharing(body), instance.in_place)
+    layout = choose_layout(body, stated, ranges, machine)
+    body, shared = map_to_threads(body, layout, machine, nest.span)
+    if machine.proves_uniformity:
+        body = prove_uniform(body, shared, written_arrays, first_thread(layout))
+    placed = grid.place(axes, body, host, machine)
+    host.steps.append(plan.Launch(name, placed.launch, tuple(map(host.text, layout.group))))
+    group = edits.constants(layout.group)
+    return Entry(name, placed.body, nest.span, group, layout.bound, tuple(shared), fences_global)

@@ -1,0 +1,141 @@
+"""Decides what becomes of a variable that an @inner loop writes and that outlives an iteration.
+
+Every thread has its own copy of such a variable. So it is either a reduction, whose parts are combined after
+the loop, or it moves to shared memory, or the kernel is refused.
+"""
+
+from dataclasses import replace
+
+from kbuild.core.errors import SourceError
+from kbuild.okl import build, ir, walk
+from kbuild.okl.lower import edits, updates
+from kbuild.okl.lower.axes import axis_of
+
+LEADER = ir.Builtin("leader", (), "bool")
+"""Stands for "this is the first of the threads that run this code", until the threads are known."""
+# Each element of a reduced array takes a register in every thread, and an exchange of its own.
+MAX_REDUCED_ELEMENTS = 64
+
+
+def resolve_sharing(body: list[ir.Stmt]) -> list[ir.Stmt]:
+    return _Sharing().block(body, frozenset())
+
+
+class _Sharing:
+    def __init__(self) -> None:
+        self.partials: set[ir.Var] = set()
+
+    def block(self, body: list[ir.Stmt], axes: frozenset[int]) -> list[ir.Stmt]:
+        result: list[ir.Stmt] = []
+        for stmt in body:
+            if isinstance(stmt, ir.Parallel):
+                result += self._loop(stmt, axes)
+            else:
+                result.append(walk.map_blocks(stmt, lambda inner: self.block(inner, axes)))
+        return result
+
+    def _loop(self, loop: ir.Parallel, axes: frozenset[int]) -> list[ir.Stmt]:
+        axis, span = axis_of(loop), loop.span
+        before: list[ir.Stmt] = []
+        after: list[ir.Stmt] = []
+        items: list[tuple[str, ir.Var]] = []
+        body = loop.body
+        for var, store in edits.escaping(body).items():
+            if var.space in edits.MEMORY or axis in var.axes or var in self.partials:
+                continue
+            op = updates.reduction_operation(body, var) if (var.count or 1) <= MAX_REDUCED_ELEMENTS else None
+            if op is None:
+                _check_shareable(var, store, loop)
+                var.space = "shared"
+                continue
+            partial = ir.Var(f"{var.name}_part", var.type, count=var.count, span=var.span, axes=axes)
+            self.partials.add(partial)
+            body = edits.rename(body if loop.innermost else _once_a_row(body, var), {var: partial})
+            before += _start(partial, updates.identity(op, var.type), loop)
+            for index in _elements(var):
+                total = ir.Var(f"{var.name}_total", build.promoted(var.type), axes=axes)
+                items.append((op, total))
+                part = build.cast(ir.Load(partial, index, var.type), total.type)
+                folded = edits.combine(op, ir.Load(var, index, var.type), edits.value_of(total))
+                after.insert(len(items) - 1, ir.Declare(total, part, span))
+                after.append(ir.Store(var, index, folded, span))
+        if items:
+            after.insert(len(items), ir.Reduce(span, items=tuple(items), axes=edits.AXES - axes))
+        body = updates.with_atomic_totals(body, loop.index, edits.MEMORY)
+        if not loop.innermost:
+            body = self.block(body, axes | {axis})
+        return [*before, replace(loop, body=body), *after]
+
+
+def _elements(var: ir.Var) -> list[ir.Expr | None]:
+    return [None] if var.count is None else [build.const(element) for element in range(var.count)]
+
+
+def _start(partial: ir.Var, value: ir.Expr, loop: ir.Parallel) -> list[ir.Stmt]:
+    if partial.count is None:
+        return [ir.Declare(partial, value, loop.span)]
+    stores = [ir.Store(partial, index, value, loop.span) for index in _elements(partial)]
+    return [ir.Declare(partial, None, loop.span), *stores]
+
+
+def _once_a_row(body: list[ir.Stmt], var: ir.Var) -> list[ir.Stmt]:
+    """All the threads of a row run the code between two @inner levels, but only one may count."""
+    result: list[ir.Stmt] = []
+    for stmt in body:
+        if isinstance(stmt, ir.Loop) and var in walk.written(stmt.step):
+            stmt = replace(stmt, body=[*stmt.body, *stmt.step], step=[])
+        if updates.update_operation(stmt, var):
+            stmt = ir.If(LEADER, [stmt], [], stmt.span)
+        elif not (isinstance(stmt, ir.Parallel) and stmt.innermost):
+            stmt = walk.map_blocks(stmt, lambda block: _once_a_row(block, var))
+        result.append(stmt)
+    return result
+
+
+def _check_shareable(var: ir.Var, first_store: ir.Stmt, loop: ir.Parallel) -> None:
+    """Refuses a variable whose value, were it shared, would depend on the order of the iterations."""
+    inputs = walk.read(loop.body)
+    varying = edits.dependents(
+        loop.body, [loop.index, *(each for each in inputs if each.space == "exclusive")]
+    )
+    stores = [stmt for stmt in walk.statements(loop.body) if var in walk.targets(stmt)]
+    # Iterations do not collide on elements of their own, by atomics, or where they all store one constant.
+    contended = [
+        stmt
+        for stmt in stores
+        if not isinstance(stmt, ir.Atomic)
+        and not any(edits.reads(index, varying) for index in _indices(stmt))
+    ]
+    if not contended:
+        return
+    is_flag = all(
+        isinstance(stmt, ir.Store) and not edits.reads(stmt.value, varying | {var}) for stmt in stores
+    )
+    if var in inputs and not _has_one_user(var, loop.body, loop):
+        message = f"'{var.name}' carries a value from one iteration of an @inner loop to the next"
+        hint = "a reduction may only update its variable, by one operation; for a copy each, use @exclusive"
+        raise SourceError(message, first_store.span, hint)
+    common = {id(stmt) for stmt in updates.common_stores(loop.body, varying)}
+    for stmt in contended:
+        if id(stmt) in common and not is_flag:
+            message = f"every iteration of an @inner loop overwrites '{var.name}', which is read afterwards"
+            raise SourceError(message, stmt.span, "declare it @exclusive to give each iteration its own copy")
+
+
+def _indices(stmt: ir.Stmt) -> list[ir.Expr | None]:
+    if isinstance(stmt, ir.WideLoad):
+        return [place.index for place in stmt.places]
+    return [stmt.index] if isinstance(stmt, (ir.Store, ir.WideStore)) else []
+
+
+def _has_one_user(var: ir.Var, body: list[ir.Stmt], loop: ir.Parallel) -> bool:
+    """Whether all uses of the variable are within one `if (index == constant)`."""
+    users = [stmt for stmt in body if var in edits.mentioned([stmt])]
+    if len(users) != 1 or not isinstance(branch := users[0], ir.If) or branch.otherwise:
+        return False
+    if var in edits.own_reads(branch):
+        return False
+    match branch.condition:
+        case ir.Binary(op="==", left=ir.Load(var=tested), right=ir.Const()) if tested is loop.index:
+            return not edits.contains(branch.then, ir.Parallel)
+    return _has_one_user(var, branch.then, loop)

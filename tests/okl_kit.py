@@ -1,0 +1,60 @@
+"""Compiles and runs portable source with the compiler and one backend's modules alone."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from backend_kit import Built, instance, local_arch, toolchain
+
+from kbuild import backends
+from kbuild.backends.compiling import Options
+from kbuild.core.manifest import EntryPoint, Variant
+from kbuild.core.sources import Sources
+from kbuild.okl.compiler import compile_kernel
+
+NEEDS_GPU = ("cuda", "hip", "metal")
+RUNNING = [pytest.param(name, marks=[pytest.mark.gpu] * (name in NEEDS_GPU)) for name in backends.BACKENDS]
+"""Every backend, for `parametrize`. One without its toolchain or device skips."""
+THREADED = [name for name, backend in backends.BACKENDS.items() if not backend.is_host]
+
+
+def variant(args, bound=None, **fields):
+    """`args` is written as in a spec, with `;` between them."""
+    return instance(args, group=bound, **fields)
+
+
+def emit(backend, text, inst, *, path="k.okl", entry="k", plain=False):
+    """`inst` is an Instance, or its `args`."""
+    inst = variant(inst) if isinstance(inst, str) else inst
+    emitter = backends.get(backend).portable()
+    program = compile_kernel(path, text, entry, inst, emitter.machine(""), Sources(), plain=plain)
+    return emitter.emit(program, inst, "")
+
+
+def compile_units(backend, units):
+    """A `Built` for each emitted unit, from as few runs of the compiler as the backend allows."""
+    if len(units) > 1 and not units[0].shareable:
+        return [built for unit in units for built in compile_units(backend, [unit])]
+    arch = local_arch(backend)
+    compiled = backends.get(backend).compiler().compile(toolchain(backend), units, Options(arch))
+    infos = backends.get(backend).inspector().inspect(compiled, units, arch)
+    target = f"{backend}:{arch}".rstrip(":")
+    results = []
+    for unit in units:
+        own = {entry.name: infos[entry.name] for entry in unit.entries}
+        record = Variant(unit.entries[0].name, unit.entries[0].name, target, {}, {}, {}, "built")
+        points = tuple(EntryPoint(name, info) for name, info in own.items())
+        record = replace(record, features=unit.features, plan=unit.plan, entry_points=points)
+        results.append(Built(backend, unit, compiled, own, record))
+    return results
+
+
+def build(backend, text, inst, **options):
+    """`build(...).run(n=3, x=array)` runs the kernel on copies of the arrays, and returns them by name."""
+    return compile_units(backend, [emit(backend, text, inst, **options)])[0]
+
+
+def write_source(text, path="k.okl"):
+    """Errors quote their line only from a file that exists."""
+    Path(path).write_text(text)
+    return text
