@@ -1,0 +1,11 @@
+"""The front end of the portable compiler: OKL source to one `ir.Kernel`.
+
+`lexer`, `preprocessor` and `parser` give the untyped tree of `syntax`. One pass then elaborates that tree.
+Its modules (`statements`, `expressions`, `declarations`, `calls`...) call one another as C's grammar does,
+so they import each other as modules and share a `Context`.
+"""
+
+from kbuild.okl.front.lexer import Token, tokenize
+from kbuild.okl.front.translation import translate
+
+__all__ = ["Token", "tokenize", "translate"]

@@ -1,0 +1,76 @@
+"""`@atomic`: elaborates an update as usual, then recognises its operation in the store."""
+
+from kbuild.core.errors import SourceError
+from kbuild.okl import build, ir, walk
+from kbuild.okl.front import expressions, syntax
+from kbuild.okl.front.context import Context
+
+_COMMUTATIVE = ("+", "*", "&", "|", "^", "min", "max")
+_OPERATIONS = (*_COMMUTATIVE, "-", "/", "<<", ">>")
+_FORMS = "write a op= x, a = a op x, a = min(a, x), a = max(a, x) or a = x"
+
+
+def atomic(ctx: Context, node: syntax.Stmt) -> None:
+    if isinstance(node, syntax.Block):
+        for inner in node.body:
+            atomic(ctx, inner)
+        return
+    if not (isinstance(node, syntax.Evaluate) and isinstance(node.value, syntax.Assign)):
+        raise SourceError("@atomic needs an update of one number", node.span, _FORMS)
+    with ctx.nested() as block:
+        expressions.discard(ctx, node.value)
+    with ctx.unevaluated():
+        is_scalar = isinstance(expressions.evaluate(ctx, node.value.target).type, str)
+    *before, store = block
+    if not is_scalar or not isinstance(store, ir.Store):
+        raise SourceError("@atomic needs an update of one number", node.span, "update each lane or member")
+    if store.var.space in ("private", "exclusive"):
+        # No other thread holds it; across an @inner loop, the same statement is a reduction.
+        ctx.block += block
+    else:
+        ctx.block += before + _update(ctx, store, walk.read(before))
+
+
+def _uncast(value: ir.Expr) -> ir.Expr:
+    while isinstance(value, ir.Cast):
+        value = value.operand
+    return value
+
+
+def _update(ctx: Context, store: ir.Store, read_before: set[ir.Var]) -> list[ir.Stmt]:
+    var, index, span = store.var, store.index, store.span
+    wide = build.promoted(var.type)
+
+    def is_target(value: ir.Expr) -> bool:
+        widened = build.cast(build.cast(ir.Load(var, index, var.type), wide), value.type)
+        return value == widened
+
+    if is_target(store.value):
+        return []
+    op, operands = _operation(expressions.unemulated(ctx, store.value), var.type)
+    if op in _COMMUTATIVE and is_target(operands[1]):
+        operands = operands[::-1]
+    if op in _OPERATIONS and is_target(operands[0]):
+        operand = operands[1]
+        is_narrowed = (operands[0].type in build.FLOATS) != (wide in build.FLOATS) or (
+            op in ("/", "min", "max") and wide in build.INTEGERS and operand.type != wide
+        )
+        if is_narrowed:
+            message = f"this update of {var.type} is computed in {operand.type}, which no atomic can do"
+            raise SourceError(message, span, f"cast the operand to {var.type}")
+        return [ir.Atomic(op, var, index, build.cast(operand, wide), span)]
+    if var in read_before or any(load.var is var for load in walk.loads(store.value)):
+        raise SourceError("this update cannot be done as one atomic operation", span, _FORMS)
+    return [ir.Atomic("=", var, index, build.cast(store.value, wide), span)]
+
+
+def _operation(value: ir.Expr, type: str) -> tuple[str, tuple[ir.Expr, ...]]:
+    """The outermost operation, within the conversion back to the element's type."""
+    inner = _uncast(value)
+    if build.cast(inner, type) != value:
+        return "", ()
+    if isinstance(inner, ir.Binary):
+        return inner.op, (inner.left, inner.right)
+    if isinstance(inner, ir.Builtin) and inner.name in ("min", "max", "fmin", "fmax"):
+        return inner.name.removeprefix("f"), inner.args
+    return "", ()

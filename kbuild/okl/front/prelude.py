@@ -1,0 +1,123 @@
+"""The types and macros that every source has. Source may declare any of these names again."""
+
+import math
+from functools import cache, lru_cache
+
+from kbuild.core.dtypes import DTYPES, Number
+from kbuild.core.errors import SourceError, Span
+from kbuild.core.instance import Instance
+from kbuild.okl import build
+from kbuild.okl.front import ctype, macros
+from kbuild.okl.front.context import Qualified, Scope
+from kbuild.okl.front.lexer import tokenize
+
+ELEMENT_TYPES = {
+    "char": "i8",
+    "uchar": "u8",
+    "short": "i16",
+    "ushort": "u16",
+    "int": "i32",
+    "uint": "u32",
+    "long": "i64",
+    "ulong": "u64",
+    "half": "f16",
+    "float": "f32",
+    "double": "f64",
+}
+VECTOR_TYPES = {
+    f"{name}{lanes}": ctype.Vector(element, lanes)
+    for name, element in ELEMENT_TYPES.items()
+    for lanes in (2, 3, 4, 8, 16)
+}
+_TYPES: dict[str, ctype.Object] = {
+    **{name: name for name in DTYPES},
+    **{f"{dtype.numpy_name}_t": name for name, dtype in DTYPES.items() if not dtype.is_float},
+    **{name: ELEMENT_TYPES[name] for name in ("uchar", "ushort", "uint", "ulong", "half")},
+    "bfloat16": "bf16",
+    "_Float16": "f16",
+    "__half": "f16",
+    **VECTOR_TYPES,
+}
+TYPE_NAMES = dict.fromkeys((*_TYPES, "index_t", "ptrdiff_t", "size_t"))
+
+_FLOAT_MACROS = {
+    "M_PI": math.pi,
+    "M_PI_2": math.pi / 2,
+    "M_PI_4": math.pi / 4,
+    "M_1_PI": 1 / math.pi,
+    "M_2_PI": 2 / math.pi,
+    "M_2_SQRTPI": 2 / math.sqrt(math.pi),
+    "M_E": math.e,
+    "M_LN2": math.log(2),
+    "M_LN10": math.log(10),
+    "M_LOG2E": math.log2(math.e),
+    "M_LOG10E": math.log10(math.e),
+    "M_SQRT2": math.sqrt(2),
+    "M_SQRT1_2": math.sqrt(0.5),
+}
+_MACROS = {
+    **{name: repr(value) for name, value in _FLOAT_MACROS.items()},
+    "__KBUILD__": "1",
+    "__OKL__": "1",
+    "CHAR_BIT": "8",
+    "INFINITY": "(1.0f / 0.0f)",
+    "HUGE_VALF": "INFINITY",
+    "HUGE_VAL": "(1.0 / 0.0)",
+    "NAN": "(0.0f / 0.0f)",
+    "FLT_MAX": "0x1.fffffep127f",
+    "FLT_MIN": "0x1p-126f",
+    "FLT_EPSILON": "0x1p-23f",
+    "DBL_MAX": "0x1.fffffffffffffp1023L",
+    "DBL_MIN": "0x1p-1022L",
+    "DBL_EPSILON": "0x1p-52L",
+}
+_INTEGER_LIMITS = {
+    8: ("SCHAR", "CHAR", "INT8", "UCHAR", "UINT8"),
+    16: ("SHRT", "INT16", "USHRT", "UINT16"),
+    32: ("INT", "INT32", "UINT", "UINT32"),
+    64: ("LONG", "LLONG", "INT64", "ULONG", "ULLONG", "UINT64"),
+}
+
+
+@cache
+def scope(index_type: str) -> Scope:
+    result = Scope(None)
+    sizes = {"index_t": index_type, "ptrdiff_t": index_type, "size_t": "u" + index_type[1:]}
+    result.names = {name: Qualified(type) for name, type in {**_TYPES, **sizes}.items()}
+    result.names |= {"true": build.TRUE, "false": build.FALSE}
+    return result
+
+
+@lru_cache(maxsize=4096)
+def _macro(head: str, text: str) -> macros.Macro:
+    return macros.define(tokenize("<defines>", f"{head} {text}"), Span("<defines>", 1, 1))
+
+
+@cache
+def standard_macros() -> dict[str, macros.Macro]:
+    texts = dict(_MACROS)
+    for bits, names in _INTEGER_LIMITS.items():
+        for name in names:
+            if name.startswith("U"):
+                texts[f"{name}_MAX"] = f"{2**bits - 1}{'u' if bits >= 32 else ''}"
+            else:
+                texts |= {f"{name}_MAX": str(2 ** (bits - 1) - 1), f"{name}_MIN": f"(-{name}_MAX - 1)"}
+    return {name: _macro(name, text) for name, text in texts.items()}
+
+
+def _spell(value: Number) -> str:
+    if isinstance(value, float):
+        return repr(value).replace("inf", "INFINITY").replace("nan", "NAN")
+    return str(int(value))
+
+
+def instance_macros(instance: Instance, start: Span) -> dict[str, macros.Macro]:
+    result = dict(standard_macros())
+    texts = {**instance.defines, **{name: _spell(value) for name, value in instance.constants.items()}}
+    for head, text in texts.items():
+        try:
+            macro = _macro(head, text)
+        except SourceError as error:
+            raise SourceError(f"in the spec's define '{head}': {error.diagnostic.message}", start) from None
+        result[macro.name] = macro
+    return result
