@@ -24,8 +24,8 @@ from kbuild.okl.front.parser import Parser
 from kbuild.okl.front.preprocessor import preprocess
 from kbuild.okl.front.values import NOTHING, Bundle, Place, Pointer, RValue, Value
 
-# In templates/maths.okl, `backend_exp` is the backend's `exp` even where `exp` is emulated.
-_BACKEND = "backend_"
+# The prefixes by which templates/maths.okl names its own functions, and those of the backend.
+_PORTABLE, _BACKEND = "portable_", "backend_"
 _SYNONYMS = {"nearbyint": "rint", "labs": "abs", "llabs": "abs"}
 _BIT_CASTS = {
     **{f"as_{name}": type for name, type in prelude.ELEMENT_TYPES.items()},
@@ -89,11 +89,13 @@ def _maths(name: str, type: str | None, ctx: Context, span: Span, *args: ir.Expr
     is_planned = ctx.level == "host" and name in (*MATHS_FUNCTIONS, "fmin", "fmax")
     if (name, type) not in ctx.machine.emulated or isinstance(native, ir.Const) or is_planned:
         return native
-    if not ctx.is_evaluated:
-        return native
+    return _emulate(ctx, name, type, args, span) if ctx.is_evaluated else native
+
+
+def _emulate(ctx: Context, name: str, type: str, args: tuple[ir.Expr, ...], span: Span) -> ir.Expr:
     if (name, type) not in maths.LIBRARY:
         raise Unsupported(str(Diagnostic(f"this target has no {name} in {type}", span)))
-    helper = _library().names[f"{name}_{type}"]
+    helper = _library(type).names[_PORTABLE + name]
     assert isinstance(helper, Helper)
     state = ctx.literal_type, ctx.names_double, ctx.depth
     ctx.literal_type, ctx.depth = type, 0
@@ -109,13 +111,17 @@ def _library_path() -> str:
 
 
 @cache
-def _library() -> Scope:
+def _library(type: str) -> Scope:
     path, sources = _library_path(), Sources()
-    tokens = preprocess(path, sources.read(path), prelude.standard_macros(), sources, ())
+    given = {"real": type, "IS_F64": str(int(type == "f64"))}
+    defined = prelude.standard_macros() | {name: prelude.macro(name, text) for name, text in given.items()}
+    tokens = preprocess(path, sources.read(path), defined, sources, ())
     scope = Scope(prelude.scope("i32"))
     for item in Parser(tokens, prelude.TYPE_NAMES, Span(path, 1, 1)).unit(None).items:
         assert isinstance(item, syntax.Function)
-        scope.names[item.name] = Helper(item, scope)
+        scope.names[item.name] = Helper(
+            item._replace(name=f"{item.name.removeprefix(_PORTABLE)}_{type}"), scope
+        )
     return scope
 
 

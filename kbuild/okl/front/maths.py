@@ -13,9 +13,10 @@ PREDICATES = frozenset(("isnan", "isinf"))
 """The builtins whose result is bool."""
 
 _IN_BOTH = (
-    *("exp", "expm1", "log", "log10", "log1p", "pow", "cbrt", "rsqrt", "hypot", "sin", "cos", "tanh", "erf"),
-    *("erfc", "round", "fmin", "fmax", "copysign", "isnan", "isinf"),
+    *("exp", "expm1", "log", "log2", "log10", "log1p", "pow", "cbrt", "rsqrt", "hypot", "sin", "cos"),
+    *("sinh", "cosh", "tanh", "asinh", "acosh", "atanh", "erf", "erfc"),
+    *("round", "fmod", "fmin", "fmax", "copysign", "isnan", "isinf"),
 )
-_IN_F64 = ("exp2", "log2", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh")
+_IN_F64 = ("exp2", "tan", "asin", "acos", "atan", "atan2")
 LIBRARY = frozenset([(name, "f32") for name in _IN_BOTH] + [(name, "f64") for name in _IN_BOTH + _IN_F64])
 """The (name, dtype) of each function in templates/maths.okl."""

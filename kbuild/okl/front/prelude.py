@@ -89,7 +89,7 @@ def scope(index_type: str) -> Scope:
 
 
 @lru_cache(maxsize=4096)
-def _macro(head: str, text: str) -> macros.Macro:
+def macro(head: str, text: str) -> macros.Macro:
     return macros.define(tokenize("<defines>", f"{head} {text}"), Span("<defines>", 1, 1))
 
 
@@ -102,7 +102,7 @@ def standard_macros() -> dict[str, macros.Macro]:
                 texts[f"{name}_MAX"] = f"{2**bits - 1}{'u' if bits >= 32 else ''}"
             else:
                 texts |= {f"{name}_MAX": str(2 ** (bits - 1) - 1), f"{name}_MIN": f"(-{name}_MAX - 1)"}
-    return {name: _macro(name, text) for name, text in texts.items()}
+    return {name: macro(name, text) for name, text in texts.items()}
 
 
 def _spell(value: Number) -> str:
@@ -116,8 +116,8 @@ def instance_macros(instance: Instance, start: Span) -> dict[str, macros.Macro]:
     texts = {**instance.defines, **{name: _spell(value) for name, value in instance.constants.items()}}
     for head, text in texts.items():
         try:
-            macro = _macro(head, text)
+            defined = macro(head, text)
         except SourceError as error:
             raise SourceError(f"in the spec's define '{head}': {error.diagnostic.message}", start) from None
-        result[macro.name] = macro
+        result[defined.name] = defined
     return result
