@@ -5,10 +5,10 @@ That works whatever their linkage, namespace or template arguments, and checks t
 """
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from kbuild.backends import c_text, native_plan
+from kbuild.backends import c_text, native_batching, native_plan
 from kbuild.backends.c_text import Declaration
 from kbuild.backends.emitting import Emitted
 from kbuild.backends.native_prelude import NativeSource
@@ -38,6 +38,9 @@ class Dialect:
     spellings: Mapping[str, str]
     headers: Mapping[str, str]
     """The header that declares each dtype that is not built in."""
+    plain_headers: Collection[str] = ()
+    """Headers that mean the same wherever they are included, so they do not prevent batching."""
+    header_macros: Collection[str] = ()
 
 
 @dataclass(frozen=True)
@@ -64,10 +67,19 @@ def emit(source: NativeSource, steps: Sequence[NativeStep], dialect: Dialect) ->
     for declaration in filter(None, declarations):
         for name, nbytes in _declared_alignments(declaration, instance.args).items():
             alignments[name] = max(nbytes, alignments.get(name, 0))
+    isolation = native_batching.isolate(source, prelude, dialect.plain_headers, dialect.header_macros)
     return Emitted(
-        source.render("native/cuda.cu.j2", prelude, headers=headers, wrappers=wrappers),
+        source.render(
+            "native/cuda.cu.j2",
+            prelude,
+            headers=headers,
+            wrappers=wrappers,
+            isolation=isolation,
+            batch_macro=native_batching.BATCH_MACRO,
+        ),
         native_plan.plan_of(instance, launches, alignments),
         tuple(map(native_plan.entry_of, launches)),
+        shareable=isolation is not None,
         includes=source.includes,
     )
 
@@ -97,7 +109,7 @@ def _wrapper(
         kind = "array" if arg.is_array else "scalar"
         arguments.append(name if deduces else f"kbuild::{kind}<{spelling}>{{{name}}}")
     attributes = " ".join(_attributes(entry, declaration, launch))
-    call = f"::{entry.removeprefix('::')}({', '.join(arguments)})"
+    call = f"{entry.removeprefix('::')}({', '.join(arguments)})"
     return Wrapper(launch.entry, attributes, ", ".join(parameters), call, source.call_site(declaration))
 
 
@@ -113,11 +125,11 @@ def _attributes(entry: str, declaration: Declaration | None, launch: Launch) -> 
         bounds += outside(declaration.attribute("__launch_bounds__") or [])[1:]
         for name in ("__cluster_dims__", "__maxnreg__"):
             if (arguments := declaration.attribute(name)) is not None:
-                others.append(f"KBUILD{name.upper()[1:-2]}({', '.join(outside(arguments))})")
+                others.append(f"{name}({', '.join(outside(arguments))})")
     # A kernel takes a bound on its threads or on its registers, and not both.
-    if any(other.startswith("KBUILD_MAXNREG") for other in others):
+    if any(other.startswith("__maxnreg__") for other in others):
         return others
-    return [f"KBUILD_LAUNCH_BOUNDS({', '.join(bounds)})", *others]
+    return [f"__launch_bounds__({', '.join(bounds)})", *others]
 
 
 def _template_arguments(declaration: Declaration, entry: str) -> dict[str, str]:

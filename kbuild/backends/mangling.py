@@ -38,7 +38,9 @@ def _names(symbol: str) -> tuple[list[str], int]:
 
 def function_name(symbol: str) -> str:
     """`ns::scan` for any instance or overload of it."""
-    parts = [part for part in _names(symbol)[0] if not part.startswith(("_INTERNAL_", "_GLOBAL__N"))]
+    parts = [
+        part for part in _names(symbol)[0] if not part.startswith(("_INTERNAL_", "_GLOBAL__N", "kbuild_"))
+    ]
     return "::".join(parts) or symbol
 
 

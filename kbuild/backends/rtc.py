@@ -8,6 +8,9 @@ from dataclasses import dataclass
 from kbuild.core.errors import Interrupted, Unavailable
 
 SUCCESS, OUT_OF_MEMORY, INVALID_OPTION = 0, 1, 5
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+# The most that glibc takes as a threshold for mapping.
+KEPT_HEAP_BYTES = 32 << 20
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,13 @@ def _strings(texts: Sequence[str]) -> "ctypes.Array[ctypes.c_char_p]":
     return (ctypes.c_char_p * len(texts))(*map(os.fsencode, texts))
 
 
+def _keep_freed_memory() -> None:
+    """A compile frees megabytes that the next faults in again, which is a sixth of a small one's time."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_TRIM_THRESHOLD, KEPT_HEAP_BYTES)
+        mallopt(_M_MMAP_THRESHOLD, KEPT_HEAP_BYTES)
+
+
 class RuntimeCompiler:
     def __init__(self, path: str, prefix: str) -> None:
         try:
@@ -28,6 +38,7 @@ class RuntimeCompiler:
         except OSError as error:
             raise Unavailable(f"cannot load the compiler: {error}") from None
         self._prefix = prefix
+        _keep_freed_memory()
 
     def _call(self, name: str, *arguments: object) -> int:
         status = int(getattr(self._library, self._prefix + name)(*arguments))

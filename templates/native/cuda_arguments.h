@@ -1,20 +1,5 @@
-#ifndef KBUILD_GLOBAL
-// The source's kernels become device functions, inlined into the entry points at the end of this file.
-#define KBUILD_GLOBAL __attribute__((global))
-#define KBUILD_LAUNCH_BOUNDS(...) __attribute__((launch_bounds(__VA_ARGS__)))
-#define KBUILD_CLUSTER_DIMS(...) __attribute__((cluster_dims(__VA_ARGS__)))
-#define KBUILD_MAXNREG(count) __attribute__((maxnreg(count)))
-#undef __global__
-#undef __launch_bounds__
-#undef __cluster_dims__
-#undef __maxnreg__
-#undef __grid_constant__
-#define __global__ __device__ __attribute__((always_inline))
-#define __launch_bounds__(...)
-#define __cluster_dims__(...)
-#define __maxnreg__(count)
-#define __grid_constant__
-
+#ifndef KBUILD_ARGUMENTS
+#define KBUILD_ARGUMENTS
 // An argument converts only to a parameter that can hold it, so a mistake in `args` fails the build.
 struct __half;
 struct __nv_bfloat16;

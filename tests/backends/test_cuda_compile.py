@@ -35,6 +35,7 @@ def test_the_only_kernel_has_our_name_and_our_bound(dtype):
         ("k", "static __global__ void k(float4 *__restrict__ x, const int n) { x[n].w = 1; }"),
         ("k", "inline __global__ void k(void *x, const __grid_constant__ int n) { ((T *)x)[n] = 1; }"),
         ("k", 'extern "C" { __global__ void k(volatile float x[], unsigned n) { x[n] = 1; } }'),
+        ("k", "int one() { return 1; }\n__global__ void k(T *x, int n) { x[n] = one(); }"),
         ("k", "template <class U> __global__ void k(U *x, int n) { x[n] = 1; }"),
         ("k", "__global__ void k(int *x, int n) {}\n__global__ void k(float *x, int n) { x[n] = 1; }"),
         ("k", "#define KERNEL(name) __global__ void name(T *x, int n)\nKERNEL(k) { x[n] = 1; } // \\"),
@@ -219,6 +220,45 @@ def test_a_binary_does_not_depend_on_the_folder(monkeypatch, tmp_path):
     (tmp_path / "other").mkdir()
     monkeypatch.chdir(tmp_path / "other")
     assert cuda(text).compiled.binary == first
+
+
+BATCHED = """#include <cuda_runtime.h>
+#include <math.h>
+#define HALF (GAIN / 2)
+__device__ inline float2 sqrtf(float2 v) { return {sqrtf(v.x), sqrtf(v.y)}; }
+__device__ __noinline__ int abs(int2 v) { return abs(v.x) + GAIN; }
+extern "C" __global__ void __launch_bounds__(1024) k(T *x, int n) {
+  __shared__ T tile[GAIN];
+  tile[n] = x[abs(int2{n, n})];
+  __syncthreads();
+  x[n] = sqrtf(float2{(float)tile[HALF], 1}).x;
+}"""
+
+
+def test_native_variants_come_out_of_a_batch_as_they_do_alone():
+    cases = [("f32", 8), ("f16", 16), ("f32", 32)]
+    instances = [instance(ARGS, dtype, name=f"k_{gain}", constants={"GAIN": gain}) for dtype, gain in cases]
+    alone = [cuda(BATCHED, inst) for inst in instances]
+    units = [built.unit for built in alone]
+    assert all(unit.shareable for unit in units)
+    plain = replace(units[0], text='extern "C" __global__ void plain() { int HALF; }', entries=())
+    compiled = compile.compile(toolchain("cuda"), [*units, plain], Options("sm_90"))
+    assert list(inspect.inspect(compiled, units, "sm_90").values()) == [built.info for built in alone]
+    assert "plain" in elf.function_sizes(compiled.binary)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "#include <cub/cub.cuh>",
+        "#define NDEBUG",
+        "#define M_PI 3",
+        "#undef assert",
+        'extern "C" __device__ int g;',
+    ],
+)
+def test_source_that_could_affect_its_neighbours_is_compiled_alone(line):
+    assert not emit("cuda", f"{line}\n{BATCHED}", instance(ARGS)).shareable
 
 
 def test_a_batch_gives_each_entry_point_its_own_figures():

@@ -118,6 +118,16 @@ def test_each_trial_runs_after_its_setup_and_gets_a_time(backend):
 
 
 @everywhere
+def test_the_timer_sees_the_work_and_not_the_setup(backend):
+    dev, n = device(backend), 16_000_000
+    built = build(backend, SCALE[backend], instance(SCALE_ARGS))
+    buffers = {"x": dev.allocate(4 * n), "y": dev.allocate(4 * n)}
+    (large,) = built.launches(buffers, factor=2, n=n)
+    seconds = dev.time([Trial(large), Trial(lambda: None, setup=large)] * 3)
+    assert min(seconds[::2]) > 2 * min(seconds[1::2])
+
+
+@everywhere
 def test_a_device_that_is_not_there_and_memory_that_is_not_there_are_errors(backend):
     dev = device(backend)
     with pytest.raises(Unavailable, match=r"no .* device 99"):

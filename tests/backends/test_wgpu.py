@@ -55,7 +55,7 @@ def test_an_override_takes_the_specs_value():
 @pytest.mark.parametrize(
     ("old", "new", "line", "message"),
     [
-        ("read> x: array<T>", "read> x: array<i32>", 3, "'x' holds i32, but 'x' holds f16"),
+        ("read> x: array<T>", "read> x: array<f32>", 3, "'x' holds f32, but 'x' holds f16"),
         ("read_write> y", "read> y", 4, "must be read_write"),
         ("@binding(2)", "@binding(3)", 5, "no argument for 'scalars'"),
         ("@group(0) @binding(1)", "@group(1) @binding(1)", 4, "no argument for 'y'"),

@@ -10,16 +10,17 @@ from kbuild.backends.compiling import Compiled, Options, Toolchain
 from kbuild.backends.cuda import archs, headers, toolkit
 from kbuild.backends.emitting import Emitted
 from kbuild.backends.framing import user_file
+from kbuild.backends.native_batching import BATCH_MACRO
 from kbuild.core.errors import CompileError, Error, Unsupported, UsageError, did_you_mean
 
 DEFAULT_ARCH = "sm_90"
+# Starting a unit costs as much as one or two kernels, which is lost in the noise at this size.
 BATCH_SIZE = 64
 
 _HAS_MINIMAL, _HAS_CACHE = (12, 4), (12, 9)
-# `--minimal` leaves out textures, surfaces and the runtime's types, which libraries expect.
-_NEEDS_ALL_BUILTINS = re.compile(
-    r"\b(?:cuda[A-Z]|tex[123C]|surf[123C])|#\s*include\s*(?!\s|<cuda_(?:fp|bf)16\.h>)"
-)
+_OPTIONAL_BUILTIN = re.compile(r"\b(?:cuda[A-Z]|tex[123C]|surf[123C])")
+_INCLUDE = re.compile(r"#\s*include\s*<?([^>\n]*)")
+_HOST_CODE = "not allowed in JIT mode"
 _EDG_PLACE = re.compile(r"^(.+)\((\d+)\): (?:catastrophic )?(error|warning|note)(?: #[\w-]+)?:", re.MULTILINE)
 _NOISE = re.compile(
     r"^(?:ptxas +(?:info|\.) .*|Remark: .*|\d+ .*detected in the compilation.*|Compilation terminated\.)?\n",
@@ -65,16 +66,22 @@ def _common_flags(toolchain: Toolchain, options: Options) -> list[str]:
 def compile(toolchain: Toolchain, units: Sequence[Emitted], options: Options) -> Compiled:
     nvrtc = toolkit.nvrtc(toolchain.settings["library"])
     text = "\n".join(unit.text for unit in units)
-    flags = ["--ptxas-options=-v", "--device-as-default-execution-space", "--disable-warnings"]
+    flags = ["--ptxas-options=-v", "--disable-warnings"]
     if nvrtc.version() >= _HAS_CACHE:
         # A hit in the driver's cache comes with an empty log, and the log has the registers and spills.
         flags.append("--no-cache")
-    if nvrtc.version() >= _HAS_MINIMAL and not _NEEDS_ALL_BUILTINS.search(text):
+    if nvrtc.version() >= _HAS_MINIMAL and not _needs_all_builtins(text):
         flags.append("--minimal")
+    if len(units) > 1:
+        flags.append(f"-D{BATCH_MACRO}")
     origin = user_file(text)
     name = str(Path(origin[0]).with_name("kbuild_unit.cu")) if origin else "kbuild_unit.cu"
     flags += _common_flags(toolchain, options)
     result = nvrtc.compile(name, text, flags, headers.stand_ins(), ("PTX", "CUBIN"))
+    if result.status != rtc.SUCCESS and _HOST_CODE in result.log:
+        # Only when needed, since it also puts every constexpr variable in the device's memory.
+        flags.append("--device-as-default-execution-space")
+        result = nvrtc.compile(name, text, flags, headers.stand_ins(), ("PTX", "CUBIN"))
     if result.status != rtc.SUCCESS:
         raise _failure(result, toolchain, options)
     ptx = result.outputs["PTX"].rstrip(b"\0")
@@ -82,6 +89,11 @@ def compile(toolchain: Toolchain, units: Sequence[Emitted], options: Options) ->
     if cubin := result.outputs["CUBIN"]:
         return Compiled(cubin, ".cubin", reports)
     return Compiled(ptx, ".ptx", reports)
+
+
+def _needs_all_builtins(text: str) -> bool:
+    """`--minimal` starts faster by leaving out textures, surfaces and runtime types that libraries use."""
+    return not headers.PLAIN.issuperset(_INCLUDE.findall(text)) or _OPTIONAL_BUILTIN.search(text) is not None
 
 
 def _failure(result: rtc.Result, toolchain: Toolchain, options: Options) -> Error:

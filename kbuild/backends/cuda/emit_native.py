@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from kbuild.backends import kernel_wrappers
+from kbuild.backends.cuda import headers
 from kbuild.backends.emitting import Emitted
 from kbuild.backends.native_prelude import NativeSource
 from kbuild.core.instance import Instance, NativeStep
@@ -11,6 +12,8 @@ from kbuild.core.sources import Sources
 DIALECT = kernel_wrappers.Dialect(
     spellings={**kernel_wrappers.INTEGER_AND_WIDE_SPELLINGS, "f16": "__half", "bf16": "__nv_bfloat16"},
     headers={"f16": "cuda_fp16.h", "bf16": "cuda_bf16.h"},
+    plain_headers=headers.PLAIN,
+    header_macros=headers.macro_names(),
 )
 
 

@@ -1,5 +1,6 @@
 """Stand-ins for the host's headers, which CUDA source includes by habit and NVRTC does not have."""
 
+import re
 from functools import cache
 
 from kbuild.core.templates import TEMPLATES_DIR
@@ -23,6 +24,15 @@ _FROM_LIBCUDACXX = (
     *("limits", "numeric", "tuple", "type_traits", "utility"),
 )
 _C_LIBRARY_FILE = "kbuild_libc.h"
+# These need none of NVRTC's optional built-ins, and may be included in any order.
+PLAIN = frozenset(
+    {
+        *_BUILT_IN,
+        "cuda_fp16.h",
+        "cuda_bf16.h",
+        *(form.format(name) for name in _C_LIBRARY for form in ("{}.h", "c{}")),
+    }
+)
 
 
 @cache
@@ -34,3 +44,7 @@ def stand_ins() -> dict[str, str]:
     for name in _FROM_LIBCUDACXX:
         headers[name] = f"#include <cuda/std/{name}>\nnamespace std {{ using namespace ::cuda::std; }}\n"
     return headers
+
+
+def macro_names() -> frozenset[str]:
+    return frozenset(re.findall(r"#define (\w+)", stand_ins()[_C_LIBRARY_FILE]))

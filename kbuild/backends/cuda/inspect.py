@@ -10,7 +10,7 @@ from kbuild.backends.compiling import Compiled
 from kbuild.backends.cuda import archs, occupancy, reports, toolkit
 from kbuild.backends.emitting import Emitted, EmittedEntry
 from kbuild.backends.shared_types import SharedTypes
-from kbuild.core.errors import Unavailable, Unsupported
+from kbuild.core.errors import CompileError, Unavailable, Unsupported
 from kbuild.core.info import Allocation, Info, SharedMemory
 
 
@@ -28,6 +28,8 @@ class _Batch:
         self.multiprocessor = parsed.multiprocessor if (parsed := archs.parse(arch)) else None
 
     def info(self, unit: Emitted, entry: EmittedEntry) -> Info:
+        if entry.name not in self.functions:
+            raise CompileError(f"the compiled source has no kernel {entry.name}; does a macro hide it?")
         assembled = self.assembled.get(entry.name)
         allocations = self._allocations(unit, entry)
         # In PTX, local memory is not final: the driver's assembler may remove it or spill more.

@@ -10,6 +10,7 @@ from kbuild.core.errors import DeviceError
 
 # A query set holds at most 4096 timestamps, and a short submission keeps the driver's watchdog content.
 TRIALS_PER_SUBMISSION = 64
+STAMPS_PER_TRIAL = 4
 TIMESTAMP_BYTES = 8
 
 
@@ -74,7 +75,7 @@ class Commands:
     def _time_batch(self, trials: Sequence[Trial]) -> list[tuple[float, bool]]:
         if not trials:
             return []
-        count = 2 * len(trials)
+        count = STAMPS_PER_TRIAL * len(trials)
         with self._lock:
             with self.guarded():
                 queries = self.device.create_query_set(type="timestamp", count=count)
@@ -83,7 +84,10 @@ class Commands:
                 )
             self._is_holding = True
             try:
-                were_cold = [self._record(trial, queries, 2 * index) for index, trial in enumerate(trials)]
+                were_cold = [
+                    self._record(trial, queries, STAMPS_PER_TRIAL * index)
+                    for index, trial in enumerate(trials)
+                ]
             finally:
                 self._is_holding = False
             with self.recording() as encoder:
@@ -91,19 +95,28 @@ class Commands:
             with self.guarded():
                 ticks = self.device.queue.read_buffer(results).cast("Q")
         tick = self._tick_seconds()
-        return [((ticks[2 * i + 1] - ticks[2 * i]) * tick, cold) for i, cold in enumerate(were_cold)]
+        starts, ends = ticks[::STAMPS_PER_TRIAL], ticks[2::STAMPS_PER_TRIAL]
+        return [
+            ((end - start) * tick, cold) for start, end, cold in zip(starts, ends, were_cold, strict=True)
+        ]
 
     def _record(self, trial: Trial, queries: Any, index: int) -> bool:
         trial.setup()
         before = self.first_dispatches
-        self._stamp(queries, index, "end_of_pass_write_index")
+        self._stamp(queries, index)
         trial.work()
-        self._stamp(queries, index + 1, "beginning_of_pass_write_index")
+        self._stamp(queries, index + 2)
         return self.first_dispatches != before
 
-    def _stamp(self, queries: Any, index: int, moment: str) -> None:
+    def _stamp(self, queries: Any, index: int) -> None:
+        """Mesa's software driver reads its clock for a timestamp only at the next, so each has a spare."""
+        writes = {
+            "query_set": queries,
+            "beginning_of_pass_write_index": index,
+            "end_of_pass_write_index": index + 1,
+        }
         with self.recording() as encoder:
-            encoder.begin_compute_pass(timestamp_writes={"query_set": queries, moment: index}).end()
+            encoder.begin_compute_pass(timestamp_writes=writes).end()
 
     def _tick_seconds(self) -> float:
         # Native wgpu counts in the device's own ticks, and its Python layer does not wrap this call.
