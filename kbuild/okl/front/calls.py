@@ -105,6 +105,7 @@ def _apply(ctx: Context, helper: Helper, args: list[Value], spans: list[Span], s
     if any(frame.function is function for frame in ctx.frames):
         raise SourceError(f"'{function.name}' is recursive, which is not supported", span, "use a loop")
     ctx.depth += _CALL_DEPTH
+    function.parse()
     with ctx.within(Scope(helper.scope)):
         params = [declarations.parameter_type(ctx, *param) for param in function.params]
         result = declarations.named_type(ctx, function.result).type
@@ -114,12 +115,8 @@ def _apply(ctx: Context, helper: Helper, args: list[Value], spans: list[Span], s
             if not (isinstance(param.type, ctype.PointerTo) and param.type.is_reference):
                 args[position] = memory.convert(ctx, args[position], param.type, spans[position])
         frame = Frame(function, result, [], exits.Label("returned"))
-        frame.is_pure = _is_scalar(result, *(param.type for param in params)) and not _is_parallel(helper)
-        value = (
-            _call_pure(ctx, helper, frame, params, args)
-            if frame.is_pure
-            else _inline(ctx, frame, params, args)
-        )
+        is_pure = _is_scalar(result, *(param.type for param in params)) and not _is_parallel(helper)
+        value = _call_pure(ctx, helper, frame, params, args) if is_pure else _inline(ctx, frame, params, args)
     ctx.depth -= _CALL_DEPTH
     return value
 
@@ -163,16 +160,16 @@ def _inline(ctx: Context, frame: Frame, params: list[Qualified], args: list[Valu
 
 
 def elaborate_body(ctx: Context, frame: Frame) -> list[ir.Stmt]:
-    assert frame.function.body is not None
     ctx.frames.append(frame)
     with ctx.nested() as frame.body:
-        statements.sequence(ctx, frame.function.body().block.body)
+        statements.sequence(ctx, frame.function.parse().block.body)
     ctx.frames.pop()
     return exits.remove(frame.body, frame.returns, frame.function.span) if frame.returns else frame.body
 
 
 def as_function(ctx: Context, helper: Helper) -> ir.Function:
     source, span = helper.function, helper.function.span
+    source.parse()
     if id(source) in ctx.functions:
         return ctx.functions[id(source)]
     state = ctx.level, ctx.in_loop_header, ctx.is_evaluated

@@ -80,7 +80,6 @@ class Frame:
     result: Value | None = None
     declarations: list[ir.Stmt] | None = None
     """Of `result`, where that is a variable that several `return`s store to."""
-    is_pure: bool = False
 
 
 class Context:

@@ -4,7 +4,7 @@ from kbuild.core.errors import SourceError, Span
 from kbuild.okl import build, ir
 from kbuild.okl.front import attributes, calls, ctype, expressions, initializers, limits, memory, syntax
 from kbuild.okl.front.context import Context, Dimensions, Qualified
-from kbuild.okl.front.values import ZERO, Bundle, Cell, Place, Pointer, Value
+from kbuild.okl.front.values import ZERO, Bundle, Cell, Place, Pointer, PointerArray, Value
 
 _MOST_DIMENSIONS = 8
 
@@ -95,7 +95,7 @@ def complete(type: ctype.Type, span: Span) -> ctype.Object:
     """The type, if objects can be made of it."""
     if isinstance(type, ctype.PointerTo):
         hint = "keep an index instead"
-        raise SourceError("a pointer cannot be pointed to, or kept in an array or a struct", span, hint)
+        raise SourceError("a pointer cannot be pointed to, or kept in a struct", span, hint)
     if type in (ctype.VOID, ctype.AUTO):
         raise SourceError(f"'{type}' cannot be used here", span, "name the type")
     if isinstance(type, ctype.Array) and type.length is None:
@@ -134,7 +134,9 @@ def parameter_type(ctx: Context, specifiers: syntax.Specifiers, declarator: synt
         declared = Qualified(ctype.PointerTo(declared.type.element, declared.is_const, declared.is_volatile))
     elif not isinstance(declared.type, ctype.PointerTo):
         complete(declared.type, declarator.span)
-    marks = attributes.by_name(specifiers.attributes + declarator.attributes, attributes.ON_NAMES)
+    # On a pointer, @shared only says where it points, as @global does.
+    allowed = (*attributes.ON_NAMES, *["@shared"] * isinstance(declared.type, ctype.PointerTo))
+    marks = attributes.by_name(specifiers.attributes + declarator.attributes, allowed)
     return _marked(ctx, declared, marks)
 
 
@@ -167,6 +169,9 @@ def declaration(ctx: Context, node: syntax.Declaration) -> None:
     allowed = attributes.ON_VARIABLES if ctx.frames and not is_typedef else attributes.ON_NAMES
     for declarator in node.declarators:
         marks = attributes.by_name(specifiers.attributes + declarator.attributes, allowed)
+        if [step.op for step in declarator.derivations[-2:]] == ["*", "["] and not is_typedef:
+            ctx.scope.bind(declarator.name, _pointer_array(ctx, base, declarator, marks), declarator.span)
+            continue
         declared = _marked(ctx, derive(ctx, base, declarator.derivations), marks)
         if is_typedef:
             _define_type(ctx, declarator, declared)
@@ -313,12 +318,32 @@ def _pointer(
         return pointer.target
     if value is not None and not declarator.is_changed:
         return memory.frozen(ctx, memory.convert(ctx, value, type, span), span, name)
-    variable = memory.pointer_variable(
-        ctx, name, type, span, "exclusive" if space == "exclusive" else "private"
-    )
+    variable = memory.pointer_variable(ctx, name, type, span, space)
     if value is not None:
         memory.write(ctx, variable, value, span)
     return variable
+
+
+def _pointer_array(
+    ctx: Context, base: Qualified, declarator: syntax.Declarator, marks: dict[str, syntax.Attribute]
+) -> PointerArray:
+    *derivations, extent = declarator.derivations
+    type, span = derive(ctx, base, derivations).type, declarator.span
+    assert isinstance(type, ctype.PointerTo)
+    attributes.by_name(marks.values(), ("@restrict", "@global", "@exclusive"))
+    items = declarator.value.items if isinstance(declarator.value, syntax.Braces) else []
+    shape = derive(ctx, Qualified("i32"), [extent]).type
+    length = (shape.length if isinstance(shape, ctype.Array) else None) or len(items)
+    if not len(items) <= length > 0 or (declarator.value is not None and not items):
+        raise SourceError("an array of pointers has a size, a list in braces that fits, or both", span)
+    complete(type.target, span)
+    array = PointerArray(
+        memory.pointer_variable(ctx, declarator.name, type, span, _space(marks), length), length
+    )
+    for position, item in enumerate(items):
+        element = memory.subscript(ctx, array, ir.Const(position, "i32"), item.span)
+        memory.write(ctx, element, expressions.evaluate(ctx, item), item.span)
+    return array
 
 
 def assertion(ctx: Context, node: syntax.Assertion) -> None:

@@ -5,7 +5,7 @@ from kbuild.core.errors import SourceError, did_you_mean
 from kbuild.core.instance import Instance
 from kbuild.core.signature import Argument
 from kbuild.okl import build, ir, walk
-from kbuild.okl.front import calls, ctype, declarations, exits, limits, pointers, syntax
+from kbuild.okl.front import attributes, calls, ctype, declarations, exits, limits, pointers, syntax
 from kbuild.okl.front.context import Context, Frame, Helper, Qualified, Scope
 from kbuild.okl.front.values import ZERO, Cell, Place, Pointer, Value
 
@@ -36,6 +36,7 @@ def _function(scope: Scope, function: syntax.Function) -> None:
 def kernel(ctx: Context, function: syntax.Function, instance: Instance) -> ir.Kernel:
     if declarations.named_type(ctx, function.result).type != ctype.VOID:
         raise SourceError("a @kernel returns void", function.span)
+    function.parse()
     with ctx.nested() as body:
         params = tuple([_parameter(ctx, *param, instance) for param in function.params])
         for arg in instance.args:
@@ -67,6 +68,7 @@ def _parameter(
         raise SourceError(f"the spec has no argument or size '{name}'", span, did_you_mean(name, known))
     if arg is not None and arg.is_array and specifiers.base == "char" and arg.dtype == "u8":
         specifiers = specifiers._replace(base="u8")
+    attributes.by_name(specifiers.attributes + declarator.attributes, attributes.ON_NAMES)
     declared = declarations.parameter_type(ctx, specifiers, declarator)
     type = declared.type
     if isinstance(type, str) == (arg is not None and arg.is_array):

@@ -1,7 +1,5 @@
 """Addressing, reading, converting and writing values."""
 
-from typing import Literal
-
 from kbuild.core.errors import SourceError, Span, did_you_mean
 from kbuild.okl import build, ir, walk
 from kbuild.okl.front import ctype
@@ -14,6 +12,7 @@ from kbuild.okl.front.values import (
     Nothing,
     Place,
     Pointer,
+    PointerArray,
     PointerVariable,
     RValue,
     Value,
@@ -83,6 +82,11 @@ def member(ctx: Context, base: Value, name: str, span: Span) -> Value:
 
 
 def subscript(ctx: Context, base: Value, index: ir.Expr, span: Span) -> Value:
+    if isinstance(base, PointerArray) and index.type not in build.FLOATS:
+        position = ctx.freeze(build.cast(index, "i32"), span)
+        return base.element._replace(
+            position=_index(ctx, Cell(base.element.aliases[0].offset, position), span)
+        )
     if isinstance(base.type, ctype.Vector):
         if isinstance(index, ir.Const) and index.type in build.INTEGERS:
             if 0 <= index.value < base.type.lanes and isinstance(base, Bundle):
@@ -113,7 +117,7 @@ def addressable(ctx: Context, value: Value, span: Span) -> Place:
     """The value's own place, or else a constant copy."""
     if isinstance(value, Place):
         return value
-    if isinstance(value, (Pointer, PointerVariable, Nothing)):
+    if isinstance(value, (Pointer, PointerVariable, PointerArray, Nothing)):
         raise SourceError(f"the address of {ctype.describe(value.type)} cannot be taken", span)
     place = allocate(ctx, "tmp", value.type, span)
     write(ctx, place, value, span)
@@ -166,9 +170,9 @@ def read(ctx: Context, value: Value, span: Span) -> RValue:
             return read(ctx, _load_wide(ctx, allocate(ctx, "loaded", type, span), value, span), span)
         return Bundle(type, tuple([_load(ctx, cell, span) for cell in _leaves(ctx, value, span)]))
     if isinstance(value, PointerVariable):
-        return Pointer(
-            value.type, tuple(Cell(alias.var, build.load(alias.offset)) for alias in value.aliases)
-        )
+        return _read_pointer(ctx, value, span)
+    if isinstance(value, PointerArray):
+        raise SourceError("an array of pointers can only be indexed", span)
     if isinstance(value, Nothing):
         raise SourceError("this has no value", span)
     return value
@@ -237,17 +241,29 @@ def pointer_variable(
     name: str,
     type: ctype.PointerTo,
     span: Span,
-    space: Literal["private", "exclusive"] = "private",
+    space: ir.Space = "private",
+    count: int | None = None,
 ) -> PointerVariable:
     aliases = []
     for scalar in ctype.layout(type.target):
-        offset = ir.Var(f"{name}_offset", ctx.machine.index_type, space, span=span)
-        selector = ir.Var(f"{name}_target", "i32", space, span=span)
+        offset = ir.Var(f"{name}_offset", ctx.machine.index_type, space, count, span)
+        selector = ir.Var(f"{name}_target", "i32", space, count, span)
         ctx.block += [ir.Declare(offset, None, span), ir.Declare(selector, None, span)]
         alias = Alias(ir.Var(name, scalar, "global", span=span), offset, selector, {})
         ctx.aliases[alias.var] = alias
         aliases.append(alias)
     return PointerVariable(type, tuple(aliases))
+
+
+def _read_pointer(ctx: Context, source: PointerVariable, span: Span) -> Pointer:
+    if source.position is not None:
+        copy = pointer_variable(ctx, source.aliases[0].var.name, source.type, span)
+        for old, new in zip(source.aliases, copy.aliases, strict=True):
+            new.sources[old.var] = None
+            ctx.block.append(ir.Store(new.offset, None, build.load(old.offset, source.position), span))
+            ctx.block.append(ir.Store(new.selector, None, build.load(old.selector, source.position), span))
+        source = copy
+    return Pointer(source.type, tuple(Cell(alias.var, build.load(alias.offset)) for alias in source.aliases))
 
 
 def variable(ctx: Context, name: str, type: ctype.Type, span: Span) -> Place | PointerVariable:
@@ -267,12 +283,11 @@ def _point(ctx: Context, target: PointerVariable, value: Pointer, span: Span) ->
     by_scalar = {cell.var.type: cell for cell in value.cells}
     for alias in target.aliases:
         var, offset = by_scalar[alias.var.type]
-        if var is not alias.var:
-            alias.sources[var] = None
-        ctx.block.append(ir.Store(alias.offset, None, build.cast(offset, alias.offset.type), span))
+        ctx.block.append(ir.Store(alias.offset, target.position, build.cast(offset, alias.offset.type), span))
         ctx.stores.append(alias.offset)
         if var is not alias.var:
-            ctx.block.append(ir.Store(alias.selector, None, selector(ctx, var), span))
+            alias.sources[var] = None
+            ctx.block.append(ir.Store(alias.selector, target.position, selector(ctx, var), span))
 
 
 def refuse_store(var: ir.Var, span: Span) -> SourceError:

@@ -255,8 +255,13 @@ class Function(NamedTuple):
     params: list[tuple[Specifiers, Declarator]]
     attributes: list[Attribute]
     body: Callable[[], Body] | None
-    """Parses the body, once. None for a prototype."""
+    """None for a prototype."""
     span: Span
+
+    def parse(self) -> Body:
+        """Parses the body, once. Only after that do the parameters know whether they are changed."""
+        assert self.body is not None
+        return self.body()
 
 
 class Unit(NamedTuple):

@@ -46,6 +46,18 @@ class Alias(NamedTuple):
 class PointerVariable(NamedTuple):
     type: ctype.PointerTo
     aliases: tuple[Alias, ...]
+    position: ir.Expr | None = None
+    """Within a `PointerArray`."""
+
+
+class PointerArray(NamedTuple):
+    element: PointerVariable
+    """Its aliases have arrays of offsets and selectors."""
+    length: int
+
+    @property
+    def type(self) -> ctype.Array:
+        return ctype.Array(self.element.aliases[0].offset.type, self.length)
 
 
 class Bundle(NamedTuple):
@@ -61,4 +73,4 @@ class Nothing(NamedTuple):
 
 NOTHING = Nothing()
 RValue = ir.Expr | Pointer | Bundle
-Value = RValue | Place | PointerVariable | Nothing
+Value = RValue | Place | PointerVariable | PointerArray | Nothing
