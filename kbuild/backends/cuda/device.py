@@ -134,6 +134,10 @@ class CudaDevice(DriverDevice):
     def current(self) -> Iterator[None]:
         context = c_void_p()
         self._get_current(byref(context))
+        if context.value is None and self.info.index == 0:
+            # It is what CUDA's runtime would choose for this thread anyway, so it can stay.
+            context = c_void_p(self._context)
+            self.api("CtxSetCurrent", context)
         if context.value == self._context:
             yield
             return

@@ -10,7 +10,6 @@ from kbuild.core.errors import DeviceError
 
 # A query set holds at most 4096 timestamps, and a short submission keeps the driver's watchdog content.
 TRIALS_PER_SUBMISSION = 64
-STAMPS_PER_TRIAL = 4
 TIMESTAMP_BYTES = 8
 
 
@@ -75,7 +74,7 @@ class Commands:
     def _time_batch(self, trials: Sequence[Trial]) -> list[tuple[float, bool]]:
         if not trials:
             return []
-        count = STAMPS_PER_TRIAL * len(trials)
+        count = 2 * len(trials)
         with self._lock:
             with self.guarded():
                 queries = self.device.create_query_set(type="timestamp", count=count)
@@ -84,10 +83,7 @@ class Commands:
                 )
             self._is_holding = True
             try:
-                were_cold = [
-                    self._record(trial, queries, STAMPS_PER_TRIAL * index)
-                    for index, trial in enumerate(trials)
-                ]
+                were_cold = [self._record(trial, queries, 2 * index) for index, trial in enumerate(trials)]
             finally:
                 self._is_holding = False
             with self.recording() as encoder:
@@ -95,28 +91,19 @@ class Commands:
             with self.guarded():
                 ticks = self.device.queue.read_buffer(results).cast("Q")
         tick = self._tick_seconds()
-        starts, ends = ticks[::STAMPS_PER_TRIAL], ticks[2::STAMPS_PER_TRIAL]
-        return [
-            ((end - start) * tick, cold) for start, end, cold in zip(starts, ends, were_cold, strict=True)
-        ]
+        return [((ticks[2 * i + 1] - ticks[2 * i]) * tick, cold) for i, cold in enumerate(were_cold)]
 
     def _record(self, trial: Trial, queries: Any, index: int) -> bool:
         trial.setup()
         before = self.first_dispatches
-        self._stamp(queries, index)
+        self._stamp(queries, index, "end_of_pass_write_index")
         trial.work()
-        self._stamp(queries, index + 2)
+        self._stamp(queries, index + 1, "beginning_of_pass_write_index")
         return self.first_dispatches != before
 
-    def _stamp(self, queries: Any, index: int) -> None:
-        """Mesa's software driver reads its clock for a timestamp only at the next, so each has a spare."""
-        writes = {
-            "query_set": queries,
-            "beginning_of_pass_write_index": index,
-            "end_of_pass_write_index": index + 1,
-        }
+    def _stamp(self, queries: Any, index: int, moment: str) -> None:
         with self.recording() as encoder:
-            encoder.begin_compute_pass(timestamp_writes=writes).end()
+            encoder.begin_compute_pass(timestamp_writes={"query_set": queries, moment: index}).end()
 
     def _tick_seconds(self) -> float:
         # Native wgpu counts in the device's own ticks, and its Python layer does not wrap this call.

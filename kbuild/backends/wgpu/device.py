@@ -1,6 +1,7 @@
 """Runs WGSL through wgpu. There is one queue, so streams are ignored."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 from kbuild.backends import packing
@@ -166,11 +167,17 @@ def devices() -> list[DeviceInfo]:
     return [adapters.describe(found, found.limits, index) for index, found in enumerate(adapters.adapters())]
 
 
+@cache
+def _open(index: int) -> WgpuDevice:
+    """One for all callers: a timer only sees the launches that go through its own recorder."""
+    return WgpuDevice(adapters.device_of(index), index)
+
+
 def open_device(which: Any = 0) -> WgpuDevice:
     if isinstance(which, int):
         if not 0 <= which < len(adapters.adapters()):
             raise Unavailable(f"there is no wgpu device {which}; `kbuild devices` lists them")
-        return WgpuDevice(adapters.device_of(which), which)
+        return _open(which)
     import wgpu
 
     if not isinstance(which, wgpu.GPUDevice):
