@@ -20,6 +20,8 @@ from kbuild.core.plan import Dispatch
 FUNCTION_MAX_THREADS, FUNCTION_SHARED_BYTES, FUNCTION_LOCAL_BYTES, FUNCTION_REGISTERS = 0, 1, 3, 4
 FUNCTION_MAX_DYNAMIC_SHARED_BYTES = 8
 _CAPTURE_MODE_RELAXED = 2
+# A strided memset is hundreds of times slower than a copy, so past this a fill doubles what it has set.
+STRIDED_FILL_ELEMENTS = 8192
 
 # A launch's memory starts as CUDA's launch configuration: grid, group, shared bytes, stream, no attributes.
 # The parameters follow, so that one `pack_into` writes all that changes between launches.
@@ -277,6 +279,7 @@ class DriverDevice(Device):
             self.api(f"MemsetD{8 * len(element)}Async", self._address(buffer), value, c_size_t(count), stream)
             return
         # There is no 64-bit memset, but each half of the elements is a column of a two-word-wide matrix.
+        rows = min(count, STRIDED_FILL_ELEMENTS)
         for start in (0, word):
             value = ctypes.c_uint32(int.from_bytes(element[start : start + word], "little"))
             column = (
@@ -284,9 +287,14 @@ class DriverDevice(Device):
                 c_size_t(len(element)),
                 value,
                 c_size_t(1),
-                c_size_t(count),
+                c_size_t(rows),
             )
             self.api("MemsetD2D32Async", *column, stream)
+        filled = rows * len(element)
+        while filled < buffer.nbytes:
+            nbytes = c_size_t(min(filled, buffer.nbytes - filled))
+            self.api("MemcpyDtoDAsync", self._address(buffer, filled), self._address(buffer), nbytes, stream)
+            filled *= 2
 
     def synchronize(self) -> None:
         with self.current():

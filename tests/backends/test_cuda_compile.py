@@ -9,7 +9,7 @@ from backend_kit import SCALE, SCALE_ARGS, build, emit, instance, toolchain
 from kbuild.backends import elf
 from kbuild.backends.compiling import Options
 from kbuild.backends.cuda import archs, compile, inspect, occupancy
-from kbuild.core.errors import CompileError, SourceError, Unsupported, UsageError
+from kbuild.core.errors import CompileError, SourceError, Unavailable, Unsupported, UsageError
 from kbuild.core.info import Allocation
 from kbuild.core.instance import NativeStep
 
@@ -211,6 +211,15 @@ def test_ptx_is_built_for_a_virtual_arch_and_claims_no_registers():
         0,
     )
     assert ".entry k_f32" in inspect.disassemble(built.compiled.binary, "k_f32")
+
+
+def test_disassembly_shows_the_one_entry_point():
+    built = build("cuda", SCALE["cuda"], instance(SCALE_ARGS), [NativeStep("k"), NativeStep("k")], "sm_90")
+    try:
+        listing = inspect.disassemble(built.compiled.binary, "k_f32_k1")
+    except Unavailable as error:
+        pytest.skip(str(error))
+    assert "k_f32_k1:" in listing and "EXIT" in listing and "k_f32_k0:" not in listing
 
 
 def test_a_binary_does_not_depend_on_the_folder(monkeypatch, tmp_path):

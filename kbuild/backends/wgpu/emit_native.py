@@ -13,6 +13,7 @@ from kbuild.backends.wgpu.bindings import BindingChecker
 from kbuild.backends.wgpu.reflect import SCALARS, Reflection, Unknown
 from kbuild.backends.wgpu.wgsl import Declaration, Token
 from kbuild.core import templates
+from kbuild.core.dtypes import Number
 from kbuild.core.errors import SourceError, Span, Unsupported, did_you_mean
 from kbuild.core.instance import Instance, NativeStep
 from kbuild.core.plan import Launch
@@ -60,6 +61,12 @@ def emit(
     )
 
 
+def _literal(name: str, value: Number) -> str:
+    if not math.isfinite(value):
+        raise Unsupported(f"{name} is {value}, and a WGSL constant must be finite")
+    return repr(value if isinstance(value, float) else int(value))
+
+
 def _features(module: wgsl.Module) -> tuple[str, ...]:
     words = module.words - module.declarations.keys()
     features = {feature for word, feature in FEATURES.items() if word in words}
@@ -94,9 +101,7 @@ class _Shader:
         yield from (f"alias {name} = {dtype};" for name, dtype in instance.types.items() if name in wanted)
         for name, value in instance.constants.items():
             if name in wanted:
-                if not math.isfinite(value):
-                    raise Unsupported(f"{name} is {value}, and a WGSL constant must be finite")
-                yield f"const {name} = {value + 0};"
+                yield f"const {name} = {_literal(name, value)};"
         yield from (f"const {name} = {body or 'true'};" for name, body in defines.items() if name in wanted)
 
     def _check_own_constants(self) -> None:
@@ -177,7 +182,7 @@ def _with_overrides_fixed(text: str, instance: Instance) -> str:
             is_ours or (name in instance.constants and not declaration.value)
         ):
             typed = f"{name}: {wgsl.spell(declaration.type)}" if declaration.type else name
-            fixed = f"const {typed} = {instance.constants[name] + 0};"
+            fixed = f"const {typed} = {_literal(name, instance.constants[name])};"
             edits.append(Edit(declaration.tokens[0].start, declaration.tokens[-1].end, fixed))
     return _apply(text, edits)
 
