@@ -66,7 +66,7 @@ class Binary:
 
 @dataclass(frozen=True, slots=True)
 class Select:
-    """Both arms are safe to evaluate: neither indexes an array or calls a `Function`."""
+    """Both arms are safe to evaluate: any indexing or `Function` call in them is also in the condition."""
 
     condition: "Expr"
     then: "Expr"

@@ -66,7 +66,6 @@ class Dialect(ABC):
     `bf16_to_f32`, `f32_to_bf16` and `atomic`, unless the methods that use them are overridden."""
     types: ClassVar[Mapping[str, str]] = TYPES
     literal_suffixes: ClassVar[Mapping[str, str]] = {"u32": "u", "i64": "ll", "u64": "ull", "f32": "f"}
-    function_qualifiers = "static inline"
     table_qualifiers = "static const"
     shared_qualifiers = ""
     pointer_qualifiers = ""
@@ -85,6 +84,9 @@ class Dialect(ABC):
 
     @abstractmethod
     def barrier(self, fences_global: bool) -> str: ...
+
+    def function_qualifiers(self, function: ir.Function) -> str:
+        return "static inline"
 
     def unroll(self, count: int) -> str | None:
         """What goes before a loop to unroll it, fully if `count` is 0."""

@@ -109,7 +109,8 @@ class CPrinter(Printer):
         outer = self._marked
         parameters = ", ".join(f"const {self._declarator(var)}" for var in function.params) or "void"
         self.mark(function.span, always=True)
-        self.line(f"{self.dialect.function_qualifiers} {self.types[function.type]} {name}({parameters}) {{")
+        qualifiers = self.dialect.function_qualifiers(function)
+        self.line(f"{qualifiers} {self.types[function.type]} {name}({parameters}) {{")
         self._nested(function.body)
         self.line("}")
         self._marked = outer

@@ -18,6 +18,8 @@ ASSUMED_TURNS = 32
 FULL_UNROLL = 16
 # gcc's limit is far higher, but it takes seconds to get near it.
 MAX_UNROLL = 64
+# A call stops a loop from vectorising, but inlining a deep tree of helpers multiplies their size.
+MAX_INLINED_CALLEES = 6
 
 _MACHINE = Machine(
     emulated=frozenset((name, "f32") for name in ("exp", "log", "tanh", "erf", "sin", "cos")),
@@ -45,7 +47,10 @@ def emit(program: Program, instance: Instance, arch: str) -> Emitted:
 class CpuDialect(Dialect):
     prelude = "c/prelude.j2"
     types: ClassVar = {**TYPES, "bool": "_Bool"}
-    function_qualifiers = "static inline __attribute__((always_inline))"
+
+    def function_qualifiers(self, function: ir.Function) -> str:
+        is_small = len(walk.functions(function.body)) <= MAX_INLINED_CALLEES
+        return "static inline __attribute__((always_inline))" if is_small else "static inline"
 
     def entry(self, printer: CPrinter, entry: Entry) -> None:
         """A group is a function of its own, because compilers heed `restrict` only on parameters."""

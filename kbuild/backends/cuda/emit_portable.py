@@ -30,13 +30,15 @@ def emit(program: Program, instance: Instance, arch: str) -> Emitted:
 
 class CudaDialect(Dialect):
     prelude = "cuda/prelude.j2"
-    function_qualifiers = "static __device__ inline"
     table_qualifiers = "static __device__ const"
     shared_qualifiers = "__shared__ "
     restrict = "__restrict__"
 
     def is_reserved(self, name: str) -> bool:
         return super().is_reserved(name) or name in _RESERVED or name.startswith(_RESERVED_PREFIXES)
+
+    def function_qualifiers(self, function: ir.Function) -> str:
+        return "static __device__ inline"
 
     def entry(self, printer: CPrinter, entry: Entry) -> None:
         bound = f"__launch_bounds__({math.prod(entry.bound)}) " if entry.bound else ""

@@ -14,12 +14,9 @@ from kbuild.okl.lower import edits
 from kbuild.okl.program import Entry, Machine, Program
 
 # The rest is missing from WGSL, or gives up on arguments that C defines (pow, tanh), or is allowed an error
-# far beyond C's (sin and cos outside -pi to pi).
-_NATIVE_F64 = frozenset(("sqrt", "fabs", "floor", "ceil", "trunc", "rint", "fma", "fmod", "remainder"))
-_NATIVE_F32 = _NATIVE_F64 | {
-    *("exp", "exp2", "log", "log2", "rsqrt", "tan", "asin", "acos", "atan", "atan2"),
-    *("sinh", "cosh", "asinh", "acosh", "atanh"),
-}
+# far beyond C's (log near 1, sinh near 0). Some of these come from the prelude.
+_NATIVE_F64 = frozenset(("sqrt", "fabs", "floor", "ceil", "trunc", "rint", "fma", "remainder"))
+_NATIVE_F32 = _NATIVE_F64 | {"exp", "exp2", "rsqrt", "sin", "cos", "tan", "asin", "acos", "atan", "atan2"}
 _MACHINE = Machine(
     index_type="i32",
     narrow_literals=True,

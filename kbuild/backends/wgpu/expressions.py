@@ -126,8 +126,11 @@ class ExpressionPrinter(Printer):
             if build.SIZE_BYTES[source] >= 4:
                 return f"bitcast<{self.type(call.type)}>({listed})"
             return self.from_bits(self.to_bits(listed, source), call.type)
-        if name in ("fmod", "remainder"):
+        if name == "remainder":
             return f"{self.helper(name, call.type)}({listed})"
+        if name in ("sin", "cos", "tan") and call.type == "f32":
+            both = f"{self.helper('sine_and_cosine')}({listed})"
+            return {"sin": f"{both}.x", "cos": f"{both}.y", "tan": f"({both}.x / {both}.y)"}[name]
         return f"{_RENAMED.get(name, name)}({listed})"
 
     def to_bits(self, value: str, type: str) -> str:

@@ -48,7 +48,12 @@ class Layout:
 class _Use:
     loop: ir.Parallel
     range: Range
-    pinned: bool
+    copy_axes: frozenset[int]
+    """The axes of the variables with copies that it uses."""
+
+    @property
+    def pinned(self) -> bool:
+        return self.loop.axis in self.copy_axes
 
     @property
     def constant(self) -> int | None:
@@ -71,14 +76,14 @@ def _uses(body: list[ir.Stmt], ranges: Ranges) -> Iterator[_Use]:
     for loop in statements:
         if isinstance(loop, ir.Parallel):
             used = copied and (copied & edits.mentioned(loop.body)) - edits.declared(loop.body)
-            yield _Use(loop, ranges.of(loop.count), any(loop.axis in var.axes for var in used))
+            yield _Use(loop, ranges.of(loop.count), frozenset(axis for var in used for axis in var.axes))
 
 
 def _spread_lone_loops(uses: list[_Use]) -> None:
     nested = {id(stmt) for use in uses if not use.loop.innermost for stmt in walk.statements(use.loop.body)}
     if any(id(use.loop) in nested for use in uses):
         for use in uses:
-            if use.loop.innermost and id(use.loop) not in nested and not use.pinned:
+            if use.loop.innermost and id(use.loop) not in nested and not use.copy_axes:
                 use.loop.axis = WHOLE_GROUP
 
 

@@ -30,7 +30,7 @@ def lower_nest(
     axes, body = grid.peel(nest, ranges, instance.in_place)
     for axis in axes:
         if not (isinstance(axis.count, ir.Const) and axis.count.value <= 1):
-            body = updates.with_atomic_totals(body, axis.loop.index, ("global",))
+            body = updates.with_atomic_totals(body, axis.loop)
     body = split_loops(assign_axes(body), threaded=False)
     stated = next(filter(None, (axis.loop.max_inner_dims for axis in axes)), instance.max_inner_dims)
 

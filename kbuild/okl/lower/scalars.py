@@ -9,10 +9,12 @@ from kbuild.core.evaluate import MATHS_FUNCTIONS
 from kbuild.core.expr import Apply, Literal, Name
 from kbuild.okl import build, ir, walk
 
-# One operation of ours may become two of the plan's, each in parentheses.
+# One operation of ours may become three of the plan's, each in parentheses.
 MAX_DEPTH = plan_expr.MAX_DEPTH // 4
 # Helpers that use an argument twice double an expression with each call.
 MAX_NODES = 2000
+# A u64 of 2^63 or more is beyond a plan, so wrapping one makes the call fail and not go wrong.
+_WRAPPING = {"u32": ("+", "-", "*", "~", "<<"), "i32": ("<<",), "u64": ("-", "~")}
 
 
 class _Inexpressible(Exception):
@@ -120,7 +122,10 @@ class HostScalars:
         if isinstance(expr, ir.Builtin):
             return _builtin(expr, operands)
         # The plan computes with 64-bit integers and doubles, so narrower results are wrapped or rounded.
-        wraps = expr.type == "u32" and expr.op in ("+", "-", "*", "~", "<<")
+        wraps = expr.op in _WRAPPING.get(expr.type, ())
+        if wraps and expr.op == "*":
+            # As signed numbers the operands have the same low bits, and their product fits.
+            operands = tuple(Apply("i32", (operand,)) for operand in operands)
         result = Apply(expr.op, operands)
         return Apply(expr.type, (result,)) if wraps or expr.type == "f32" else result
 

@@ -61,7 +61,7 @@ class _Sharing:
                 after.append(ir.Store(var, index, folded, span))
         if items:
             after.insert(len(items), ir.Reduce(span, items=tuple(items), axes=edits.AXES - axes))
-        body = updates.with_atomic_totals(body, loop.index, edits.MEMORY)
+        body = updates.with_atomic_totals(body, loop)
         if not loop.innermost:
             body = self.block(body, axes | {axis})
         return [*before, replace(loop, body=body), *after]

@@ -183,7 +183,7 @@ def _surely_ends(loop: ir.Loop) -> bool:
 
 
 def _wrap(body: list[ir.Stmt], frames: Frames) -> list[ir.Stmt]:
-    if not body:
+    if all(isinstance(stmt, ir.Declare) and stmt.value is None for stmt in body):
         return []
     for frame in reversed(frames):
         if isinstance(frame, ir.Parallel):

@@ -57,11 +57,14 @@ def _find_critical(body: list[ir.Stmt], loop_waits: bool, found: set[int]) -> No
 def _broadcast(stmt: ir.Stmt, verdict: ir.Var, is_first: ir.Expr) -> list[ir.Stmt]:
     assert isinstance(stmt, (ir.If, ir.Loop))
     span, holds = stmt.span, ir.Var("holds", "i32")
+    # Mesa's software adapter pads a group with lanes that read only zeros, and they must leave loops too.
+    is_inverted = isinstance(stmt, ir.If) and edits.breaks_out(stmt.then)
+    sent = build.unary("!", stmt.condition) if is_inverted else stmt.condition
     steps = [
-        *edits.guarded(is_first, [ir.Store(verdict, None, build.cast(stmt.condition, "i32"), span)], span),
+        *edits.guarded(is_first, [ir.Store(verdict, None, build.cast(sent, "i32"), span)], span),
         ir.Declare(holds, ir.Builtin("uniform_load", (edits.value_of(verdict),), "i32"), span),
     ]
-    condition = build.binary("!=", edits.value_of(holds), edits.ZERO)
+    condition = build.binary("==" if is_inverted else "!=", edits.value_of(holds), edits.ZERO)
     if isinstance(stmt, ir.If):
         return [*steps, replace(stmt, condition=condition)]
     leave = ir.If(build.unary("!", condition), [ir.Break(span)], [], span)

@@ -121,16 +121,19 @@ def common_stores(body: list[ir.Stmt], varying: set[ir.Var]) -> Iterator[ir.Stmt
                 yield from common_stores(block, varying)
 
 
-def with_atomic_totals(body: list[ir.Stmt], index: ir.Var, spaces: tuple[str, ...]) -> list[ir.Stmt]:
-    """Makes `total[0] += x` atomic where all iterations of the loop over `index` update one element."""
+def with_atomic_totals(body: list[ir.Stmt], loop: ir.Parallel) -> list[ir.Stmt]:
+    """Makes `total[0] += x` atomic where all iterations of the loop around `body` update one element."""
+    spaces = edits.MEMORY if loop.kind == "inner" else ("global",)
     stores = [
         stmt for stmt in walk.statements(body) if isinstance(stmt, ir.Store) and stmt.var.space in spaces
     ]
     atomics = {id(store): atomic for store in stores if (atomic := _as_atomic(store))}
     if not atomics:
         return body
-    exclusives = {var for var in walk.read(body) if var.space == "exclusive"}
-    varying = edits.dependents(body, [index, *exclusives])
+    own_spaces = ("exclusive",) if loop.kind == "inner" else ("exclusive", "shared")
+    varying = edits.dependents(
+        body, [loop.index, *(var for var in walk.read(body) if var.space in own_spaces)]
+    )
     own = edits.declared(body)
     contended = {
         id(stmt)
