@@ -112,3 +112,8 @@ _SPELLINGS = {
 def canonical_dtype(spelling: str) -> str | None:
     """kbuild's name for `f16`, `Float16`, `half`, `fp16`, `int32_t` and the like."""
     return _SPELLINGS.get(spelling.lower().removesuffix("_t"))
+
+
+def with_accumulator(dtypes: dict[str, str]) -> dict[str, str]:
+    """A variant's dtype names, and `ACC` where it has a `T`."""
+    return dtypes | ({"ACC": DTYPES[dtypes["T"]].accumulator.name} if "T" in dtypes else {})

@@ -3,7 +3,7 @@
 Manifests written by a release must open in every later one. Add fields with defaults; rename none.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from kbuild.core import serial
@@ -96,11 +96,27 @@ class SkippedWorkload:
 @dataclass(frozen=True)
 class KernelRecord:
     signature: Signature
-    source_sha256: str
-    """A digest of the spec and its sources, the same for every target."""
+    spec_sha256: str
+    """A digest of all that the spec says about the code."""
+    sources: dict[str, str]
+    """The SHA-256 of each source file that these variants were built from."""
     variants: tuple[Variant, ...]
     winners: tuple[Winner, ...] = ()
     skipped_workloads: tuple[SkippedWorkload, ...] = ()
+
+    def restricted_to(self, built: "KernelRecord") -> "KernelRecord":
+        """What still holds of this record for a later build: all about the variants with the same code."""
+        now = {variant.key: variant for variant in built.variants if variant.is_usable}
+        kept = [
+            replace(one, binary=now[one.key].binary, binary_sha256=now[one.key].binary_sha256)
+            for one in self.variants
+            if one.key in now
+        ]
+        targets = {variant.target for variant in self.variants}
+        kept += [one for one in built.variants if not one.is_usable and one.target in targets]
+        names = {(variant.target, variant.entrypoint_name) for variant in kept if variant.is_usable}
+        winners = tuple(one for one in self.winners if (one.target, one.entrypoint_name) in names)
+        return replace(built, variants=tuple(kept), winners=winners, skipped_workloads=self.skipped_workloads)
 
 
 @dataclass(frozen=True)

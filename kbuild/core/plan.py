@@ -107,6 +107,22 @@ def walk(steps: Sequence[Step]) -> Iterator[Step]:
             yield from walk(step.body)
 
 
+def names_used(plan: Plan) -> set[str]:
+    """The names that the host reads or sets. Any other scalar just passes through to the launches."""
+    texts: list[str] = []
+    for step in walk(plan.steps):
+        match step:
+            case Let():
+                texts += step.name, step.value
+            case Require() | If() | While():
+                texts.append(step.condition)
+            case Scratch() | Fill():
+                texts.append(step.count)
+            case Launch():
+                texts += *step.grid, *step.group, step.shared_bytes
+    return {name for text in texts for name in names(parse(text))}
+
+
 @dataclass(frozen=True)
 class Dispatch:
     """A launch with every number worked out."""

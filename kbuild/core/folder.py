@@ -1,0 +1,136 @@
+"""The layout of a build folder, and the records by which later stages find their way in it.
+
+Every path stored here is relative to the folder, so a folder can be moved.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from kbuild.core import files, serial
+from kbuild.core.errors import FormatError, UsageError
+from kbuild.core.manifest import KernelRecord, Manifest, Variant, check_schema, load_manifest
+from kbuild.core.signature import Signature
+from kbuild.core.testing import Testing
+
+MARKER = ".kbuild"
+# Peak probes, the comparison kernel and oracles are built under this prefix, apart from users' kernels.
+INTERNAL = "internal"
+
+
+@dataclass(frozen=True)
+class IndexedKernel:
+    signature: Signature
+    spec_sha256: str
+    testing: Testing
+    """Its Python files lie in a folder named by their content, so an edit to one shows here."""
+    batches: tuple[str, ...]
+    oracle_batches: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Index:
+    schema: int
+    targets: tuple[str, ...]
+    kernels: dict[str, IndexedKernel]
+    probes: dict[str, IndexedKernel]
+    own_targets: tuple[str, ...] = ()
+    """Local chips' own archs, for which only the bodies that name them were built."""
+
+    @property
+    def batches(self) -> list[str]:
+        kernels = (*self.kernels.values(), *self.probes.values())
+        return list(dict.fromkeys(name for one in kernels for name in (*one.batches, *one.oracle_batches)))
+
+
+@dataclass(frozen=True)
+class BatchSummary:
+    """The first line of a batch's result. It is enough to know that nothing changed."""
+
+    job_sha256: str
+    root: str
+    inputs: dict[str, str | None]
+    """Digests by path under `root`. None for a place where an include was looked for in vain."""
+    sources: tuple[str, ...]
+    binaries: dict[str, str]
+    statuses: dict[str, int]
+    variants_sha256: str
+
+
+@dataclass(frozen=True)
+class BatchVariants:
+    """The second line."""
+
+    by_kernel: dict[str, tuple[Variant, ...]] = field(default_factory=dict)
+
+
+class BuildFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.state = path / MARKER
+        self.index_path = path / "index.json"
+        self.manifests_dir = path / "manifests"
+        self._variants: dict[str, BatchVariants] = {}
+
+    def job_path(self, batch: str) -> Path:
+        return self.path / "jobs" / f"{batch}.json"
+
+    def result_path(self, batch: str) -> Path:
+        return self.path / "results" / f"{batch}.jsonl"
+
+    def manifest_path(self, hardware_id: str) -> Path:
+        return self.manifests_dir / f"{hardware_id}.json"
+
+    @cached_property
+    def index(self) -> Index:
+        if not self.index_path.is_file():
+            raise UsageError(f"{self.path} is not a build folder; run `kbuild SPECS -B {self.path}` first")
+        value = serial.parse_json(self.index_path.read_bytes(), self.index_path)
+        check_schema(value, self.index_path)
+        return serial.from_json(Index, value, self.index_path)
+
+    def _result_lines(self, batch: str) -> list[bytes]:
+        try:
+            return [*self.result_path(batch).read_bytes().splitlines(keepends=True), b"", b""]
+        except FileNotFoundError:
+            raise UsageError(f"the build in {self.path} is unfinished; run `ninja -C {self.path}`") from None
+
+    def summary(self, batch: str) -> BatchSummary:
+        first, second, *_ = self._result_lines(batch)
+        summary = serial.loads(BatchSummary, first, self.result_path(batch))
+        if files.digest(second) != summary.variants_sha256:
+            raise FormatError(f"{self.result_path(batch)} is damaged: its checksum differs")
+        return summary
+
+    def variants(self, kernel: str, batches: Iterable[str]) -> Iterator[Variant]:
+        for batch in batches:
+            if batch not in self._variants:
+                line = self._result_lines(batch)[1]
+                self._variants[batch] = serial.loads(BatchVariants, line, self.result_path(batch))
+            yield from self._variants[batch].by_kernel.get(kernel, ())
+
+    def record(self, kernel: IndexedKernel) -> KernelRecord:
+        """A kernel as it was built, before any device saw it."""
+        inputs = (item for batch in kernel.batches for item in self.summary(batch).inputs.items())
+        sources = {path: sha256 for path, sha256 in sorted(inputs, key=lambda item: item[0]) if sha256}
+        variants = tuple(self.variants(kernel.signature.name, kernel.batches))
+        return KernelRecord(kernel.signature, kernel.spec_sha256, sources, variants)
+
+    def manifests(self) -> list[Manifest]:
+        return [load_manifest(path.read_bytes(), path) for path in sorted(self.manifests_dir.glob("*.json"))]
+
+    def write_manifest(self, manifest: Manifest) -> Path:
+        path = self.manifest_path(manifest.hardware.id)
+        files.write_if_changed(path, serial.dumps(manifest, indent=1))
+        return path
+
+    def binary(self, variant: Variant) -> bytes:
+        path = self.path / str(variant.binary)
+        try:
+            data = path.read_bytes()
+        except OSError as error:
+            raise FormatError(f"cannot read {path}: {error.strerror}; run kbuild again") from None
+        if files.digest(data) != variant.binary_sha256:
+            raise FormatError(f"{path} is damaged: its checksum differs; run kbuild again")
+        return data

@@ -1,0 +1,1 @@
+"""YAML specs to validated kernels, and kernels to variants."""

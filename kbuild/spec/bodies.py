@@ -1,0 +1,212 @@
+"""Reads a kernel's body, in any of its forms, into implementations."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import PurePath
+from typing import Any, Literal, cast
+
+from kbuild.core.errors import Span
+from kbuild.core.hardware import Target
+from kbuild.core.instance import NativeStep
+from kbuild.core.signature import Signature
+from kbuild.spec import arguments
+from kbuild.spec.context import Context
+from kbuild.spec.kernel import INNER_NAMES, Body, Budget, Implementation, Reduction, Snippet, numeric_defines
+from kbuild.spec.models import BY_SUFFIX, BodyModel, ImplementationModel, KernelModel, StepModel
+
+PORTABLE = "portable"
+_ENTRY = re.compile(r"[A-Za-z_][\w:]*(<[\w:<>, *+/()-]*>)?", re.ASCII)
+_REDUCTION = re.compile(r"\s*(sum|max|min)\s*\((.+)\)\s*", re.DOTALL)
+
+
+def read_implementations(model: KernelModel, signature: Signature, context: Context) -> list[Implementation]:
+    bodies: list[tuple[BodyModel, Context]] = [(model, context)] if _has_body(model) else []
+    for index, implementation in enumerate(model.implementations):
+        bodies.append((implementation, context.at("implementations", index)))
+    if not bodies:
+        hint = "add `elementwise`, `reduce`, `source` or `implementations`"
+        context.error(f"the kernel '{model.name}' has no body", hint)
+    return [found for body in bodies for found in _Reader(model, context, signature, *body).implementations()]
+
+
+def _has_body(model: BodyModel) -> bool:
+    return bool(model.elementwise or model.reduce or model.source)
+
+
+class _Reader:
+    """Reads one set of body keys. What they leave out comes from the kernel's own."""
+
+    def __init__(
+        self,
+        kernel: KernelModel,
+        kernel_context: Context,
+        signature: Signature,
+        own: BodyModel,
+        context: Context,
+    ) -> None:
+        self.kernel, self.kernel_context, self.signature = kernel, kernel_context, signature
+        self.own, self.context = own, context
+        self.defines = kernel.defines | own.defines
+        self.params = kernel.params | own.params
+        self.levels = [(kernel, kernel_context), (own, context)] if own is not kernel else [(own, context)]
+
+    def get(self, key: str) -> tuple[Any, Context]:
+        """A key's value and place, from the implementation if it has it."""
+        model, context = self.levels[-1] if getattr(self.own, key) is not None else self.levels[0]
+        return getattr(model, key), context.at(key)
+
+    def expression(self, text: str, context: Context) -> str:
+        scalars = [arg.name for arg in self.signature.scalars]
+        constants = ["VEC", *INNER_NAMES, *self.params, *self.kernel.specialize]
+        known = [*self.signature.sizes, *scalars, *constants, *numeric_defines(self.defines)]
+        context.expression(text, known, arguments.type_names(self.kernel))
+        return text
+
+    def implementations(self) -> Iterator[Implementation]:
+        if not _has_body(self.own):
+            self.context.error("the implementation has no body", "add `elementwise`, `reduce` or `source`")
+            return
+        common, sources = self.common(), self.sources()
+        natives = {backend: path for backend, path in sources.items() if backend != PORTABLE}
+        if self.own.elementwise or self.own.reduce:
+            if PORTABLE in sources:
+                self.context.key_error(
+                    "source", "the body is given twice, in the spec and as portable source"
+                )
+            yield replace(common, body=self.declarative(common.body), excluded=(*common.excluded, *natives))
+        elif PORTABLE in sources:
+            steps = (NativeStep(self.entry(*self.get("entry"))),)
+            body = replace(common.body, path=sources[PORTABLE], steps=steps)
+            yield replace(common, body=body, excluded=(*common.excluded, *natives))
+        for backend, path in natives.items():
+            own = tuple(target for target in common.targets if Target.parse(target).backend == backend)
+            body = replace(common.body, form="native", path=path, steps=self.steps(backend))
+            if own or not common.targets:
+                yield replace(common, body=body, targets=own or (backend,))
+        for key in ("grid", "shared_bytes", "steps"):
+            if getattr(self.own, key) is not None and not natives and not self.kernel.implementations:
+                message = f"`{key}` is for native source; a portable body's loops give its launch shape"
+                self.context.key_error(key, message)
+
+    def common(self) -> Implementation:
+        budget, bounds, sizes = (self.get(key)[0] for key in ("budget", "max_inner_dims", "vector_sizes"))
+        body = Body(
+            form="portable",
+            path=self.context.relative(self.context.node.span.file),
+            steps=(NativeStep(self.kernel.name),),
+            defines=self.defines,
+            include_dirs=self.context.settings.include_dirs,
+            flags=self.flags(),
+            fast_math=bool(self.get("fast_math")[0]),
+            budget=Budget(**budget.model_dump()) if budget else Budget(),
+        )
+        is_listed = isinstance(self.own, ImplementationModel)
+        return Implementation(
+            body=body,
+            name=self.own.name if isinstance(self.own, ImplementationModel) else None,
+            targets=self.targets(),
+            excluded=self.excluded(),
+            dtypes=self.dtypes(),
+            vector_sizes=sizes and tuple(sizes),
+            max_inner_dims=bounds and tuple(map(tuple, bounds)),
+            params={name: tuple(values) for name, values in self.params.items()},
+            constraints=tuple(
+                self.expression(text, context.at("constraints", index))
+                for model, context in self.levels
+                for index, text in enumerate(model.constraints)
+            ),
+            max_variants=self.own.max_variants if is_listed else None,
+        )
+
+    def targets(self) -> tuple[str, ...]:
+        targets = self.own.targets if isinstance(self.own, ImplementationModel) else []
+        for index, target in enumerate(targets):
+            self.context.at("targets", index).check_target(target)
+        return tuple(targets)
+
+    def excluded(self) -> tuple[str, ...]:
+        excluded = self.own.exclude if isinstance(self.own, ImplementationModel) else []
+        for index, backend in enumerate(excluded):
+            self.context.at("exclude", index).check_backend(backend)
+        return tuple(excluded)
+
+    def dtypes(self) -> dict[str, tuple[str, ...]]:
+        dtypes = self.kernel.dtypes | self.own.dtypes
+        names = [name for name in arguments.type_names(self.kernel) if name != "ACC"]
+        for name in names:
+            if name not in dtypes:
+                self.context.error(f"this body gives no dtypes for '{name}'")
+        return {name: tuple(dtypes[name]) for name in names if name in dtypes}
+
+    def flags(self) -> dict[str, tuple[str, ...]]:
+        flags = dict(self.context.settings.flags)
+        for model, context in self.levels:
+            for backend, more in model.flags.items():
+                context.check_backend(backend, context.node.key_span("flags", backend))
+                flags[backend] = (*flags.get(backend, ()), *more)
+        return flags
+
+    def sources(self) -> dict[str, str]:
+        """Paths by backend, or under PORTABLE."""
+        sources = {}
+        for key, text in self.own.source.items():
+            path = self.context.at("source", key).path(text)
+            if key == BY_SUFFIX:
+                sources.update(dict.fromkeys(self.languages_of(path), path))
+            elif self.context.check_backend(key, self.context.node.key_span("source", key), [PORTABLE]):
+                sources[key] = path
+        return sources
+
+    def languages_of(self, path: str) -> list[str]:
+        suffix, languages = PurePath(path.removesuffix(".j2")).suffix.lower(), self.context.languages
+        if suffix == ".okl":
+            return [PORTABLE]
+        named = [Target.parse(target).backend for target in self.targets()]
+        by_suffix = [name for name, language in languages.items() if language.suffix == suffix]
+        return [name for name in named if name in languages] or by_suffix or [PORTABLE]
+
+    def entry(self, text: str | None, context: Context) -> str:
+        if text is not None and not _ENTRY.fullmatch(text.strip()):
+            context.error(f"'{text}' is not a function's name", "write `scan`, or `ns::scan<T, TILE>`")
+        return (text or self.kernel.name).strip()
+
+    def steps(self, backend: str) -> tuple[NativeStep, ...]:
+        steps, context = self.get("steps")
+        if steps == []:
+            context.error("the list is empty")
+        listed = enumerate(steps or [StepModel()])
+        return tuple(self.step(step, context.at(index), backend) for index, step in listed)
+
+    def step(self, step: StepModel, context: Context, backend: str) -> NativeStep:
+        def get(key: str) -> tuple[Any, Context]:
+            return self.get(key) if getattr(step, key) is None else (getattr(step, key), context.at(key))
+
+        (grid, grid_context), (shared, shared_context) = get("grid"), get("shared_bytes")
+        if grid is None and self.context.languages[backend].needs_grid:
+            hint = 'add one, such as grid: ["ceil_div(n, INNER_X)"]'
+            self.context.key_error("source", f"native {backend} source needs a `grid`", hint)
+        elif grid and any(axis.count("(") != axis.count(")") for axis in grid) and len(grid) > 1:
+            grid_context.error("YAML split an expression at its comma", "put each expression in quotes")
+            grid = None
+        axes = tuple(self.expression(axis, grid_context.at(index)) for index, axis in enumerate(grid or ()))
+        return NativeStep(self.entry(*get("entry")), axes, self.expression(shared or "0", shared_context))
+
+    def declarative(self, body: Body) -> Body:
+        statements = self.own.elementwise and self.snippet(
+            self.own.elementwise, self.context.at("elementwise")
+        )
+        reductions = []
+        for name, text in (self.own.reduce or {}).items():
+            context = self.context.at("reduce", name)
+            if match := _REDUCTION.fullmatch(text):
+                op = cast(Literal["sum", "max", "min"], match[1])
+                reductions.append(Reduction(name, op, self.snippet(match[2], context, match.start(2))))
+            else:
+                context.error("a reduction is sum(...), max(...) or min(...) of an expression")
+        form: Literal["reduce", "elementwise"] = "reduce" if self.own.reduce else "elementwise"
+        return replace(body, form=form, statements=statements or None, reductions=tuple(reductions))
+
+    def snippet(self, text: str, context: Context, offset: int = 0) -> Snippet:
+        span = context.span_of(offset)
+        return Snippet(text, Span(context.relative(span.file), span.line, span.column))

@@ -1,0 +1,122 @@
+"""What the checks of one kernel share: its YAML, its project, and the list of mistakes."""
+
+import os.path
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from kbuild.core import expr
+from kbuild.core.dtypes import DTYPES
+from kbuild.core.errors import Diagnostic, Span, did_you_mean
+from kbuild.core.evaluate import INTEGER_FUNCTIONS
+from kbuild.core.hardware import Target
+from kbuild.spec.document import Key, Node
+
+_ARITIES = {"ceil_div": (2,), "abs": (1,), "sizeof": (1,)}
+
+
+@dataclass(frozen=True)
+class Language:
+    """What the spec reader needs to know of a backend."""
+
+    suffix: str
+    needs_grid: bool
+    target_problem: Callable[[str], str | None]
+
+
+@dataclass(frozen=True)
+class Settings:
+    """A project's folder, and its kbuild.yaml."""
+
+    root: Path
+    targets: tuple[str, ...] = ()
+    include_dirs: tuple[str, ...] = ()
+    flags: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    defaults: Node | None = None
+
+
+@dataclass(frozen=True)
+class Context:
+    node: Node
+    settings: Settings
+    languages: Mapping[str, Language]
+    errors: list[Diagnostic]
+
+    def at(self, *path: Key) -> "Context":
+        return replace(self, node=self.node.at(*path))
+
+    def error(self, message: str, hint: str | None = None, span: Span | None = None) -> None:
+        diagnostic = Diagnostic(message, span or self.node.span, hint)
+        if diagnostic not in self.errors:
+            self.errors.append(diagnostic)
+
+    def key_error(self, key: str, message: str, hint: str | None = None) -> None:
+        self.error(message, hint, self.node.key_span(key))
+
+    def span_of(self, offset: int, length: int = 1) -> Span:
+        """A place within this node's text."""
+        start = self.node.text_start
+        return replace(start, column=start.column + offset, length=length) if start else self.node.span
+
+    def relative(self, path: str | Path) -> str:
+        return os.path.relpath(path, self.settings.root)
+
+    def path(self, text: str, *, folder: bool = False) -> str:
+        """A path that this node names, relative to the project's folder."""
+        path = Path(self.node.span.file).parent / text.strip().replace("\\", "/")
+        if not (os.path.isdir if folder else os.path.isfile)(path):
+            siblings = os.listdir(path.parent) if os.path.isdir(path.parent) else []  # noqa: PTH112, PTH208
+            hint = did_you_mean(path.name, siblings) or "paths are relative to the file that names them"
+            self.error(f"no such {'folder' if folder else 'file'}: {text}", hint)
+        return self.relative(path)
+
+    def check_backend(self, name: str, span: Span | None = None, also: Collection[str] = ()) -> bool:
+        choices = [*also, *self.languages]
+        if name not in choices:
+            hint = did_you_mean(name, choices) or f"expected one of {', '.join(choices)}"
+            self.error(f"unknown backend '{name}'", hint, span)
+        return name in choices
+
+    def check_target(self, text: str) -> None:
+        backend = Target.parse(text).backend
+        if self.check_backend(backend) and (problem := self.languages[backend].target_problem(text)):
+            self.error(problem)
+
+    def expression(
+        self, text: str, known: Collection[str] | None, types: Collection[str] = (), offset: int = 0
+    ) -> list[str]:
+        """Checks an integer expression, and returns the names it reads. With no `known`, any name will do."""
+        try:
+            return self._names(expr.parse(text), known, types, text)
+        except expr.ExprError as error:
+            word = text[error.offset :].split("(")[0].split(" ")[0]
+            hint = did_you_mean(word, known or ()) if str(error).startswith("unknown") else None
+            self.error(str(error), hint, self.span_of(offset + error.offset, max(1, len(word))))
+            return []
+
+    def _names(
+        self, node: expr.Expr, known: Collection[str] | None, types: Collection[str], text: str
+    ) -> list[str]:
+        if isinstance(node, expr.Literal):
+            if isinstance(node.value, float):
+                raise expr.ExprError(f"expressions take whole numbers only, not {node.value}")
+            return []
+        if isinstance(node, expr.Name):
+            if known is not None and node.name not in known:
+                raise expr.ExprError(f"unknown name '{node.name}'", text.find(node.name))
+            return [node.name]
+        if node.op.isidentifier():
+            _check_call(node, text.find(node.op))
+        if node.op == "sizeof":
+            if node.operands[0] not in [expr.Name(name) for name in (*types, *DTYPES)]:
+                raise expr.ExprError("sizeof takes a dtype, and cannot stand in a caller's shape", 0)
+            return []
+        return [name for operand in node.operands for name in self._names(operand, known, types, text)]
+
+
+def _check_call(call: expr.Apply, offset: int) -> None:
+    functions = [*INTEGER_FUNCTIONS, "sizeof"]
+    if call.op not in functions:
+        raise expr.ExprError(f"there is no function '{call.op}'; use {', '.join(functions)}", offset)
+    if len(call.operands) not in _ARITIES.get(call.op, range(2, expr.MAX_DEPTH)):
+        raise expr.ExprError(f"'{call.op}' cannot take {len(call.operands)} arguments", offset)

@@ -1,0 +1,200 @@
+"""The kinds of value that spec keys take, each with the spellings that people use for it."""
+
+import math
+import re
+from typing import Annotated, Any, TypeVar
+
+from pydantic import AfterValidator, BeforeValidator, PlainValidator, WithJsonSchema
+from pydantic_core import PydanticCustomError
+
+from kbuild.core.dtypes import DTYPES, Number, canonical_dtype
+from kbuild.core.errors import did_you_mean
+from kbuild.core.evaluate import INT_LIMIT, evaluate
+from kbuild.core.expr import ExprError
+
+MAX_NAME_LENGTH = 64
+MAX_EXPRESSION_LENGTH = 2000
+MAX_VECTOR_SIZE = 16
+
+T = TypeVar("T")
+_IDENTIFIER = r"[A-Za-z_][A-Za-z0-9_]*"
+
+
+def mistake(message: str, hint: str | None = None) -> PydanticCustomError:
+    return PydanticCustomError("kbuild", "{message}", {"message": message, "hint": hint})
+
+
+def describe(value: object) -> str:
+    if isinstance(value, list | dict):
+        return "a list" if isinstance(value, list) else "a mapping"
+    return "nothing" if value is None else repr(value)[:60]
+
+
+def _text(value: object) -> str:
+    if isinstance(value, bool):
+        raise mistake("YAML reads this as a boolean, not as text", "put it in quotes")
+    if not isinstance(value, str) or not value.strip() or "\0" in value:
+        raise mistake(f"expected text, found {describe(value)}")
+    return value
+
+
+def identifier(value: object) -> str:
+    text = _text(value).strip()
+    if not re.fullmatch(_IDENTIFIER, text) or text.startswith("__"):
+        hint = "use ASCII letters, digits and '_'; do not start with a digit or '__'"
+        raise mistake(f"{describe(text)} is not a valid name", hint)
+    if len(text) > MAX_NAME_LENGTH:
+        raise mistake(f"the name is longer than the limit of {MAX_NAME_LENGTH} characters")
+    return text
+
+
+def _dtype(value: object) -> str:
+    text = _text(value).strip()
+    if name := canonical_dtype(text):
+        return name
+    hint = did_you_mean(text, DTYPES) or f"the dtypes are {' '.join(DTYPES)}"
+    raise mistake(f"unknown dtype '{text}'", "write a list, as in [f16, f32]" if "," in text else hint)
+
+
+def number(value: object) -> Number:
+    if isinstance(value, str):
+        if "^" in value:
+            raise mistake(f"'{value}' is ambiguous: '^' is exclusive or", "write a power as 2**20")
+        try:
+            return evaluate(_expression(value), {})
+        except ExprError as error:
+            raise mistake(f"expected a number, found {describe(value)}", str(error)) from None
+    if isinstance(value, bool):
+        return int(value)
+    if not isinstance(value, int | float):
+        raise mistake(f"expected a number, found {describe(value)}")
+    return value
+
+
+def _constant(value: object) -> Number:
+    result = number(value)
+    if not math.isfinite(result) or (isinstance(result, int) and abs(result) >= INT_LIMIT):
+        raise mistake(f"{result} is out of range")
+    return result
+
+
+def _count(value: object) -> int:
+    result = _constant(value)
+    if result != int(result) or result < 1 or isinstance(value, bool):
+        raise mistake(f"expected a whole number of 1 or more, found {describe(value)}")
+    return int(result)
+
+
+def _amount(value: object) -> float:
+    result = _constant(value)
+    if result < 0:
+        raise mistake(f"expected a number of 0 or more, found {result}")
+    return result
+
+
+def _vector_size(value: object) -> int:
+    size = _count(value)
+    if size & (size - 1) or size > MAX_VECTOR_SIZE:
+        raise mistake(f"a vector size is 1, 2, 4, 8 or {MAX_VECTOR_SIZE}, not {size}")
+    return size
+
+
+def _expression(value: object) -> str:
+    if isinstance(value, int):
+        return str(int(value))
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    if len(text := _text(value)) > MAX_EXPRESSION_LENGTH:
+        raise mistake(f"the expression is longer than the limit of {MAX_EXPRESSION_LENGTH} characters")
+    return text
+
+
+def _macro_name(value: object) -> str:
+    text = _text(value).strip()
+    if re.fullmatch(rf"{_IDENTIFIER}\( *({_IDENTIFIER} *(, *{_IDENTIFIER} *)*)?\)", text):
+        return text
+    return identifier(text)
+
+
+def _macro_text(value: object) -> str:
+    if value is None or isinstance(value, bool):
+        return "0" if value is False else "1"
+    if isinstance(value, int | float):
+        return repr(_constant(value))
+    text = "" if value == "" else _text(value).strip()
+    if len(text.splitlines()) > 1 or text.endswith(("\\", "??/")) or "/*" in text:
+        raise mistake("a macro's text is one line, with no '/*' and no '\\' at its end")
+    return text
+
+
+def _as_list(value: object) -> object:
+    return value if isinstance(value, list) else [value]
+
+
+def _distinct(values: list[T]) -> list[T]:
+    if not values:
+        raise mistake("the list is empty")
+    return list({repr(value): value for value in values}.values())
+
+
+def _axes(values: list[T]) -> list[T]:
+    if not 1 <= len(values) <= 3:
+        raise mistake(f"expected 1 to 3 axes, found {len(values)}")
+    return values
+
+
+def _bounds(value: object) -> object:
+    is_choice = isinstance(value, list) and any(isinstance(item, list) for item in value)
+    if isinstance(value, list) and len(value) > 3 and not is_choice:
+        choice = ", ".join(f"[{item}]" for item in value[:8])
+        raise mistake("one bound has at most 3 axes", f"for a choice of bounds, write [{choice}]")
+    return value if is_choice else [value]
+
+
+def _takes(*types: str, **more: Any) -> WithJsonSchema:
+    return WithJsonSchema({"type": list(types), **more})
+
+
+Text = Annotated[str, PlainValidator(_text), _takes("string")]
+Identifier = Annotated[str, PlainValidator(identifier), _takes("string", pattern=f"^{_IDENTIFIER}$")]
+DTypeName = Annotated[str, PlainValidator(_dtype), _takes("string", examples=list(DTYPES))]
+Value = Annotated[Number, PlainValidator(number), _takes("number", "string", "boolean")]
+Constant = Annotated[Number, PlainValidator(_constant), _takes("number", "string", "boolean")]
+Count = Annotated[int, PlainValidator(_count), _takes("integer", "string")]
+Amount = Annotated[float, PlainValidator(_amount), _takes("number", "string")]
+VectorSize = Annotated[int, PlainValidator(_vector_size), _takes("integer", enum=[1, 2, 4, 8, 16])]
+Expression = Annotated[str, PlainValidator(_expression), _takes("integer", "string")]
+MacroName = Annotated[str, PlainValidator(_macro_name), _takes("string")]
+MacroText = Annotated[str, PlainValidator(_macro_text), _takes("string", "number", "boolean", "null")]
+
+
+class _OrOne:
+    """Says in the JSON Schema that one item may stand for a list."""
+
+    @staticmethod
+    def __get_pydantic_json_schema__(schema: Any, handler: Any) -> Any:
+        as_list = handler(schema)
+        return {"anyOf": [as_list, as_list["items"]]}
+
+
+Many = Annotated[list[T], BeforeValidator(_as_list), _OrOne]
+Choices = Annotated[list[T], BeforeValidator(_as_list), AfterValidator(_distinct), _OrOne]
+Axes = Annotated[list[T], BeforeValidator(_as_list), AfterValidator(_axes), _OrOne]
+Bounds = Annotated[list[Axes[Count]], BeforeValidator(_bounds), AfterValidator(_distinct), _OrOne]
+
+
+class Shorthand:
+    """Lets a mapping be written as just the value of one key, or of each of several."""
+
+    def __init__(self, *keys: str) -> None:
+        self.keys = keys
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> Any:
+        return BeforeValidator(self.expand).__get_pydantic_core_schema__(source, handler)
+
+    def __get_pydantic_json_schema__(self, schema: Any, handler: Any) -> Any:
+        mapping = handler(schema)
+        return {"anyOf": [mapping, mapping.get("additionalProperties") or {}]}
+
+    def expand(self, value: object) -> object:
+        return value if isinstance(value, dict) else dict.fromkeys(self.keys, value)

@@ -1,0 +1,127 @@
+"""A validated kernel, with every shorthand and default worked out."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Literal
+
+from kbuild.core.dtypes import Number, with_accumulator
+from kbuild.core.errors import Span
+from kbuild.core.instance import NativeStep
+from kbuild.core.signature import Signature
+from kbuild.core.testing import Testing
+
+INNER_NAMES = ("INNER_X", "INNER_Y", "INNER_Z")
+# Enough threads to hide latency on every GPU, and the most that a browser's WebGPU must allow.
+DEFAULT_INNER_DIMS = (256,)
+
+
+@dataclass(frozen=True)
+class Snippet:
+    """C written inside a spec, and where its first character stands."""
+
+    text: str
+    span: Span
+
+
+@dataclass(frozen=True)
+class Reduction:
+    name: str
+    op: Literal["sum", "max", "min"]
+    operand: Snippet
+
+
+@dataclass(frozen=True)
+class Budget:
+    registers: float | None = None
+    spill_bytes: float | None = None
+    shared_bytes: float | None = None
+    occupancy: float | None = None
+
+
+@dataclass(frozen=True)
+class Body:
+    """What an implementation is compiled from. Paths are relative to the project's folder."""
+
+    form: Literal["elementwise", "reduce", "portable", "native"]
+    path: str
+    """The source file, or the spec where the body is written in it."""
+    steps: tuple[NativeStep, ...]
+    """Portable source has one, for its entry."""
+    statements: Snippet | None = None
+    reductions: tuple[Reduction, ...] = ()
+    defines: dict[str, str] = field(default_factory=dict)
+    include_dirs: tuple[str, ...] = ()
+    flags: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    fast_math: bool = False
+    budget: Budget = field(default_factory=Budget)
+
+    @property
+    def is_declarative(self) -> bool:
+        return self.form in ("elementwise", "reduce")
+
+
+@dataclass(frozen=True)
+class Implementation:
+    body: Body
+    name: str | None
+    targets: tuple[str, ...]
+    """Empty for every target."""
+    excluded: tuple[str, ...]
+    """Backends that the spec excludes, or that have a source of their own in the same mapping."""
+    dtypes: dict[str, tuple[str, ...]]
+    vector_sizes: tuple[int, ...] | None
+    max_inner_dims: tuple[tuple[int, ...], ...] | None
+    params: dict[str, tuple[Number, ...]]
+    constraints: tuple[str, ...]
+    max_variants: int | None
+
+
+@dataclass(frozen=True)
+class Kernel:
+    signature: Signature
+    root: str
+    """The project's folder, as the user named it."""
+    file: str
+    """The spec, relative to `root`."""
+    spans: dict[str, Span]
+    """Where the value of each of its keys stands."""
+    specialize: dict[str, tuple[Number, ...]]
+    implementations: tuple[Implementation, ...]
+    testing: Testing
+    max_variants: int | None = None
+
+    @property
+    def name(self) -> str:
+        return self.signature.name
+
+    @property
+    def span(self) -> Span:
+        return self.spans["name"]
+
+
+@dataclass(frozen=True)
+class Choice:
+    """One variant's values."""
+
+    name: str
+    debug_name: str
+    implementation: int
+    dtypes: dict[str, str]
+    specialize: dict[str, Number]
+    tuning: dict[str, Number]
+    max_inner_dims: tuple[int, ...] | None
+    preconditions: tuple[str, ...]
+    """The constraints that name a size or a scalar, with the build values filled in."""
+
+    @property
+    def types(self) -> dict[str, str]:
+        return with_accumulator(self.dtypes)
+
+    @property
+    def case(self) -> tuple[object, ...]:
+        return (*self.dtypes.values(), *self.specialize.values())
+
+
+def numeric_defines(defines: dict[str, str]) -> dict[str, Number]:
+    """The macros that expressions can use."""
+    return {name: int(text) for name, text in defines.items() if re.fullmatch(r"-?[0-9]{1,18}", text)}

@@ -1,0 +1,128 @@
+"""The keys of spec files. The descriptions become an editor's hover text, through `kbuild schema`."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+from kbuild.spec.fields import (
+    Amount,
+    Axes,
+    Bounds,
+    Choices,
+    Constant,
+    Count,
+    DTypeName,
+    Expression,
+    Identifier,
+    MacroName,
+    MacroText,
+    Many,
+    Shorthand,
+    Text,
+    Value,
+    VectorSize,
+)
+
+# Stands for the key of a `source` that is one path. The file's suffix then says which language it is in.
+BY_SUFFIX = ""
+DEVICE_KINDS = ("cpu", "gpu")
+
+Workload = dict[Identifier, Value]
+
+
+def _by_kind(value: object) -> object:
+    is_by_kind = isinstance(value, dict) and any(isinstance(inner, list | dict) for inner in value.values())
+    return value if is_by_kind else dict.fromkeys(DEVICE_KINDS, value)
+
+
+def _tolerance(value: object) -> object:
+    return value if isinstance(value, dict) else {"rtol": value}
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, use_attribute_docstrings=False)
+
+
+def key(description: str, default: Any = None) -> Any:
+    return Field(default=default, description=description)
+
+
+class StepModel(Model):
+    entry: Text | None = key("The function to launch. The default is the kernel's name.")
+    grid: Axes[Expression] | None = key("Groups along each axis, x first.")
+    shared_bytes: Expression | None = key("Dynamic shared memory, such as `TILE * sizeof(T)`.")
+
+
+class BudgetModel(Model):
+    registers: Amount | None = key("The most registers a thread may use.")
+    spill_bytes: Amount | None = key("The most bytes a thread may spill.")
+    shared_bytes: Amount | None = key("The most shared memory a group may use.")
+    occupancy: Amount | None = key("The least theoretical occupancy, from 0 to 1.")
+
+
+class ToleranceModel(Model):
+    rtol: Amount | None = key("The error allowed, as a share of the wanted value.")
+    atol: Amount | None = key("The error allowed on top of that. The default is rtol times a typical value.")
+
+
+class BodyModel(StepModel):
+    """The keys that a kernel and each of its implementations may both have."""
+
+    dtypes: Annotated[dict[Identifier, Choices[DTypeName]], Shorthand("T")] = key(
+        "A list binds `T`; a mapping binds several names. The caller's arrays choose.", {}
+    )
+    vector_sizes: Choices[VectorSize] | None = key("Values of `VEC`. The tuner chooses.")
+    max_inner_dims: Bounds | None = key("The launch bound, x first, or a list of bounds for the tuner.")
+    params: dict[Identifier, Choices[Constant]] = key("Constants that change speed and not results.", {})
+    defines: dict[MacroName, MacroText] = key("Fixed macros.", {})
+    constraints: Many[Expression] = key("Conditions on build values, or preconditions on sizes.", [])
+    elementwise: Text | None = key("C statements on one element, computed in `ACC`.")
+    reduce: dict[Identifier, Text] | None = key(
+        "Names for `sum(...)`, `max(...)` or `min(...)` over each row or all elements, in order."
+    )
+    source: Annotated[dict[str, Text], Shorthand(BY_SUFFIX)] = key(
+        "A path, or paths under `portable` and backend names.", {}
+    )
+    steps: Many[StepModel] | None = key("For native source that takes several launches.")
+    max_variants: Count | None = key("Caps the variants of each target by a seeded sample.")
+    budget: BudgetModel | None = key("Resources past which a variant fails.")
+    fast_math: bool | None = key("Lets the compiler trade accuracy for speed.")
+    flags: dict[str, Many[Text]] = key("Compiler flags by backend, after the project's.", {})
+
+
+class ImplementationModel(BodyModel):
+    name: Identifier | None = key("A suffix for its entry points' names.")
+    targets: Many[Text] = key("Where it is built, such as `cuda` or `cuda:sm_90a`. The default is all.", [])
+    exclude: Many[Text] = key("Backends where it is not built.", [])
+
+
+class KernelModel(BodyModel):
+    name: Identifier = key("The kernel's name, and its function's unless `entry` gives another.", ...)
+    args: dict[Identifier, Text] = key("`dtype` for a scalar, `in|out|inout|scratch DTYPE[sizes]` else.", ...)
+    description: Text | None = key("For people to read.")
+    specialize: dict[Identifier, Choices[Constant]] = key("Constants that the caller chooses.", {})
+    implementations: Many[ImplementationModel] = key("Bodies by target. All that fit a target compete.", [])
+    reference: Text | None = key("`file.py:function`, which computes the outputs with NumPy.")
+    inputs: Text | None = key("`file.py:function`, which makes inputs that cannot be random.")
+    workloads: (
+        Annotated[
+            dict[Literal["cpu", "gpu"], Many[Workload]],
+            BeforeValidator(_by_kind, Many[Workload] | dict[Literal["cpu", "gpu"], Many[Workload]]),
+        ]
+        | None
+    ) = key("Sizes and scalars to check and time: a list, or lists under `cpu` and `gpu`.")
+    checks: Many[Workload] = key("More sizes to check, which are not timed.", [])
+    tolerance: Annotated[ToleranceModel, BeforeValidator(_tolerance, Amount | ToleranceModel)] | None = key(
+        "The relative error allowed, or `rtol` and `atol`. The default goes by dtype."
+    )
+    flops: Expression | None = key("Floating-point operations in one call.")
+    bytes: Expression | None = key("Bytes that one call must move. The default is the arrays' sizes.")
+
+
+class ProjectModel(Model):
+    """kbuild.yaml"""
+
+    targets: Many[Text] = key("Narrows the automatic choice of targets to these.", [])
+    include_dirs: Many[Text] = key("Where `#include` looks, after the including file's folder.", [])
+    flags: dict[str, Many[Text]] = key("Compiler flags by backend.", {})
+    defaults: dict[str, Any] = key("Keys that each kernel takes unless it has its own.", {})

@@ -1,0 +1,167 @@
+"""Expands a kernel into named variants."""
+
+import itertools
+import math
+import random
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from kbuild.core import expr
+from kbuild.core.dtypes import Number, with_accumulator
+from kbuild.core.errors import Diagnostic, SpecError
+from kbuild.core.evaluate import bind, evaluate
+from kbuild.spec.kernel import (
+    DEFAULT_INNER_DIMS,
+    INNER_NAMES,
+    Choice,
+    Implementation,
+    Kernel,
+    numeric_defines,
+)
+
+MAX_VARIANTS = 100_000
+# Draws for each variant wanted from a large space, before its constraints are taken to leave too few.
+DRAWS_PER_VARIANT = 200
+
+
+def check_size(kernel: Kernel) -> None:
+    """Refuses a space past the limit, without expanding it."""
+    total = sum(_Space(kernel, index, "").most for index in range(len(kernel.implementations)))
+    if total > MAX_VARIANTS:
+        message = f"the kernel has {total:,} variants, and the limit is {MAX_VARIANTS:,}"
+        raise SpecError(Diagnostic(message, kernel.span, "narrow the lists, or sample with `max_variants`"))
+
+
+def expand(kernel: Kernel, implementations: Sequence[int], *, capped: bool = True) -> list[Choice]:
+    """The variants of the implementations, given by index, that compete on one target."""
+    choices: list[Choice] = []
+    names: set[str] = set()
+    for index in implementations:
+        own = _Space(kernel, index, kernel.implementations[index].name or "").choices()
+        if any(choice.name in names for choice in own):
+            own = _Space(kernel, index, f"i{index + 1}").choices()
+        names.update(choice.name for choice in own)
+        choices += own
+    return _capped(kernel, choices, kernel.max_variants) if capped and kernel.max_variants else choices
+
+
+def _capped(kernel: Kernel, choices: list[Choice], cap: int) -> list[Choice]:
+    """Takes from each case in turn, so that every dtype keeps a variant, and its most general one first."""
+    by_case: dict[object, list[Choice]] = {}
+    for choice in random.Random(kernel.name).sample(choices, len(choices)):
+        by_case.setdefault(choice.case, []).append(choice)
+    if len(by_case) > cap:
+        message = (
+            f"max_variants is {cap}, but each of the {len(by_case)} dtypes and specialisations needs one"
+        )
+        raise SpecError(Diagnostic(message, kernel.span))
+    for own in by_case.values():
+        general = min(own, key=lambda choice: (len(choice.preconditions), choice.tuning["VEC"]))
+        own.sort(key=lambda choice: choice is not general)
+    in_turn = (choice for turn in itertools.zip_longest(*by_case.values()) for choice in turn if choice)
+    kept = {choice.name for choice in itertools.islice(in_turn, cap)}
+    return [choice for choice in choices if choice.name in kept]
+
+
+def _label(value: Number) -> str:
+    return repr(value).replace("-", "m").replace(".", "p").replace("+", "")
+
+
+class _Space:
+    def __init__(self, kernel: Kernel, index: int, suffix: str) -> None:
+        self.kernel, self.index, self.suffix = kernel, index, suffix
+        self.own: Implementation = kernel.implementations[index]
+        self.is_declarative = self.own.body.is_declarative
+        default_bound = DEFAULT_INNER_DIMS if self.is_declarative else None
+        self.case_axes: list[Sequence[Any]] = [*self.own.dtypes.values(), *kernel.specialize.values()]
+        self.tuning_axes: list[Sequence[Any]] = [
+            self.own.vector_sizes or (1,),
+            self.own.max_inner_dims or (default_bound,),
+            *self.own.params.values(),
+        ]
+        self.cap = min(filter(None, (self.own.max_variants, kernel.max_variants)), default=None)
+        self.cases = math.prod(map(len, self.case_axes))
+        self.points = math.prod(map(len, self.tuning_axes))
+        self.per_case = min(self.points, -(-self.cap // self.cases)) if self.cap else self.points
+        self.most = self.cases * self.per_case
+        self.defines = numeric_defines(self.own.body.defines)
+
+    def choices(self) -> list[Choice]:
+        choices = [choice for case in itertools.product(*self.case_axes) for choice in self.of_case(case)]
+        cap = self.own.max_variants
+        return choices if cap is None else _capped(self.kernel, choices, cap)
+
+    def of_case(self, case: tuple[Any, ...]) -> list[Choice]:
+        allowed = ((number, self.choice(case, self.point(number))) for number in self.point_numbers(case))
+        numbered = itertools.islice(((n, choice) for n, choice in allowed if choice), self.per_case)
+        kept = sorted(numbered, key=lambda pair: pair[0])
+        choices = [choice for _, choice in kept]
+        if self.is_declarative and kept and all(choice.tuning["VEC"] > 1 for choice in choices):
+            for_unaligned = self.choice(case, (1, *self.point(kept[0][0])[1:]), prune=False)
+            choices += [for_unaligned] if for_unaligned else []
+        return choices
+
+    def point_numbers(self, case: tuple[Any, ...]) -> Iterator[int]:
+        if self.per_case == self.points:
+            return iter(range(self.points))
+        rng, draws = random.Random(f"{self.kernel.name}{case}"), self.per_case * DRAWS_PER_VARIANT
+        if self.points <= min(draws, MAX_VARIANTS):
+            return iter(rng.sample(range(self.points), self.points))
+        draws = min(draws, 2 * MAX_VARIANTS)
+        return iter(dict.fromkeys(rng.randrange(self.points) for _ in range(draws)))
+
+    def point(self, number: int) -> tuple[Any, ...]:
+        values = []
+        for axis in reversed(self.tuning_axes):
+            number, position = divmod(number, len(axis))
+            values.append(axis[position])
+        return tuple(reversed(values))
+
+    def choice(self, case: tuple[Any, ...], point: tuple[Any, ...], prune: bool = True) -> Choice | None:
+        dtypes = dict(zip(self.own.dtypes, case, strict=False))
+        specialize = dict(zip(self.kernel.specialize, case[len(dtypes) :], strict=True))
+        vector_size, bound, *values = point
+        params = dict(zip(self.own.params, values, strict=True))
+        inner = dict(zip(INNER_NAMES, (*(bound or DEFAULT_INNER_DIMS), 1, 1), strict=False))
+        tuning = {"VEC": vector_size, **inner, **params}
+        preconditions = []
+        for text in self.own.constraints:
+            condition = bind(text, self.defines | specialize | tuning, with_accumulator(dtypes))
+            if expr.names(condition):
+                preconditions.append(expr.unparse(condition))
+            elif prune and not self.holds(condition, text):
+                return None
+        names = self.names(dtypes, specialize, vector_size, bound, params)
+        return Choice(*names, self.index, dtypes, specialize, tuning, bound, tuple(preconditions))
+
+    def holds(self, condition: expr.Expr, text: str) -> bool:
+        try:
+            return bool(evaluate(condition, {}))
+        except expr.ExprError as error:
+            raise SpecError(Diagnostic(f"in the constraint '{text}': {error}", self.kernel.span)) from None
+
+    def names(
+        self,
+        dtypes: dict[str, str],
+        specialize: dict[str, Number],
+        vector_size: int,
+        bound: tuple[int, ...] | None,
+        params: dict[str, Number],
+    ) -> tuple[str, str]:
+        """The entry point's name and the debug name. Neither changes when a list gains a value."""
+        kernel = self.kernel
+        parts = [(dtype, f"{name}={dtype}") for name, dtype in dtypes.items()]
+        parts = parts or [(kernel.signature.arrays[0].dtype, "")]
+        parts += [(f"{name}{_label(value)}", f"{name}={value}") for name, value in specialize.items()]
+        if self.own.vector_sizes or self.is_declarative:
+            parts.append((f"v{vector_size}", f"VEC={vector_size}"))
+        if bound:
+            dims = "x".join(map(str, bound))
+            parts.append((f"b{dims}", f"max_inner_dims={dims}"))
+        parts += [(f"{name}{_label(value)}", f"{name}={value}") for name, value in params.items()]
+        if self.suffix:
+            parts.append((self.suffix, f"implementation={self.suffix}"))
+        values = ", ".join(long for _, long in parts if long)
+        return "_".join(
+            [kernel.name, *(short for short, _ in parts)]
+        ), f"{kernel.file}::{kernel.name}<{values}>"

@@ -1,0 +1,132 @@
+"""Reads the keys that say how a kernel is checked and timed."""
+
+import math
+from collections.abc import Sequence
+
+from kbuild.core import expr
+from kbuild.core.dtypes import DTYPES, Number
+from kbuild.core.errors import did_you_mean
+from kbuild.core.evaluate import INT_LIMIT, bind, evaluate
+from kbuild.core.signature import Signature
+from kbuild.core.testing import PythonFunction, Testing, Workload
+from kbuild.spec import arguments
+from kbuild.spec.context import Context
+from kbuild.spec.kernel import numeric_defines
+from kbuild.spec.models import DEVICE_KINDS, KernelModel, ToleranceModel
+
+# Elements in a default workload's largest array: past the caches, and quick to check.
+DEFAULT_ELEMENTS = {"cpu": 2**20, "gpu": 2**24}
+# With more sizes than one array has, as in a matrix product, the work outgrows the arrays.
+DEFAULT_VOLUME = {"cpu": 2**24, "gpu": 2**30}
+# Neither 0 nor 1, which would hide a scalar that is ignored.
+DEFAULT_SCALAR = 1.5
+
+
+def read_testing(model: KernelModel, signature: Signature, context: Context) -> Testing:
+    reader = _Workloads(model, signature)
+    if model.workloads is None:
+        workloads = {kind: reader.default(kind, context) for kind in DEVICE_KINDS}
+    else:
+        listed: dict[str, tuple[Workload, ...]] = {
+            kind: reader.read(values, context.at("workloads", kind))
+            for kind, values in model.workloads.items()
+            if values
+        }
+        if not listed:
+            context.at("workloads").error("there is no workload")
+        workloads = {kind: listed.get(kind) or next(iter(listed.values()), ()) for kind in DEVICE_KINDS}
+    tolerance = model.tolerance or ToleranceModel()
+    scalars = {arg.name for arg in signature.scalars}
+    first = next(iter(workloads["cpu"]), {})
+    inherited = {name: value for name, value in first.items() if name in scalars}
+    return Testing(
+        workloads=workloads,
+        checks=reader.read([inherited | check for check in model.checks], context.at("checks")),
+        reference=_function(model.reference, context.at("reference")),
+        inputs=_function(model.inputs, context.at("inputs")),
+        rtol=tolerance.rtol,
+        atol=tolerance.atol,
+        flops=_cost(model.flops, model, signature, context.at("flops")),
+        bytes=_cost(model.bytes, model, signature, context.at("bytes")),
+    )
+
+
+def _function(text: str | None, context: Context) -> PythonFunction | None:
+    if text is None:
+        return None
+    file, _, name = text.strip().rpartition(":")
+    if not file.endswith(".py") or not name.strip().isidentifier():
+        context.error(f"cannot read '{text}'", "write file.py:function")
+        return None
+    return PythonFunction(context.path(file), name.strip())
+
+
+def _cost(text: str | None, model: KernelModel, signature: Signature, context: Context) -> str | None:
+    if text is None:
+        return None
+    defines, errors_before = numeric_defines(model.defines), len(context.errors)
+    known = [*signature.sizes, *signature.specialize, *(arg.name for arg in signature.scalars), *defines]
+    context.expression(text, known, arguments.type_names(model))
+    return expr.unparse(bind(text, defines, {})) if len(context.errors) == errors_before else None
+
+
+class _Workloads:
+    def __init__(self, model: KernelModel, signature: Signature) -> None:
+        self.model, self.signature = model, signature
+        self.floats = [arg.name for arg in signature.scalars if self.takes_floats(arg.dtype)]
+        self.integers = [arg.name for arg in signature.scalars if arg.name not in self.floats]
+
+    def takes_floats(self, dtype: str) -> bool:
+        bodies = (self.model, *self.model.implementations)
+        bound = [name for body in bodies for name in body.dtypes.get("T" if dtype == "ACC" else dtype, [])]
+        return any(DTYPES[name].is_float for name in bound or [dtype])
+
+    def read(self, workloads: Sequence[Workload], context: Context) -> tuple[Workload, ...]:
+        read = [self.read_one(workload, context.at(index)) for index, workload in enumerate(workloads)]
+        return tuple({tuple(workload.items()): workload for workload in read}.values())
+
+    def read_one(self, given: Workload, context: Context) -> Workload:
+        required = [*self.signature.sizes, *self.integers]
+        known = [*required, *self.floats, *self.signature.specialize]
+        unknown = [name for name in given if name not in known]
+        for name in unknown:
+            hint = did_you_mean(name, known) or f"a workload gives {', '.join(known) or 'nothing here'}"
+            context.key_error(name, f"'{name}' is not a size or a scalar of this kernel", hint)
+        if not unknown and (missing := [name for name in required if name not in given]):
+            context.error(f"the workload gives no value for '{missing[0]}'")
+        given = dict.fromkeys(self.floats, DEFAULT_SCALAR) | given
+        return {name: self.value(name, given[name], context.at(name)) for name in known if name in given}
+
+    def value(self, name: str, value: Number, context: Context) -> Number:
+        if name in self.floats:
+            return value
+        if name in self.model.specialize:
+            if value not in self.model.specialize[name]:
+                context.error(f"{value} is not one of the values of '{name}' under `specialize`")
+            return value
+        if not math.isfinite(value) or value != int(value) or abs(value) >= INT_LIMIT:
+            context.error(f"'{name}' takes a 64-bit whole number, not {value}")
+            return 1
+        if value < 0 and name in self.signature.sizes:
+            context.error(f"the size '{name}' cannot be negative")
+        return int(value)
+
+    def default(self, kind: str, context: Context) -> tuple[Workload, ...]:
+        if self.integers or (self.model.inputs and self.signature.sizes):
+            cause = f"the scalar '{self.integers[0]}'" if self.integers else "a kernel with `inputs`"
+            context.error(f"there is no obvious workload for {cause}", "add `workloads`")
+            return ()
+        size = 2
+        while self.signature.sizes and self.fits(2 * size, kind):
+            size *= 2
+        return (dict.fromkeys(self.signature.sizes, size) | dict.fromkeys(self.floats, DEFAULT_SCALAR),)
+
+    def fits(self, size: int, kind: str) -> bool:
+        values = {name: max(values) for name, values in self.model.specialize.items()}
+        values |= dict.fromkeys(self.signature.sizes, size)
+        try:
+            largest = max(evaluate(arg.count, values) for arg in self.signature.arrays)
+        except (expr.ExprError, ValueError):
+            return False
+        volume: int = size ** len(self.signature.sizes)
+        return max(largest, size) <= DEFAULT_ELEMENTS[kind] and volume <= DEFAULT_VOLUME[kind]
