@@ -1,0 +1,1 @@
+"""The Ninja graph, the commands that its edges run, and the content cache."""

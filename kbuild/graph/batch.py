@@ -1,0 +1,212 @@
+"""Runs one job: emits each variant, compiles those that no cache holds, and records the outcome.
+
+A variant's failure is data in the result. Only trouble with the machine fails the job itself.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import chdir, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePath
+
+from kbuild import backends
+from kbuild.backends.compiling import Options, Toolchain
+from kbuild.backends.emitting import Emitted
+from kbuild.core import files, serial
+from kbuild.core.errors import CompileError, FormatError, Interrupted, Unsupported
+from kbuild.core.folder import BatchSummary, BatchVariants, BuildFolder
+from kbuild.core.manifest import EntryPoint, Variant
+from kbuild.core.sources import Sources
+from kbuild.graph.budget import over_budget
+from kbuild.graph.cache import Built, Cache
+from kbuild.graph.emit import emit
+from kbuild.graph.freshness import set_aside_path
+from kbuild.graph.jobs import Job, Work
+from kbuild.spec.kernel import Choice
+
+_LINE_DIRECTIVE = re.compile(r"^ *#line .*\n", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class _Unit:
+    """A variant that has source and waits for a binary."""
+
+    variant: Variant
+    emitted: Emitted
+    key: str
+
+
+class Batch:
+    def __init__(self, folder: BuildFolder, name: str) -> None:
+        self.folder, self.name = folder, name
+        job = folder.job_path(name).read_bytes()
+        self.job_sha256, self.job = files.digest(job), serial.loads(Job, job, folder.job_path(name))
+        self.backend = backends.get(self.job.target.backend)
+        self.sources, self.cache = Sources(), Cache()
+        self.earlier = self._earlier_variants()
+        self.placed: set[str] = set()
+        self.compiled: set[str] = set()
+        """The variants that a compiler really ran for."""
+
+    def run(self) -> BatchSummary:
+        by_kernel: dict[str, tuple[Variant, ...]] = {}
+        with chdir(self.folder.path / self.job.root):
+            for work in self.job.work:
+                by_kernel[work.signature.name] = (*by_kernel.get(work.signature.name, ()), *self._build(work))
+        variants = [variant for own in by_kernel.values() for variant in own]
+        second_line = serial.dumps(BatchVariants(by_kernel))
+        summary = BatchSummary(
+            job_sha256=self.job_sha256,
+            root=self.job.root,
+            inputs=dict(sorted(self.sources.digests.items())),
+            sources=tuple(variant.source for variant in variants if variant.source),
+            binaries={one.binary: one.binary_sha256 for one in variants if one.binary and one.binary_sha256},
+            statuses=dict(Counter(variant.status for variant in variants)),
+            variants_sha256=files.digest(second_line),
+        )
+        files.write_if_changed(self.folder.result_path(self.name), serial.dumps(summary) + second_line)
+        return summary
+
+    def _earlier_variants(self) -> dict[str, Variant]:
+        """This batch's last result serves as a cache too, in case the shared one was cleared."""
+        for path in (self.folder.result_path(self.name), set_aside_path(self.folder, self.name)):
+            with suppress(OSError, FormatError, ValueError):
+                first, second = path.read_bytes().splitlines(keepends=True)
+                if serial.loads(BatchSummary, first).variants_sha256 == files.digest(second):
+                    by_kernel = serial.loads(BatchVariants, second).by_kernel
+                    return {one.key: one for own in by_kernel.values() for one in own if one.binary}
+        return {}
+
+    def _build(self, work: Work) -> list[Variant]:
+        options = work.options(self.job.target)
+        done: list[Variant] = []
+        waiting: list[_Unit] = []
+        for choice in work.choices:
+            unit = self._emit(work, choice, options)
+            if isinstance(unit, Variant):
+                done.append(unit)
+            elif self.job.toolchain is None:
+                done.append(unit.variant)
+            elif (built := self._recall(unit)) is not None:
+                done.append(self._finish(unit, built))
+            else:
+                waiting.append(unit)
+        together = [unit for unit in waiting if unit.emitted.shareable]
+        for units in [together, *([unit] for unit in waiting if not unit.emitted.shareable)]:
+            if units and self.job.toolchain:
+                done += self._compile(self.job.toolchain, units, options)
+        by_name = {variant.debug_name: over_budget(variant, work.body.budget) for variant in done}
+        return [by_name[choice.debug_name] for choice in work.choices]
+
+    def _emit(self, work: Work, choice: Choice, options: Options) -> Variant | _Unit:
+        job = self.job
+        variant = Variant(
+            choice.name,
+            choice.debug_name,
+            str(job.target),
+            choice.dtypes,
+            choice.specialize,
+            choice.tuning,
+            "generated",
+        )
+        try:
+            emitted = emit(work.signature, work.body, choice, job.target, self.sources, plain=job.is_oracle)
+            source = f"{job.source_dir}/{choice.name}{self.backend.source_suffix}"
+            files.write_if_changed(self.folder.path / source, emitted.text)
+            key = self._key(work, emitted, options)
+            variant = replace(
+                variant,
+                entrypoint_name=emitted.entries[0].name,
+                key=files.digest(key, serial.dumps(emitted.plan)),
+                source=source,
+                features=emitted.features,
+                plan=emitted.plan,
+                entry_points=tuple(EntryPoint(entry.name, entry.info) for entry in emitted.entries),
+            )
+            self.backend.inspector().check_limits(
+                emitted, [entry.info for entry in emitted.entries], options.arch
+            )
+        except (CompileError, Unsupported) as error:
+            return _refused(variant, error)
+        return _Unit(variant, emitted, key)
+
+    def _key(self, work: Work, emitted: Emitted, options: Options) -> str:
+        # A comment in a spec moves its body's lines. Only a flag such as -g could carry them into the code.
+        lines_matter = work.body.form == "native" or (options.flags and not work.body.is_declarative)
+        text = emitted.text if lines_matter else _LINE_DIRECTIVE.sub("", emitted.text)
+        includes = {path: self.sources.digests[path] for path in emitted.includes}
+        identity = self.job.toolchain.identity if self.job.toolchain else ""
+        context = serial.dumps([self.backend.name, options, includes, emitted.entries])
+        return files.digest(self.job.code_sha256, identity, context, text)
+
+    def _recall(self, unit: _Unit) -> Built | None:
+        if (earlier := self.earlier.get(unit.variant.key)) is not None:
+            built = Built(
+                str(earlier.binary_sha256), PurePath(str(earlier.binary)).suffix, earlier.entry_points
+            )
+            if self._place(built):
+                return built
+        cached = self.cache.lookup(unit.key)
+        return cached if cached and self._place(cached) else None
+
+    def _binary_path(self, built: Built) -> str:
+        return f"{self.job.binary_dir}/{built.binary_sha256[:20]}{built.suffix}"
+
+    def _place(self, built: Built, binary: bytes | None = None) -> bool:
+        """Sees that the binary is in the build folder, if it can be had."""
+        path = self.folder.path / self._binary_path(built)
+        if built.binary_sha256 not in self.placed and files.file_digest(path) != built.binary_sha256:
+            if (binary := binary or self.cache.binary(built.binary_sha256)) is None:
+                return False
+            files.write(path, binary)
+        self.placed.add(built.binary_sha256)
+        return True
+
+    def _compile(self, toolchain: Toolchain, units: Sequence[_Unit], options: Options) -> list[Variant]:
+        emitted = [unit.emitted for unit in units]
+        self.compiled.update(unit.key for unit in units)
+        try:
+            compiled = self.backend.compiler().compile(toolchain, emitted, options)
+        except (CompileError, Unsupported) as error:
+            if len(units) == 1:
+                return [_refused(units[0].variant, error)]
+            halves = units[: len(units) // 2], units[len(units) // 2 :]
+            return [variant for half in halves for variant in self._compile(toolchain, half, options)]
+        for path in {path for one in emitted for path in one.includes}:
+            if files.file_digest(Path(path)) != self.sources.digests[path]:
+                raise Interrupted(f"{path} changed while it was being compiled; build again")
+        infos = self.backend.inspector().inspect(compiled, emitted, options.arch)
+        sha256 = files.digest(compiled.binary)
+        by_key = {
+            unit.key: Built(
+                sha256,
+                compiled.suffix,
+                tuple(EntryPoint(one.name, infos[one.name]) for one in unit.emitted.entries),
+            )
+            for unit in units
+        }
+        self.cache.store(compiled.binary, by_key)
+        self._place(by_key[units[0].key], compiled.binary)
+        return [self._finish(unit, by_key[unit.key]) for unit in units]
+
+    def _finish(self, unit: _Unit, built: Built) -> Variant:
+        variant = replace(
+            unit.variant,
+            status="built",
+            binary=self._binary_path(built),
+            binary_sha256=built.binary_sha256,
+            entry_points=built.entry_points,
+        )
+        infos = [entry.info for entry in built.entry_points]
+        try:
+            self.backend.inspector().check_limits(unit.emitted, infos, self.job.target.arch)
+        except Unsupported as error:
+            return _refused(variant, error)
+        return variant
+
+
+def _refused(variant: Variant, error: CompileError | Unsupported) -> Variant:
+    return replace(
+        variant, status="skipped" if isinstance(error, Unsupported) else "failed", reason=str(error)
+    )

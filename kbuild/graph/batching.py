@@ -1,0 +1,105 @@
+"""Divides kernels' variants into jobs. The division depends on the specs alone, never on `-j`."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from kbuild import backends
+from kbuild.backends.compiling import Toolchain
+from kbuild.core.errors import Diagnostic, SpecError
+from kbuild.core.folder import INTERNAL, BuildFolder
+from kbuild.core.hardware import Target
+from kbuild.graph.jobs import Job, Work
+from kbuild.graph.request import relative_to
+from kbuild.graph.targets import BuildTarget
+from kbuild.spec import variants
+from kbuild.spec.kernel import Choice, Kernel
+
+# An oracle for each of a case's first few sets of preconditions, the most general first.
+ORACLES_PER_CASE = 4
+
+_Item = tuple[Kernel, Choice]
+
+
+class Batcher:
+    def __init__(self, folder: BuildFolder, code_sha256: str) -> None:
+        self.folder, self.code_sha256 = folder, code_sha256
+        self.jobs: dict[str, Job] = {}
+        self._owners: dict[tuple[Target, str], Kernel] = {}
+
+    def add_kernel(self, kernel: Kernel, targets: Sequence[BuildTarget]) -> tuple[str, ...]:
+        """The names of the kernel's batches."""
+        return tuple(
+            name
+            for build in targets
+            for name in self._add(kernel.name, list(self._items(kernel, build)), build, build.target.folder)
+        )
+
+    def add_probes(self, kernels: Sequence[Kernel], targets: Sequence[BuildTarget]) -> tuple[str, ...]:
+        """Probes are many small kernels, so they share their batches."""
+        names = []
+        for build in targets:
+            items = [item for kernel in kernels for item in self._items(kernel, build)]
+            names += self._add("probes", items, build, build.target.folder, is_internal=True)
+        return tuple(names)
+
+    def add_oracle(self, kernel: Kernel, toolchain: Toolchain) -> tuple[str, ...]:
+        portable = [i for i, found in enumerate(kernel.implementations) if found.body.form != "native"]
+        choices = [choice for index in portable for choice in variants.expand(kernel, [index], capped=False)]
+        by_case: dict[object, dict[object, Choice]] = {}
+        for choice in sorted(choices, key=lambda choice: (len(choice.preconditions), choice.tuning["VEC"])):
+            by_case.setdefault(choice.case, {}).setdefault(choice.preconditions, choice)
+        chosen = [choice for own in by_case.values() for choice in list(own.values())[:ORACLES_PER_CASE]]
+        items = [(kernel, choice) for choice in {choice.name: choice for choice in chosen}.values()]
+        build = BuildTarget(Target(backends.HOST.name, backends.HOST.compiler().DEFAULT_ARCH), toolchain)
+        return tuple(self._add(kernel.name, items, build, "oracle", is_internal=True, is_oracle=True))
+
+    def _items(self, kernel: Kernel, build: BuildTarget) -> Iterator[_Item]:
+        fitting = [index for index, found in enumerate(kernel.implementations) if build.takes(found)]
+        for choice in variants.expand(kernel, fitting):
+            owner = self._owners.setdefault((build.target, choice.name), kernel)
+            if owner is not kernel:
+                message = f"'{kernel.name}' and '{owner.name}' both have a variant named {choice.name}"
+                raise SpecError(Diagnostic(message, kernel.span, "rename one of them"))
+            yield kernel, choice
+
+    def _add(
+        self,
+        stem: str,
+        items: list[_Item],
+        build: BuildTarget,
+        place: str,
+        *,
+        is_internal: bool = False,
+        is_oracle: bool = False,
+    ) -> list[str]:
+        if not items:
+            return []
+        area = f"{INTERNAL}/" if is_internal else ""
+        root = relative_to(self.folder, Path(items[0][0].root))
+        job = Job(
+            build.target,
+            build.toolchain,
+            self.code_sha256,
+            root,
+            f"{area}src/{place}",
+            f"{area}bin/{place}",
+            (),
+            is_internal,
+            is_oracle,
+        )
+        size = backends.get(build.target.backend).compiler().BATCH_SIZE
+        names = []
+        for number, start in enumerate(range(0, len(items), size)):
+            names.append(f"{area}{place}/{stem}.{number}")
+            self.jobs[names[-1]] = replace(job, work=tuple(_work(items[start : start + size])))
+        return names
+
+
+def _work(items: Sequence[_Item]) -> Iterator[Work]:
+    for _, group in itertools.groupby(items, key=lambda item: (item[0].name, item[1].implementation)):
+        own = list(group)
+        kernel, first = own[0]
+        body = kernel.implementations[first.implementation].body
+        yield Work(kernel.signature, body, tuple(choice for _, choice in own))

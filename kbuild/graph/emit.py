@@ -1,0 +1,111 @@
+"""Turns one variant, in any body form, into a backend's source and a whole launch plan."""
+
+from dataclasses import replace
+
+from kbuild import backends
+from kbuild.backends.emitting import Emitted
+from kbuild.core import expr
+from kbuild.core.evaluate import bind
+from kbuild.core.hardware import Target
+from kbuild.core.instance import Instance
+from kbuild.core.plan import Fill, Require, Scratch, Step
+from kbuild.core.signature import Argument, Signature
+from kbuild.core.sources import Sources
+from kbuild.graph import declarative
+from kbuild.graph.jinja_source import render_source
+from kbuild.okl.compiler import compile_kernel
+from kbuild.okl.front import translate
+from kbuild.okl.program import Machine
+from kbuild.spec.kernel import Body, Choice
+
+# The file name in an error that lies in a template and not in the user's own text.
+_GENERATED = "<kbuild>"
+
+
+def emit(
+    signature: Signature, body: Body, choice: Choice, target: Target, sources: Sources, *, plain: bool = False
+) -> Emitted:
+    """`plain` asks for the loops' meaning in order, which is the oracle of kernels with no reference."""
+    backend, preconditions = backends.get(target.backend), choice.preconditions
+    if body.form == "native":
+        instance = _instance(signature, body, choice)
+        text = _read(body.path, instance, target, sources)
+        emitted = backend.native().emit(body.path, text, body.steps, instance, target.arch, sources)
+    else:
+        entry, literal_type = body.steps[0].entry, None
+        if body.is_declarative:
+            declared = declarative.declare(signature, body, choice)
+            instance = _instance(signature, body, choice, declared.scratch)
+            entry, text, literal_type = declarative.ENTRY, declared.text, declared.literal_type
+            preconditions += declared.preconditions
+        else:
+            instance = _instance(signature, body, choice)
+            text = _read(body.path, instance, target, sources)
+        machine = backend.portable().machine(target.arch)
+        path = _GENERATED if body.is_declarative else body.path
+        program = compile_kernel(
+            path, text, entry, instance, machine, sources, literal_type=literal_type, plain=plain
+        )
+        emitted = backend.portable().emit(program, instance, target.arch)
+    steps = (*_opening_steps(instance, preconditions), *emitted.plan.steps)
+    return replace(emitted, plan=replace(emitted.plan, steps=steps))
+
+
+def type_check(signature: Signature, body: Body, choice: Choice, sources: Sources) -> None:
+    declared = declarative.declare(signature, body, choice)
+    instance = _instance(signature, body, choice, declared.scratch)
+    translate(
+        _GENERATED,
+        declared.text,
+        declarative.ENTRY,
+        instance,
+        Machine(),
+        sources,
+        literal_type=declared.literal_type,
+    )
+
+
+def _instance(
+    signature: Signature, body: Body, choice: Choice, scratch: tuple[Argument, ...] = ()
+) -> Instance:
+    types, constants = choice.types, choice.specialize | choice.tuning
+
+    def concrete(arg: Argument) -> Argument:
+        shape = tuple(
+            axis if axis in signature.sizes else expr.unparse(bind(axis, constants, types))
+            for axis in arg.shape
+        )
+        return replace(arg, dtype=types.get(arg.dtype, arg.dtype), shape=shape)
+
+    return Instance(
+        name=choice.name,
+        debug_name=choice.debug_name,
+        args=tuple(map(concrete, signature.args + scratch)),
+        sizes=signature.sizes,
+        types=types,
+        constants=constants,
+        defines=body.defines,
+        max_inner_dims=choice.max_inner_dims,
+        include_dirs=body.include_dirs,
+        in_place=signature.in_place,
+        fast_math=body.fast_math,
+    )
+
+
+def _opening_steps(instance: Instance, preconditions: tuple[str, ...]) -> list[Step]:
+    steps: list[Step] = [Require(text, f"the constraint {text} does not hold") for text in preconditions]
+    for arg in instance.args:
+        if arg.role == "scratch":
+            steps.append(Scratch(arg.name, arg.dtype, arg.count))
+        if arg.fill is not None:
+            steps.append(Fill(arg.name, arg.dtype, arg.count, arg.fill))
+    return steps
+
+
+def _read(path: str, instance: Instance, target: Target, sources: Sources) -> str:
+    text = sources.read(path)
+    if not path.endswith(".j2"):
+        return text
+    values = {**instance.defines, **instance.types, **instance.constants}
+    own = {"entrypoint_name": instance.name, "backend": target.backend, "arch": target.arch}
+    return render_source(path, own | values, instance.include_dirs, sources)

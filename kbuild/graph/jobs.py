@@ -1,0 +1,37 @@
+"""What one Ninja edge is asked to do. A job is a file, so Ninja sees a change to it as to any input."""
+
+from dataclasses import dataclass
+
+from kbuild.backends.compiling import Options, Toolchain
+from kbuild.core.hardware import Target
+from kbuild.core.signature import Signature
+from kbuild.spec.kernel import Body, Choice
+
+
+@dataclass(frozen=True)
+class Work:
+    """Variants of one implementation."""
+
+    signature: Signature
+    body: Body
+    choices: tuple[Choice, ...]
+
+    def options(self, target: Target) -> Options:
+        body = self.body
+        return Options(target.arch, body.flags.get(target.backend, ()), body.include_dirs, body.fast_math)
+
+
+@dataclass(frozen=True)
+class Job:
+    target: Target
+    toolchain: Toolchain | None
+    """None to write source only."""
+    code_sha256: str
+    """kbuild's own code and templates."""
+    root: str
+    """The project's folder, from the build folder."""
+    source_dir: str
+    binary_dir: str
+    work: tuple[Work, ...]
+    is_internal: bool = False
+    is_oracle: bool = False

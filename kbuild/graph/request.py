@@ -1,0 +1,36 @@
+"""What `kbuild` was asked for. The build folder keeps it, so that a bare `ninja` does the same."""
+
+import os.path
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+from kbuild.core import files, serial
+from kbuild.core.folder import BuildFolder
+from kbuild.core.testing import ProbeOptions
+
+
+@dataclass(frozen=True)
+class Request:
+    specs: tuple[str, ...]
+    targets: tuple[str, ...] = ()
+    kernels: tuple[str, ...] = ()
+    """Patterns that narrow the build."""
+    compile: bool = True
+    probe: ProbeOptions | None = None
+    """None to stop after compiling."""
+
+    def save(self, folder: BuildFolder) -> None:
+        specs = tuple(relative_to(folder, Path(spec)) for spec in self.specs)
+        files.write_if_changed(folder.state / "request.json", serial.dumps(replace(self, specs=specs)))
+
+    @classmethod
+    def load(cls, folder: BuildFolder) -> Self:
+        request = serial.read(cls, folder.state / "request.json")
+        return replace(request, specs=tuple(str(folder.path / spec) for spec in request.specs))
+
+
+def relative_to(folder: BuildFolder, path: Path) -> str:
+    """The way from the build folder to a path. A link at its end stays one, so that repointing it shows."""
+    real = path.resolve() if path.name in ("", "..") else path.parent.resolve() / path.name
+    return os.path.relpath(real, folder.path.resolve())

@@ -1,0 +1,93 @@
+"""Decides what to build for."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from kbuild import backends
+from kbuild.backends.compiling import Toolchain
+from kbuild.backends.survey import DEVICES, TOOLCHAIN, Survey, survey
+from kbuild.core.errors import Unavailable
+from kbuild.core.hardware import Target
+from kbuild.graph.request import Request
+from kbuild.spec.kernel import Implementation
+
+
+@dataclass(frozen=True)
+class BuildTarget:
+    target: Target
+    toolchain: Toolchain | None
+    by_name_only: bool = False
+    """A local chip's own arch, beside its usual one. Only bodies that name it are built for it."""
+
+    def takes(self, implementation: Implementation) -> bool:
+        backend, arch = self.target.backend, self.target.arch
+        if self.by_name_only:
+            return str(self.target) in implementation.targets
+        if backend in implementation.excluded:
+            return False
+        archs = [
+            named.arch for named in map(Target.parse, implementation.targets) if named.backend == backend
+        ]
+        covers = backends.get(backend).compiler().covers
+        return not implementation.targets or any(not wanted or covers(arch, wanted) for wanted in archs)
+
+
+@dataclass(frozen=True)
+class Targets:
+    chosen: tuple[BuildTarget, ...]
+    left_out: tuple[str, ...]
+    """One line for each backend that was wanted and is missing."""
+    surveys: dict[str, Survey]
+    """For the backends whose devices were looked for."""
+
+
+def parse_target(text: str) -> Target:
+    target = Target.parse(text)
+    backend = backends.get(target.backend)
+    if target.arch:
+        backend.compiler().check_arch(target.arch)
+    return target
+
+
+def choose_targets(
+    request: Request, narrowed_to: Sequence[str], needs_host: bool
+) -> tuple[Targets, Toolchain | None]:
+    """The targets, and the host's toolchain if oracles need it."""
+    wanted = [
+        parse_target(text) for text in dict.fromkeys(request.targets or narrowed_to or backends.BACKENDS)
+    ]
+    needs_toolchain = request.compile or not (request.targets or narrowed_to)
+    questions: dict[str, tuple[str, ...]] = {backends.HOST.name: (TOOLCHAIN,)} if needs_host else {}
+    for name in dict.fromkeys(target.backend for target in wanted):
+        needs_devices = request.probe is not None or Target(name) in wanted
+        questions[name] = (TOOLCHAIN,) * needs_toolchain + (DEVICES,) * needs_devices
+    surveys = survey(questions)
+    chosen: dict[Target, BuildTarget] = {}
+    left_out = []
+    for target in wanted:
+        found = surveys[target.backend]
+        if needs_toolchain and found.toolchain is None:
+            if request.targets:
+                raise Unavailable(f"cannot build for {target}: {found.toolchain_problem}")
+            left_out.append(f"{target} is left out: {found.toolchain_problem}")
+            continue
+        for build in _expand(target, found, found.toolchain if request.compile else None):
+            if build.target not in chosen or not build.by_name_only:
+                chosen[build.target] = build
+    if not chosen:
+        raise Unavailable("\n".join(["there is no target to build for", *left_out]))
+    with_devices = {name: found for name, found in surveys.items() if DEVICES in questions[name]}
+    host = surveys[backends.HOST.name].toolchain if needs_host else None
+    return Targets(tuple(chosen.values()), tuple(left_out), with_devices), host
+
+
+def _expand(target: Target, found: Survey, toolchain: Toolchain | None) -> list[BuildTarget]:
+    if target.arch:
+        return [BuildTarget(target, toolchain)]
+    archs = [device.arch for device in found.devices] or [
+        backends.get(target.backend).compiler().DEFAULT_ARCH
+    ]
+    own_archs = [arch for device in found.devices for arch in device.own_archs]
+    return [
+        BuildTarget(Target(target.backend, arch), toolchain, arch in own_archs) for arch in archs + own_archs
+    ]
