@@ -1,0 +1,1 @@
+"""What applications use: opening a bundle, choosing a variant, and launching it."""

@@ -1,0 +1,118 @@
+"""Merges build folders into a bundle, keeping the variants that some call could be given."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from kbuild.core import plan as plans
+from kbuild.core.errors import UsageError
+from kbuild.core.manifest import KernelRecord, Manifest, Variant
+from kbuild.runtime import bundle
+from kbuild.runtime.catalog import Catalog
+from kbuild.runtime.executable import plan_of
+from kbuild.runtime.selection import promise, rank
+
+
+def make_bundle(catalogs: Sequence[Catalog]) -> bytes:
+    for catalog in catalogs[1:]:
+        _check_same_sources(catalogs[0], catalog)
+    # Where two folders probed the same hardware, the one named last counts.
+    manifests = {
+        manifest.hardware.id: (catalog, manifest) for catalog in catalogs for manifest in catalog.manifests
+    }
+    kernels: list[KernelRecord] = []
+    binaries: dict[str, bytes] = {}
+    probed: dict[str, dict[str, KernelRecord]] = {hardware_id: {} for hardware_id in manifests}
+    for name in sorted(catalogs[0].names):
+        records = {catalog: catalog.record(name) for catalog in catalogs}
+        tuned = {
+            hardware_id: (manifest, manifest.kernels[name].restricted_to(records[catalog]))
+            for hardware_id, (catalog, manifest) in manifests.items()
+            if name in manifest.kernels
+        }
+        built = {
+            one.key: (catalog, one)
+            for catalog in catalogs
+            for one in records[catalog].variants
+            if one.is_usable
+        }
+        kept = _worth_shipping([one for _, one in built.values()], list(tuned.values()))
+        if not kept:
+            raise UsageError(f"'{name}' has no usable variant to ship; `kbuild info {name}` says why")
+        for catalog, variant in (built[variant.key] for variant in kept):
+            binaries[str(variant.binary)] = catalog.binary(variant)
+        sources = dict(sorted(item for record in records.values() for item in record.sources.items()))
+        record = replace(
+            records[catalogs[0]], sources=sources, variants=tuple(replace(one, source=None) for one in kept)
+        )
+        kernels.append(record)
+        for hardware_id, (_, own) in tuned.items():
+            probed[hardware_id][name] = own.restricted_to(record)
+    shipped = [
+        replace(manifest, kernels=probed[hardware_id]) for hardware_id, (_, manifest) in manifests.items()
+    ]
+    return bundle.pack(kernels, shipped, binaries)
+
+
+def _check_same_sources(first: Catalog, other: Catalog) -> None:
+    def refuse(difference: str) -> UsageError:
+        return UsageError(
+            f"{first.origin} and {other.origin} were built from different sources: {difference}"
+        )
+
+    if odd := sorted({*first.names} ^ {*other.names}):
+        raise refuse(f"only one has the kernel '{odd[0]}'")
+    for name in first.names:
+        ours, theirs = first.record(name), other.record(name)
+        if ours.spec_sha256 != theirs.spec_sha256:
+            raise refuse(f"the spec of '{name}' differs")
+        for path, sha256 in ours.sources.items():
+            if theirs.sources.get(path, sha256) != sha256:
+                raise refuse(f"{path} differs")
+
+
+def _worth_shipping(
+    built: Sequence[Variant], tuned: Sequence[tuple[Manifest, KernelRecord]]
+) -> list[Variant]:
+    probed = [(manifest.hardware, record) for manifest, record in tuned]
+    failed = {one.key for _, record in probed for one in record.variants if one.status == "failed"}
+    kept: set[str] = set()
+    for variants in _grouped(built, lambda one: one.case):
+        for hardware, _ in probed:
+            for _, selections in rank(variants, hardware, probed, lambda _: 0).by_workload:
+                kept.update(one.key for one in _not_shadowed(selection.variant for selection in selections))
+    # Hardware that nobody probed needs variants too. Those that are shipped anyway come first.
+    for variants in _grouped(
+        [one for one in built if one.key not in failed], lambda one: (one.case, one.target)
+    ):
+        ordered = sorted(variants, key=lambda one: (one.key not in kept, promise(one), one.entrypoint_name))
+        kept.update([one.key for one in _not_shadowed(ordered)])
+    return sorted(
+        (one for one in built if one.key in kept), key=lambda one: (one.target, one.entrypoint_name, one.key)
+    )
+
+
+def _grouped(variants: Sequence[Variant], key: Callable[[Variant], object]) -> Iterable[list[Variant]]:
+    groups: dict[object, list[Variant]] = {}
+    for variant in variants:
+        groups.setdefault(key(variant), []).append(variant)
+    return groups.values()
+
+
+def _not_shadowed(best_first: Iterable[Variant]) -> Iterator[Variant]:
+    """Drops each variant that can only run where a better one can."""
+    earlier: list[set[object]] = []
+    for variant in best_first:
+        needs = _needs(variant)
+        if not any(better <= needs for better in earlier):
+            earlier.append(needs)
+            yield variant
+
+
+def _needs(variant: Variant) -> set[object]:
+    plan = plan_of(variant)
+    conditions = {step.condition for step in plans.walk(plan.steps) if isinstance(step, plans.Require)}
+    # An alignment of 16 is also one of 8, 4 and 2.
+    alignments = {
+        (name, 1 << bit) for name, size in plan.alignment_bytes.items() for bit in range(size.bit_length())
+    }
+    return {*conditions, *alignments, *variant.features}

@@ -1,0 +1,199 @@
+"""Checks one call's arguments against a kernel's signature, and works out its dtypes, sizes and shapes."""
+
+import math
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from kbuild.backends.running import Buffer
+from kbuild.core.dtypes import DTYPES, Number, canonical_dtype, with_accumulator
+from kbuild.core.errors import ArgumentError, did_you_mean
+from kbuild.core.manifest import Variant
+from kbuild.core.signature import Argument, Signature
+from kbuild.runtime import shapes
+from kbuild.runtime.arrays import ON_HOST, ArrayKind, Layout, Place, kind_of
+
+
+def arrange(
+    signature: Signature, type_names: Sequence[str], positional: int, keywords: Sequence[str]
+) -> tuple[str, ...]:
+    """The name of each value passed: the positional ones, then the keywords."""
+    visible = [arg for arg in signature.args if arg.role != "scratch" and arg.name not in signature.sizes]
+    known = [*(arg.name for arg in visible), *signature.sizes, *signature.specialize, *type_names]
+    for name in keywords:
+        if name not in known:
+            hint = did_you_mean(name, known) or f"it takes {', '.join(known)}"
+            raise ArgumentError(f"there is no argument '{name}'; {hint}")
+    required = [arg.name for arg in visible if arg.role != "out" and arg.name not in keywords]
+    order = required if positional == len(required) else [arg.name for arg in visible]
+    if positional > len(order):
+        raise ArgumentError(
+            f"it takes {', '.join(order)} in order and sizes by keyword, but got {positional} values"
+        )
+    for name in order[:positional]:
+        if name in keywords:
+            raise ArgumentError(f"'{name}' is given twice")
+    if missing := [name for name in required if name not in order[:positional]]:
+        raise ArgumentError(f"'{missing[0]}' is missing")
+    return (*order[:positional], *keywords)
+
+
+def scalar_reader(name: str, dtype_name: str) -> Callable[[Any], Number]:
+    """Takes a caller's number to the spec's dtype, and refuses what that would mangle."""
+    dtype = DTYPES[dtype_name]
+    low, high = dtype.limits
+
+    def read_float(value: Any) -> Number:
+        try:
+            return dtype.convert(value if type(value) is float else value.__float__())
+        except (AttributeError, TypeError, ValueError, OverflowError, RuntimeError):
+            raise ArgumentError(f"'{name}' takes a number, not {type(value).__name__}") from None
+
+    def read_integer(value: Any) -> Number:
+        try:
+            number = int(value) if isinstance(value, float) and value.is_integer() else operator.index(value)
+        except TypeError:
+            raise ArgumentError(f"'{name}' takes a whole number, not {value!r:.60}") from None
+        if not low <= number <= high:
+            raise ArgumentError(f"'{name}' is {number}, which overflows {dtype_name}")
+        return number
+
+    return read_float if dtype.is_float else read_integer
+
+
+@dataclass(frozen=True)
+class Passed:
+    """An array that the caller gave: one with a layout, or a device API's own untyped buffer."""
+
+    arg: Argument
+    value: Any
+    kind: ArrayKind | None = None
+    layout: Layout | None = None
+    buffer: Buffer | None = None
+
+
+@dataclass(frozen=True)
+class Call:
+    signature: Signature
+    passed: dict[str, Passed]
+    place: Place
+    variants: tuple[Variant, ...]
+    """Those of the call's dtypes and specialisation, on every target."""
+    dtypes: dict[str, str]
+    """Of each argument."""
+    values: dict[str, Number]
+    """The sizes, scalars and specialisation."""
+    shapes: dict[str, shapes.Shape]
+
+    def nbytes(self, name: str) -> int:
+        return math.prod(self.shapes[name]) * DTYPES[self.dtypes[name]].size_bytes
+
+
+def examine(
+    signature: Signature,
+    variants: Sequence[Variant],
+    given: Mapping[str, Any],
+    adopt: Callable[[object], Buffer | None],
+) -> Call:
+    arrays = [arg for arg in signature.arrays if arg.is_input or given.get(arg.name) is not None]
+    passed = {arg.name: _read_array(arg, given[arg.name], adopt) for arg in arrays}
+    place = _common_place(list(passed.values()))
+    variants = _with_dtypes(variants, passed, given)
+    types = with_accumulator(variants[0].dtypes)
+    dtypes = {arg.name: arg.typed(types).dtype for arg in signature.args}
+    stated = {name: given[name] for name in signature.specialize if name in given}
+    stated |= {name: scalar_reader(name, "i64")(given[name]) for name in signature.sizes if name in given}
+    known = [(one.arg, one.layout.shape) for one in passed.values() if one.layout]
+    flat = [
+        (one.arg, (one.buffer.nbytes // DTYPES[dtypes[name]].size_bytes,))
+        for name, one in passed.items()
+        if one.buffer and len(one.arg.shape) == 1
+    ]
+    values = shapes.infer(known + flat, stated)
+    variants = _with_specialization(variants, values)
+    values = shapes.infer(known + flat, values | variants[0].specialize)
+    for name in signature.sizes:
+        if name not in values:
+            raise ArgumentError(f"the size '{name}' cannot be inferred from the arrays; pass {name}=...")
+        if values[name] < 0:
+            raise ArgumentError(f"the size '{name}' is negative")
+    for arg, shape in known:
+        shapes.check(arg, shape, values)
+    values |= {
+        arg.name: scalar_reader(arg.name, dtypes[arg.name])(given[arg.name]) for arg in signature.scalars
+    }
+    # An output of one axis takes the rank of the array that gave it its size.
+    like = {arg.shape: shape for arg, shape in reversed(known) if arg.shape}
+    by_name = {arg.name: like.get(arg.shape) or shapes.shape_of(arg, values) for arg in signature.arrays}
+    call = Call(signature, passed, place, tuple(variants), dtypes, values, by_name)
+    for name, one in passed.items():
+        if one.buffer and one.buffer.nbytes < call.nbytes(name):
+            raise ArgumentError(f"'{name}' holds {one.buffer.nbytes} bytes, and needs {call.nbytes(name)}")
+    return call
+
+
+def _read_array(arg: Argument, value: Any, adopt: Callable[[object], Buffer | None]) -> Passed:
+    if (kind := kind_of(value)) is None:
+        if (buffer := adopt(value)) is None:
+            raise ArgumentError(f"'{arg.name}' takes a NumPy or DLPack array, not {type(value).__name__}")
+        return Passed(arg, value, buffer=buffer)
+    try:
+        kind.glance(value)
+        layout = kind.layout(value)
+    except (BufferError, RuntimeError, TypeError, ValueError, AttributeError) as error:
+        raise ArgumentError(f"the memory of '{arg.name}' cannot be reached: {error}") from None
+    if not layout.is_contiguous:
+        raise ArgumentError(
+            f"'{arg.name}' is not contiguous in row-major order; copy it so that its strides are"
+        )
+    if arg.is_output and not layout.is_writable and not (kind.is_immutable and arg.is_input):
+        raise ArgumentError(f"'{arg.name}' is read-only, and the kernel writes it")
+    return Passed(arg, value, kind, layout)
+
+
+def _common_place(passed: Sequence[Passed]) -> Place:
+    places = {one.arg.name: one.layout.place for one in passed if one.layout}
+    first = next(iter(places), None)
+    for name, place in places.items():
+        if first and place != places[first]:
+            raise ArgumentError(f"'{name}' is on another device than '{first}'")
+    return places[first] if first else ON_HOST
+
+
+def _with_dtypes(
+    variants: Sequence[Variant], passed: Mapping[str, Passed], given: Mapping[str, Any]
+) -> Sequence[Variant]:
+    type_names = list(variants[0].dtypes)
+    demands = [(name, name, _stated_dtype(given[name])) for name in type_names if name in given]
+    demands += [(name, one.arg.dtype, one.layout.dtype) for name, one in passed.items() if one.layout]
+    for name, declared, dtype in demands:
+        offered = [with_accumulator(variant.dtypes).get(declared, declared) for variant in variants]
+        if dtype not in offered:
+            raise ArgumentError(
+                f"'{name}' has the dtype {dtype}, and must be {' or '.join(dict.fromkeys(offered))}"
+            )
+        variants = [variant for variant, own in zip(variants, offered, strict=True) if own == dtype]
+    for name in type_names:
+        if len(offered := list(dict.fromkeys(variant.dtypes[name] for variant in variants))) > 1:
+            raise ArgumentError(
+                f"no array settles the dtype {name}; pass {name}= one of {', '.join(offered)}"
+            )
+    return variants
+
+
+def _stated_dtype(value: object) -> str:
+    text = str(getattr(value, "__name__", value)).removeprefix("torch.")
+    return canonical_dtype(text) or text
+
+
+def _with_specialization(variants: Sequence[Variant], values: Mapping[str, Number]) -> Sequence[Variant]:
+    for name in variants[0].specialize:
+        offered = list(dict.fromkeys(variant.specialize[name] for variant in variants))
+        choices = ", ".join(map(str, offered))
+        if name not in values and len(offered) > 1:
+            raise ArgumentError(f"'{name}' is missing; pass one of {choices}")
+        if (value := values.get(name, offered[0])) not in offered:
+            raise ArgumentError(f"'{name}' is {value!r}, and the kernel was built for {choices}")
+        variants = [variant for variant in variants if variant.specialize[name] == value]
+    return variants

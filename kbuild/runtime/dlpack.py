@@ -1,0 +1,90 @@
+"""Reads the description of an array from its DLPack capsule."""
+
+import ctypes
+from dataclasses import dataclass
+from typing import Any
+
+from kbuild.backends import DLPACK_CPU, DLPACK_CUDA
+
+_PREFIXES = {0: "i", 1: "u", 2: "f", 4: "bf", 5: "complex", 6: "bool"}
+_PINNED_HOST_MEMORY = (3, 11)
+_READ_ONLY_FLAG = 1
+# DLPack's number for CUDA's legacy default stream. The producer makes that stream wait for its data.
+_CUDA_DEFAULT_STREAM = 1
+
+
+class _DLTensor(ctypes.Structure):
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        ("device_type", ctypes.c_int32),
+        ("device_id", ctypes.c_int32),
+        ("ndim", ctypes.c_int32),
+        ("code", ctypes.c_uint8),
+        ("bits", ctypes.c_uint8),
+        ("lanes", ctypes.c_uint16),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("strides", ctypes.POINTER(ctypes.c_int64)),
+        ("byte_offset", ctypes.c_uint64),
+    )
+
+
+class _Versioned(ctypes.Structure):
+    _fields_ = (
+        ("version", ctypes.c_uint32 * 2),
+        ("manager", ctypes.c_void_p),
+        ("deleter", ctypes.c_void_p),
+        ("flags", ctypes.c_uint64),
+        ("tensor", _DLTensor),
+    )
+
+
+_capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+@dataclass(frozen=True)
+class Tensor:
+    address: int
+    shape: tuple[int, ...]
+    dtype: str
+    place: tuple[int, int]
+    is_contiguous: bool
+    is_read_only: bool
+
+
+def read(array: Any) -> Tensor:
+    """The capsule is left unconsumed, so the memory stays the array's own."""
+    stream = {"stream": _CUDA_DEFAULT_STREAM} if array.__dlpack_device__()[0] == DLPACK_CUDA else {}
+    try:
+        capsule = array.__dlpack__(max_version=(1, 0), **stream)
+    except TypeError:  # a producer from before DLPack 1.0
+        capsule = array.__dlpack__(**stream)
+    name = _capsule_name(capsule)
+    pointer, is_read_only = _capsule_pointer(capsule, name), False
+    if name == b"dltensor_versioned":
+        versioned = _Versioned.from_address(pointer)
+        tensor, is_read_only = versioned.tensor, bool(versioned.flags & _READ_ONLY_FLAG)
+    else:
+        tensor = _DLTensor.from_address(pointer)
+    shape = tuple(tensor.shape[: tensor.ndim])
+    is_host = tensor.device_type in (DLPACK_CPU, *_PINNED_HOST_MEMORY)
+    lanes = f"x{tensor.lanes}" if tensor.lanes != 1 else ""
+    return Tensor(
+        address=(tensor.data or 0) + tensor.byte_offset,
+        shape=shape,
+        dtype=f"{_PREFIXES.get(tensor.code, 'unknown')}{tensor.bits}{lanes}",
+        place=(DLPACK_CPU, 0) if is_host else (tensor.device_type, tensor.device_id),
+        is_contiguous=not tensor.strides or _is_row_major(shape, tensor.strides[: tensor.ndim]),
+        is_read_only=is_read_only,
+    )
+
+
+def _is_row_major(shape: tuple[int, ...], strides: list[int]) -> bool:
+    expected = 1
+    for length, stride in zip(reversed(shape), reversed(strides), strict=True):
+        if length > 1 and stride != expected:
+            return 0 in shape
+        expected *= length
+    return True

@@ -1,0 +1,63 @@
+"""One variant, loaded on a device and worked out for one set of sizes. Probing launches through it too."""
+
+from collections.abc import Mapping, Sequence
+from operator import itemgetter
+from typing import Any
+
+from kbuild.backends.running import Buffer, Device
+from kbuild.core.dtypes import Number
+from kbuild.core.manifest import Variant
+from kbuild.core.plan import Param, Plan, Schedule
+
+
+def plan_of(variant: Variant) -> Plan:
+    assert variant.plan is not None, "only a variant that was built can run"
+    return variant.plan
+
+
+class Executable:
+    def __init__(
+        self, device: Device, module: Any, variant: Variant, schedule: Schedule, loose: Sequence[str] = ()
+    ) -> None:
+        """`loose` names the scalars that each run gives anew. The others are the schedule's."""
+        self.device, self.schedule = device, schedule
+        params = plan_of(variant).params
+        self.open_params: tuple[Param, ...] = tuple(
+            one for one in params if one.kind != "scalar" or one.name in loose
+        )
+        fixed = [param for param in params if param not in self.open_params]
+        places = [(*self.open_params, *fixed).index(param) for param in params]
+        self._in_order = itemgetter(*places) if len(places) > 1 else tuple
+        self._launches = [
+            (device.launcher(module, variant, dispatch), [dispatch.scalars[param.name] for param in fixed])
+            for dispatch in schedule.dispatches
+        ]
+        self.is_only_launches = not (schedule.scratch_bytes or schedule.fills)
+
+    def launch(self, arguments: list[Any], stream: int) -> None:
+        """Just the launches, given what a launcher takes for each of `open_params`."""
+        for launcher, fixed in self._launches:
+            launcher(self._in_order(arguments + fixed), stream)
+
+    def bound(self, arguments: list[Any]) -> list[tuple[Any, Sequence[Any]]]:
+        """Each launcher with all its values, for a caller that repeats one call."""
+        return [(launcher, self._in_order(arguments + fixed)) for launcher, fixed in self._launches]
+
+    def run(self, arrays: Mapping[str, Buffer], scalars: Mapping[str, Number], stream: int = 0) -> None:
+        """The whole schedule. Scratch that is not among `arrays` lasts for this run."""
+        device, scratch = self.device, {}
+        try:
+            for name, nbytes in self.schedule.scratch_bytes.items():
+                if name not in arrays:
+                    scratch[name] = device.allocate(nbytes, stream)
+            buffers = {**arrays, **scratch}
+            for name, element, count in self.schedule.fills:
+                device.fill(buffers[name].view(0, count * len(element)), element, stream)
+            arguments = [
+                scalars[one.name] if one.kind == "scalar" else device.argument(buffers[one.name])
+                for one in self.open_params
+            ]
+            self.launch(arguments, stream)
+        finally:
+            for buffer in scratch.values():
+                device.free(buffer, stream)

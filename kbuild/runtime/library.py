@@ -1,0 +1,73 @@
+"""`kbuild.load`."""
+
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from kbuild import backends
+from kbuild.core.errors import UsageError, did_you_mean
+from kbuild.core.folder import BuildFolder
+from kbuild.runtime.catalog import Catalog, FolderCatalog
+from kbuild.runtime.devices import Devices
+from kbuild.runtime.kernel import Kernel
+
+if TYPE_CHECKING:
+    from importlib.resources.abc import Traversable
+
+
+class UnknownKernel(UsageError, KeyError):
+    """No kernel has that name."""
+
+    __str__ = UsageError.__str__
+
+
+class Library(Mapping[str, Kernel]):
+    """The kernels of a bundle or a build folder, by name. Each is read when it is first asked for."""
+
+    def __init__(self, catalog: Catalog, devices: Devices) -> None:
+        self._catalog, self._devices = catalog, devices
+        self._kernels: dict[str, Kernel] = {}
+
+    def __getitem__(self, name: str) -> Kernel:
+        if name in self._kernels:
+            return self._kernels[name]
+        if name not in self._catalog.names:
+            hint = did_you_mean(str(name), self) or f"it has {', '.join(self)}"
+            raise UnknownKernel(f"{self._catalog.origin} has no kernel '{name}'; {hint}")
+        return self._kernels.setdefault(name, Kernel(name, self._catalog, self._devices))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._catalog.names)
+
+    def __len__(self) -> int:
+        return len(self._catalog.names)
+
+    def __repr__(self) -> str:
+        return f"<kbuild.Library {self._catalog.origin}: {', '.join(self)}>"
+
+
+def open_catalog(source: "str | os.PathLike[str] | Traversable") -> Catalog:
+    path = Path(source).absolute() if isinstance(source, str | os.PathLike) else source
+    if isinstance(path, Path) and path.is_dir():
+        return FolderCatalog(BuildFolder(path))
+    from kbuild.runtime.bundle import BundleCatalog
+
+    try:
+        return BundleCatalog(path.read_bytes(), str(source))
+    except OSError as error:
+        raise UsageError(f"cannot read {source}: {error.strerror}") from None
+
+
+def load(
+    source: "str | os.PathLike[str] | Traversable", backend: str | None = None, *, device: Any = None
+) -> Library:
+    """Opens a bundle or a build folder.
+
+    With no `backend`, the arrays' own device decides, and host arrays go to `cpu` if it was built.
+    `device` is the index of the backend's device that takes host arrays, or a device of the caller's own,
+    such as a `wgpu.GPUDevice`, whose buffers may then be passed.
+    """
+    if device is not None and backend is None:
+        raise UsageError("`device` needs a `backend`")
+    return Library(open_catalog(source), Devices(backends.get(backend) if backend else None, device))

@@ -1,0 +1,76 @@
+"""Infers a call's sizes from its arrays' shapes, and holds the shapes to them."""
+
+import bisect
+import math
+from collections.abc import Mapping, Sequence
+
+from kbuild.core import expr
+from kbuild.core.dtypes import Number
+from kbuild.core.errors import ArgumentError
+from kbuild.core.evaluate import evaluate
+from kbuild.core.signature import Argument
+
+Shape = tuple[int, ...]
+
+MAX_SIZE = 2**62
+
+
+def _as_declared(arg: Argument, shape: Shape) -> Shape:
+    """A one-axis array takes any rank, and so does a single element."""
+    if len(arg.shape) == 1:
+        return (math.prod(shape),)
+    if not arg.shape and math.prod(shape) == 1:
+        return ()
+    if len(shape) != len(arg.shape):
+        raise ArgumentError(f"'{arg.name}' has the shape {shape}, and must be [{', '.join(arg.shape)}]")
+    return shape
+
+
+def infer(arrays: Sequence[tuple[Argument, Shape]], given: Mapping[str, Number]) -> dict[str, Number]:
+    """The given values, and every name that the shapes determine."""
+    known = dict(given)
+    axes = [pair for arg, shape in arrays for pair in zip(arg.shape, _as_declared(arg, shape), strict=True)]
+    axes.sort(key=lambda pair: not pair[0].isidentifier())
+    for _ in axes:
+        for text, length in axes:
+            unknown = [name for name in expr.names(expr.parse(text)) if name not in known]
+            if len(unknown) == 1 and (value := _solve(text, unknown[0], length, known)) is not None:
+                known[unknown[0]] = value
+    return known
+
+
+def _solve(text: str, name: str, length: int, known: Mapping[str, Number]) -> int | None:
+    """The value that first makes a growing expression reach `length`, unless the next does as well."""
+    if text == name:
+        return length
+
+    def at(value: int) -> Number:
+        try:
+            return evaluate(text, {**known, name: value})
+        except expr.ExprError:
+            return math.inf if value else -math.inf
+
+    high = 1
+    while at(high) < length and high < MAX_SIZE:
+        high *= 2
+    value = bisect.bisect_left(range(high), True, key=lambda value: at(value) >= length)
+    return None if at(value + 1) <= length else value
+
+
+def shape_of(arg: Argument, values: Mapping[str, Number]) -> Shape:
+    try:
+        shape = tuple(int(evaluate(axis, values)) for axis in arg.shape)
+    except expr.ExprError as error:
+        raise ArgumentError(f"the shape of '{arg.name}' has no value: {error}") from None
+    if min(shape, default=0) < 0:
+        raise ArgumentError(f"the shape of '{arg.name}' would be {shape}")
+    return shape
+
+
+def check(arg: Argument, shape: Shape, values: Mapping[str, Number]) -> None:
+    if _as_declared(arg, shape) != (wanted := shape_of(arg, values)):
+        names = dict.fromkeys(name for axis in arg.shape for name in expr.names(expr.parse(axis)))
+        given = " with " + ", ".join(f"{name}={values[name]}" for name in names) if names else ""
+        raise ArgumentError(
+            f"'{arg.name}' has the shape {shape}, but [{', '.join(arg.shape)}]{given} is {wanted}"
+        )
