@@ -1,0 +1,112 @@
+"""A problem's arrays on a device, each between guard zones and beside a pristine copy."""
+
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+import numpy as np
+
+from kbuild.backends.running import VIEW_ALIGNMENT_BYTES, Buffer
+from kbuild.core.dtypes import DTYPES
+from kbuild.probe.bench import Bench, as_bytes
+from kbuild.probe.problems import Array, Problem
+from kbuild.runtime.executable import Executable
+
+GUARD_BYTES = VIEW_ALIGNMENT_BYTES
+# Repeated, this byte is an ordinary number in every dtype, so a stray `y[n] += x[n]` changes it, as it
+# would not change a NaN. Each array adds its position, so that a stray copy shows too.
+GUARD_BYTE = 0x42
+
+
+def poison_byte(dtype: str) -> int:
+    """Repeated, a NaN that no arithmetic makes, or an unlikely integer."""
+    return 0xFF if DTYPES[dtype].is_float else 0xA5
+
+
+@dataclass(frozen=True)
+class Guarded:
+    """Memory for `nbytes` of data, with a guard zone before and at least one after."""
+
+    whole: Buffer
+    nbytes: int
+    guard_byte: int
+
+    @staticmethod
+    def whole_bytes(nbytes: int) -> int:
+        return (nbytes // GUARD_BYTES + 3) * GUARD_BYTES
+
+    @property
+    def data(self) -> Buffer:
+        return self.whole.view(GUARD_BYTES, self.nbytes)
+
+    @property
+    def bulk_bytes(self) -> int:
+        """The data that ends where a view may start. The rest travels with the guard after it."""
+        return self.nbytes // GUARD_BYTES * GUARD_BYTES
+
+    @property
+    def tail(self) -> Buffer:
+        return self.whole.view(GUARD_BYTES + self.bulk_bytes, 2 * GUARD_BYTES)
+
+    def write(self, bench: Bench, content: Array | int) -> None:
+        """Sets the guards, and the data from an array or to one repeated byte."""
+        device, bulk = bench.device, self.whole.view(GUARD_BYTES, self.bulk_bytes)
+        tail = np.full(self.tail.nbytes, self.guard_byte, np.uint8)
+        device.upload(self.whole.view(0, GUARD_BYTES), tail[:GUARD_BYTES].data)
+        if isinstance(content, int):
+            device.fill(bulk, bytes([content] * 4))
+            tail[: self.nbytes - self.bulk_bytes] = content
+        else:
+            device.upload(bulk, as_bytes(content)[: self.bulk_bytes])
+            tail[: self.nbytes - self.bulk_bytes] = as_bytes(content)[self.bulk_bytes :]
+        device.upload(self.tail, tail.data)
+
+    def breach(self, before: Array, tail: Array) -> int | None:
+        """The offset from the data's start of a guard byte that changed, given the two zones' bytes."""
+        after = tail[self.nbytes - self.bulk_bytes :]
+        if (changed := np.flatnonzero(after != self.guard_byte)).size:
+            return self.nbytes + int(changed[0])
+        if (changed := np.flatnonzero(before != self.guard_byte)).size:
+            return int(changed[-1]) - GUARD_BYTES
+        return None
+
+
+class Arena:
+    """It keeps no reference to `inputs`, so a reference function may change them."""
+
+    def __init__(
+        self, bench: Bench, problem: Problem, inputs: Mapping[str, Array], memory: ExitStack
+    ) -> None:
+        self.bench, self.problem, self.memory = bench, problem, memory
+        self.live: dict[str, Guarded] = {}
+        self.pristine: dict[str, Guarded] = {}
+        self._scratch: dict[tuple[str, int], Guarded] = {}
+        for position, arg in enumerate(problem.arrays):
+            self.live[arg.name] = self.guarded(problem.nbytes(arg), position)
+            self.pristine[arg.name] = self.guarded(problem.nbytes(arg), position)
+            self.pristine[arg.name].write(bench, inputs[arg.name] if arg.is_input else poison_byte(arg.dtype))
+        self.restore(*self.live)
+
+    def guarded(self, nbytes: int, position: int) -> Guarded:
+        whole = self.memory.enter_context(self.bench.buffer(Guarded.whole_bytes(nbytes)))
+        return Guarded(whole, nbytes, GUARD_BYTE + position % 8)
+
+    def restore(self, *names: str) -> None:
+        for name in names:
+            self.bench.device.copy(self.live[name].whole, self.pristine[name].whole)
+
+    def scratch(self, executable: Executable) -> dict[str, Guarded]:
+        for key in executable.schedule.scratch_bytes.items():
+            if key not in self._scratch:
+                self._scratch[key] = self.guarded(key[1], len(self.live))
+        return {key[0]: self._scratch[key] for key in executable.schedule.scratch_bytes.items()}
+
+    def buffers(self, executable: Executable) -> dict[str, Buffer]:
+        return {name: guarded.data for name, guarded in (self.live | self.scratch(executable)).items()}
+
+    def run_afresh(self, executable: Executable) -> None:
+        """Runs with outputs and scratch poisoned, and every input as it was at first."""
+        self.restore(*self.live)
+        for guarded in self.scratch(executable).values():
+            guarded.write(self.bench, poison_byte("f32"))
+        executable.run(self.buffers(executable), {})

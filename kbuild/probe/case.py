@@ -1,0 +1,253 @@
+"""Checks one case's variants on one device, then times those that passed."""
+
+import os
+import statistics
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+
+from kbuild.backends.running import Trial
+from kbuild.core import plan as plans
+from kbuild.core.errors import ArgumentError
+from kbuild.core.evaluate import bind, evaluate
+from kbuild.core.expr import ExprError
+from kbuild.core.manifest import EntryPoint, Oracle, SkippedWorkload, Timing, Variant, Winner
+from kbuild.core.testing import Workload
+from kbuild.probe import problems, race
+from kbuild.probe.arena import Arena, Guarded
+from kbuild.probe.bench import Bench
+from kbuild.probe.checking import Checker
+from kbuild.probe.messages import Activity, AskCase, CaseResult, Outcome, variant_id
+from kbuild.probe.problems import Problem
+from kbuild.probe.timing import run_race
+from kbuild.probe.user_code import OracleError
+from kbuild.runtime.executable import plan_of
+from kbuild.runtime.selection import promise
+
+# With no budget, how long the leaders of one workload may race after each variant has had a turn.
+DEFAULT_SECONDS = {"cpu": 0.1, "gpu": 0.4}
+# A check holds each array, its pristine copy and the wanted result, and the host holds more.
+COPIES_IN_MEMORY = 4
+_WEAKEST_FIRST: tuple[Oracle, ...] = ("variants", "portable", "reference")
+
+
+class CaseProbe:
+    def __init__(
+        self,
+        bench: Bench,
+        ask: AskCase,
+        report: Callable[[Activity], None],
+        evictor: Callable[[], Callable[[], None]],
+    ) -> None:
+        self.bench, self.device, self.ask, self.evictor = bench, bench.device, ask, evictor
+        self.kernel = bench.folder.index.kernels[ask.kernel]
+        wanted = set(ask.variant_ids)
+        self.all = [
+            one for one in bench.folder.variants(ask.kernel, self.kernel.batches) if variant_id(one) in wanted
+        ]
+        self.variants = sorted((one for one in self.all if not self.device.lacks(one)), key=promise)
+        self.checker = Checker(bench, self.kernel, ask.options.timeout_seconds, report)
+        self.timings: dict[str, list[Timing]] = {}
+        self.winners: list[tuple[Winner, int]] = []
+        self.skipped: list[SkippedWorkload] = []
+        self.timing_seconds = 0.0
+
+    def run(self) -> CaseResult:
+        try:
+            self._check_and_time()
+        except OracleError as error:
+            return CaseResult(
+                {variant_id(one): Outcome("failed", str(error)) for one in self.all}, is_final=False
+            )
+        return CaseResult(
+            outcomes={variant_id(variant): self._outcome(variant) for variant in self.all},
+            winners=tuple(winner for winner, _ in reversed(self.winners)),
+            skipped_workloads=tuple(self.skipped),
+            footprint_bytes=tuple(footprint for _, footprint in reversed(self.winners)),
+            timing_seconds=self.timing_seconds,
+        )
+
+    def _check_and_time(self) -> None:
+        testing = self.kernel.testing
+        own = [one for one in testing.workloads[self.device.info.kind] if problems.applies(one, self.all[0])]
+        if testing.inputs is None:
+            self._check_edges((own or testing.workloads[self.device.info.kind])[0])
+        for problem in self._problems([one for one in testing.checks if problems.applies(one, self.all[0])]):
+            with ExitStack() as memory:
+                self.checker.check(problem, self.variants, memory)
+        # The largest is checked last and timed first, so that it is set up once.
+        workloads = sorted(self._problems(own), key=lambda problem: problem.footprint_bytes)
+        with ExitStack() as memory:
+            arena = None
+            for problem in workloads:
+                memory.close()
+                arena = self.checker.check(problem, self.variants, memory)
+            for left, problem in reversed(list(enumerate(workloads, start=1))):
+                self._time(problem, arena, memory, left)
+                arena = None
+                memory.close()
+
+    def _check_edges(self, base: Workload) -> None:
+        by_sizes: dict[tuple[object, ...], tuple[Problem, dict[str, Variant]]] = {}
+        for variant in self.variants:
+            for problem in problems.edge_problems(self.kernel.signature, variant, base):
+                by_sizes.setdefault(tuple(problem.values.values()), (problem, {}))[1][variant_id(variant)] = (
+                    variant
+                )
+        for problem, variants in sorted(by_sizes.values(), key=lambda pair: pair[0].footprint_bytes):
+            with ExitStack() as memory:
+                self.checker.check(problem, list(variants.values()), memory)
+
+    def _problems(self, workloads: Sequence[Workload]) -> Iterator[Problem]:
+        info = self.device.info
+        for workload in workloads:
+            try:
+                problem = Problem.of(self.kernel.signature, self.all[0], workload)
+            except ArgumentError as error:
+                self._skip(workload, str(error))
+                continue
+            largest = max(problem.arrays, key=problem.nbytes)
+            needed = COPIES_IN_MEMORY * problem.footprint_bytes
+            if info.max_buffer_bytes and Guarded.whole_bytes(problem.nbytes(largest)) > info.max_buffer_bytes:
+                size = f"'{largest.name}' takes {problem.nbytes(largest):,} bytes"
+                self._skip(
+                    workload, f"{size}, and with guard zones the device's limit is {info.max_buffer_bytes:,}"
+                )
+            elif needed > (available := min(info.memory_bytes or needed, host_memory_bytes())):
+                self._skip(
+                    workload, f"checking it takes {needed:,} bytes of memory, and there are {available:,}"
+                )
+            else:
+                yield problem
+
+    def _skip(self, workload: Workload, reason: str) -> None:
+        self.skipped.append(SkippedWorkload(self.all[0].dtypes, self.all[0].specialize, workload, reason))
+
+    def _time(self, problem: Problem, arena: Arena | None, memory: ExitStack, workloads_left: int) -> None:
+        passed = [one for one in self.variants if self._has_passed(one)]
+        candidates = {variant_id(one): one for one in passed if problem.refusal(one) is None}
+        if not candidates:
+            if passed:
+                self._skip(problem.workload, f"no variant takes it: {problem.refusal(passed[0])}")
+            return
+        arena = arena or Arena(self.bench, problem, self.checker.inputs(problem), memory)
+        earlier = next(
+            (variant_id(one) for one in self.ask.earlier_winners if one.workload == problem.workload), None
+        )
+        order = sorted(candidates, key=lambda name: name != earlier)
+        trials = {name: trial for name in order if (trial := self._trial(arena, candidates[name]))}
+        if not trials:
+            self._skip(problem.workload, self.checker.refusals[order[0]])
+            return
+        budget, start = self.ask.seconds, time.perf_counter()
+        seconds = (
+            DEFAULT_SECONDS[self.device.info.kind]
+            if budget is None
+            else (budget - self.timing_seconds) / workloads_left
+        )
+        samples, finalists = run_race(
+            self.device,
+            trials,
+            seconds,
+            budget is not None,
+            lambda name: self.checker.announce("timing", problem, name, 1 if name else len(trials)),
+        )
+        self.timing_seconds += time.perf_counter() - start
+        for name, own in samples.items():
+            timing = Timing(
+                problem.workload,
+                _microseconds(statistics.median(own)),
+                _microseconds(race.spread(own)),
+                len(own),
+            )
+            self.timings.setdefault(name, []).insert(0, timing)
+        best = race.winner({name: samples[name] for name in finalists}, earlier)
+        untimed = tuple(candidates[name].entrypoint_name for name in trials if name not in samples)
+        self.winners.append((self._winner(problem, candidates[best], untimed), problem.footprint_bytes))
+
+    def _trial(self, arena: Arena, variant: Variant) -> Trial | None:
+        try:
+            executable = self.bench.executable(variant, arena.problem.values)
+        except ArgumentError:  # the check has noted why
+            return None
+        buffers = arena.buffers(executable)
+        updated = [arg.name for arg in arena.problem.arrays if arg.role == "inout"]
+        evict = self.evictor() if self.ask.options.caches == "cold" else None
+
+        def setup() -> None:
+            if evict is None:
+                executable.run(buffers, {})
+            arena.restore(*updated)
+            if evict is not None:
+                evict()
+
+        return Trial(lambda: executable.run(buffers, {}), setup)
+
+    def _winner(self, problem: Problem, variant: Variant, untimed: tuple[str, ...]) -> Winner:
+        timing, testing = self.timings[variant_id(variant)][0], self.kernel.testing
+        moved = sum(problem.nbytes(arg) * (arg.is_input + arg.is_output) for arg in problem.arrays)
+        moved, flops = _cost(testing.bytes, problem) or moved, _cost(testing.flops, problem)
+        seconds = max(timing.median_us, 0.001) / 1e6
+        return Winner(
+            dtypes=variant.dtypes,
+            specialize=variant.specialize,
+            workload=problem.workload,
+            entrypoint_name=variant.entrypoint_name,
+            target=variant.target,
+            median_us=timing.median_us,
+            spread_us=timing.spread_us,
+            gb_per_s=round(moved / seconds / 1e9, 4),
+            flop_per_s=None if flops is None else round(flops / seconds),
+            bytes=moved,
+            flops=flops,
+            untimed=untimed,
+        )
+
+    def _has_passed(self, variant: Variant) -> bool:
+        return variant_id(variant) in self.checker.oracles and variant_id(variant) not in self.checker.faults
+
+    def _outcome(self, variant: Variant) -> Outcome:
+        name, checker = variant_id(variant), self.checker
+        if lack := self.device.lacks(variant):
+            return Outcome("skipped", lack)
+        if name in checker.faults:
+            return Outcome("failed", checker.faults[name])
+        if name not in checker.oracles:
+            return Outcome(
+                "skipped",
+                f"it takes no size that could be checked: {checker.refusals.get(name, 'none fits here')}",
+            )
+        oracle = next(one for one in _WEAKEST_FIRST if one in checker.oracles[name])
+        entries = tuple(self._completed(variant, entry) for entry in variant.entry_points)
+        return Outcome("ok", None, oracle, tuple(self.timings.get(name, ())), entries)
+
+    def _completed(self, variant: Variant, entry: EntryPoint) -> EntryPoint:
+        launches = [
+            one
+            for one in plans.walk(plan_of(variant).steps)
+            if isinstance(one, plans.Launch) and one.entry == entry.name
+        ]
+        try:
+            shared_bytes = int(evaluate(launches[0].shared_bytes, {})) if launches else 0
+        except ExprError:  # it depends on the sizes
+            return entry
+        return replace(
+            entry,
+            info=self.device.complete_info(self.bench.module(variant), entry.name, entry.info, shared_bytes),
+        )
+
+
+def host_memory_bytes() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+def _microseconds(seconds: float) -> float:
+    return round(seconds * 1e6, 3)
+
+
+def _cost(text: str | None, problem: Problem) -> int | None:
+    try:
+        return None if text is None else int(evaluate(bind(text, {}, problem.types), problem.values))
+    except ExprError:
+        return None

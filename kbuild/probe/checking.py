@@ -1,0 +1,150 @@
+"""Checks the variants of one case on one problem, against the best oracle that the kernel has."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from functools import cached_property
+
+import numpy as np
+
+from kbuild import backends
+from kbuild.core.dtypes import DTYPES
+from kbuild.core.errors import ArgumentError
+from kbuild.core.folder import IndexedKernel
+from kbuild.core.manifest import Oracle, Variant
+from kbuild.probe import user_code
+from kbuild.probe.arena import Arena
+from kbuild.probe.bench import Bench
+from kbuild.probe.judge import Judge, is_poison
+from kbuild.probe.messages import Activity, variant_id
+from kbuild.probe.problems import Array, Problem
+from kbuild.probe.tolerance import tolerance_for, wrong_places
+from kbuild.probe.user_code import OracleError
+
+# A problem this large gets the timeout once more, and so on.
+BYTES_PER_TIMEOUT = 64 << 20
+# An oracle is plain code on the host, and may be this many times slower than any variant.
+ORACLE_PATIENCE = 30
+# Variants whose outputs are compared to find the majority, where nothing better is known.
+VOTERS = 7
+
+
+class Checker:
+    def __init__(
+        self, bench: Bench, kernel: IndexedKernel, timeout_seconds: float, report: Callable[[Activity], None]
+    ) -> None:
+        self.bench, self.kernel, self.testing = bench, kernel, kernel.testing
+        self.timeout_seconds, self.report = timeout_seconds, report
+        self.faults: dict[str, str] = {}
+        self.refusals: dict[str, str] = {}
+        """Why a variant would not take a problem, in case it takes none."""
+        self.oracles: dict[str, set[Oracle]] = {}
+        """What each variant has passed against."""
+
+    def announce(self, doing: str, problem: Problem, blamed: str | None, patience: float = 1) -> None:
+        seconds = self.timeout_seconds * patience * (1 + problem.footprint_bytes / BYTES_PER_TIMEOUT)
+        self.report(Activity(f"{doing} at {problem}", seconds, blamed))
+
+    def inputs(self, problem: Problem) -> dict[str, Array]:
+        self.announce("making the inputs", problem, None, ORACLE_PATIENCE)
+        return user_code.make_inputs(problem, self.testing.inputs, self.bench.folder.path)
+
+    def check(self, problem: Problem, variants: Sequence[Variant], memory: ExitStack) -> Arena | None:
+        """Runs each variant that has no fault yet and takes the problem. The arena lasts as `memory` does."""
+        takers = []
+        for variant in (one for one in variants if variant_id(one) not in self.faults):
+            if refusal := problem.refusal(variant):
+                self.refusals[variant_id(variant)] = refusal
+            else:
+                takers.append(variant)
+        if not takers:
+            return None
+        inputs = self.inputs(problem)
+        arena = Arena(self.bench, problem, inputs, memory)
+        oracle, wanted = self._wanted(arena, inputs, takers)
+        judge = Judge(arena, wanted, self.testing)
+        for variant in takers:
+            if variant_id(variant) not in self.faults and self._passes(judge, variant):
+                self.oracles.setdefault(variant_id(variant), set()).add(oracle)
+        return arena
+
+    def _passes(self, judge: Judge, variant: Variant) -> bool:
+        self.announce("running", judge.problem, variant_id(variant))
+        try:
+            executable = self.bench.executable(variant, judge.problem.values)
+        except ArgumentError as error:
+            self.refusals[variant_id(variant)] = str(error)
+            return False
+        judge.arena.run_afresh(executable)
+        if fault := judge.fault(executable):
+            self.faults[variant_id(variant)] = fault
+        return not fault
+
+    def _wanted(
+        self, arena: Arena, inputs: Mapping[str, Array], takers: Sequence[Variant]
+    ) -> tuple[Oracle, dict[str, Array]]:
+        problem = arena.problem
+        if self.testing.reference:
+            self.announce("running the reference", problem, None, ORACLE_PATIENCE)
+            return "reference", user_code.reference_outputs(
+                problem, self.testing.reference, self.bench.folder.path, inputs
+            )
+        for plain in self.bench.folder.variants(problem.signature.name, self.kernel.oracle_batches):
+            if plain.case == takers[0].case and self._host.runs(plain) and problem.refusal(plain) is None:
+                return "portable", self._plain_outputs(problem, inputs, plain)
+        return "variants", self._majority_outputs(arena, takers)
+
+    @cached_property
+    def _host(self) -> Bench:
+        return Bench(backends.HOST.driver().open_device(), self.bench.folder)
+
+    def _plain_outputs(
+        self, problem: Problem, inputs: Mapping[str, Array], plain: Variant
+    ) -> dict[str, Array]:
+        self.announce("running the portable source as plain C", problem, None, ORACLE_PATIENCE)
+        with ExitStack() as memory:
+            judge = Judge(Arena(self._host, problem, inputs, memory), {}, self.testing)
+            executable = self._host.executable(plain, problem.values)
+            judge.arena.run_afresh(executable)
+            outputs = judge.outputs()
+            if fault := judge.fault(executable) or _unwritten(judge, outputs):
+                raise OracleError(f"as plain C, {fault}")
+            return outputs
+
+    def _majority_outputs(self, arena: Arena, takers: Sequence[Variant]) -> dict[str, Array]:
+        judge = Judge(arena, {}, self.testing)
+        votes: list[dict[str, Array]] = []
+        for variant in takers:
+            if len(votes) < VOTERS and self._passes(judge, variant):
+                if fault := _unwritten(judge, outputs := judge.outputs()):
+                    self.faults[variant_id(variant)] = fault
+                else:
+                    votes.append(outputs)
+        if not votes:
+            return {}
+        support = [sum(self._agree(arena.problem, other, outputs) for other in votes) for outputs in votes]
+        if 2 * max(support) <= len(votes):
+            raise OracleError(
+                f"the variants disagree at {arena.problem}, with no majority; add a `reference`"
+            )
+        return votes[support.index(max(support))]
+
+    def _agree(self, problem: Problem, got: Mapping[str, Array], wanted: Mapping[str, Array]) -> bool:
+        return not any(
+            wrong_places(
+                got[arg.name], wanted[arg.name], tolerance_for(problem, arg, wanted[arg.name], self.testing)
+            ).size
+            for arg in problem.arrays
+            if arg.is_output
+        )
+
+
+def _unwritten(judge: Judge, outputs: Mapping[str, Array]) -> str | None:
+    """An output that still holds the poison. A narrow integer may hold that value by right."""
+    for arg in judge.problem.arrays:
+        dtype = DTYPES[arg.dtype]
+        if arg.role == "out" and (dtype.is_float or dtype.size_bytes >= 4):
+            places = np.flatnonzero(is_poison(outputs[arg.name], arg.dtype))
+            if places.size:
+                place = judge.place(arg, int(places[0]))
+                return f"it never writes {place} at {judge.problem}; fill it with `= 0`, or make it `inout`"
+    return None

@@ -1,0 +1,192 @@
+"""Probes a build on one kind of hardware, doing only what is not already stored, and writes its manifest."""
+
+import queue
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+
+from kbuild.core import files, serial
+from kbuild.core.dtypes import with_accumulator
+from kbuild.core.folder import BuildFolder
+from kbuild.core.hardware import DeviceInfo, Target
+from kbuild.core.identity import code_sha256
+from kbuild.core.manifest import SCHEMA, KernelRecord, Manifest, Peaks, Variant, Winner
+from kbuild.core.process import machine_lock
+from kbuild.core.testing import ProbeOptions
+from kbuild.probe import roofline
+from kbuild.probe.messages import AskCase, AskPeaks, AskTargets, CaseResult, variant_id
+from kbuild.probe.store import Store, StoredCase
+from kbuild.probe.supervisor import Supervisor, WorkerLost
+
+Progress = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class Probed:
+    manifest: Manifest
+    timed: int
+    """The variants that a timer really ran for."""
+    peaks_problem: str | None
+
+
+@dataclass(frozen=True)
+class _Case:
+    kernel: str
+    name: str
+    variants: tuple[Variant, ...]
+    key: str
+
+
+class HardwareProbe:
+    """`devices` have one identity. They share the cases, and all of a case's variants race on one."""
+
+    def __init__(
+        self,
+        folder: BuildFolder,
+        devices: Sequence[DeviceInfo],
+        options: ProbeOptions,
+        progress: Progress,
+        afresh: bool = False,
+    ) -> None:
+        self.folder, self.device, self.options, self.progress, self.afresh = (
+            folder,
+            devices[0],
+            options,
+            progress,
+            afresh,
+        )
+        self.supervisors = [Supervisor(folder, device) for device in devices]
+        self.store = Store(folder, self.device)
+        self.results: dict[str, CaseResult] = {}
+        self.timed = 0
+        self.peaks_problem: str | None = None
+
+    def run(self) -> Probed | None:
+        """None if the device runs none of the build's targets."""
+        with ExitStack() as cleanup:
+            for supervisor in self.supervisors:
+                cleanup.enter_context(closing(supervisor))
+            if not (targets := self._targets()):
+                return None
+            records = {name: self._record(name, targets) for name in self.folder.index.kernels}
+            cases = [case for record in records.values() for case in self._cases(record)]
+            peaks = None if self.afresh and not records else self.store.peaks(targets)
+            if (pending := self._recall(cases)) or peaks is None:
+                cleanup.enter_context(machine_lock(shared=False))
+                peaks = peaks or self._measure_peaks(targets)
+                self._probe(pending)
+        self.store.forget_the_rest()
+        kernels = {
+            name: self._probed(record, [case for case in cases if case.kernel == name], peaks)
+            for name, record in records.items()
+            if record.variants
+        }
+        manifest = Manifest(
+            SCHEMA, self.device.hardware, peaks, kernels, self.device.driver, self.options.caches
+        )
+        self.folder.write_manifest(manifest)
+        return Probed(manifest, self.timed, self.peaks_problem)
+
+    def _targets(self) -> tuple[str, ...]:
+        index = self.folder.index
+        offered = tuple(
+            one
+            for one in (*index.targets, *index.own_targets)
+            if Target.parse(one).backend == self.device.backend
+        )
+        if offered and (targets := self.store.targets(offered)) is None:
+            targets = self.supervisors[0].ask(AskTargets(offered)).targets or ()
+            self.store.save_targets(offered, targets)
+        return (targets or ()) if offered else ()
+
+    def _record(self, name: str, targets: tuple[str, ...]) -> KernelRecord:
+        record = self.folder.record(self.folder.index.kernels[name])
+        return replace(record, variants=tuple(one for one in record.variants if one.target in targets))
+
+    def _cases(self, record: KernelRecord) -> Iterator[_Case]:
+        name = record.signature.name
+        kernel = self.folder.index.kernels[name]
+        by_case: dict[tuple[tuple[str, object], ...], list[Variant]] = {}
+        for variant in (one for one in record.variants if one.is_usable):
+            by_case.setdefault(variant.case, []).append(variant)
+        testing = replace(kernel.testing, workloads={"": kernel.testing.workloads[self.device.kind]})
+        oracles = list(self.folder.variants(name, kernel.oracle_batches))
+        for case, variants in by_case.items():
+            keys = [one.key for one in (*variants, *oracles) if one.case == case]
+            context = serial.dumps(
+                [
+                    kernel.signature,
+                    testing,
+                    self.options.budget_seconds,
+                    self.options.caches,
+                    self.device.driver,
+                ]
+            )
+            label = " ".join([name, *(str(value) for _, value in case)])
+            yield _Case(name, label, tuple(variants), files.digest(code_sha256(), context, *keys))
+
+    def _recall(self, cases: Sequence[_Case]) -> list[tuple[_Case, tuple[Winner, ...]]]:
+        """Takes the stored results that still hold. Returns the other cases, with who won them last."""
+        pending = []
+        for case in cases:
+            stored = self.store.case(case.name)
+            if stored and stored.key == case.key and stored.result.is_final and not self.afresh:
+                self.results[case.name] = stored.result
+            else:
+                pending.append((case, stored.result.winners if stored else ()))
+        return pending
+
+    def _measure_peaks(self, targets: tuple[str, ...]) -> Peaks | None:
+        self.progress(f"{self.device.hardware.id}: measuring the peaks")
+        try:
+            peaks = self.supervisors[0].ask(AskPeaks()).peaks
+        except WorkerLost as error:
+            self.peaks_problem = str(error)
+            return None
+        if peaks is not None:
+            self.store.save_peaks(targets, peaks)
+        return peaks
+
+    def _probe(self, pending: Sequence[tuple[_Case, tuple[Winner, ...]]]) -> None:
+        waiting: queue.SimpleQueue[tuple[int, tuple[_Case, tuple[Winner, ...]]] | None] = queue.SimpleQueue()
+        for item in [*enumerate(pending), *[None] * len(self.supervisors)]:
+            waiting.put(item)
+
+        def work(supervisor: Supervisor) -> int:
+            timed, left = 0, self.options.budget_seconds
+            while item := waiting.get():
+                number, (case, earlier) = item
+                self.progress(f"[{number + 1}/{len(pending)}] {self.device.hardware.id}: {case.name}")
+                share = None if left is None else left / -(-(len(pending) - number) // len(self.supervisors))
+                ask = AskCase(
+                    case.kernel, tuple(map(variant_id, case.variants)), self.options, share, earlier
+                )
+                self.results[case.name] = result = supervisor.probe_case(ask)
+                self.store.save_case(case.name, StoredCase(case.key, result))
+                timed += sum(bool(outcome.timings) for outcome in result.outcomes.values())
+                left = None if left is None else left - result.timing_seconds
+            return timed
+
+        # Not a `with` block: on Ctrl-C it would wait for threads that end only with their workers.
+        pool = ThreadPoolExecutor(len(self.supervisors))
+        self.timed = sum(pool.map(work, self.supervisors))
+        pool.shutdown()
+
+    def _probed(self, record: KernelRecord, cases: Sequence[_Case], peaks: Peaks | None) -> KernelRecord:
+        results = [self.results[case.name] for case in cases]
+        outcomes = {name: outcome for result in results for name, outcome in result.outcomes.items()}
+        variants = []
+        for variant in record.variants:
+            if (outcome := outcomes.get(variant_id(variant))) is not None:
+                variant = outcome.applied_to(variant)
+            variants.append(variant)
+        winners = []
+        for winner, footprint in (
+            pair for result in results for pair in zip(result.winners, result.footprint_bytes, strict=True)
+        ):
+            dtype = record.signature.arrays[0].typed(with_accumulator(winner.dtypes)).dtype
+            share = roofline.share(peaks, winner, dtype, footprint, self.options.caches) if peaks else None
+            winners.append(replace(winner, roofline_share=share))
+        skipped = tuple(one for result in results for one in result.skipped_workloads)
+        return replace(record, variants=tuple(variants), winners=tuple(winners), skipped_workloads=skipped)

@@ -1,0 +1,107 @@
+"""Read, write and copy bandwidth over working sets from the first cache to far beyond the last."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+
+import numpy as np
+
+from kbuild.backends.running import VIEW_ALIGNMENT_BYTES, Buffer, Trial
+from kbuild.core.manifest import MemoryPoint, Variant
+from kbuild.probe.bench import Bench, as_bytes
+from kbuild.probe.sampling import PeakError, plateau, seconds_each
+from kbuild.probe.timing import cache_bytes
+
+SMALLEST_BYTES = 32 << 10
+GROWTH = 4
+# In last-level caches. Past this, what stays in the cache no longer flatters the figure.
+LARGEST_CACHES = {"cpu": 4, "gpu": 40}
+LARGEST_BYTES = {"cpu": 256 << 20, "gpu": 2 << 30}
+# Random words, so that neither untouched pages nor compression flatter the figure. The largest is planted.
+PATTERN_WORDS = 1 << 18
+LARGEST_WORD, WRITTEN_WORD = 2**32 - 1, 0x12345678
+
+Work = Callable[[], None]
+
+
+class MemoryProbe:
+    def __init__(self, bench: Bench, memory: ExitStack, evict: Work) -> None:
+        self.bench, self.device, self.memory, self.evict = bench, bench.device, memory, evict
+        info = self.device.info
+        limits = [
+            LARGEST_CACHES[info.kind] * cache_bytes(self.device),
+            LARGEST_BYTES[info.kind],
+            info.max_buffer_bytes,
+            info.memory_bytes and info.memory_bytes // 8,
+        ]
+        self.largest = 1 << (min(limit for limit in limits if limit).bit_length() - 1)
+        self.source, self.destination, self.result = map(self._allocate, (self.largest, self.largest, 4))
+        self.pattern = np.random.default_rng(0).integers(LARGEST_WORD, size=PATTERN_WORDS, dtype=np.uint32)
+        self.device.upload(self.source.view(0, self.pattern.nbytes), as_bytes(self.pattern))
+        filled = self.pattern.nbytes
+        while filled < self.largest:  # through the other buffer, since WebGPU cannot copy within one
+            self.device.copy(self.destination.view(0, filled), self.source.view(0, filled))
+            self.device.copy(self.source.view(filled, filled), self.destination.view(0, filled))
+            filled *= 2
+
+    def _allocate(self, nbytes: int) -> Buffer:
+        return self.memory.enter_context(self.bench.buffer(nbytes))
+
+    def curve(self) -> Iterator[MemoryPoint]:
+        fastest = [self._fastest(operation) for operation in ("read", "write", "copy")]
+        sizes = [self.largest]
+        while sizes[0] > SMALLEST_BYTES:
+            sizes.insert(0, sizes[0] // GROWTH)
+        for nbytes in sizes:
+            works = [make(nbytes) for make in fastest]
+            warm = [nbytes / seconds_each(self.device, work) / 1e9 for work in works]
+            is_cached = nbytes < self.largest
+            cold = (
+                max(nbytes / plateau(self.device, Trial(work, self.evict)) / 1e9 for work in works)
+                if is_cached
+                else max(warm)
+            )
+            read, write, copy = (round(rate, 3) for rate in warm)
+            yield MemoryPoint(nbytes, read, write, copy, round(cold, 3))
+
+    def _fastest(self, operation: str) -> Callable[[int], Work]:
+        """The best of the probe's variants at the largest working set, as a maker of work for any."""
+        variants = self.bench.probes(operation)
+        if not variants:
+            raise PeakError(f"the {operation} probe does not run here")
+        for variant in variants:
+            self._check(operation, variant)
+        best = (
+            min(
+                variants,
+                key=lambda variant: plateau(self.device, Trial(self._work(operation, variant, self.largest))),
+            )
+            if variants[1:]
+            else variants[0]
+        )
+        return lambda nbytes: self._work(operation, best, nbytes)
+
+    def _work(self, operation: str, variant: Variant, working_set_bytes: int) -> Work:
+        nbytes = working_set_bytes // 2 if operation == "copy" else working_set_bytes
+        executable = self.bench.executable(variant, {"n": nbytes // 4, "value": WRITTEN_WORD})
+        buffers = {
+            "x": self.source.view(0, nbytes),
+            "y": self.destination.view(0, nbytes),
+            "largest": self.result,
+        }
+        buffers |= {name: self._allocate(size) for name, size in executable.schedule.scratch_bytes.items()}
+        return lambda: executable.run(buffers, {})
+
+    def _check(self, operation: str, variant: Variant) -> None:
+        """The probe must reach the very end of the largest working set."""
+        words = VIEW_ALIGNMENT_BYTES // 4
+        end = (self.largest // 2 if operation == "copy" else self.largest) - VIEW_ALIGNMENT_BYTES
+        last = np.append(self.pattern[: words - 1], np.uint32(LARGEST_WORD))
+        self.device.upload(self.source.view(end, last.nbytes), as_bytes(last))
+        self.device.fill(self.destination.view(end, last.nbytes), bytes(4))
+        self.device.fill(self.result, bytes(4))
+        self._work(operation, variant, self.largest)()
+        got = self.bench.read(
+            self.result if operation == "read" else self.destination.view(end, last.nbytes), np.uint32
+        )
+        if (got != {"read": LARGEST_WORD, "write": WRITTEN_WORD, "copy": last}[operation]).any():
+            raise PeakError(f"{variant.entrypoint_name} gave a wrong result")

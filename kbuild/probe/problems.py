@@ -1,0 +1,142 @@
+"""The sizes at which variants are checked, and the inputs they get there."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kbuild.core import plan as plans
+from kbuild.core.dtypes import DTYPES, DType, Number, with_accumulator
+from kbuild.core.errors import ArgumentError
+from kbuild.core.manifest import Variant
+from kbuild.core.signature import Argument, Signature
+from kbuild.core.testing import Workload
+from kbuild.runtime.executable import plan_of
+from kbuild.runtime.shapes import shape_of
+
+Array = NDArray[Any]
+
+# Both signs, past the bend of the usual activations, and off centre so that long sums do not cancel.
+FLOAT_RANGE = (-2.0, 3.0)
+# Never 0, so that kernels may divide; small, so that sums and products stay in range.
+INTEGER_RANGE = (1, 11)
+# What the other sizes are while one is at an edge: odd, and unequal so that swapped sizes show.
+BYSTANDERS = (3, 5, 7, 11)
+# The steps to which an edge is rounded up in search of a size that the constraints allow.
+ROUNDINGS = (1, 2, 4, 8, 16, 32, 64, 128, 256)
+MAX_EDGE_BYTES = 8 << 20
+
+
+@dataclass(frozen=True)
+class Problem:
+    """One case of a kernel at one set of sizes and scalars."""
+
+    signature: Signature
+    arrays: tuple[Argument, ...]
+    """With real dtypes."""
+    workload: Workload
+    values: dict[str, Number]
+    """The workload with scalars in their dtypes, and the specialisation."""
+    types: dict[str, str]
+    shapes: dict[str, tuple[int, ...]]
+
+    @classmethod
+    def of(cls, signature: Signature, case: Variant, workload: Workload) -> "Problem":
+        types = with_accumulator(case.dtypes)
+        values = workload | case.specialize
+        values |= {
+            arg.name: DTYPES[arg.typed(types).dtype].convert(values[arg.name]) for arg in signature.scalars
+        }
+        arrays = tuple(arg.typed(types) for arg in signature.arrays)
+        return cls(
+            signature, arrays, workload, values, types, {arg.name: shape_of(arg, values) for arg in arrays}
+        )
+
+    def __str__(self) -> str:
+        return ", ".join(f"{name}={self.values[name]}" for name in self.signature.sizes) or "its only size"
+
+    def nbytes(self, arg: Argument) -> int:
+        return math.prod(self.shapes[arg.name]) * DTYPES[arg.dtype].size_bytes
+
+    @property
+    def footprint_bytes(self) -> int:
+        return sum(map(self.nbytes, self.arrays))
+
+    def refusal(self, variant: Variant) -> str | None:
+        """Why the variant does not take this problem, if it does not."""
+        try:
+            plans.resolve(plan_of(variant), self.values)
+        except ArgumentError as error:
+            return str(error)
+        return None
+
+
+def applies(workload: Workload, case: Variant) -> bool:
+    """A workload that names a specialised constant is for that value alone."""
+    return all(workload.get(name, value) == value for name, value in case.specialize.items())
+
+
+def edge_sizes(variant: Variant) -> list[int]:
+    """1, odd, and to either side of a vector, a group, a group of vectors, and each tuned constant."""
+    vector, tuning = int(variant.tuning["VEC"]), variant.tuning
+    spans = [vector, int(tuning["INNER_X"]), int(tuning["INNER_X"]) * vector]
+    spans += [
+        value
+        for name, value in tuning.items()
+        if isinstance(value, int) and 1 < value <= 4096 and name != "VEC"
+    ]
+    # Whole vectors in a ragged last group, for variants that take nothing but whole vectors.
+    ragged = (2 * int(tuning["INNER_X"]) + 1) * vector
+    return sorted({1, 37, ragged, *(span + step for span in spans for step in (-1, 1))} - {0})
+
+
+def edge_problems(signature: Signature, variant: Variant, base: Workload) -> Iterator[Problem]:
+    sizes = signature.sizes
+    bystanders = dict(zip(sizes, itertools.cycle(BYSTANDERS)))
+    wishes = [bystanders | {name: edge} for edge in edge_sizes(variant) for name in sizes]
+    if len(sizes) > 1:
+        wishes += [dict.fromkeys(sizes, 1), {name: 64 + small for name, small in bystanders.items()}]
+    for wish in wishes:
+        if (problem := _nearest_allowed(signature, variant, base, wish, bystanders)) is not None:
+            yield problem
+
+
+def _nearest_allowed(
+    signature: Signature, variant: Variant, base: Workload, wish: dict[str, int], bystanders: dict[str, int]
+) -> Problem | None:
+    moved = {name: size for name, size in wish.items() if size != bystanders[name]}
+    # Round as few sizes as will do, so that the rest stay odd; last, leave the others at the workload's.
+    subsets: Sequence[Sequence[str]] = [*([name] for name in wish), list(wish)]
+    attempts = itertools.chain(
+        (
+            wish | {name: -(-wish[name] // step) * step for name in names}
+            for step in ROUNDINGS
+            for names in subsets
+        ),
+        [moved],
+    )
+    for sizes in {tuple(attempt.items()): attempt for attempt in attempts}.values():
+        try:
+            problem = Problem.of(signature, variant, base | sizes)
+        except ArgumentError:
+            continue
+        if problem.footprint_bytes <= MAX_EDGE_BYTES and problem.refusal(variant) is None:
+            return problem
+    return None
+
+
+def random_array(rng: np.random.Generator, dtype: DType, shape: tuple[int, ...]) -> Array:
+    count = math.prod(shape)
+    if dtype.is_float:
+        values = rng.random(count, dtype=np.float64 if dtype.name == "f64" else np.float32)
+        values *= FLOAT_RANGE[1] - FLOAT_RANGE[0]
+        values += FLOAT_RANGE[0]
+        return values.astype(dtype.numpy(), copy=False).reshape(shape)
+    integers = rng.integers(*INTEGER_RANGE, size=count, dtype=dtype.numpy())
+    if dtype.kind == "signed":
+        integers *= rng.integers(0, 2, size=count, dtype=np.int8) * 2 - 1
+    return integers.reshape(shape)

@@ -1,0 +1,40 @@
+"""How near a winner comes to what the hardware allows."""
+
+import bisect
+import math
+
+from kbuild.core.dtypes import DTYPES
+from kbuild.core.manifest import MemoryPoint, Peaks, Winner
+
+
+def bandwidth_gb_per_s(peaks: Peaks, footprint_bytes: int, caches: str) -> float:
+    """The memory curve at a footprint, straight between its points on logarithmic axes."""
+
+    def rate(point: MemoryPoint) -> float:
+        return (
+            point.cold_gb_per_s
+            if caches == "cold"
+            else max(point.read_gb_per_s, point.write_gb_per_s, point.copy_gb_per_s)
+        )
+
+    curve = peaks.memory_curve
+    after = bisect.bisect_left(curve, footprint_bytes, key=lambda point: point.working_set_bytes)
+    if after in (0, len(curve)):
+        return rate(curve[min(after, len(curve) - 1)])
+    low, high = curve[after - 1], curve[after]
+    along = math.log(footprint_bytes / low.working_set_bytes, high.working_set_bytes / low.working_set_bytes)
+    return math.pow(rate(low), 1 - along) * math.pow(rate(high), along)
+
+
+def ops_per_s(peaks: Peaks, dtype: str) -> float | None:
+    """The best that any unit does in the dtype, or in the one that it is computed in."""
+    names = (dtype, DTYPES[dtype].accumulator.name)
+    return max((peak.ops_per_s for peak in peaks.arithmetic if peak.dtype in names), default=None)
+
+
+def share(peaks: Peaks, winner: Winner, dtype: str, footprint_bytes: int, caches: str) -> float:
+    """The least time that memory or arithmetic allows, over the time taken."""
+    least_seconds = winner.bytes / max(1.0, bandwidth_gb_per_s(peaks, footprint_bytes, caches) * 1e9)
+    if winner.flops and (rate := ops_per_s(peaks, dtype)):
+        least_seconds = max(least_seconds, winner.flops / rate)
+    return round(least_seconds * 1e6 / max(winner.median_us, 0.001), 4)

@@ -1,0 +1,87 @@
+"""Keeps finished probing work: cases in the build folder, and peaks in the user's cache."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from kbuild.core import files, serial
+from kbuild.core.folder import BuildFolder
+from kbuild.core.hardware import DeviceInfo
+from kbuild.core.manifest import Peaks
+from kbuild.probe.messages import CaseResult
+
+# Raise it when a change to the code of the measurements makes earlier peaks wrong.
+PEAKS_VERSION = 1
+
+
+@dataclass(frozen=True)
+class StoredCase:
+    key: str
+    result: CaseResult
+
+
+@dataclass(frozen=True)
+class _StoredTargets:
+    key: str
+    targets: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class _StoredPeaks:
+    by_key: dict[str, Peaks]
+
+
+class Store:
+    def __init__(self, folder: BuildFolder, device: DeviceInfo) -> None:
+        self.folder, self.device = folder, device
+        self.path = folder.state / "probed" / device.hardware.id
+        self._used: set[Path] = set()
+
+    def _file(self, name: str) -> Path:
+        self._used.add(path := self.path / f"{name}.json")
+        return path
+
+    def case(self, name: str) -> StoredCase | None:
+        return serial.read_if_sound(StoredCase, self._file(name))
+
+    def save_case(self, name: str, stored: StoredCase) -> None:
+        files.write(self._file(name), serial.dumps(stored))
+
+    def targets(self, offered: tuple[str, ...]) -> tuple[str, ...] | None:
+        """Which of the offered targets the device runs, if it was asked before."""
+        stored = serial.read_if_sound(_StoredTargets, self._file("-targets"))
+        return stored.targets if stored and stored.key == files.digest(self.device.driver, *offered) else None
+
+    def save_targets(self, offered: tuple[str, ...], targets: tuple[str, ...]) -> None:
+        files.write(
+            self._file("-targets"),
+            serial.dumps(_StoredTargets(files.digest(self.device.driver, *offered), targets)),
+        )
+
+    def forget_the_rest(self) -> None:
+        for path in set(self.path.glob("*")) - self._used:
+            path.unlink(missing_ok=True)
+
+    @property
+    def _peaks_path(self) -> Path:
+        return (
+            files.cache_dir()
+            / "peaks"
+            / f"{self.device.hardware.id_with_memory(self.device.memory_bytes or 0)}.json"
+        )
+
+    def _peaks_key(self, targets: tuple[str, ...]) -> str:
+        probes = (probe.spec_sha256 for probe in self.folder.index.probes.values())
+        return files.digest(str(PEAKS_VERSION), self.device.driver, *targets, *probes)
+
+    def _all_peaks(self) -> dict[str, Peaks]:
+        stored = serial.read_if_sound(_StoredPeaks, self._peaks_path)
+        return stored.by_key if stored else {}
+
+    def peaks(self, targets: tuple[str, ...]) -> Peaks | None:
+        return self._all_peaks().get(self._peaks_key(targets))
+
+    def save_peaks(self, targets: tuple[str, ...], peaks: Peaks) -> None:
+        with suppress(OSError):  # the manifest still gets them
+            stored = _StoredPeaks(self._all_peaks() | {self._peaks_key(targets): peaks})
+            files.write(self._peaks_path, serial.dumps(stored, indent=1))

@@ -1,0 +1,84 @@
+"""Times candidates in turns, from cold caches unless asked otherwise."""
+
+import time
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+
+import numpy as np
+
+from kbuild import backends
+from kbuild.backends.running import Device, Trial
+from kbuild.probe import race
+from kbuild.probe.bench import Bench
+
+# For a device that does not tell the size of its last cache: larger than most.
+ASSUMED_CACHE_BYTES = {"cpu": 32 << 20, "gpu": 128 << 20}
+# A server reports the whole socket's cache, of which one process gets a part.
+MAX_EVICTED_BYTES = {"cpu": 96 << 20, "gpu": 512 << 20}
+WARM_UP_SECONDS = 0.05
+CACHE_LINE_BYTES = 64
+
+
+def cache_bytes(device: Device) -> int:
+    return device.info.cache_bytes or ASSUMED_CACHE_BYTES[device.info.kind]
+
+
+def make_evictor(bench: Bench, memory: ExitStack) -> Callable[[], None]:
+    """Empties the caches by reading. Writing would leave dirty lines for the timed kernel to flush."""
+    device, info = bench.device, bench.device.info
+    nbytes = min(2 * cache_bytes(device), MAX_EVICTED_BYTES[info.kind], info.max_buffer_bytes or 2**62)
+    readers = bench.probes("read")
+    is_emulated = info.kind == "cpu" and not backends.get(info.backend).is_host
+    if is_emulated or not readers:  # it has the host's caches, and the host reads far faster
+        lines = np.ones(nbytes, np.uint8)[::CACHE_LINE_BYTES]
+
+        def evict_on_host() -> None:
+            device.synchronize()
+            lines.max()
+
+        return evict_on_host
+    executable = bench.executable(readers[0], {"n": nbytes // 4})
+    sizes = {"x": nbytes, "largest": 4, **executable.schedule.scratch_bytes}
+    buffers = {name: memory.enter_context(bench.buffer(size)) for name, size in sizes.items()}
+    device.fill(buffers["x"], bytes([1] * 4))
+    return lambda: executable.run(buffers, {})
+
+
+def warm_up(device: Device, trial: Trial) -> None:
+    """Runs until the clocks have risen and the first slow dispatches are over."""
+    deadline, readings = time.perf_counter() + WARM_UP_SECONDS, device.time([trial])
+    while time.perf_counter() < deadline and not (device.info.kind == "cpu" and race.has_plateaued(readings)):
+        readings += device.time([trial])
+
+
+def run_race(
+    device: Device,
+    trials: Mapping[str, Trial],
+    seconds: float,
+    may_leave_untimed: bool,
+    announce: Callable[[str | None], None],
+) -> tuple[dict[str, list[float]], list[str]]:
+    """Everyone's samples, and who lasted to the end. `trials` has the most promising first."""
+    start = time.perf_counter()
+    samples: dict[str, list[float]] = {}
+    for name, trial in trials.items():
+        # Half the time is kept for telling the leaders apart.
+        if samples and may_leave_untimed and time.perf_counter() > start + seconds / 2:
+            break
+        announce(name)
+        if not samples:
+            warm_up(device, trial)
+        samples[name] = device.time([trial])
+    deadline = (start if may_leave_untimed else time.perf_counter()) + seconds
+    racing, turns = race.still_racing(samples), 0
+    while not race.has_settled({name: samples[name] for name in racing}):
+        is_late = time.perf_counter() > deadline
+        if is_late and (may_leave_untimed or turns >= 2):
+            break
+        announce(None)
+        turns += 1
+        order = racing[turns % len(racing) :] + racing[: turns % len(racing)]
+        for name, taken in zip(order, device.time([trials[name] for name in order]), strict=True):
+            samples[name].append(taken)
+        racing = race.still_racing({name: samples[name] for name in racing})
+    return samples, racing

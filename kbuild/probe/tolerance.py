@@ -1,0 +1,77 @@
+"""How close is right."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from kbuild.core.dtypes import DTYPES
+from kbuild.core.signature import Argument
+from kbuild.core.testing import Testing
+from kbuild.probe.problems import Array, Problem
+
+# One unit in the last place for the 16-bit types. For the others, room for a GPU's maths functions and for
+# a reference that rounds too.
+DEFAULT_RTOL = {"f16": 2**-10, "bf16": 2**-7, "f32": 2e-5, "f64": 1e-12}
+EPSILON = {"f32": 2**-23, "f64": 2**-52}
+# The typical value is read from this many elements.
+SAMPLE = 1 << 14
+# Fewer results than this may all be near zero by chance, so they do not show what is typical.
+FEW = 32
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    rtol: float
+    atol: float
+
+
+def _typical(array: Array) -> float:
+    """A magnitude that neither a few huge values nor many zeros distort."""
+    with np.errstate(invalid="ignore"):
+        sample = np.abs(array.reshape(-1)[:: array.size // SAMPLE | 1].astype(np.float64))
+    sample = sample[np.isfinite(sample) & (sample > 0)]
+    return float(np.median(sample)) if sample.size else 0.0
+
+
+def reduction_length(problem: Problem, output: Argument) -> int:
+    """The most terms that an output is likely to sum: a row, a size it lacks, or its share of an input."""
+    count = max(1, math.prod(problem.shapes[output.name]))
+    inputs = [problem.shapes[arg.name] for arg in problem.arrays if arg.is_input]
+    rows = [max(shape) for shape in inputs if len(shape) > 1]
+    return max([1, *rows, *(math.prod(shape) // count for shape in inputs)])
+
+
+def tolerance_for(problem: Problem, output: Argument, wanted: Array, testing: Testing) -> Tolerance:
+    dtype = DTYPES[output.dtype]
+    rtol = testing.rtol
+    if rtol is None and dtype.is_float:
+        inputs = [DTYPES[arg.dtype] for arg in problem.arrays if arg.is_input and DTYPES[arg.dtype].is_float]
+        coarsest = min((one.accumulator for one in (dtype, *inputs)), key=lambda one: one.size_bytes).name
+        growth = EPSILON[coarsest] * math.sqrt(reduction_length(problem, output))
+        rtol = max(DEFAULT_RTOL[dtype.name], DEFAULT_RTOL[coarsest]) + growth
+    rtol = rtol or 0.0
+    if testing.atol is not None:
+        return Tolerance(rtol, testing.atol)
+    return Tolerance(
+        rtol, rtol * max(_typical(wanted), 1.0 if wanted.size < FEW else 0.0) + _smallest(dtype.name)
+    )
+
+
+def _smallest(dtype: str) -> float:
+    """Results so near zero that the type, or a GPU that flushes them, cannot tell them from it."""
+    return {"f16": 2**-24, "bf16": 2**-126, "f32": 2**-126}.get(dtype, 0.0)
+
+
+def wrong_places(got: Array, wanted: Array, tolerance: Tolerance) -> Array:
+    """The flat indices at which two arrays differ by too much. NaN is right only where NaN is wanted."""
+    got, wanted = got.reshape(-1), wanted.reshape(-1)
+    with np.errstate(all="ignore"):
+        unequal = np.flatnonzero(got != wanted)
+        if not (tolerance.rtol or tolerance.atol) and got.dtype.kind in "iu":
+            return unequal
+        ours, theirs = got[unequal].astype(np.float64), wanted[unequal].astype(np.float64)
+        is_close = np.isfinite(theirs) & (
+            np.abs(ours - theirs) <= tolerance.atol + tolerance.rtol * np.abs(theirs)
+        )
+    return unequal[~(is_close | (np.isnan(ours) & np.isnan(theirs)))]

@@ -1,0 +1,90 @@
+"""The child process that touches one device: `python -m kbuild.probe.worker FOLDER BACKEND INDEX`.
+
+A variant may crash it or hang it, so it says what it is about to do before it does it.
+"""
+
+import os
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import cache
+from pathlib import Path
+
+from kbuild import backends
+from kbuild.backends.running import Trial
+from kbuild.core import serial
+from kbuild.core.errors import Error
+from kbuild.core.folder import BuildFolder
+from kbuild.core.hardware import Target
+from kbuild.core.manifest import Peaks
+from kbuild.core.process import die_with_parent
+from kbuild.probe.arithmetic_peaks import arithmetic_peaks
+from kbuild.probe.bench import Bench
+from kbuild.probe.case import CaseProbe
+from kbuild.probe.memory_peaks import MemoryProbe
+from kbuild.probe.messages import Activity, Answer, AskCase, AskPeaks, AskTargets, Question
+from kbuild.probe.sampling import PeakError, seconds_each
+from kbuild.probe.timing import make_evictor, warm_up
+
+PEAKS_SECONDS_ALLOWED = 300
+
+
+def measure_peaks(bench: Bench, evict: Callable[[], None]) -> Peaks:
+    if failures := bench.probe_failures():
+        raise PeakError(f"{failures[0].entrypoint_name} did not compile: {failures[0].reason}")
+    warm_up(bench.device, Trial(evict))
+    with ExitStack() as memory:
+        curve = tuple(MemoryProbe(bench, memory, evict).curve())
+    with bench.buffer(4) as word:
+        smallest = bench.executable(bench.probes("write")[0], {"n": 1, "value": 1})
+        overhead = seconds_each(bench.device, lambda: smallest.run({"y": word}, {}))
+    last = curve[-1]
+    arithmetic = tuple(arithmetic_peaks(bench))
+    return Peaks(
+        last.read_gb_per_s,
+        last.write_gb_per_s,
+        last.copy_gb_per_s,
+        round(overhead * 1e6, 3),
+        arithmetic,
+        curve,
+    )
+
+
+def serve(bench: Bench, send: Callable[[Answer], None]) -> None:
+    lasting = ExitStack()
+    evictor = cache(lambda: make_evictor(bench, lasting))
+    for line in sys.stdin:
+        match ask := serial.loads(Question, line).about:
+            case AskTargets():
+                runs = (
+                    one for one in ask.targets if bench.device.preference(Target.parse(one).arch) is not None
+                )
+                send(Answer(targets=tuple(runs)))
+            case AskPeaks():
+                send(Answer(activity=Activity("measuring the peaks", PEAKS_SECONDS_ALLOWED)))
+                send(Answer(peaks=measure_peaks(bench, evictor())))
+            case AskCase():
+                probe = CaseProbe(bench, ask, lambda activity: send(Answer(activity=activity)), evictor)
+                send(Answer(case=probe.run()))
+
+
+def main(folder: str, backend: str, index: str) -> None:
+    die_with_parent()
+    sys.dont_write_bytecode = True  # beside the copies of the specs' Python files
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # kernels and reference functions print
+
+    def send(answer: Answer) -> None:
+        answers.write(serial.dumps(answer))
+        answers.flush()
+
+    try:
+        device = backends.get(backend).driver().open_device(int(index))
+        serve(Bench(device, BuildFolder(Path(folder).absolute())), send)
+    except (Error, MemoryError) as error:
+        send(Answer(error=str(error) or "out of memory"))
+    os._exit(0)  # a broken context can hang a driver's own shutdown
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
