@@ -1,0 +1,5 @@
+import sys
+
+from kbuild.cli.main import main
+
+sys.exit(main())

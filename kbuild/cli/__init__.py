@@ -1,0 +1,1 @@
+"""The `kbuild` command."""

@@ -1,0 +1,36 @@
+"""Runs a command, and turns whatever goes wrong into a message and an exit status."""
+
+import os
+import sys
+from collections.abc import Callable, Sequence
+from importlib import import_module
+
+from kbuild.cli.arguments import parse
+from kbuild.cli.console import Console
+from kbuild.core.errors import Error, FormatError, SpecError, UsageError
+
+INTERRUPTED = 130
+
+
+def guarded(command: Callable[[Console], int], console: Console) -> int:
+    try:
+        return command(console)
+    except BrokenPipeError:  # as in `kbuild info | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except (Error, OSError) as error:
+        status = 2 if isinstance(error, UsageError | FormatError) else 1
+        errors = error.diagnostics if isinstance(error, SpecError) else ()
+        console.note(str(error) if errors else f"kbuild: error: {error}")
+        console.answer({"exit_status": status, "errors": list(map(str, errors or [error]))})
+        return status
+    except KeyboardInterrupt:
+        console.note("kbuild: interrupted; what was finished is kept")
+        return INTERRUPTED
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = parse(sys.argv[1:] if argv is None else argv)
+    module, _, function = arguments.handler.partition(":")
+    handler = getattr(import_module(f"kbuild.cli.{module}"), function)
+    return guarded(lambda console: handler(arguments, console), Console(as_json=arguments.json))

@@ -1,0 +1,85 @@
+"""The whole build, for the command and for `kbuild.build`."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Literal
+
+from kbuild.backends.survey import Survey
+from kbuild.cli.console import Console
+from kbuild.cli.finish import BuildResult, finish
+from kbuild.core import files
+from kbuild.core.folder import BuildFolder
+from kbuild.core.testing import ProbeOptions
+from kbuild.graph import ninja
+from kbuild.graph.cache import Cache
+from kbuild.graph.freshness import set_stale_results_aside
+from kbuild.graph.request import Request
+from kbuild.graph.sweep import sweep
+
+PathLike = str | os.PathLike[str]
+
+
+@contextmanager
+def holding(folder: BuildFolder, console: Console) -> Iterator[None]:
+    """One command works in a build folder at a time."""
+    with files.locked(
+        folder.state / "lock", on_wait=lambda: console.note(f"waiting for another kbuild in {folder.path}")
+    ):
+        yield
+
+
+def run(request: Request, folder: BuildFolder, jobs: int | None, console: Console) -> BuildResult:
+    from kbuild.graph import generate  # with pydantic, which a bare `ninja` has no need to import
+
+    generate.claim(folder)
+    with holding(folder, console):
+        targets = generate.generate(request, folder)
+        set_stale_results_aside(folder)
+        compiled = ninja.compile_all(folder, jobs, is_quiet=console.is_quiet)
+        result = last_step(request, folder, console, targets.surveys, compiled, targets.left_out)
+        ninja.note_as_made(folder, ninja.STAMP)
+        return result
+
+
+def last_step(
+    request: Request,
+    folder: BuildFolder,
+    console: Console,
+    surveys: Mapping[str, Survey] | None = None,
+    compiled: int = 0,
+    notes: Sequence[str] = (),
+) -> BuildResult:
+    """It leaves its stamp only on success, so that a bare `ninja` reports a failure again."""
+    (folder.path / ninja.STAMP).unlink(missing_ok=True)
+    sweep(folder)
+    Cache().trim()
+    result = finish(folder, request.probe, console, surveys=surveys, compiled=compiled, notes=notes)
+    if result.ok:
+        files.write(folder.path / ninja.STAMP, "")
+    return result
+
+
+def build(
+    *specs: PathLike,
+    build_dir: PathLike = "build",
+    targets: str | Sequence[str] = (),
+    kernels: str | Sequence[str] = (),
+    compile: bool = True,
+    probe: bool = True,
+    jobs: int | None = None,
+    budget_seconds: float | None = None,
+    caches: Literal["cold", "warm"] = "cold",
+    timeout_seconds: float = ProbeOptions.timeout_seconds,
+    quiet: bool = True,
+) -> BuildResult:
+    """Does what `kbuild SPECS...` does. A bad spec raises `SpecError`; a failed variant is in the result."""
+    request = Request(
+        specs=tuple(os.fspath(spec) for spec in specs) or ("specs",),
+        targets=(targets,) if isinstance(targets, str) else tuple(targets),
+        kernels=(kernels,) if isinstance(kernels, str) else tuple(kernels),
+        compile=compile,
+        probe=ProbeOptions(budget_seconds, caches, timeout_seconds) if compile and probe else None,
+    )
+    return run(request, BuildFolder(Path(build_dir)), jobs, Console(is_quiet=quiet))

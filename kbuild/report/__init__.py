@@ -1,0 +1,1 @@
+"""What people read: tables, records of entry points, comparisons and the HTML report."""

@@ -1,0 +1,101 @@
+"""What a build or a probe ends on."""
+
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
+
+from kbuild.core.manifest import KernelRecord, Manifest, Peaks, Variant, Winner
+from kbuild.report import text
+
+# Variants named for one reason; a mistake in a source file gives all of its variants the same.
+NAMES_SHOWN = 8
+
+
+def refusals(variants: Iterable[tuple[str, Variant]]) -> Iterator[str]:
+    """A paragraph for each reason. The pairs hold where the verdict fell, and the variant."""
+    names: dict[tuple[str, str, str], list[str]] = {}
+    for where, variant in variants:
+        names.setdefault((variant.status, where, variant.reason or ""), []).append(variant.entrypoint_name)
+    for (status, where, reason), own in names.items():
+        more = f" and {len(own) - NAMES_SHOWN} more" if len(own) > NAMES_SHOWN else ""
+        heading = f"{status} on {where}: {', '.join(own[:NAMES_SHOWN])}{more}"
+        yield f"{heading}\n{textwrap.indent(reason.strip(), '  ')}"
+
+
+def winners(manifest: Manifest) -> str:
+    """Each case's winner at its largest workload."""
+    rows = []
+    for name, record in manifest.kernels.items():
+        largest = {_case(one): one for one in sorted(record.winners, key=lambda one: one.bytes)}
+        for winner in (one for one in record.winners if largest[_case(one)] is one):
+            workload = text.assignments(winner.workload, record.signature.sizes)
+            figures = [
+                text.figure(winner.median_us),
+                text.figure(winner.gb_per_s),
+                text.percent(winner.roofline_share),
+            ]
+            dtype = _case(winner) or record.signature.arrays[0].dtype
+            rows.append([name, dtype, workload, winner.entrypoint_name, *figures])
+    peaks = f"  (copy peak {text.figure(manifest.peaks.copy_gb_per_s)} GB/s)" if manifest.peaks else ""
+    header = ["kernel", "dtype", "workload", "winner", ">us", ">GB/s", ">of peak"]
+    return "\n".join(
+        [f"{text.bold(manifest.hardware.id)}{peaks}", text.table(header, rows), *_left_undone(manifest)]
+    )
+
+
+def _case(winner: Winner) -> str:
+    return " ".join([*winner.dtypes.values(), text.assignments(winner.specialize)]).strip()
+
+
+def _left_undone(manifest: Manifest) -> Iterator[str]:
+    for name, record in manifest.kernels.items():
+        for one in record.skipped_workloads:
+            case = " ".join([name, *one.dtypes.values()])
+            yield f"{case}: the workload {text.assignments(one.workload)} is skipped: {one.reason}"
+        if untimed := {variant for winner in record.winners for variant in winner.untimed}:
+            yield f"{name}: the budget left {text.count(len(untimed), 'variant')} untimed at some workload"
+
+
+def resources(target: str, records: Sequence[KernelRecord]) -> str:
+    """For a target that did not run here, the range of what each kernel's entry points use."""
+    rows = []
+    for record in records:
+        variants = [one for one in record.variants if one.target == target and one.is_usable]
+        infos = [entry.info for one in variants for entry in one.entry_points]
+        if variants:
+            used = [
+                (
+                    one.registers,
+                    one.spill_bytes,
+                    one.shared_memory.total_bytes,
+                    one.occupancy and round(100 * one.occupancy),
+                )
+                for one in infos
+            ]
+            rows.append([record.signature.name, len(variants), *map(_span, zip(*used, strict=True))])
+    header = ["kernel", ">variants", ">registers", ">spill bytes", ">shared bytes", ">occupancy %"]
+    return f"{text.bold(target)}  (built, not run)\n{text.table(header, rows)}"
+
+
+def _span(values: Iterable[float | None]) -> str | None:
+    known = [value for value in values if value is not None]
+    return "-".join(dict.fromkeys((str(min(known)), str(max(known))))) if known else None
+
+
+def peaks(hardware_id: str, found: Peaks) -> str:
+    arithmetic = [
+        [one.dtype, one.unit, one.vector_size, text.figure(one.ops_per_s / 1e9)] for one in found.arithmetic
+    ]
+    curve = [
+        [
+            text.size(one.working_set_bytes),
+            *map(text.figure, (one.read_gb_per_s, one.write_gb_per_s, one.copy_gb_per_s, one.cold_gb_per_s)),
+        ]
+        for one in found.memory_curve
+    ]
+    return "\n\n".join(
+        [
+            f"{text.bold(hardware_id)}  (launch overhead {text.figure(found.launch_overhead_us)} us)",
+            text.table(["dtype", "unit", ">vector size", ">Gop/s"], arithmetic),
+            text.table([">working set", ">read GB/s", ">write GB/s", ">copy GB/s", ">cold GB/s"], curve),
+        ]
+    )
