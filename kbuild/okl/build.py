@@ -57,6 +57,13 @@ def cast(operand: Expr, type: str) -> Expr:
     return Cast(operand, type)
 
 
+def uncast(value: Expr) -> Expr:
+    """What is within any conversions."""
+    while isinstance(value, Cast):
+        value = value.operand
+    return value
+
+
 def _holds(wide: str, narrow: str) -> bool:
     """Whether every value of `narrow` is one of `wide`."""
     if narrow == "bool":

@@ -31,12 +31,6 @@ def atomic(ctx: Context, node: syntax.Stmt) -> None:
         ctx.block += before + _update(ctx, store, walk.read(before))
 
 
-def _uncast(value: ir.Expr) -> ir.Expr:
-    while isinstance(value, ir.Cast):
-        value = value.operand
-    return value
-
-
 def _update(ctx: Context, store: ir.Store, read_before: set[ir.Var]) -> list[ir.Stmt]:
     var, index, span = store.var, store.index, store.span
     wide = build.promoted(var.type)
@@ -66,7 +60,7 @@ def _update(ctx: Context, store: ir.Store, read_before: set[ir.Var]) -> list[ir.
 
 def _operation(value: ir.Expr, type: str) -> tuple[str, tuple[ir.Expr, ...]]:
     """The outermost operation, within the conversion back to the element's type."""
-    inner = _uncast(value)
+    inner = build.uncast(value)
     if build.cast(inner, type) != value:
         return "", ()
     if isinstance(inner, ir.Binary):

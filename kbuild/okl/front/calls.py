@@ -19,6 +19,8 @@ from kbuild.okl.front.values import NOTHING, ZERO, Bundle, Cell, Place, Pointer,
 
 # Elaborating a call takes this many times the Python stack that an operator does.
 _CALL_DEPTH = 2
+# And about this many times as long.
+_CALL_OPERATIONS = 16
 
 
 def call(ctx: Context, node: syntax.Call) -> Value:
@@ -105,6 +107,7 @@ def _apply(ctx: Context, helper: Helper, args: list[Value], spans: list[Span], s
     if any(frame.function is function for frame in ctx.frames):
         raise SourceError(f"'{function.name}' is recursive, which is not supported", span, "use a loop")
     ctx.depth += _CALL_DEPTH
+    ctx.spend(_CALL_OPERATIONS, span)
     function.parse()
     with ctx.within(Scope(helper.scope)):
         params = [declarations.parameter_type(ctx, *param) for param in function.params]

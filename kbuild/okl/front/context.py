@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from kbuild.core.errors import SourceError, Span
-from kbuild.okl import ir
+from kbuild.okl import build, ir
 from kbuild.okl.front import ctype, limits, syntax
 from kbuild.okl.front.exits import Label
 from kbuild.okl.front.values import Alias, Value
@@ -161,8 +161,7 @@ class Context:
         return var
 
     def is_stable(self, value: ir.Expr) -> bool:
-        while isinstance(value, ir.Cast):
-            value = value.operand
+        value = build.uncast(value)
         return isinstance(value, ir.Const) or (isinstance(value, ir.Load) and value.var in self.fixed)
 
     def freeze(self, value: ir.Expr, span: Span, name: str = "tmp") -> ir.Expr:

@@ -214,8 +214,9 @@ def _variable(ctx: Context, declarator: syntax.Declarator, declared: Qualified, 
     if isinstance(type, ctype.Array) and node is not None:
         raise SourceError("an array's value is a list in braces", node.span)
     value = None if node is None else initializers.initial_value(ctx, type, node)
+    if node is not None and value is not None and isinstance(type, str):
+        value = memory.read(ctx, value, node.span)
     if value is not None and type == ctype.AUTO:
-        value = memory.read(ctx, value, span)
         declared = declared._replace(type=value.type)
     elif value is not None and isinstance(type, ctype.PointerTo) and type.target == ctype.AUTO:
         deduced = (

@@ -164,9 +164,11 @@ def _logical(ctx: Context, op: str, left: ir.Expr, node: syntax.Expr) -> ir.Expr
     return result
 
 
-def _is_safe(*values: ir.Expr) -> bool:
-    """Whether these may be evaluated even where the source would not."""
-    for part in walk.subexpressions(*values):
+def _is_safe(test: ir.Expr, *arms: ir.Expr) -> bool:
+    """Whether both arms may be evaluated. What the test compares is evaluated anyway."""
+    is_comparison = isinstance(test, ir.Binary) and test.op in build.COMPARISONS
+    compared = [build.uncast(operand) for operand in walk.operands(test)] if is_comparison else []
+    for part in walk.subexpressions(*[arm for arm in arms if build.uncast(arm) not in compared]):
         if isinstance(part, ir.Call) or (isinstance(part, ir.Load) and part.index is not None):
             return False
         is_division = isinstance(part, ir.Binary) and part.op in ("/", "%") and part.type not in build.FLOATS
@@ -198,7 +200,7 @@ def _conditional(ctx: Context, node: syntax.Conditional) -> Value:
         is_plain
         and isinstance(then, ir.Expr)
         and isinstance(otherwise, ir.Expr)
-        and _is_safe(then, otherwise)
+        and _is_safe(test, then, otherwise)
     ):
         return build.select(test, build.cast(then, str(type)), build.cast(otherwise, str(type)))
     result = NOTHING if type == ctype.VOID else memory.variable(ctx, "chosen", type, span)

@@ -24,8 +24,8 @@ from kbuild.okl.front.parser import Parser
 from kbuild.okl.front.preprocessor import preprocess
 from kbuild.okl.front.values import NOTHING, Bundle, Place, Pointer, RValue, Value
 
-# The prefixes by which templates/maths.okl names its own functions, and those of the backend.
-_PORTABLE, _BACKEND = "portable_", "backend_"
+# In templates/maths.okl, `portable_exp` stands in for `exp`.
+_PORTABLE = "portable_"
 _SYNONYMS = {"nearbyint": "rint", "labs": "abs", "llabs": "abs"}
 _BIT_CASTS = {
     **{f"as_{name}": type for name, type in prelude.ELEMENT_TYPES.items()},
@@ -69,8 +69,6 @@ def _scalar_function(ctx: Context, name: str, span: Span) -> tuple[int, Callable
         return 1, partial(_bit_cast, _BIT_CASTS[name])
     if name.endswith("f") and (stem := _SYNONYMS.get(name[:-1], name[:-1])) in maths.ARITIES:
         return maths.ARITIES[stem], partial(_maths, stem, "f32")
-    if span.file == _library_path() and (stem := name.removeprefix(_BACKEND)) in maths.ARITIES:
-        return maths.ARITIES[stem], lambda ctx, span, *args: build.builtin(stem, args, args[0].type)
     if ctx.scope.find(name) is not None:
         raise SourceError(f"'{name}' is declared but never defined", span)
     known = [*maths.ARITIES, *_DERIVED, *_GEOMETRY, *ctx.scope.visible()]
@@ -106,13 +104,8 @@ def _emulate(ctx: Context, name: str, type: str, args: tuple[ir.Expr, ...], span
 
 
 @cache
-def _library_path() -> str:
-    return str(TEMPLATES_DIR / "maths.okl")
-
-
-@cache
 def _library(type: str) -> Scope:
-    path, sources = _library_path(), Sources()
+    path, sources = str(TEMPLATES_DIR / "maths.okl"), Sources()
     given = {"real": type, "IS_F64": str(int(type == "f64"))}
     defined = prelude.standard_macros() | {name: prelude.macro(name, text) for name, text in given.items()}
     tokens = preprocess(path, sources.read(path), defined, sources, ())

@@ -15,7 +15,7 @@ NESTING = 100
 BLOCK_DEPTH = 64
 """Blocks within one another in the IR. WGSL guarantees 127, and the lowering adds some."""
 TYPE_DEPTH = 16
-OPERATIONS = 200_000
+OPERATIONS = 100_000
 """Statements and operators, once helpers are inlined and vectors are split into lanes."""
 ARRAY_ELEMENTS = 1 << 18
 VECTOR_LANES = 16

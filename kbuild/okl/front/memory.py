@@ -181,8 +181,11 @@ def read(ctx: Context, value: Value, span: Span) -> RValue:
 def _load_wide(ctx: Context, target: Place, source: Place, span: Span) -> Place:
     cells = _leaves(ctx, target, span)
     places = tuple([ir.Load(cell.var, _index(ctx, cell, span), cell.var.type) for cell in cells])
+    var, offset = source.cells[0]
     _index(ctx, source.cells[0], span)
-    ctx.block.append(ir.WideLoad(places, *source.cells[0], span))
+    if any(load.var is places[0].var or load.var in ctx.aliases for load in walk.loads(offset)):
+        offset = ctx.freeze(offset, span, "at")
+    ctx.block.append(ir.WideLoad(places, var, offset, span))
     return target
 
 

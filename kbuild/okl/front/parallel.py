@@ -80,7 +80,7 @@ def _tile_size(ctx: Context, node: syntax.Expr, type: str) -> ir.Expr:
     size = expressions.scalar(ctx, node)
     if size.type in build.FLOATS or (isinstance(size, ir.Const) and not 1 <= size.value < 2**31):
         raise SourceError("a tile's size is a positive integer", node.span)
-    return build.cast(size, type)
+    return ranges.at_least_one(build.cast(size, type))
 
 
 def _body(

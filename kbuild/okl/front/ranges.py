@@ -54,7 +54,9 @@ def read_header(ctx: Context, node: syntax.Loop) -> Range:
     ctx.block += before
     type = build.promoted(iterator.type)
     op, stride = _direction(op, build.cast(stride, type), comparison, node.step.span)
-    total = _count(ctx, build.cast(start, end.type), end, build.cast(stride, end.type), op, comparison)
+    total = _count(
+        ctx, build.cast(start, end.type), end, at_least_one(build.cast(stride, end.type)), op, comparison
+    )
     reads |= {load.var for load in walk.loads(start)}
     return Range(iterator, build.cast(start, type), stride, op, build.cast(total, type), outer, reads)
 
@@ -121,6 +123,11 @@ def _direction(op: str, stride: ir.Expr, comparison: str, span: Span) -> tuple[s
             raise SourceError("this step goes away from the loop's end", span)
         is_towards = stride.value >= 0
     return (op, stride) if is_towards else (flipped, build.unary("-", stride))
+
+
+def at_least_one(step: ir.Expr) -> ir.Expr:
+    """A step or a tile's size that is worked out from a length may be 0 where the loop has no turns."""
+    return build.builtin("max", (step, ir.Const(1, step.type)), step.type)
 
 
 def ceil_div(value: ir.Expr, divisor: ir.Expr) -> ir.Expr:
