@@ -263,6 +263,8 @@ class _Writer(_Lines):
         scope = Scope([*scope.scalars, f"{written}[slot]"], tuple(m for m in scope.memories if m != written))
         self.emit(f"let = {self.value(scope)};")
         self.emit(f"{written}[slot] = let + {self.value(scope)};")
+        if self.chance(0.3):
+            self.strided_loop(scope, f"{written}[slot]")
         if self.has_exclusives and self.chance(0.6):
             self.emit(f"if ({self.condition(scope)}) own += let; else pair[let & 1] ^= {self.value(scope)};")
         if self.chance(0.25):
@@ -270,6 +272,16 @@ class _Writer(_Lines):
         if self.chance(0.25):
             self.atomic(scope)
         return scope
+
+    def strided_loop(self, scope, place):
+        c, own, pick = self.name("c"), self.name("sum"), self.rng.choice
+        start, test = pick(["slot", "g + slot * 2", "3 - slot"]), pick(["< n", "+ 2 <= n + g", "< slot % 50"])
+        self.emit(f"unsigned {own} = let;")
+        with self.block(
+            f"for (int {c} = {start}; {c} {test}; {c} += {pick([self.slots, 2 * self.slots + 1])})"
+        ):
+            self.emit(f"{own} = {own} * 3 + {self.value(scope.plus(c))};")
+        self.emit(f"{place} += {own};")
 
     def atomic(self, scope):
         index, value = f"{self.value(scope, 1)} % 2", self.value(scope)

@@ -1,10 +1,11 @@
-"""What is refused, and what is promised of the source and the plan. None of this needs a device."""
+"""What is refused, and what is promised of the source and the plan. None of this needs a GPU."""
 
 import re
 
+import numpy as np
 import pytest
 from backend_kit import toolchain
-from okl_kit import THREADED, emit, variant
+from okl_kit import THREADED, build, emit, variant
 
 from kbuild import backends
 from kbuild.backends.compiling import Options
@@ -149,3 +150,10 @@ def test_cuda_moves_a_vector_in_16_byte_instructions(dtype, width):
     assert accesses and all(re.search(r"\.v4\.\w32|\.v2\.\w64", access) for access in accesses)
     assert unit.plan.alignment_bytes == {"x": 16, "y": 16}
     assert (f"cvt.rn.{dtype}x2" in ptx) == (dtype in ("f16", "bf16"))
+
+
+def test_the_plain_oracle_adds_floats_in_the_order_of_the_loop():
+    body = "for (int g = 0; g < 1; ++g; @outer) { float s = 0; for (int i = 0; i < n; ++i; @inner) s += x[i];"
+    built = build(backends.HOST.name, kernel(body + " y[0] = s; }"), ARGS, plain=True)
+    x = np.random.default_rng(3).normal(size=5000).astype(np.float32)
+    assert built.run(n=x.size, x=x, y=x)["y"][0] == np.cumsum(x)[-1]

@@ -275,3 +275,26 @@ def test_only_the_operands_that_c_evaluates_take_effect(backend):
       y[i] = chosen * 1000 + a * 10 + b + (n != 0 && 7 / n > 1) + (n ? 7 / n : 0);
     }"""
     assert_starts_with(run(backend, body, 0), [X[0] * 1000, 1010, X[2] * 1000 + 101, 1111])
+
+
+@pytest.mark.parametrize("n", [0, 5, 64, 1001])
+def test_iterations_that_each_stride_through_an_array(backend, n):
+    body = """
+    for (int g = 0; g < 1; ++g; @outer) for (int t = 0; t < 16; ++t; @inner) {
+      const int first = 2 * t;
+      int sum = t;
+      for (int c = first; c + 2 <= n; c += 32) sum += x[c] * x[c + 1];
+      for (int c = n - n % 2 + t; c < n; c += 16) sum += x[c];
+      y[t] = sum + first;
+    }"""
+    expected = 3 * np.arange(16)
+    np.add.at(expected, np.arange(n // 2) % 16, X[: n - n % 2 : 2] * X[1:n:2])
+    expected[0] += X[n - 1] * (n % 2)
+    assert_starts_with(run(backend, body, n), expected)
+
+
+def test_host_arithmetic_wraps_as_c_does(backend):
+    body = """
+    const unsigned hash = (n * 2654435761u) * 4000000007u - 4000000000u;
+    for (int i = 0; i < 1; ++i; @tile(4, @outer, @inner)) y[0] = hash >> 1;"""
+    assert run(backend, body, 3)[0] == (3 * 2654435761 * 4000000007 - 4000000000) % 2**32 >> 1

@@ -79,8 +79,8 @@ def test_implicit_conversions(backend):
 def test_extreme_constants(backend):
     statement = """
       const float values[] = {INFINITY, -INFINITY, NAN, FLT_MAX, -2147483647 - 1, 0.1f};
-      y[i] = i < 6 ? values[i] : i == 6 ? x[i] - INFINITY : i == 7 ? limits[(int)x[i]] : x[i] / 0.0f;
-      if (n < 0) y[i] = i / (n * 0) + (i << 40);"""
+      y[i] = i < 6 ? values[i] : i == 6 ? x[i] - INFINITY : limits[(int)x[i]];
+      if (n < 0) y[i] = x[i] / 0.0f + i / (n * 0) + (i << 40);"""
     y = elementwise(
         backend, statement, np.ones(9, np.float32), "f32", "const float limits[] = {0, INFINITY};"
     )

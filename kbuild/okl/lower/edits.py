@@ -85,7 +85,18 @@ def escaping(body: Iterable[ir.Stmt]) -> dict[ir.Var, ir.Stmt]:
 
 
 def own_reads(stmt: ir.Stmt) -> set[ir.Var]:
-    found = {load.var for load in walk.loads(*walk.own_expressions(stmt))}
+    found: set[ir.Var] = set()
+    # Much of lowering's time is spent here, so the commonest nodes do without `walk`.
+    pending = list(walk.own_expressions(stmt))
+    for node in pending:
+        if type(node) is ir.Load:
+            found.add(node.var)
+            if node.index is not None:
+                pending.append(node.index)
+        elif type(node) is ir.Binary:
+            pending += node.left, node.right
+        elif type(node) is not ir.Const:
+            pending += walk.operands(node)
     if isinstance(stmt, ir.WideLoad):
         found.add(stmt.var)
     elif isinstance(stmt, ir.Reduce):

@@ -71,11 +71,11 @@ def choose_layout(
 
 def _uses(body: list[ir.Stmt], ranges: Ranges) -> Iterator[_Use]:
     statements = list(walk.statements(body))
-    copied = {stmt.var for stmt in statements if isinstance(stmt, ir.Declare) and stmt.var.space != "private"}
-    copied = {var for var in copied if var.axes}
+    variables = (stmt.var for stmt in statements if isinstance(stmt, ir.Declare))
+    copied = {var for var in variables if var.space != "private" and var.axes}
     for loop in statements:
         if isinstance(loop, ir.Parallel):
-            used = copied and (copied & edits.mentioned(loop.body)) - edits.declared(loop.body)
+            used = (copied & edits.mentioned(loop.body)) - edits.declared(loop.body) if copied else set()
             yield _Use(loop, ranges.of(loop.count), frozenset(axis for var in used for axis in var.axes))
 
 

@@ -37,7 +37,7 @@ class Ranges:
     def of(self, count: ir.Expr) -> Range:
         if not isinstance(count, ir.Const):
             count = self._expanded(count)
-            linear = _linear(count)
+            linear = as_linear(count)
             if linear.keys() <= {None}:
                 count = build.const(linear.get(None, 0), "i64")
         if isinstance(count, ir.Const):
@@ -85,7 +85,7 @@ class Ranges:
         rest = _add(linear, {term: factor}, -1)
 
         def instead(value: ir.Expr, slack: Linear | None = None) -> ir.Expr | None:
-            return self._bound(_add(_add(rest, _linear(value), factor), slack or {}, abs(factor)), is_known)
+            return self._bound(_add(_add(rest, as_linear(value), factor), slack or {}, abs(factor)), is_known)
 
         match term:
             case ir.Builtin(name="min" | "max"):
@@ -102,7 +102,7 @@ class Ranges:
             case ir.Binary(right=ir.Const(value=int(number))) if factor > 0 and number > 0:
                 if term.op in ("%", "&"):
                     return instead(build.const(number - (term.op == "%"), "i64"))
-                if term.op in ("/", ">>") and (top := self._bound(_linear(term.left), is_known)):
+                if term.op in ("/", ">>") and (top := self._bound(as_linear(term.left), is_known)):
                     return instead(build.arithmetic(term.op, top, number))
         return None
 
@@ -118,31 +118,31 @@ def _add(a: Linear, b: Linear, factor: int) -> Linear:
     return {term: multiple for term, multiple in total.items() if multiple}
 
 
-def _linear(expr: ir.Expr) -> Linear:
+def as_linear(expr: ir.Expr) -> Linear:
     match expr:
         case ir.Const():
             return {None: int(expr.value)}
         case ir.Cast() if expr.operand.type in build.INTEGERS and build.SIZE_BYTES[expr.type] >= 4:
-            return _linear(expr.operand)
+            return as_linear(expr.operand)
         case ir.Unary(op="-"):
-            return _add({}, _linear(expr.operand), -1)
+            return _add({}, as_linear(expr.operand), -1)
         case ir.Binary(
             "+", ir.Binary("/", value, ir.Const(value=int(step))), ir.Cast(ir.Binary(">", rest, zero))
         ) if rest == build.arithmetic("%", value, step) and zero == build.const(0, zero.type):
             # This is how the count of a loop with a step rounds up.
-            return _linear(
+            return as_linear(
                 build.arithmetic("/", build.arithmetic("+", build.cast(value, "i64"), step - 1), step)
             )
         case ir.Binary(op="+" | "-"):
-            return _add(_linear(expr.left), _linear(expr.right), 1 if expr.op == "+" else -1)
+            return _add(as_linear(expr.left), as_linear(expr.right), 1 if expr.op == "+" else -1)
         case (
             ir.Binary(op="*", left=ir.Const(value=factor), right=other)
             | ir.Binary(op="*", left=other, right=ir.Const(value=factor))
         ):
-            return _add({}, _linear(other), int(factor))
+            return _add({}, as_linear(other), int(factor))
         case ir.Binary(op="/", right=ir.Const(value=divisor)):
-            if (dividend := _linear(expr.left)).keys() <= {None}:
-                return _linear(build.arithmetic("/", dividend.get(None, 0), int(divisor)))
+            if (dividend := as_linear(expr.left)).keys() <= {None}:
+                return as_linear(build.arithmetic("/", dividend.get(None, 0), int(divisor)))
     return {expr: 1}
 
 
@@ -150,7 +150,7 @@ def _slack(condition: ir.Expr) -> Linear:
     """Something that is not negative where the condition holds, and not positive where it does not."""
     if isinstance(condition, ir.Binary) and condition.left.type in build.INTEGERS:
         sign = {">": 1, ">=": 1, "<": -1, "<=": -1}.get(condition.op, 0)
-        return _add({}, _add(_linear(condition.left), _linear(condition.right), -1), sign)
+        return _add({}, _add(as_linear(condition.left), as_linear(condition.right), -1), sign)
     return {}
 
 

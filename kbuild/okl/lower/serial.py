@@ -6,6 +6,7 @@ from dataclasses import replace
 from kbuild.okl import build, ir, walk
 from kbuild.okl.lower import edits, updates
 from kbuild.okl.lower.axes import axis_of
+from kbuild.okl.lower.interchange import swap_strided_loops
 from kbuild.okl.lower.layout import Layout
 
 Coordinates = dict[int, ir.Expr]
@@ -14,6 +15,8 @@ Coordinates = dict[int, ir.Expr]
 def run_in_order(body: list[ir.Stmt], layout: Layout, vectorise: bool) -> tuple[list[ir.Stmt], list[ir.Var]]:
     """The group's code, and its shared variables."""
     lowering = _Serial(layout, vectorise)
+    if vectorise:
+        body = lowering.swapped(body)
     return lowering.block(body, {}, False), lowering.shared
 
 
@@ -24,6 +27,16 @@ class _Serial:
         self.shared: list[ir.Var] = []
         self.arrays: dict[ir.Var, ir.Var] = {}
         """For each variable with copies, the array that holds them all."""
+        self.carried: set[ir.Var] = set()
+
+    def swapped(self, body: list[ir.Stmt]) -> list[ir.Stmt]:
+        result: list[ir.Stmt] = []
+        for stmt in body:
+            if isinstance(stmt, ir.Parallel) and stmt.innermost:
+                result += swap_strided_loops(stmt, self.carried)
+            else:
+                result.append(walk.map_blocks(stmt, self.swapped))
+        return result
 
     def block(self, body: list[ir.Stmt], at: Coordinates, innermost: bool) -> list[ir.Stmt]:
         result: list[ir.Stmt] = []
@@ -62,7 +75,7 @@ class _Serial:
         return int(copies.value) if isinstance(copies, ir.Const) else self.layout.capacity
 
     def _loop(self, loop: ir.Parallel, at: Coordinates) -> ir.Stmt:
-        simd = _lane_reductions(loop) if self.vectorise and loop.innermost else None
+        simd = _lane_reductions(loop, self.carried) if self.vectorise and loop.innermost else None
         body = self.block(loop.body, {**at, axis_of(loop): edits.value_of(loop.index)}, loop.innermost)
         placed = self._own(loop, at)
         assert isinstance(placed, ir.Parallel)
@@ -99,7 +112,7 @@ class _Serial:
         return lambda index: (array, build.arithmetic("+", build.arithmetic("*", index or 0, copies), copy))
 
 
-def _lane_reductions(loop: ir.Parallel) -> tuple[tuple[str, ir.Var], ...] | None:
+def _lane_reductions(loop: ir.Parallel, carried: set[ir.Var]) -> tuple[tuple[str, ir.Var], ...] | None:
     """The loop's reductions, if nothing else passes from one iteration to the next."""
     if edits.contains(loop.body, ir.Atomic):
         return None
@@ -110,7 +123,7 @@ def _lane_reductions(loop: ir.Parallel) -> tuple[tuple[str, ir.Var], ...] | None
             return None
         if var.space in edits.MEMORY:
             memory.add(var)
-        elif loop.axis not in var.axes:
+        elif loop.axis not in var.axes and var not in carried:
             is_plain = var.space == "private" and var.count is None and var.type == build.promoted(var.type)
             op = updates.reduction_operation(loop.body, var) if is_plain else None
             if op is None:
