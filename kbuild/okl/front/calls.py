@@ -54,7 +54,8 @@ def check_count(node: syntax.Call, count: int) -> None:
 def _indexed(ctx: Context, node: syntax.Call, dimensions: Dimensions) -> Value:
     check_count(node, len(dimensions.extents))
     base = memory.read(ctx, expressions.evaluate(ctx, syntax.Name(node.name, node.span)), node.span)
-    assert isinstance(base, Pointer)
+    if not isinstance(base, Pointer):
+        raise SourceError(f"'{node.name}' has a @dim, but is not a pointer or an array", node.span)
     type = memory.offset_type(ctx, base.cells[0].var)
 
     def integer(operand: syntax.Expr) -> ir.Expr:
@@ -86,7 +87,7 @@ def refer(ctx: Context, value: Value, type: ctype.PointerTo, span: Span, is_cast
     return pointer
 
 
-def _is_parallel(helper: Helper) -> bool:
+def _is_parallel(helper: Helper, depth: int) -> bool:
     """Whether the helper, or any that it calls, has loops or memory that belong to a kernel."""
     pending, seen = [helper], set()
     while pending:
@@ -94,11 +95,10 @@ def _is_parallel(helper: Helper) -> bool:
         if function.body is None or function.name in seen:
             continue
         seen.add(function.name)
-        if function.body().is_parallel:
+        body = function.parse(depth)
+        if body.is_parallel:
             return True
-        pending += [
-            callee for name in function.body().calls if isinstance(callee := scope.find(name), Helper)
-        ]
+        pending += [callee for name in body.calls if isinstance(callee := scope.find(name), Helper)]
     return False
 
 
@@ -108,7 +108,7 @@ def _apply(ctx: Context, helper: Helper, args: list[Value], spans: list[Span], s
         raise SourceError(f"'{function.name}' is recursive, which is not supported", span, "use a loop")
     ctx.depth += _CALL_DEPTH
     ctx.spend(_CALL_OPERATIONS, span)
-    function.parse()
+    function.parse(ctx.depth)
     with ctx.within(Scope(helper.scope)):
         params = [declarations.parameter_type(ctx, *param) for param in function.params]
         result = declarations.named_type(ctx, function.result).type
@@ -118,7 +118,9 @@ def _apply(ctx: Context, helper: Helper, args: list[Value], spans: list[Span], s
             if not (isinstance(param.type, ctype.PointerTo) and param.type.is_reference):
                 args[position] = memory.convert(ctx, args[position], param.type, spans[position])
         frame = Frame(function, result, [], exits.Label("returned"))
-        is_pure = _is_scalar(result, *(param.type for param in params)) and not _is_parallel(helper)
+        is_pure = _is_scalar(result, *(param.type for param in params)) and not _is_parallel(
+            helper, ctx.depth
+        )
         value = _call_pure(ctx, helper, frame, params, args) if is_pure else _inline(ctx, frame, params, args)
     ctx.depth -= _CALL_DEPTH
     return value
@@ -165,14 +167,14 @@ def _inline(ctx: Context, frame: Frame, params: list[Qualified], args: list[Valu
 def elaborate_body(ctx: Context, frame: Frame) -> list[ir.Stmt]:
     ctx.frames.append(frame)
     with ctx.nested() as frame.body:
-        statements.sequence(ctx, frame.function.parse().block.body)
+        statements.sequence(ctx, frame.function.parse(ctx.depth).block.body)
     ctx.frames.pop()
     return exits.remove(frame.body, frame.returns, frame.function.span) if frame.returns else frame.body
 
 
 def as_function(ctx: Context, helper: Helper) -> ir.Function:
     source, span = helper.function, helper.function.span
-    source.parse()
+    source.parse(ctx.depth)
     if id(source) in ctx.functions:
         return ctx.functions[id(source)]
     state = ctx.level, ctx.in_loop_header, ctx.is_evaluated

@@ -63,7 +63,12 @@ class Scope:
         self.names[name] = binding
 
     def visible(self) -> list[str]:
-        return [*self.names, *(self.parent.visible() if self.parent else ())]
+        names: list[str] = []
+        scope: Scope | None = self
+        while scope is not None:
+            names += scope.names
+            scope = scope.parent
+        return names
 
 
 @dataclass(eq=False, slots=True)

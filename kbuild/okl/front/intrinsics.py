@@ -23,6 +23,7 @@ from kbuild.okl.front.context import Context, Helper, Scope
 from kbuild.okl.front.parser import Parser
 from kbuild.okl.front.preprocessor import preprocess
 from kbuild.okl.front.values import NOTHING, Bundle, Place, Pointer, RValue, Value
+from kbuild.okl.program import Machine
 
 # In templates/maths.okl, `portable_exp` stands in for `exp`.
 _PORTABLE = "portable_"
@@ -93,14 +94,19 @@ def _maths(name: str, type: str | None, ctx: Context, span: Span, *args: ir.Expr
 def _emulate(ctx: Context, name: str, type: str, args: tuple[ir.Expr, ...], span: Span) -> ir.Expr:
     if (name, type) not in maths.LIBRARY:
         raise Unsupported(str(Diagnostic(f"this target has no {name} in {type}", span)))
+    library = Context(ctx.machine, type, _library(type))
+    library.functions = _elaborated(ctx.machine)
     helper = _library(type).names[_PORTABLE + name]
     assert isinstance(helper, Helper)
-    state = ctx.literal_type, ctx.names_double, ctx.depth
-    ctx.literal_type, ctx.depth = type, 0
-    function = calls.as_function(ctx, helper)
-    ctx.literal_type, ctx.names_double, ctx.depth = state
+    function = calls.as_function(library, helper)
     ctx.emulated[function] = name
     return ir.Call(function, args, function.type)
+
+
+@cache
+def _elaborated(machine: Machine) -> dict[int, ir.Function]:
+    """The library's functions so far. Kernels share them, so later passes must not change them."""
+    return {}
 
 
 @cache

@@ -36,7 +36,7 @@ def _function(scope: Scope, function: syntax.Function) -> None:
 def kernel(ctx: Context, function: syntax.Function, instance: Instance) -> ir.Kernel:
     if declarations.named_type(ctx, function.result).type != ctype.VOID:
         raise SourceError("a @kernel returns void", function.span)
-    function.parse()
+    function.parse(ctx.depth)
     with ctx.nested() as body:
         params = tuple([_parameter(ctx, *param, instance) for param in function.params])
         for arg in instance.args:

@@ -10,7 +10,7 @@ TOKENS = 500_000
 TOKEN_LENGTH = 4096
 MACRO_DEPTH = 64
 """Macro calls within the arguments of macro calls."""
-NESTING = 100
+NESTING = 96
 """Statements, brackets and operators within one another, counted on through the helpers they call."""
 BLOCK_DEPTH = 64
 """Blocks within one another in the IR. WGSL guarantees 127, and the lowering adds some."""

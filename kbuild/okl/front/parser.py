@@ -1,6 +1,7 @@
 """The grammar of statements, functions and files. A function's body is parsed when it is first needed."""
 
-from functools import cache
+from copy import copy
+from functools import partial
 
 from kbuild.core.errors import SourceError
 from kbuild.okl.front import attributes, syntax
@@ -15,6 +16,7 @@ class Parser(DeclarationParser):
     def unit(self, entry: str | None) -> syntax.Unit:
         """The whole file, less the kernels other than `entry`."""
         unit = syntax.Unit([], [])
+        self.bodies: dict[int, syntax.Body] = {}
         while self.token.kind != END:
             if self.accept(";"):
                 continue
@@ -63,7 +65,7 @@ class Parser(DeclarationParser):
         start, body = self.position, None
         if self.token.text == "{":
             self.skip_braces()
-            body = cache(lambda: self.function_body(start, params))
+            body = partial(self.function_body, start, [param for _, param in params])
         else:
             self.expect(";")
         result = syntax.TypeName(specifiers, declarator.derivations)
@@ -83,16 +85,14 @@ class Parser(DeclarationParser):
         self.expect(")")
         return params
 
-    def function_body(
-        self, start: int, params: list[tuple[syntax.Specifiers, syntax.Declarator]]
-    ) -> syntax.Body:
-        file_names = self.names
-        self.names = file_names | {param.name: param for _, param in params}
-        self.calls, self.is_parallel, self.depth = set(), False, 0
-        self.seek(start)
-        block = self.block()
-        self.names = file_names
-        return syntax.Body(block, self.calls, self.is_parallel)
+    def function_body(self, start: int, params: list[syntax.Declarator], depth: int) -> syntax.Body:
+        if start not in self.bodies:
+            parser = copy(self)
+            parser.names = self.names | {param.name: param for param in params}
+            parser.calls, parser.is_parallel, parser.depth = set(), False, depth
+            parser.seek(start)
+            self.bodies[start] = syntax.Body(parser.block(), parser.calls, parser.is_parallel)
+        return self.bodies[start]
 
     def block(self) -> syntax.Block:
         span = self.expect("{").span

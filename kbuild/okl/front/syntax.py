@@ -254,14 +254,17 @@ class Function(NamedTuple):
     result: TypeName
     params: list[tuple[Specifiers, Declarator]]
     attributes: list[Attribute]
-    body: Callable[[], Body] | None
+    body: Callable[[int], Body] | None
     """None for a prototype."""
     span: Span
 
-    def parse(self) -> Body:
-        """Parses the body, once. Only after that do the parameters know whether they are changed."""
+    def parse(self, depth: int) -> Body:
+        """Parses the body, once, for a call that is nested so deep.
+
+        Only after that do the parameters know whether they are changed.
+        """
         assert self.body is not None
-        return self.body()
+        return self.body(depth)
 
 
 class Unit(NamedTuple):

@@ -32,6 +32,10 @@ TOO_MUCH = {
     "members": kernel("float2 v; v" + ".xy" * DEEP + ";"),
     "assignments": kernel("y[i] = " * DEEP + "1;"),
     "calls": kernel("y[i] = " + "exp(" * 98 + "x[i]" + ")" * 98 + ";"),
+    "calls within a helper": kernel(
+        "y[i] = " + "exp(" * 80 + "f(i)" + ")" * 80 + ";",
+        "float f(float v) { return " + "exp(" * 80 + "v" + ")" * 80 + "; }",
+    ),
     "blocks": kernel("{" * DEEP + "}" * DEEP),
     "ifs": kernel("if (x[i]) " * 70 + "y[i] = 0;"),
     "loops": kernel("for (int j = 0; j < n; ++j; @inner) " * 98 + "y[i] = 0;"),
