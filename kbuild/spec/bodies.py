@@ -21,13 +21,21 @@ _REDUCTION = re.compile(r"\s*(sum|max|min)\s*\((.+)\)\s*", re.DOTALL)
 
 
 def read_implementations(model: KernelModel, signature: Signature, context: Context) -> list[Implementation]:
-    bodies: list[tuple[BodyModel, Context]] = [(model, context)] if _has_body(model) else []
-    for index, implementation in enumerate(model.implementations):
-        bodies.append((implementation, context.at("implementations", index)))
-    if not bodies:
+    """An implementation with no body retunes the kernel's own, and takes its place on the backends it names."""
+    retunings = [listed for listed in model.implementations if not _has_body(listed)]
+    found = []
+    if _has_body(model) and all(listed.targets for listed in retunings):
+        replaced = tuple(target for listed in retunings for target in listed.targets if ":" not in target)
+        own = _Reader(model, context, signature, model, context).implementations()
+        found += [replace(one, excluded=one.excluded + replaced) for one in own]
+    for index, listed in enumerate(model.implementations):
+        found += _Reader(
+            model, context, signature, listed, context.at("implementations", index)
+        ).implementations()
+    if not _has_body(model) and not model.implementations:
         hint = "add `elementwise`, `reduce`, `source` or `implementations`"
         context.error(f"the kernel '{model.name}' has no body", hint)
-    return [found for body in bodies for found in _Reader(model, context, signature, *body).implementations()]
+    return found
 
 
 def _has_body(model: BodyModel) -> bool:
@@ -50,6 +58,7 @@ class _Reader:
         self.defines = kernel.defines | own.defines
         self.params = kernel.params | own.params
         self.levels = [(kernel, kernel_context), (own, context)] if own is not kernel else [(own, context)]
+        self.written, self.written_at = self.levels[-1 if _has_body(own) else 0]
 
     def get(self, key: str) -> tuple[Any, Context]:
         """A key's value and place, from the implementation if it has it."""
@@ -64,12 +73,12 @@ class _Reader:
         return text
 
     def implementations(self) -> Iterator[Implementation]:
-        if not _has_body(self.own):
+        if not _has_body(self.written):
             self.context.error("the implementation has no body", "add `elementwise`, `reduce` or `source`")
             return
         common, sources = self.common(), self.sources()
         natives = {backend: path for backend, path in sources.items() if backend != PORTABLE}
-        if self.own.elementwise or self.own.reduce:
+        if self.written.elementwise or self.written.reduce:
             if PORTABLE in sources:
                 self.context.key_error(
                     "source", "the body is given twice, in the spec and as portable source"
@@ -150,11 +159,11 @@ class _Reader:
     def sources(self) -> dict[str, str]:
         """Paths by backend, or under PORTABLE."""
         sources = {}
-        for key, text in self.own.source.items():
-            path = self.context.at("source", key).path(text)
+        for key, text in self.written.source.items():
+            path = self.written_at.at("source", key).path(text)
             if key == BY_SUFFIX:
                 sources.update(dict.fromkeys(self.languages_of(path), path))
-            elif self.context.check_backend(key, self.context.node.key_span("source", key), [PORTABLE]):
+            elif self.context.check_backend(key, self.written_at.node.key_span("source", key), [PORTABLE]):
                 sources[key] = path
         return sources
 
@@ -162,7 +171,7 @@ class _Reader:
         suffix, languages = PurePath(path.removesuffix(".j2")).suffix.lower(), self.context.languages
         if suffix == ".okl":
             return [PORTABLE]
-        named = [Target.parse(target).backend for target in self.targets()]
+        named = [Target.parse(target).backend for target in self.targets() if self.written is self.own]
         by_suffix = [name for name, language in languages.items() if language.suffix == suffix]
         return [name for name in named if name in languages] or by_suffix or [PORTABLE]
 
@@ -193,18 +202,18 @@ class _Reader:
         return NativeStep(self.entry(*get("entry")), axes, self.expression(shared or "0", shared_context))
 
     def declarative(self, body: Body) -> Body:
-        statements = self.own.elementwise and self.snippet(
-            self.own.elementwise, self.context.at("elementwise")
+        statements = self.written.elementwise and self.snippet(
+            self.written.elementwise, self.written_at.at("elementwise")
         )
         reductions = []
-        for name, text in (self.own.reduce or {}).items():
-            context = self.context.at("reduce", name)
+        for name, text in (self.written.reduce or {}).items():
+            context = self.written_at.at("reduce", name)
             if match := _REDUCTION.fullmatch(text):
                 op = cast(Literal["sum", "max", "min"], match[1])
                 reductions.append(Reduction(name, op, self.snippet(match[2], context, match.start(2))))
             else:
                 context.error("a reduction is sum(...), max(...) or min(...) of an expression")
-        form: Literal["reduce", "elementwise"] = "reduce" if self.own.reduce else "elementwise"
+        form: Literal["reduce", "elementwise"] = "reduce" if self.written.reduce else "elementwise"
         return replace(body, form=form, statements=statements or None, reductions=tuple(reductions))
 
     def snippet(self, text: str, context: Context, offset: int = 0) -> Snippet:

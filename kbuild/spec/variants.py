@@ -37,9 +37,10 @@ def expand(kernel: Kernel, implementations: Sequence[int], *, capped: bool = Tru
     choices: list[Choice] = []
     names: set[str] = set()
     for index in implementations:
-        own = _Space(kernel, index, kernel.implementations[index].name or "").choices()
+        scalar_cases = {choice.case for choice in choices if choice.tuning["VEC"] == 1}
+        own = _Space(kernel, index, kernel.implementations[index].name or "").choices(scalar_cases)
         if any(choice.name in names for choice in own):
-            own = _Space(kernel, index, f"i{index + 1}").choices()
+            own = _Space(kernel, index, f"i{index + 1}").choices(scalar_cases)
         names.update(choice.name for choice in own)
         choices += own
     return _capped(kernel, choices, kernel.max_variants) if capped and kernel.max_variants else choices
@@ -86,17 +87,24 @@ class _Space:
         self.most = self.cases * self.per_case
         self.defines = numeric_defines(self.own.body.defines)
 
-    def choices(self) -> list[Choice]:
-        choices = [choice for case in itertools.product(*self.case_axes) for choice in self.of_case(case)]
+    def choices(self, scalar_cases: set[tuple[object, ...]]) -> list[Choice]:
+        """`scalar_cases` already have a variant for unaligned arrays."""
+        cases = itertools.product(*self.case_axes)
+        choices = [choice for case in cases for choice in self.of_case(case, case not in scalar_cases)]
         cap = self.own.max_variants
         return choices if cap is None else _capped(self.kernel, choices, cap)
 
-    def of_case(self, case: tuple[Any, ...]) -> list[Choice]:
+    def of_case(self, case: tuple[Any, ...], needs_scalar: bool) -> list[Choice]:
         allowed = ((number, self.choice(case, self.point(number))) for number in self.point_numbers(case))
         numbered = itertools.islice(((n, choice) for n, choice in allowed if choice), self.per_case)
         kept = sorted(numbered, key=lambda pair: pair[0])
         choices = [choice for _, choice in kept]
-        if self.is_declarative and kept and all(choice.tuning["VEC"] > 1 for choice in choices):
+        if (
+            needs_scalar
+            and self.is_declarative
+            and kept
+            and all(choice.tuning["VEC"] > 1 for choice in choices)
+        ):
             for_unaligned = self.choice(case, (1, *self.point(kept[0][0])[1:]), prune=False)
             choices += [for_unaligned] if for_unaligned else []
         return choices
