@@ -85,6 +85,9 @@ class Dialect(ABC):
     @abstractmethod
     def barrier(self, fences_global: bool) -> str: ...
 
+    def declare_shared(self, printer: "CPrinter", entry: Entry) -> None:
+        printer.shared_variables(entry)
+
     def function_qualifiers(self, function: ir.Function) -> str:
         return "static inline"
 

@@ -95,15 +95,18 @@ class CPrinter(Printer):
 
     def entry_body(self, entry: Entry) -> None:
         self.fences_global = entry.fences_global
+        with self.scope():
+            self.dialect.declare_shared(self, entry)
+            self.block(entry.body)
+
+    def shared_variables(self, entry: Entry) -> None:
         wide = (ir.WideLoad, ir.WideStore)
         aligned = entry.shared and {
             stmt.var for stmt in walk.statements(entry.body) if isinstance(stmt, wide)
         }
-        with self.scope():
-            for var in entry.shared:
-                alignment = f" __attribute__((aligned({WIDE_ALIGNMENT_BYTES})))" if var in aligned else ""
-                self.line(f"{self.dialect.shared_qualifiers}{self._declarator(var)}{alignment};")
-            self.block(entry.body)
+        for var in entry.shared:
+            alignment = f" __attribute__((aligned({WIDE_ALIGNMENT_BYTES})))" if var in aligned else ""
+            self.line(f"{self.dialect.shared_qualifiers}{self._declarator(var)}{alignment};")
 
     def function(self, function: ir.Function, name: str) -> None:
         outer = self._marked
