@@ -1,7 +1,6 @@
 """Compiles and runs portable source with the compiler and one backend's modules alone."""
 
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 from backend_kit import Built, instance, local_arch, toolchain
@@ -16,6 +15,29 @@ NEEDS_GPU = ("cuda", "hip", "metal")
 RUNNING = [pytest.param(name, marks=[pytest.mark.gpu] * (name in NEEDS_GPU)) for name in backends.BACKENDS]
 """Every backend, for `parametrize`. One without its toolchain or device skips."""
 THREADED = [name for name, backend in backends.BACKENDS.items() if not backend.is_host]
+
+EVERY_ACCESS_ARGS = "n: i32; step: T; x: in T[n]; y: out T[n]; totals: inout T[n]"
+EVERY_ACCESS = """
+const float limits[] = {0, INFINITY};
+@kernel void k(const int n, const T step, const T *x, T *y, T *totals) {
+  for (int g = 0; g < n; ++g; @outer) {
+    @shared T stage[8];
+    ACC most = 0;
+    for (int t = 0; t < 8; ++t; @inner) {
+      vstore(y + t * 8, vload<8>(x + t * 8));
+      stage[t] = x[t] + step;
+      most = max(most, (ACC)x[t]);
+      if (n < 0) y[0] = t / (n * 0) + (t << 40) + limits[t] + FLT_MAX + NAN + (t < n) * (g > t);
+    }
+    while (most > 1) {
+      for (int t = 0; t < 8; ++t; @inner) { @atomic stage[t / 2] += 1; @atomic totals[t] += stage[7]; }
+      most -= stage[0];
+    }
+    const float v = most;
+    y[g] = sin(v) + tan(v) + pow(v, v) + erf(v) + log(v) + tanh(v) + fmod(v, 3) + remainder(v, 3) + isnan(v);
+  }
+}"""
+"""For compilers to validate. It is not meant to run."""
 
 
 def variant(args, bound=None, **fields):
@@ -52,9 +74,3 @@ def compile_units(backend, units):
 def build(backend, text, inst, **options):
     """`build(...).run(n=3, x=array)` runs the kernel on copies of the arrays, and returns them by name."""
     return compile_units(backend, [emit(backend, text, inst, **options)])[0]
-
-
-def write_source(text, path="k.okl"):
-    """Errors quote their line only from a file that exists."""
-    Path(path).write_text(text)
-    return text

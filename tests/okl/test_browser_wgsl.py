@@ -11,30 +11,9 @@ from pathlib import Path
 
 import kernel_generator as generator
 import pytest
-from okl_kit import emit, variant
+from okl_kit import EVERY_ACCESS, EVERY_ACCESS_ARGS, emit, variant
 
 KERNELS = int(os.environ.get("KBUILD_TEST_EXAMPLES", 30))
-
-EVERY_ACCESS = """
-const float limits[] = {0, INFINITY};
-@kernel void k(const int n, const T step, const T *x, T *y, T *totals) {
-  for (int g = 0; g < n; ++g; @outer) {
-    @shared T stage[8];
-    ACC most = 0;
-    for (int t = 0; t < 8; ++t; @inner) {
-      vstore(y + t * 8, vload<8>(x + t * 8));
-      stage[t] = x[t] + step;
-      most = max(most, (ACC)x[t]);
-      if (n < 0) y[0] = t / (n * 0) + (t << 40) + limits[t] + FLT_MAX + NAN + (t < n) * (g > t);
-    }
-    while (most > 1) {
-      for (int t = 0; t < 8; ++t; @inner) { @atomic stage[t / 2] += 1; @atomic totals[t] += stage[7]; }
-      most -= stage[0];
-    }
-    const float v = most;
-    y[g] = sin(v) + tan(v) + pow(v, v) + erf(v) + log(v) + tanh(v) + fmod(v, 3) + remainder(v, 3) + isnan(v);
-  }
-}"""
 
 
 def findings(texts):
@@ -64,6 +43,7 @@ def test_generated_kernels_are_valid_in_a_browser():
 
 
 def test_every_kind_of_access_and_constant_is_valid_in_a_browser():
-    args = "n: i32; step: T; x: in T[n]; y: out T[n]; totals: inout T[n]"
     dtypes = ("f32", "f16", "bf16", "i32", "u32", "i16", "u8")
-    assert_valid([emit("wgpu", EVERY_ACCESS, variant(args, dtype=dtype)).text for dtype in dtypes])
+    assert_valid(
+        [emit("wgpu", EVERY_ACCESS, variant(EVERY_ACCESS_ARGS, dtype=dtype)).text for dtype in dtypes]
+    )

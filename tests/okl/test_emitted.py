@@ -2,13 +2,15 @@
 
 import re
 
+import kernel_generator as generator
 import numpy as np
 import pytest
 from backend_kit import toolchain
-from okl_kit import THREADED, build, emit, variant
+from okl_kit import EVERY_ACCESS, EVERY_ACCESS_ARGS, THREADED, build, compile_units, emit, variant
 
 from kbuild import backends
 from kbuild.backends.compiling import Options
+from kbuild.core.dtypes import DTYPES
 from kbuild.core.errors import ArgumentError, SourceError, Unsupported
 from kbuild.core.plan import resolve
 
@@ -65,6 +67,7 @@ def test_what_no_backend_can_run_is_refused_at_its_line(backend, body, message):
         (f"{INNER} {{\nv = v * 2 + x[i]; // here\n}} y[g] = v;", "from one iteration"),
         (f"{INNER}\nv = x[i]; // here\n{INNER} y[i] = v;", "overwrites 'v'"),
         (f"{INNER} if (i < n)\nv = x[i]; // here\n{INNER} y[i] = v;", "overwrites 'v'"),
+        (f"{INNER} if (i < 3)\nv = 1; // here\nelse v = 2; y[g] = v;", "overwrites 'v'"),
         (f"float r[2]; {INNER} {{\nr[0] = x[i]; // here\n}} {INNER} y[i] = r[0];", "overwrites 'r'"),
     ],
 )
@@ -157,3 +160,12 @@ def test_the_plain_oracle_adds_floats_in_the_order_of_the_loop():
     built = build(backends.HOST.name, kernel(body + " y[0] = s; }"), ARGS, plain=True)
     x = np.random.default_rng(3).normal(size=5000).astype(np.float32)
     assert built.run(n=x.size, x=x, y=x)["y"][0] == np.cumsum(x)[-1]
+
+
+def test_cuda_variants_of_every_dtype_compile_together_without_a_gpu():
+    variants = [variant(EVERY_ACCESS_ARGS, dtype=dtype) for dtype in DTYPES]
+    units = [emit("cuda", EVERY_ACCESS, each) for each in variants]
+    for number in range(4):
+        text = "\n".join(generator.generate(number, "k").okl)
+        units.append(emit("cuda", text, variant(generator.ARGS, name=f"generated{number}")))
+    assert all(built.info.registers for built in compile_units("cuda", units))

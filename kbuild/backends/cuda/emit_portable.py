@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from kbuild.backends.cfamily.dialect import OPERATION_NAMES, Dialect
 from kbuild.backends.cfamily.printer import HALVES, WIDE_ALIGNMENT_BYTES, CPrinter, print_program
 from kbuild.backends.emitting import Emitted
+from kbuild.core.dtypes import DTYPES
 from kbuild.core.instance import Instance
 from kbuild.okl import build, ir
 from kbuild.okl.lower import edits
@@ -59,6 +60,10 @@ class CudaDialect(Dialect):
 
     def barrier(self, fences_global: bool) -> str:
         return "__syncthreads()"
+
+    def non_finite(self, value: float, type: str) -> str:
+        bits = int.from_bytes(DTYPES[type].to_bytes(value), "little")
+        return f"__builtin_bit_cast({self.types[type]}, {bits:#x}{'u' if type == 'f32' else 'ull'})"
 
     def atomic(self, printer: CPrinter, stmt: ir.Atomic) -> str:
         op, value, type = stmt.op, stmt.value, stmt.var.type

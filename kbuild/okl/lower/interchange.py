@@ -22,7 +22,7 @@ MAX_REPEATED_NODES = 64
 
 @dataclass(frozen=True)
 class _Strided:
-    """A loop whose counter begins at `start + index * spacing`. All iterations have the same stride and end."""
+    """A loop whose counter begins at `start + index * spacing`. Iterations share its stride and end."""
 
     counter: ir.Var
     start: ir.Expr

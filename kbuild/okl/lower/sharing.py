@@ -108,9 +108,8 @@ def _check_shareable(var: ir.Var, first_store: ir.Stmt, loop: ir.Parallel) -> No
     ]
     if not contended:
         return
-    is_flag = all(
-        isinstance(stmt, ir.Store) and not edits.reads(stmt.value, varying | {var}) for stmt in stores
-    )
+    values = {stmt.value if isinstance(stmt, ir.Store) else None for stmt in stores}
+    is_flag = len(values) == 1 and None not in values and not edits.reads(values.pop(), varying | {var})
     if var in inputs and not _has_one_user(var, loop.body, loop):
         message = f"'{var.name}' carries a value from one iteration of an @inner loop to the next"
         hint = "a reduction may only update its variable, by one operation; for a copy each, use @exclusive"

@@ -140,7 +140,7 @@ def with_atomic_totals(body: list[ir.Stmt], loop: ir.Parallel) -> list[ir.Stmt]:
         for stmt in common_stores(body, varying)
         if id(stmt) in atomics
         and (atomic := atomics[id(stmt)]).var not in own
-        and not (atomic.var.axes or edits.reads(atomic.index, varying))
+        and not (loop.axis in atomic.var.axes or edits.reads(atomic.index, varying))
     }
 
     def block(stmts: list[ir.Stmt]) -> list[ir.Stmt]:
