@@ -31,8 +31,8 @@ _FORMULAS = {
     "min": "a < b ? a : b",
     "max": "a > b ? a : b",
     "abs": "a < 0 ? -a : a",
-    "fmin": "(a < b) | (b != b) ? a : b",
-    "fmax": "(a > b) | (b != b) ? a : b",
+    "fmin": "((a < b) | (b != b)) ? a : b",
+    "fmax": "((a > b) | (b != b)) ? a : b",
 }
 
 
