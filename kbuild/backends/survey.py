@@ -2,20 +2,25 @@
 so that they answer at once and a broken driver cannot take the command down."""
 
 import os
-import subprocess
+import signal
 import sys
+import tempfile
 from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from kbuild import backends
 from kbuild.backends.compiling import Toolchain
 from kbuild.core import serial
-from kbuild.core.errors import Error
+from kbuild.core.errors import Error, Interrupted
 from kbuild.core.hardware import DeviceInfo
-from kbuild.core.process import die_with_parent, python_command
+from kbuild.core.process import Child, die_with_parent
 
 TIMEOUT_SECONDS = 120
 TOOLCHAIN, DEVICES = "toolchain", "devices"
+# These endings say nothing of the machine. Taken as answers, they would drop a target from a build.
+_KILLS, _INTERRUPTED = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT), os.EX_TEMPFAIL
 
 
 @dataclass(frozen=True)
@@ -29,31 +34,41 @@ class Survey:
 
 def survey(questions: Mapping[str, tuple[str, ...]]) -> dict[str, Survey]:
     """`questions` holds, by backend, TOOLCHAIN, DEVICES or both."""
-    children = {
-        name: subprocess.Popen(
-            python_command(__name__, name, *asked), stdout=subprocess.PIPE, stderr=subprocess.PIPE
-        )
-        for name, asked in questions.items()
-        if asked
-    }
-    return {name: _answer(name, children[name]) if name in children else Survey(name) for name in questions}
+    with ExitStack() as stack:
+        asking = {name: _Asking(name, asked, stack) for name, asked in questions.items() if asked}
+        return {name: asking[name].answer() if name in asking else Survey(name) for name in questions}
 
 
-def _answer(name: str, child: "subprocess.Popen[bytes]") -> Survey:
-    try:
-        output, errors = child.communicate(timeout=TIMEOUT_SECONDS)
-    except subprocess.TimeoutExpired:
-        child.kill()
-        output, errors = child.communicate()[0], f"no answer in {TIMEOUT_SECONDS} s".encode()
-    last_words = errors.decode(errors="replace").strip().rpartition("\n")[2] or f"status {child.returncode}"
-    problem = f"looking for it failed: {last_words}"
-    # The child reports after each question, so a driver that crashes does not hide the toolchain.
-    found = serial.loads(Survey, output.splitlines()[-1]) if output else Survey(name, None, problem)
-    return replace(found, device_problem=problem) if child.returncode and not found.devices else found
+class _Asking:
+    def __init__(self, name: str, asked: tuple[str, ...], stack: ExitStack) -> None:
+        nothing = stack.enter_context(Path(os.devnull).open())  # noqa: SIM115
+        self.name, self.errors = name, stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        # A pipe, so that a full disk does not look like a missing toolchain.
+        reading, writing = os.pipe()
+        self.output = stack.enter_context(os.fdopen(reading, "rb"))
+        with os.fdopen(writing, "wb"):
+            self.child = Child(__name__, (name, *asked), (nothing.fileno(), writing, self.errors.fileno()))
+        stack.callback(self.child.stop)
+
+    def answer(self) -> Survey:
+        output, status = self.output.read(), self.child.wait()
+        if -status in _KILLS:
+            raise Interrupted(f"the process that looked for {self.name} was killed")
+        self.errors.seek(0)
+        last_words = self.errors.read().decode(errors="replace").strip().rpartition("\n")[2]
+        if status == -signal.SIGALRM:
+            last_words = f"no answer in {TIMEOUT_SECONDS} s"
+        if status == _INTERRUPTED:
+            raise Interrupted(f"while looking for {self.name}: {last_words}")
+        problem = f"looking for it failed: {last_words or f'status {status}'}"
+        # The child reports after each question, so a driver that crashes does not hide the toolchain.
+        found = serial.loads(Survey, output.splitlines()[-1]) if output else Survey(self.name, None, problem)
+        return replace(found, device_problem=problem) if status and not found.devices else found
 
 
-def _main(name: str, *asked: str) -> None:
-    die_with_parent()
+def main(name: str, *asked: str) -> None:
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    signal.alarm(TIMEOUT_SECONDS)
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # drivers print
     backend, found = backends.get(name), Survey(name)
@@ -63,6 +78,9 @@ def _main(name: str, *asked: str) -> None:
                 found = replace(found, toolchain=backend.compiler().find())
             else:
                 found = replace(found, devices=tuple(backend.driver().devices()))
+        except Interrupted as error:
+            print(" ".join(str(error).split()), file=sys.stderr, flush=True)
+            os._exit(_INTERRUPTED)
         except Error as error:
             is_toolchain = question == TOOLCHAIN
             found = (
@@ -76,4 +94,5 @@ def _main(name: str, *asked: str) -> None:
 
 
 if __name__ == "__main__":
-    _main(*sys.argv[1:])
+    die_with_parent()
+    main(*sys.argv[1:])

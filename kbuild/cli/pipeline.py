@@ -39,7 +39,7 @@ def run(request: Request, folder: BuildFolder, jobs: int | None, console: Consol
         set_stale_results_aside(folder)
         compiled = ninja.compile_all(folder, jobs, is_quiet=console.is_quiet)
         result = last_step(request, folder, console, targets.surveys, compiled, targets.left_out)
-        ninja.note_as_made(folder, ninja.STAMP)
+        ninja.note_as_made(folder, "build.ninja", ninja.STAMP)
         return result
 
 

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 TEMPORARY_SUFFIX = ".kbuild-tmp"
+CACHE_VARIABLE = "KBUILD_CACHE_DIR"
 
 
 def digest(*parts: bytes | str) -> str:
@@ -23,12 +24,14 @@ def file_digest(path: Path) -> str | None:
         return None
 
 
-def write(path: Path, data: bytes | str) -> None:
+def write(path: Path, data: bytes | str, *, mtime_ns: int | None = None) -> None:
     """Replaces the file whole or not at all."""
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{os.urandom(8).hex()}{TEMPORARY_SUFFIX}")
     try:
         temporary.write_bytes(data if isinstance(data, bytes) else os.fsencode(data))
+        if mtime_ns is not None:
+            os.utime(temporary, ns=(mtime_ns, mtime_ns))
         temporary.replace(path)
     except BaseException:
         temporary.unlink(missing_ok=True)
@@ -60,7 +63,7 @@ def locked(path: Path, *, shared: bool = False, on_wait: Callable[[], None] | No
 
 def cache_dir() -> Path:
     """The per-user cache."""
-    if moved := os.environ.get("KBUILD_CACHE_DIR"):
+    if moved := os.environ.get(CACHE_VARIABLE):
         return Path(moved).absolute()
     import platformdirs
 

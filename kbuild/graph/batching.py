@@ -18,8 +18,16 @@ from kbuild.spec.kernel import Choice, Kernel
 
 # An oracle for each of a case's first few sets of preconditions, the most general first.
 ORACLES_PER_CASE = 4
+# One kernel should keep this many cores busy, even if its batches must be smaller than a backend's best.
+SPREAD = 16
+# But no smaller than this share of it, below which starting the compiler is too much of a batch's time.
+SMALLEST_SHARE = 4
 
 _Item = tuple[Kernel, Choice]
+
+
+def batch_count(variants: int, batch_size: int) -> int:
+    return max(-(-variants // batch_size), min(SPREAD, variants * SMALLEST_SHARE // batch_size))
 
 
 class Batcher:
@@ -37,11 +45,13 @@ class Batcher:
         )
 
     def add_probes(self, kernels: Sequence[Kernel], targets: Sequence[BuildTarget]) -> tuple[str, ...]:
-        """Probes are many small kernels, so they share their batches."""
+        """Each body is a call of the compiler anyway. As batches of their own they run side by side."""
         names = []
-        for build in targets:
-            items = [item for kernel in kernels for item in self._items(kernel, build)]
-            names += self._add("probes", items, build, build.target.folder, is_internal=True)
+        for build, kernel in itertools.product(targets, kernels):
+            items = self._items(kernel, build)
+            for number, own in itertools.groupby(items, key=lambda item: item[1].implementation):
+                stem = f"{kernel.name}-{number}"
+                names += self._add(stem, list(own), build, build.target.folder, is_internal=True)
         return tuple(names)
 
     def add_oracle(self, kernel: Kernel, toolchain: Toolchain) -> tuple[str, ...]:
@@ -89,11 +99,12 @@ class Batcher:
             is_internal,
             is_oracle,
         )
-        size = backends.get(build.target.backend).compiler().BATCH_SIZE
+        count = batch_count(len(items), backends.get(build.target.backend).compiler().BATCH_SIZE)
         names = []
-        for number, start in enumerate(range(0, len(items), size)):
+        for number in range(count):
+            own = items[number * len(items) // count : (number + 1) * len(items) // count]
             names.append(f"{area}{place}/{stem}.{number}")
-            self.jobs[names[-1]] = replace(job, work=tuple(_work(items[start : start + size])))
+            self.jobs[names[-1]] = replace(job, work=tuple(_work(own)))
         return names
 
 

@@ -1,8 +1,9 @@
-"""The command of a compile edge: `python -m kbuild.graph.edge BATCH`, in the build folder."""
+"""The work of a compile edge. Under a bare `ninja` it is a process: `python -m kbuild.graph.edge BATCH`."""
 
 import gc
 import os
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 from kbuild.core import files
@@ -12,46 +13,43 @@ from kbuild.core.process import die_with_parent, machine_lock
 
 # Ninja takes each line that starts so as the path of an input. Unlike a depfile, that needs no escaping.
 INPUT_PREFIX = "kbuild-input:"
-# Names a file to which each edge adds a line with how many variants it compiled.
-TALLY_VARIABLE = "KBUILD_TALLY"
+# Compiling makes many small objects and hardly any cycles.
+COLLECT_EVERY = 100_000
 
 
-def _inputs(summary: BatchSummary) -> set[str]:
-    paths = {Path(summary.root, path): sha256 for path, sha256 in summary.inputs.items()}
-    found = {str(path) for path, sha256 in paths.items() if sha256}
-    if "failed" in summary.statuses:  # a missing include may appear, which changes its folder
-        found.update(
-            str(path.parent) for path, sha256 in paths.items() if not sha256 and path.parent.is_dir()
-        )
-    return found
+def _inputs(folder: BuildFolder, summary: BatchSummary) -> Iterator[Path]:
+    """The files that were read, and the folders where an include that was looked for in vain may appear."""
+    for name, sha256 in summary.inputs.items():
+        path = Path(summary.root, name)
+        if sha256:
+            yield path
+        elif (place := next(one for one in path.parents if os.path.isdir(folder.path / one))) != Path():  # noqa: PTH112
+            yield place
 
 
-def run(name: str) -> None:
+def run(folder: BuildFolder, name: str, tally: Path | None = None) -> int:
+    """Returns the edge's exit status. `tally` gains a line with how many variants were compiled."""
     from kbuild.graph.batch import Batch
 
-    folder = BuildFolder(Path.cwd())
-    with files.locked(folder.state / "outputs.lock", shared=True), machine_lock(shared=True):
-        batch = Batch(folder, name)
-        summary = batch.run()
-    for path in sorted(_inputs(summary)):
-        sys.stdout.buffer.write(os.fsencode(f"{INPUT_PREFIX} {path}\n"))
-    if (tally := os.environ.get(TALLY_VARIABLE)) and not batch.job.is_internal:
-        with Path(tally).open("a") as file:
-            file.write(f"{len(batch.compiled)}\n")
-
-
-def main() -> int:
-    die_with_parent()
-    gc.set_threshold(100_000)  # an edge makes many small objects and hardly any cycles
+    gc.set_threshold(COLLECT_EVERY)
     try:
-        run(sys.argv[1])
+        with files.locked(folder.state / "outputs.lock", shared=True), machine_lock(shared=True):
+            batch = Batch(folder, name)
+            summary = batch.run()
+        if tally and not batch.job.is_internal:
+            with tally.open("a") as file:
+                file.write(f"{len(batch.compiled)}\n")
     except (Error, OSError) as error:
         print(f"kbuild: {error}", file=sys.stderr)
         return 1
-    except KeyboardInterrupt:
-        return 130
+    for path in sorted(set(_inputs(folder, summary))):
+        os.write(1, os.fsencode(f"{INPUT_PREFIX} {path}\n"))
     return 0
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    die_with_parent()
+    try:
+        sys.exit(run(BuildFolder(Path.cwd()), sys.argv[1]))
+    except KeyboardInterrupt:
+        sys.exit(130)

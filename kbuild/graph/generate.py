@@ -39,8 +39,8 @@ def claim(folder: BuildFolder) -> None:
 
 
 def generate(request: Request, folder: BuildFolder) -> Targets:
-    """Writes nothing unless every spec is sound. With no specs, the graph holds just the probes."""
-    python = PythonFiles()
+    """Changes no graph unless every spec is sound. With no specs, the graph holds just the probes."""
+    started_ns, python = ninja.mark_start(folder), PythonFiles()
     paths = [Path(spec) for spec in request.specs]
     project = read_specs(paths, request.kernels, python) if paths else Project((), (), (), ())
     with_oracle = [kernel for kernel in project.kernels if request.compile and _needs_oracle(kernel)]
@@ -80,13 +80,15 @@ def generate(request: Request, folder: BuildFolder) -> Targets:
             for probe in probes
         },
     )
+    request.save(folder)
     for name in changed:
         files.write(folder.job_path(name), texts[name])
     files.write_if_changed(folder.index_path, serial.dumps(index))
-    request.save(folder)
     write_compile_commands(folder, batcher.jobs.values())
-    edges = [ninja.Edge(name, _describe(job)) for name, job in batcher.jobs.items()]
-    ninja.write_graph(folder, edges, _watched(folder, [*project.watched, *python.read], targets))
+    # Ninja starts edges in this order, and kbuild's own take longest.
+    in_order = sorted(batcher.jobs.items(), key=lambda item: not item[1].is_internal)
+    edges = [ninja.Edge(name, _describe(job)) for name, job in in_order]
+    ninja.write_graph(folder, edges, _watched(folder, [*project.watched, *python.read], targets), started_ns)
     return targets
 
 
@@ -108,7 +110,7 @@ def _spec_sha256(kernel: Kernel) -> str:
 
 
 def _describe(job: Job) -> str:
-    subject = "probes" if job.is_internal and not job.is_oracle else job.work[0].signature.name
+    subject = job.work[0].signature.name
     count = sum(len(work.choices) for work in job.work)
     return f"{'oracle' if job.is_oracle else job.target} {subject} ({count} variant{'s' * (count != 1)})"
 

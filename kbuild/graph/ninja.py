@@ -1,4 +1,4 @@
-"""Writes the Ninja file and runs Ninja.
+"""Writes the Ninja files and runs Ninja.
 
 Only kbuild's own file names and the path of Python reach a command. Users' paths appear once, escaped,
 as inputs of the generator.
@@ -7,20 +7,25 @@ as inputs of the generator.
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
-import tempfile
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from kbuild.core import files, templates
-from kbuild.core.errors import Interrupted, UsageError
-from kbuild.core.folder import BuildFolder
-from kbuild.core.process import OWNER_VARIABLE, python_command
-from kbuild.graph.edge import INPUT_PREFIX, TALLY_VARIABLE
+from kbuild.core.errors import Interrupted, Unavailable, UsageError
+from kbuild.core.folder import MARKER, BuildFolder
+from kbuild.core.process import python_command
+from kbuild.graph import client, workers
+from kbuild.graph.edge import INPUT_PREFIX
 
 STAMP = "finished.stamp"
+# The compile edges without the first and last, whose work `kbuild` does itself while it holds the lock.
+COMPILE_FILE = f"{MARKER}/compile.ninja"
+# Touched when the generator starts. Until it ends, that leaves build.ninja out of date.
+STARTED = f"{MARKER}/generating"
 
 
 @dataclass(frozen=True)
@@ -30,47 +35,79 @@ class Edge:
 
 
 def escape_path(path: str) -> str:
-    if re.search(r"[|\n\r]", path):
-        raise UsageError(f"Ninja cannot name a path with '|' or a line break in it: {path!r}")
-    return re.sub(r"[$ :]", r"$\g<0>", path)
+    if re.search(r"[\n\r]", path):
+        raise UsageError(f"Ninja cannot name a path with a line break in it: {path!r}")
+    return re.sub(r"[$ :]", r"$\g<0>", path).replace("|", "${bar}")
 
 
-def write_graph(folder: BuildFolder, edges: Sequence[Edge], watched: Iterable[str]) -> None:
-    text = templates.render(
-        "build.ninja.in",
-        python=shlex.join(python_command("")[:-1]).replace("$", "$$"),
-        input_prefix=INPUT_PREFIX,
-        stamp=STAMP,
-        edges=edges,
-        watched=[escape_path(path) for path in dict.fromkeys(watched)],
-    )
-    # Even when it is unchanged: its timestamp tells Ninja that the generator has seen the specs.
-    files.write(folder.path / "build.ninja", text)
+def _escape_command(words: Sequence[str]) -> str:
+    return shlex.join(words).replace("$", "$$")
 
 
-def _command(*arguments: str) -> list[str]:
+def mark_start(folder: BuildFolder) -> int:
+    """Returns the file system's own time, in nanoseconds."""
+    files.write(folder.path / STARTED, "")
+    return (folder.path / STARTED).stat().st_mtime_ns
+
+
+def write_graph(folder: BuildFolder, edges: Sequence[Edge], watched: Iterable[str], started_ns: int) -> None:
+    values = {
+        "python": _escape_command(python_command("")[:-1]),
+        "client": _escape_command([sys.executable, "-I", "-S", client.__file__]),
+        "input_prefix": INPUT_PREFIX,
+        "stamp": STAMP,
+        "compile_file": COMPILE_FILE,
+        "edges": edges,
+        "watched": [escape_path(path) for path in dict.fromkeys([STARTED, *watched])],
+    }
+    compile_text = templates.render("build.ninja.in", compile_edges=True, **values)
+    files.write_if_changed(folder.path / COMPILE_FILE, compile_text)
+    # Dated from before the specs were read, so that Ninja sees an edit that was made meanwhile.
+    text = templates.render("build.ninja.in", compile_edges=False, **values)
+    files.write(folder.path / "build.ninja", text, mtime_ns=started_ns)
+
+
+def _program() -> str:
     import ninja
 
-    return [str(Path(ninja.BIN_DIR, "ninja")), *arguments]
+    if found := shutil.which("ninja", path=ninja.BIN_DIR) or shutil.which("ninja"):
+        return str(Path(found).absolute())
+    raise Unavailable("there is no ninja program; pip install ninja")
 
 
-def note_as_made(folder: BuildFolder, output: str) -> None:
-    """Tells Ninja's log that `kbuild` itself has just done an edge's work."""
+def _quietly(folder: BuildFolder, *arguments: str) -> bytes:
+    command = [_program(), "-f", COMPILE_FILE, *arguments]
+    environment = os.environ | {"NINJA_STATUS": "[%f/%t] "}
+    return subprocess.run(command, cwd=folder.path, env=environment, capture_output=True, check=False).stdout
+
+
+def note_as_made(folder: BuildFolder, *outputs: str) -> None:
+    """Tells Ninja's log that `kbuild` itself has just done these edges' work."""
     if (folder.path / ".ninja_log").exists():
-        subprocess.run(_command("-t", "restat", output), cwd=folder.path, capture_output=True, check=False)
+        _quietly(folder, "-t", "restat", *outputs)
 
 
 def compile_all(folder: BuildFolder, jobs: int | None, *, is_quiet: bool = False) -> int:
     """Runs the compile edges, and returns how many variants a compiler ran for."""
-    note_as_made(folder, "build.ninja")
-    with tempfile.NamedTemporaryFile("r", prefix="kbuild-tally-") as tally:
-        environment = os.environ | {OWNER_VARIABLE: str(os.getpid()), TALLY_VARIABLE: tally.name}
-        command = _command("-j", str(jobs or _usable_cores()), *["--quiet"] * is_quiet, "compiled")
-        status = subprocess.run(command, cwd=folder.path, env=environment, stdout=2, check=False).returncode
-        if status:
+    planned = _quietly(folder, "-n")
+    if planned.endswith(b"no work to do.\n"):
+        return 0
+    jobs = min(jobs or _usable_cores(), max(1, planned.count(b"\n")))
+    with workers.running(folder, jobs) as pool:
+        done = subprocess.run(
+            [_program(), "-f", COMPILE_FILE, "-j", str(jobs), *["--quiet"] * is_quiet],
+            cwd=folder.path,
+            env=os.environ | {client.WORKERS_VARIABLE: str(pool.descriptor)},
+            pass_fds=[pool.descriptor],
+            stdout=2,
+            check=False,
+        )
+        if done.returncode:
             raise Interrupted("the build stopped before its end; what was finished is kept")
-        return sum(map(int, tally))
+        return pool.compiled
 
 
 def _usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    from kbuild.backends.cpu.host import usable_cores
+
+    return usable_cores()

@@ -1,0 +1,81 @@
+"""Processes that do the compile edges' work for as long as one `kbuild` command lasts.
+
+Starting Python and a compiler costs as much as a small batch, so `kbuild` pays for it once a core and not
+once an edge. Ninja still decides what runs and when. The socket is inherited and has no name, so no other
+program can reach it, and a death at either end closes it.
+"""
+
+import os
+import socket
+import sys
+import tempfile
+import traceback
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from kbuild.core import files, process
+from kbuild.core.folder import BuildFolder
+from kbuild.graph import edge
+
+# A batch's name is a path under the build folder.
+MAX_NAME_BYTES = 4096
+
+
+@dataclass(frozen=True)
+class Workers:
+    descriptor: int
+    """Where the edges send their requests."""
+    tally: Path
+
+    @property
+    def compiled(self) -> int:
+        """How many of the user's variants a compiler has run for."""
+        return sum(map(int, self.tally.read_text().split()))
+
+
+@contextmanager
+def running(folder: BuildFolder, count: int) -> Iterator[Workers]:
+    if process.can_fork():
+        import kbuild.graph.batch  # noqa: F401 (once, for all the workers)
+    with ExitStack() as stack:
+        scratch = stack.enter_context(
+            tempfile.TemporaryDirectory(prefix="kbuild-", ignore_cleanup_errors=True)
+        )
+        tally = Path(scratch, "tally")
+        tally.touch()
+        sending, listening = socket.socketpair()
+        stack.enter_context(sending)
+        with listening, Path(os.devnull).open("w") as nowhere:
+            streams = (listening.fileno(), nowhere.fileno(), nowhere.fileno())
+            for _ in range(count):
+                child = process.Child(__name__, (str(folder.path.absolute()), str(tally)), streams)
+                stack.callback(child.stop)
+        yield Workers(sending.fileno(), tally)
+
+
+def _serve(request: socket.socket, output: int, folder: BuildFolder, tally: Path) -> None:
+    with process.writing_to(output):
+        try:
+            status = edge.run(folder, os.fsdecode(request.recv(MAX_NAME_BYTES)), tally)
+        except Exception:  # a bug in kbuild, shown as an edge that ran by itself would show it
+            traceback.print_exc()
+            status = 1
+    request.sendall(bytes([status]))
+
+
+def main(folder: str, tally: str) -> None:
+    # The command removes this folder, with whatever a compiler that was cut short left in it.
+    os.environ["TMPDIR"] = tempfile.tempdir = str(Path(tally).parent)
+    os.environ[files.CACHE_VARIABLE] = str(files.cache_dir())  # it may be a relative path
+    os.chdir(folder)
+    listening = socket.socket(fileno=0)
+    while descriptors := socket.recv_fds(listening, 1, 2)[1]:
+        with socket.socket(fileno=descriptors[0]) as request:
+            _serve(request, descriptors[1], BuildFolder(Path(folder)), Path(tally))
+
+
+if __name__ == "__main__":
+    process.die_with_parent()
+    main(*sys.argv[1:])
