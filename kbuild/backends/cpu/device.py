@@ -1,8 +1,10 @@
 """Runs kernels on the host: each entry point is a C function that takes its packed parameters."""
 
 import ctypes
+import os
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from kbuild.backends import packing, shared_library
@@ -13,6 +15,23 @@ from kbuild.core.errors import DeviceError, Unavailable
 from kbuild.core.hardware import DeviceInfo, Target
 from kbuild.core.manifest import Variant
 from kbuild.core.plan import Dispatch
+
+# GNU OpenMP's threads wait for each other by spinning, by default for milliseconds. On a busy machine the
+# spinner holds the very core that the late thread needs, and a 0.2 ms kernel takes 8. This is about 0.1 ms.
+SPIN_COUNT = "5000"
+
+
+@contextmanager
+def _brief_spinning() -> Iterator[None]:
+    """The runtime reads its settings when it is first loaded. A user's own setting stands."""
+    is_ours = not os.environ.keys() & {"GOMP_SPINCOUNT", "OMP_WAIT_POLICY"}
+    if is_ours:
+        os.environ["GOMP_SPINCOUNT"] = SPIN_COUNT
+    try:
+        yield
+    finally:
+        if is_ours:
+            os.environ.pop("GOMP_SPINCOUNT", None)
 
 
 class CpuDevice(HostMemoryDevice):
@@ -27,7 +46,8 @@ class CpuDevice(HostMemoryDevice):
         arch = Target.parse(variant.target).arch
         if arch and self.preference(arch) is None:
             raise DeviceError(f"{variant.entrypoint_name} is for {arch}, and this CPU is {self.info.arch}")
-        return shared_library.load(binary)
+        with _brief_spinning():
+            return shared_library.load(binary)
 
     def launcher(self, module: ctypes.CDLL, variant: Variant, dispatch: Dispatch) -> Launcher:
         try:
