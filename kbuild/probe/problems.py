@@ -2,7 +2,9 @@
 
 import itertools
 import math
+import os
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,6 +31,8 @@ BYSTANDERS = (3, 5, 7, 11)
 # The steps to which an edge is rounded up in search of a size that the constraints allow.
 ROUNDINGS = (1, 2, 4, 8, 16, 32, 64, 128, 256)
 MAX_EDGE_BYTES = 8 << 20
+# Larger inputs repeat. The period is prime, so no stride or tile that a wrong index follows can match it.
+RANDOM_PERIOD = 1_000_003
 
 
 @dataclass(frozen=True)
@@ -130,13 +134,29 @@ def _nearest_allowed(
 
 
 def random_array(rng: np.random.Generator, dtype: DType, shape: tuple[int, ...]) -> Array:
-    count = math.prod(shape)
+    count = min(math.prod(shape), RANDOM_PERIOD)
     if dtype.is_float:
-        values = rng.random(count, dtype=np.float64 if dtype.name == "f64" else np.float32)
-        values *= FLOAT_RANGE[1] - FLOAT_RANGE[0]
-        values += FLOAT_RANGE[0]
-        return values.astype(dtype.numpy(), copy=False).reshape(shape)
-    integers = rng.integers(*INTEGER_RANGE, size=count, dtype=dtype.numpy())
-    if dtype.kind == "signed":
-        integers *= rng.integers(0, 2, size=count, dtype=np.int8) * 2 - 1
-    return integers.reshape(shape)
+        values = rng.uniform(*FLOAT_RANGE, size=count)
+    else:
+        signs = rng.choice([-1, 1] if dtype.kind == "signed" else [1], size=count)
+        values = rng.integers(*INTEGER_RANGE, size=count) * signs
+    return np.resize(values.astype(dtype.numpy()), shape)
+
+
+def converted(array: Array, dtype: DType) -> Array:
+    """The array in another dtype, in row-major order. NumPy converts 16-bit floats slowly, on one core."""
+    if array.dtype == dtype.numpy() and array.flags.c_contiguous:
+        return array
+    result = np.empty(array.shape, dtype.numpy())
+
+    def convert(to: Array, values: Array) -> None:
+        with np.errstate(all="ignore"):
+            np.copyto(to, values, casting="unsafe")
+
+    if array.size <= RANDOM_PERIOD:
+        convert(result, array)
+        return result
+    parts = os.cpu_count() or 1
+    with ThreadPoolExecutor(parts) as pool:
+        list(pool.map(convert, np.array_split(result, parts), np.array_split(array, parts)))
+    return result

@@ -15,7 +15,7 @@ from kbuild.core.dtypes import DTYPES
 from kbuild.core.errors import Error
 from kbuild.core.signature import Argument
 from kbuild.core.testing import PythonFunction
-from kbuild.probe.problems import Array, Problem, random_array
+from kbuild.probe.problems import Array, Problem, converted, random_array
 
 SEED = 0
 
@@ -74,8 +74,7 @@ def _as_array(value: Any, arg: Argument, problem: Problem, function: PythonFunct
         raise OracleError(
             f"{function.name} gave {found} for '{arg.name}', whose shape at {problem} is {shape}"
         )
-    with np.errstate(all="ignore"):
-        return np.asarray(array.astype(DTYPES[arg.dtype].numpy(), copy=False), order="C").reshape(shape)
+    return converted(array, DTYPES[arg.dtype]).reshape(shape)
 
 
 def make_inputs(problem: Problem, function: PythonFunction | None, root: Path) -> dict[str, Array]:
@@ -98,7 +97,7 @@ def reference_outputs(
 ) -> dict[str, Array]:
     """The function may change `inputs`."""
     arguments: dict[str, Any] = {
-        arg.name: inputs[arg.name].astype(DTYPES[arg.dtype].accumulator.numpy(), copy=False)
+        arg.name: converted(inputs[arg.name], DTYPES[arg.dtype].accumulator)
         for arg in problem.arrays
         if arg.is_input
     }

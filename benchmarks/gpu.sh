@@ -1,0 +1,25 @@
+#!/usr/bin/env bash
+# Runs the GPU tests and the benchmarks on a machine with an NVIDIA GPU: benchmarks/gpu.sh [STEP...]
+# Beside kbuild it needs PyTorch, Triton, CuPy, JAX, nvcc, nvidia-ml-py and Kernel Tuner.
+set -u
+cd "$(dirname "$0")/.." || exit
+python=${PYTHON:-python3}
+build=${BUILD:-build}
+targets=${TARGETS:---target cuda --target wgpu --target opencl --target cpu}
+
+# shellcheck disable=SC2086
+step() {
+  case $1 in
+    tests) $python -m pytest -q -m gpu -n 8 ;;
+    build) $python -m kbuild specs/ -B "$build" $targets ;;
+    kernels | retime) $python "benchmarks/$1.py" "$build" ;;
+    *) $python "benchmarks/$1.py" ;;
+  esac
+}
+
+status=0
+for name in ${*:-tests build kernels retime peaks tuning launch build_speed}; do
+  echo "== $name"
+  step "$name" || status=1
+done
+exit $status

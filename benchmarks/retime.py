@@ -1,0 +1,91 @@
+"""Times every CUDA variant of a build again, at length and with PyTorch's timer, and sees how far each
+winner is from the best. It shares only the launcher with kbuild's tuner.
+
+    kbuild specs/ && python benchmarks/retime.py build
+"""
+
+import random
+import statistics
+import sys
+from pathlib import Path
+
+import torch
+
+from kbuild import backends
+from kbuild.backends.running import Buffer
+from kbuild.core.dtypes import DTYPES
+from kbuild.core.folder import BuildFolder
+from kbuild.probe.bench import Bench
+from kbuild.probe.problems import Problem
+from kbuild.report.text import assignments, table
+
+SAMPLES = 200
+EVICTED_BYTES = 256 << 20
+
+
+def random_tensor(arg, shape):
+    return (torch.rand(shape, device="cuda") * 5 - 2).to(
+        getattr(torch, DTYPES[arg.dtype].numpy_name) if DTYPES[arg.dtype].is_float else torch.int32
+    )
+
+
+def median_microseconds(bench, problem, variants, evicted):
+    tensors = {arg.name: random_tensor(arg, problem.shapes[arg.name]) for arg in problem.arrays}
+    originals = {arg.name: tensors[arg.name].clone() for arg in problem.arrays if arg.role == "inout"}
+    executables = {one.entrypoint_name: bench.executable(one, problem.values) for one in variants}
+    for executable in executables.values():
+        tensors |= {
+            name: torch.empty(size, dtype=torch.uint8, device="cuda")
+            for name, size in executable.schedule.scratch_bytes.items()
+        }
+    buffers = {name: Buffer(tensor.data_ptr(), tensor.nbytes) for name, tensor in tensors.items()}
+    events = {name: [] for name in executables}
+    for _ in range(SAMPLES):
+        for name in random.sample(list(executables), len(executables)):
+            for array, original in originals.items():
+                tensors[array].copy_(original)
+            evicted.max()
+            start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+            start.record()
+            executables[name].run(buffers, {})
+            end.record()
+            events[name].append((start, end))
+    torch.cuda.synchronize()
+    return {
+        name: statistics.median(start.elapsed_time(end) for start, end in own) * 1e3
+        for name, own in events.items()
+    }
+
+
+def main(build):
+    folder = BuildFolder(Path(build))
+    bench = Bench(backends.get("cuda").driver().open_device(), folder)
+    (manifest,) = (one for one in folder.manifests() if one.hardware == bench.device.info.hardware)
+    evicted = torch.rand(EVICTED_BYTES // 4, device="cuda")
+    rows = []
+    for name, record in manifest.kernels.items():
+        gaps = []
+        for winner in record.winners:
+            rivals = [
+                one
+                for one in record.variants
+                if one.status == "ok" and (one.dtypes, one.specialize) == (winner.dtypes, winner.specialize)
+            ]
+            problem = Problem.of(record.signature, rivals[0], winner.workload)
+            times = median_microseconds(
+                bench, problem, [one for one in rivals if not problem.refusal(one)], evicted
+            )
+            best, sizes = min(times.values()), assignments(winner.workload, record.signature.sizes)
+            gaps.append(
+                (
+                    times[winner.entrypoint_name] / best - 1,
+                    f"{winner.entrypoint_name} at {sizes}, {best:.1f} us",
+                )
+            )
+        rows.append([name, len(gaps), f"{max(gaps)[0]:.2%}", max(gaps)[1]])
+    print(manifest.hardware.id)
+    print(table(["kernel", ">winners", ">worst gap to the best", "where"], rows))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
