@@ -118,3 +118,13 @@ def test_bitwise_atomics(backend):
     }"""
     expected = [2**20 - 1, 1, 7 ^ np.bitwise_xor.reduce(X[:20]), 7 << 20]
     assert list(run(backend, body, 20, dtype="i32", y=7)[:4]) == expected
+
+
+def test_many_reductions_share_their_scratch_memory(backend):
+    body = """
+    for (int g = 0; g < 1; ++g; @outer) {
+      T sums[48] = {0};
+      for (int i = 0; i < 250; ++i; @inner) for (int j = 0; j < 48; ++j) sums[j] += x[i + j];
+      for (int i = 0; i < 48; ++i; @inner) y[i] = sums[i];
+    }"""
+    assert list(run(backend, body)[:48]) == [X[j : j + 250].sum() for j in range(48)]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from kbuild.okl import build, ir
 from kbuild.okl.lower import edits, updates
@@ -10,6 +10,8 @@ from kbuild.okl.lower.layout import Layout
 
 # Up to this many values, each thread reading them all is cheaper than another barrier or round of shuffles.
 MAX_DIRECT_READS = 8
+# The most scratch cells of one type. A browser offers 16 KiB of shared memory, and most is the kernel's.
+MAX_CELLS = 1024
 
 
 @dataclass(frozen=True)
@@ -43,19 +45,35 @@ class Threads:
         return build.binary("<", self.number, self.size(edits.AXES))
 
 
-def expand_reduce(reduce: ir.Reduce, threads: Threads, shared: list[ir.Var], repeats: bool) -> list[ir.Stmt]:
-    """Adds its scratch arrays to `shared`. `repeats` says that it is in a loop, so they are used again."""
-    exchange = _Exchange(reduce, threads, shared)
+@dataclass
+class SharedMemory:
+    variables: list[ir.Var] = field(default_factory=list)
+    cells: dict[tuple[str, int], ir.Var] = field(default_factory=dict)
+    """The arrays with a cell for each thread, by type and number. Being large, they are reused."""
+
+    def add(self, name: str, type: str, count: int) -> ir.Var:
+        self.variables.append(ir.Var(name, type, "shared", count))
+        return self.variables[-1]
+
+
+def expand_reduce(reduce: ir.Reduce, threads: Threads, shared: SharedMemory, repeats: bool) -> list[ir.Stmt]:
+    """`repeats` says that it is in a loop, so its scratch memory is written again."""
     size, lanes = threads.size(reduce.axes), threads.subgroup_size
     if size == edits.ONE:
         return []
+    last: list[ir.Stmt] = [ir.Barrier(reduce.span)] if repeats else []
     if lanes and isinstance(size, ir.Const) and _is_contiguous(reduce.axes, threads, lanes):
         members = int(size.value)
         if lanes % members == 0:
-            return exchange.shuffles(members)
+            return _Exchange(reduce, threads, shared).shuffles(members)
         if members % lanes == 0:
-            return exchange.by_subgroups(lanes, members // lanes) + [ir.Barrier(reduce.span)] * repeats
-    return exchange.through_memory() + [ir.Barrier(reduce.span)] * repeats
+            return _Exchange(reduce, threads, shared).by_subgroups(lanes, members // lanes) + last
+    steps: list[ir.Stmt] = []
+    at_once = max(1, MAX_CELLS // threads.layout.capacity)
+    for start in range(0, len(reduce.items), at_once):
+        some = replace(reduce, items=reduce.items[start : start + at_once])
+        steps += _Exchange(some, threads, shared).through_memory()
+    return steps + last
 
 
 def _is_contiguous(axes: frozenset[int], threads: Threads, lanes: int) -> bool:
@@ -68,7 +86,7 @@ def _is_contiguous(axes: frozenset[int], threads: Threads, lanes: int) -> bool:
 
 
 class _Exchange:
-    def __init__(self, reduce: ir.Reduce, threads: Threads, shared: list[ir.Var]) -> None:
+    def __init__(self, reduce: ir.Reduce, threads: Threads, shared: SharedMemory) -> None:
         self.items = reduce.items
         self.span = reduce.span
         self.threads = threads
@@ -90,7 +108,7 @@ class _Exchange:
     def by_subgroups(self, lanes: int, subgroups: int) -> list[ir.Stmt]:
         lane = build.arithmetic("&", self.threads.number, lanes - 1)
         subgroup = build.arithmetic(">>", self.threads.number, lanes.bit_length() - 1)
-        scratch = self._scratch("subgroups", self.rows * subgroups)
+        scratch = [self.shared.add(f"{var.name}s", var.type, self.rows * subgroups) for _, var in self.items]
         is_first = build.binary("==", lane, edits.ZERO)
         steps = [*self.shuffles(lanes), *self._publish(scratch, subgroup, is_first)]
         start = build.arithmetic("*", self.row, subgroups)
@@ -106,9 +124,10 @@ class _Exchange:
     def through_memory(self) -> list[ir.Stmt]:
         threads, is_real = self.threads, self.threads.is_real()
         size, most = threads.size(self.axes), threads.most(self.axes)
-        scratch = self._scratch("threads", threads.layout.capacity)
+        scratch, is_reused = self._cells()
         start = build.arithmetic("*", self.row, size)
-        steps = self._publish(scratch, build.arithmetic("+", start, self.rank), is_real)
+        steps: list[ir.Stmt] = [ir.Barrier(self.span)] if is_reused else []
+        steps += self._publish(scratch, build.arithmetic("+", start, self.rank), is_real)
         if most > 2 * MAX_DIRECT_READS:
             # A few threads each fold a column into its first cell, which no other column touches.
             columns = 1 << (math.isqrt(most).bit_length() - 1)
@@ -120,10 +139,14 @@ class _Exchange:
             size = build.builtin("min", (size, build.const(columns)), "i32")
         return steps + edits.guarded(is_real, self._gather(scratch, start, edits.ZERO, size, 1), self.span)
 
-    def _scratch(self, suffix: str, count: int) -> list[ir.Var]:
-        arrays = [ir.Var(f"{var.name}_{suffix}", var.type, "shared", count) for _, var in self.items]
-        self.shared += arrays
-        return arrays
+    def _cells(self) -> tuple[list[ir.Var], bool]:
+        """An array for each variable, and whether an earlier reduction may still be reading one."""
+        cells, keys = self.shared.cells, [(var.type, number) for number, (_, var) in enumerate(self.items)]
+        is_reused = any(key in cells for key in keys)
+        for type, number in keys:
+            if (type, number) not in cells:
+                cells[type, number] = self.shared.add(f"reduction_{type}", type, self.threads.layout.capacity)
+        return [cells[key] for key in keys], is_reused
 
     def _each(self, scratch: list[ir.Var], value: Callable[[str, ir.Var, ir.Var], ir.Expr]) -> list[ir.Stmt]:
         return [

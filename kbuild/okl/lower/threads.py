@@ -9,7 +9,7 @@ from kbuild.okl import build, ir, walk
 from kbuild.okl.lower import edits
 from kbuild.okl.lower.axes import axis_of
 from kbuild.okl.lower.barriers import is_leader_store
-from kbuild.okl.lower.collectives import Threads, expand_reduce
+from kbuild.okl.lower.collectives import SharedMemory, Threads, expand_reduce
 from kbuild.okl.lower.layout import WHOLE_GROUP, Layout
 from kbuild.okl.lower.sharing import LEADER
 from kbuild.okl.lower.split import split_loops
@@ -28,10 +28,10 @@ def map_to_threads(
     mapper = _Mapper(threads)
     body = mapper.level(body, frozenset(), False)
     # A shared variable that is declared between @inner levels has a part for each row.
-    moves = {var: _row_part(var, threads) for var in mapper.shared if var.axes}
+    moves = {var: _row_part(var, threads) for var in mapper.shared.variables if var.axes}
     if moves:
         body = edits.relocate(body, moves)
-    return prologue + body, [moves[var](None)[0] if var.axes else var for var in mapper.shared]
+    return prologue + body, [moves[var](None)[0] if var.axes else var for var in mapper.shared.variables]
 
 
 def first_thread(layout: Layout) -> ir.Expr:
@@ -96,7 +96,7 @@ def _in_strips(body: list[ir.Stmt], layout: Layout) -> list[ir.Stmt]:
 class _Mapper:
     def __init__(self, threads: Threads) -> None:
         self.threads = threads
-        self.shared: list[ir.Var] = []
+        self.shared = SharedMemory()
 
     def level(self, body: list[ir.Stmt], axes: frozenset[int], repeats: bool) -> list[ir.Stmt]:
         """Code outside the innermost loops. `axes` are those of the loops around it."""
@@ -127,7 +127,7 @@ class _Mapper:
         result: list[ir.Stmt] = []
         for stmt in body:
             if isinstance(stmt, ir.Declare) and stmt.var.space == "shared":
-                self.shared.append(stmt.var)
+                self.shared.variables.append(stmt.var)
                 continue
             if isinstance(stmt, ir.Declare) and stmt.var.space == "exclusive":
                 stmt.var.space = "private"
