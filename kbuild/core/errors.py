@@ -4,8 +4,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from kbuild.core.encoding import decode
+
 # A generated or minified line can be megabytes long; show the part around the caret.
 SHOWN_COLUMNS = 160
+# No file that kbuild reads is larger.
+_EXCERPT_BYTES = 4 << 20
+# A terminal would act on these rather than show them.
+_CONTROLS = dict.fromkeys([*range(10), *range(11, 32), *range(127, 160)], " ")
 
 
 @dataclass(frozen=True)
@@ -34,17 +40,18 @@ class Diagnostic:
             lines = [f"{span.file}:{span.line}:{span.column}: error: {self.message}", *_excerpt(span)]
         if self.hint:
             lines.append(f"  {self.hint}")
-        return "\n".join(lines)
+        return "\n".join(lines).translate(_CONTROLS)
 
 
 def _excerpt(span: Span) -> list[str]:
     try:
-        lines = Path(span.file).read_text(encoding="utf-8-sig", errors="replace").split("\n")
+        with Path(span.file).open("rb") as file:
+            lines = decode(file.read(_EXCERPT_BYTES)).split("\n", max(0, span.line))
     except (OSError, ValueError):
         return []
     if not 1 <= span.line <= len(lines) or "\0" in lines[span.line - 1]:
         return []
-    text = lines[span.line - 1].replace("\t", " ").rstrip()
+    text = lines[span.line - 1].rstrip()
     indent = len(text) - len(text.lstrip())
     start = max(min(indent, span.column - 1), span.column - SHOWN_COLUMNS // 2, 0)
     shown = text[start : start + SHOWN_COLUMNS]
@@ -56,6 +63,8 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str | None:
     """A hint that names the closest choice, if one is close."""
     import difflib
 
+    if len(word) > SHOWN_COLUMNS:  # no name is this long, and comparing is quadratic
+        return None
     by_lower_case = {choice.lower(): choice for choice in choices}
     lower = word.lower()
     swapped = [choice for choice in by_lower_case if sorted(choice) == sorted(lower)]

@@ -20,8 +20,18 @@ def _divide(a: Number, b: Number) -> Number:
     return a / b if b else a * math.copysign(math.inf, b)
 
 
-def _power(base: int, exponent: int) -> int:
-    if exponent < 0 or (exponent >= 64 and abs(base) > 1):
+def _remainder(a: Number, b: Number) -> Number:
+    if isinstance(a, float) or isinstance(b, float):
+        raise TypeError
+    return a - _divide(a, b) * b
+
+
+def _power(base: Number, exponent: Number) -> Number:
+    if isinstance(base, float) or isinstance(exponent, float):
+        return MATHS_FUNCTIONS["pow"](base, exponent)
+    if exponent < 0:
+        raise ExprError(f"a whole number has no power of {exponent}; write the base as {base}.0")
+    if exponent >= 64 and abs(base) > 1:
         raise OverflowError
     return int(base**exponent)
 
@@ -63,7 +73,7 @@ _OPERATIONS: dict[str, Callable[..., Number]] = {
     "-": lambda a, b=None: -a if b is None else a - b,
     "*": operator.mul,
     "/": _divide,
-    "%": lambda a, b: a - _divide(a, b) * b,
+    "%": _remainder,
     "**": _power,
     "<<": lambda a, b: a << _shift_count(b),
     ">>": lambda a, b: a >> _shift_count(b),
@@ -110,6 +120,27 @@ def evaluate(expr: Expr | str, values: Mapping[str, Number]) -> Number:
     except (KeyError, TypeError):
         raise ExprError(f"{unparse(expr)} is not a valid use of '{op}'") from None
     return int(result) if isinstance(result, bool) else result
+
+
+def simplify(expr: Expr) -> Expr:
+    """Works out the parts that need no name, so that `VEC == 1 || n % VEC == 0` may become a number."""
+    if not isinstance(expr, Apply):
+        return expr
+    op, first = expr.op, simplify(expr.operands[0])
+    if op == "?:" and isinstance(first, Literal):
+        return simplify(expr.operands[1 if first.value else 2])
+    if op in ("&&", "||") and _decides(op, first):
+        return Literal(int(op == "||"))
+    whole = Apply(op, (first, *map(simplify, expr.operands[1:])))
+    if all(isinstance(operand, Literal) for operand in whole.operands):
+        return Literal(evaluate(whole, {}))
+    if op in ("&&", "||") and _decides(op, whole.operands[1]):
+        return Literal(int(op == "||"))
+    return Literal(0) if op == "%" and whole.operands[1] == Literal(1) else whole
+
+
+def _decides(op: str, operand: Expr) -> bool:
+    return isinstance(operand, Literal) and bool(operand.value) == (op == "||")
 
 
 def bind(text: str, values: Mapping[str, Number], types: Mapping[str, str]) -> Expr:

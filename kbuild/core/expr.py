@@ -53,7 +53,7 @@ _BINARY = _PRECEDENCE.keys() - {"?:", "not", "unary"}
 _SYNONYMS = {"and": "&&", "or": "||", "//": "/"}
 KEYWORDS = frozenset({"and", "or", "not", "true", "false", "True", "False"})
 _TOKEN = re.compile(
-    r"0[xX][0-9a-fA-F]+|(?:[0-9][0-9_]*\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?|[A-Za-z_][A-Za-z0-9_]*"
+    r"0[xX][0-9a-fA-F]+|(?:[0-9][0-9_]*(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?|[A-Za-z_][A-Za-z0-9_]*"
     r"|\*\*|//|<<|>>|[<>=!]=|&&|\|\||\S"
 )
 
@@ -79,6 +79,8 @@ class _Parser:
         return self.error(f"expected {wanted}, found " + (f"'{self.next}'" if self.next else "the end"))
 
     def expect(self, token: str) -> None:
+        if self.next == "=":
+            raise self.error("a comparison is written '=='")
         if self.next != token:
             raise self.unexpected(f"'{token}'" if token else "an operator")
         self.take()
@@ -146,7 +148,17 @@ def parse(text: str) -> Expr:
     parser = _Parser(text)
     expr = parser.expression(0, 0)
     parser.expect("")
+    if height(expr) > MAX_DEPTH:  # chains within chains nest deeper than the parser recurses
+        raise ExprError(f"the expression is more than {MAX_DEPTH} operations deep")
     return expr
+
+
+def height(expr: Expr) -> int:
+    """The most operations on a way from the top to a name or a number."""
+    level, levels = [expr], 0
+    while level := [operand for node in level if isinstance(node, Apply) for operand in node.operands]:
+        levels += 1
+    return levels
 
 
 def unparse(expr: Expr, level: int = 0) -> str:
@@ -183,6 +195,6 @@ def names(expr: Expr) -> list[str]:
 
 
 def replace(expr: Expr, replacements: Mapping[Expr, Expr]) -> Expr:
-    if expr in replacements or not isinstance(expr, Apply):
+    if not isinstance(expr, Apply) or expr in replacements:
         return replacements.get(expr, expr)
     return Apply(expr.op, tuple(replace(operand, replacements) for operand in expr.operands))

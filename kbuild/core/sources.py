@@ -4,6 +4,7 @@ import os.path
 from collections.abc import Iterable
 from pathlib import Path
 
+from kbuild.core.encoding import decode
 from kbuild.core.errors import CompileError
 from kbuild.core.files import digest
 
@@ -30,10 +31,9 @@ class Sources:
             self.digests[path] = digest(data)
             if len(data) > MAX_SOURCE_BYTES:
                 raise CompileError(f"{path} is larger than the limit of {MAX_SOURCE_BYTES >> 20} MiB")
-            if b"\0" in data:
+            if "\0" in (text := decode(data)):
                 raise CompileError(f"{path} is not UTF-8 text; save it as UTF-8")
-            text = data.decode("utf-8-sig", errors="replace")
-            self._texts[path] = text.replace("\r\n", "\n").replace("\r", "\n")
+            self._texts[path] = text
         return self._texts[path]
 
     def find(self, name: str, folders: Iterable[str]) -> str | None:

@@ -1,20 +1,24 @@
 """Reads specs and finds all that is wrong with them. It runs no compiler and none of their code."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import chdir
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from kbuild import backends
-from kbuild.core.errors import Diagnostic, SourceError, SpecError, UsageError, did_you_mean
+from kbuild.core.errors import Diagnostic, SourceError, Span, SpecError, Unsupported, UsageError, did_you_mean
 from kbuild.core.sources import Sources
 from kbuild.graph.python_files import PythonFiles
 from kbuild.graph.targets import parse_target
-from kbuild.spec import variants
+from kbuild.spec import limits, variants
 from kbuild.spec.context import Language
-from kbuild.spec.kernel import Kernel
+from kbuild.spec.kernel import Body, Choice, Kernel, Snippet
 from kbuild.spec.project import Project, read_project
+
+# Types hardly depend on a constant's value. A mistake that only a later one shows fails that variant.
+SPECIALISATIONS_CHECKED = 4
+EXPANDED_WHEN_REFUSING = 5_000
 
 
 def _target_problem(target: str) -> str | None:
@@ -34,25 +38,42 @@ LANGUAGES = {
 def read_specs(paths: Sequence[Path], patterns: Sequence[str], python: PythonFiles) -> Project:
     """The project, narrowed to the patterns. Bodies written in a spec are left for `check_bodies`."""
     project = read_project(paths, LANGUAGES)
+    wanted = [one for one in project.kernels if any(fnmatchcase(one.name, own) for own in patterns or ["*"])]
     errors: list[Diagnostic] = []
-    sound = []
-    for kernel in project.kernels:
+    sizes: list[tuple[Kernel, int]] = []
+    for kernel in (*project.kernels, *project.flawed):
+        errors += python.check(kernel)
         try:
-            variants.check_size(kernel)
-            sound.append(kernel)
-            python.check(kernel)
+            sizes.append((kernel, variants.count(kernel)))
         except SpecError as error:
             errors += error.diagnostics
+    wanted_ids = set(map(id, wanted))
+    errors += _check_total([(kernel, size) for kernel, size in sizes if id(kernel) in wanted_ids])
     if project.errors or errors:
-        project.raise_errors(*errors, *check_bodies(sound))
-    names = [kernel.name for kernel in sound]
+        project.raise_errors(*errors, *check_bodies(_quick_to_check(sizes)))
+    names = [kernel.name for kernel in project.kernels]
     for pattern in patterns:
         if not any(fnmatchcase(name, pattern) for name in names):
-            raise UsageError(
-                f"no kernel matches '{pattern}'; {did_you_mean(pattern, names) or ', '.join(names)}"
-            )
-    wanted = [one for one in sound if any(fnmatchcase(one.name, pattern) for pattern in patterns or ["*"])]
+            hint = did_you_mean(pattern, names) or f"the kernels are {', '.join(names)}"
+            raise UsageError(f"no kernel matches '{pattern}'; {hint}")
     return replace(project, kernels=tuple(wanted))
+
+
+def _check_total(sizes: Sequence[tuple[Kernel, int]]) -> Iterator[Diagnostic]:
+    if (total := sum(size for _, size in sizes)) > limits.VARIANTS:
+        largest, size = max(sizes, key=lambda pair: pair[1])
+        message = f"the kernels have {total:,} variants together, and the limit is {limits.VARIANTS:,}"
+        hint = f"this one has the most, {size:,}; sample with `max_variants`, or build some kernels with -k"
+        yield Diagnostic(message, largest.span, hint)
+
+
+def _quick_to_check(sizes: Sequence[tuple[Kernel, int]]) -> Iterator[Kernel]:
+    """A run that is refused anyway looks for more mistakes only while that takes no time."""
+    left = EXPANDED_WHEN_REFUSING
+    for kernel, size in sorted(sizes, key=lambda pair: pair[1])[: limits.ERRORS]:
+        if 0 < size <= left:
+            left -= size
+            yield kernel
 
 
 def check_bodies(kernels: Iterable[Kernel]) -> list[Diagnostic]:
@@ -60,28 +81,48 @@ def check_bodies(kernels: Iterable[Kernel]) -> list[Diagnostic]:
     errors: list[Diagnostic] = []
     for kernel in kernels:
         try:
-            _check_body(kernel)
+            by_body = [variants.expand(kernel, [i], capped=False) for i in range(len(kernel.implementations))]
         except SpecError as error:
             errors += error.diagnostics
-        except SourceError as error:
-            span = error.diagnostic.span or kernel.span
-            path = Path(kernel.root, span.file)
-            span = replace(span, file=str(path)) if path.is_file() else kernel.span
-            errors.append(replace(error.diagnostic, span=span))
+            continue
+        if not any(by_body):
+            message = f"the constraints of '{kernel.name}' leave no variant"
+            errors.append(Diagnostic(message, kernel.spans.get("constraints", kernel.span), "loosen them"))
+        for implementation, choices in zip(kernel.implementations, by_body, strict=True):
+            if implementation.body.is_declarative:
+                errors += _type_errors(kernel, implementation.body, choices)
     return errors
 
 
-def _check_body(kernel: Kernel) -> None:
+def _type_errors(kernel: Kernel, body: Body, choices: Sequence[Choice]) -> Iterator[Diagnostic]:
+    """One error for each place, however many dtypes meet it."""
     from kbuild.graph.emit import type_check  # the compiler is slow to import, and a no-op build skips it
 
-    is_empty = True
-    for index, implementation in enumerate(kernel.implementations):
-        by_case = {choice.case: choice for choice in variants.expand(kernel, [index], capped=False)}
-        is_empty &= not by_case
-        if implementation.body.is_declarative:
+    by_dtypes: dict[object, dict[object, Choice]] = {}
+    for choice in choices:
+        by_dtypes.setdefault(tuple(choice.dtypes.values()), {}).setdefault(choice.case, choice)
+    found: dict[Span | None, Diagnostic] = {}
+    for choice in (one for own in by_dtypes.values() for one in list(own.values())[:SPECIALISATIONS_CHECKED]):
+        try:
             with chdir(kernel.root):
-                for choice in by_case.values():
-                    type_check(kernel.signature, implementation.body, choice, Sources())
-    if is_empty:
-        span = kernel.spans.get("constraints", kernel.span)
-        raise SpecError(Diagnostic(f"the constraints of '{kernel.name}' leave no variant", span))
+                type_check(kernel.signature, body, choice, Sources())
+        except SourceError as error:
+            diagnostic = _in_the_spec(kernel, body, error.diagnostic)
+            found.setdefault(diagnostic.span, diagnostic)
+        except Unsupported:
+            continue  # each target says so for itself
+    yield from found.values()
+
+
+def _in_the_spec(kernel: Kernel, body: Body, diagnostic: Diagnostic) -> Diagnostic:
+    """An error in the template around a body is shown at that body."""
+    snippets = [*(one.operand for one in body.reductions), *filter(None, [body.statements])]
+    span = diagnostic.span
+    if span is None or not any(_holds(snippet, span) for snippet in snippets):
+        span = snippets[-1].span
+    return replace(diagnostic, span=replace(span, file=str(Path(kernel.root, span.file))))
+
+
+def _holds(snippet: Snippet, span: Span) -> bool:
+    lines_down = span.line - snippet.span.line
+    return span.file == snippet.span.file and 0 <= lines_down <= snippet.text.count("\n")

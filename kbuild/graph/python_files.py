@@ -1,6 +1,7 @@
 """Finds the Python files that a spec's `reference` and `inputs` need, without running any."""
 
 import ast
+import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -11,10 +12,14 @@ from kbuild.core.folder import BuildFolder
 from kbuild.core.testing import PythonFunction, Testing
 from kbuild.spec.kernel import Kernel
 
+# Parsing takes about a second for each MiB.
+MAX_PYTHON_BYTES = 1 << 20
+
 
 class PythonFiles:
     def __init__(self) -> None:
         self._parsed: dict[Path, tuple[bytes, ast.Module]] = {}
+        self._names: dict[Path, set[str]] = {}
         self._copies: dict[Path, str] = {}
 
     @property
@@ -23,9 +28,16 @@ class PythonFiles:
 
     def _parse(self, path: Path) -> ast.Module:
         if path not in self._parsed:
-            data = path.read_bytes()
             try:
-                self._parsed[path] = data, ast.parse(data)
+                with path.open("rb") as file:
+                    data = file.read(MAX_PYTHON_BYTES + 1)
+                if len(data) > MAX_PYTHON_BYTES:
+                    message = f"the file is larger than the limit of {MAX_PYTHON_BYTES >> 20} MiB"
+                    raise SpecError(Diagnostic(message, Span(str(path), 1, 1)))
+                with warnings.catch_warnings(action="ignore"):  # running the file shows them
+                    self._parsed[path] = data, ast.parse(data)
+            except OSError as error:
+                raise SpecError(Diagnostic(f"cannot read {path}: {error.strerror}")) from None
             except SyntaxError as error:
                 raise SpecError(
                     Diagnostic(error.msg, Span(str(path), error.lineno or 1, error.offset or 1))
@@ -34,16 +46,25 @@ class PythonFiles:
                 raise SpecError(Diagnostic(f"this is not Python: {error}", Span(str(path), 1, 1))) from None
         return self._parsed[path][1]
 
-    def check(self, kernel: Kernel) -> None:
+    def check(self, kernel: Kernel) -> Iterator[Diagnostic]:
         for key, function in (("reference", kernel.testing.reference), ("inputs", kernel.testing.inputs)):
             if function is None:
                 continue
             path = Path(kernel.root, function.path)
-            self._with_imports(path)
-            names = set(_bound_names(self._parse(path)))
+            try:
+                names = self._names_in(path)
+            except SpecError as error:
+                yield from error.diagnostics
+                continue
             if not names & {function.name, "*"}:
-                message = f"{function.path} defines no '{function.name}'"
-                raise SpecError(Diagnostic(message, kernel.spans[key], did_you_mean(function.name, names)))
+                hint = did_you_mean(function.name, sorted(names)) or f"add `def {function.name}(...)` to it"
+                yield Diagnostic(f"{function.path} defines no '{function.name}'", kernel.spans[key], hint)
+
+    def _names_in(self, path: Path) -> set[str]:
+        if path not in self._names:
+            self._with_imports(path)
+            self._names[path] = set(_bound_names(self._parse(path)))
+        return self._names[path]
 
     def _with_imports(self, path: Path) -> list[Path]:
         """The file, and the modules and packages beside it that it imports."""

@@ -1,5 +1,6 @@
 """Reads `args` into a signature."""
 
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -10,10 +11,11 @@ from pydantic_core import PydanticCustomError
 from kbuild.core import expr
 from kbuild.core.dtypes import DTYPES, Number, canonical_dtype
 from kbuild.core.errors import did_you_mean
-from kbuild.core.evaluate import bind
+from kbuild.core.evaluate import bind, evaluate
 from kbuild.core.signature import Argument, Role, Signature
+from kbuild.spec import limits
 from kbuild.spec.context import Context
-from kbuild.spec.fields import MAX_EXPRESSION_LENGTH, number
+from kbuild.spec.fields import number
 from kbuild.spec.kernel import INNER_NAMES, numeric_defines
 from kbuild.spec.models import KernelModel
 
@@ -23,6 +25,12 @@ _ARGUMENT = re.compile(
 )
 _FORMS = "write a dtype for a scalar, or `in T[n]`, `out T[rows, cols]`, `inout T[]` for an array"
 _PROVIDED = ("VEC", "ACC", *INNER_NAMES)
+_C_KEYWORDS = (
+    *("auto", "bool", "break", "case", "char", "const", "continue", "default", "do", "double", "else"),
+    *("enum", "extern", "float", "for", "goto", "if", "inline", "int", "long", "register", "restrict"),
+    *("return", "short", "signed", "sizeof", "static", "struct", "switch", "typedef", "union", "unsigned"),
+    *("void", "volatile", "while"),
+)
 
 
 def type_names(model: KernelModel) -> list[str]:
@@ -30,11 +38,19 @@ def type_names(model: KernelModel) -> list[str]:
     return [*dict.fromkeys(names), *(["ACC"] if "T" in names else [])]
 
 
+def dtypes_behind(name: str, model: KernelModel) -> list[str]:
+    """The dtypes that an argument's type may stand for."""
+    bodies = (model, *model.implementations)
+    bound = [dtype for body in bodies for dtype in body.dtypes.get("T" if name == "ACC" else name, [])]
+    return bound or [name]
+
+
 def tuning_names(model: KernelModel) -> list[str]:
     return ["VEC", *INNER_NAMES, *(name for body in (model, *model.implementations) for name in body.params)]
 
 
 def read_signature(model: KernelModel, context: Context) -> Signature:
+    errors_before = len(context.errors)
     _check_names_are_distinct(model, context)
     args, sizes = [], []
     for name, text in model.args.items():
@@ -45,7 +61,10 @@ def read_signature(model: KernelModel, context: Context) -> Signature:
         is_integer = not arg.is_array and arg.dtype in DTYPES and not DTYPES[arg.dtype].is_float
         if arg.name in sizes and not is_integer:
             context.at("args", arg.name).error(f"'{arg.name}' is a size, so it must be an integer scalar")
-    if len(args) == len(model.args) and not any(arg.is_output for arg in args):
+    if len(context.errors) > errors_before:
+        context.unsound.add("args")
+    if context.is_sound("args") and not any(arg.is_output for arg in args):
+        context.unsound.add("args")
         context.key_error("args", "the kernel has no `out` or `inout` array, so it has no result")
     return Signature(model.name, tuple(args), tuple(dict.fromkeys(sizes)), tuple(model.specialize))
 
@@ -58,16 +77,25 @@ def _sizes_in(arg: Argument, model: KernelModel) -> list[str]:
 def _check_names_are_distinct(model: KernelModel, context: Context) -> None:
     bodies = [context.at("implementations", index) for index in range(len(model.implementations))]
     first_use = dict.fromkeys(_PROVIDED, "kbuild") | dict.fromkeys(expr.KEYWORDS, "expressions")
+    first_use |= dict.fromkeys(DTYPES, "a dtype")
     for body, place in zip([model, *model.implementations], [context, *bodies], strict=True):
         for section in ("dtypes", "params", "defines", "specialize", "args"):
             for name in getattr(body, section, ()):
                 if first_use.setdefault(name, f"`{section}`") != f"`{section}`":
                     message = f"the name '{name}' is already used by {first_use[name]}"
-                    place.at(section).key_error(name, message)
+                    place.at(section).key_error(name, message, "choose another")
+                elif name in _C_KEYWORDS and section != "defines":
+                    place.at(section).key_error(name, f"'{name}' is a keyword of C", "choose another name")
 
 
 def _read_argument(name: str, text: str, model: KernelModel, context: Context) -> Argument | None:
-    match = _ARGUMENT.fullmatch(text.rstrip()) if len(text) <= MAX_EXPRESSION_LENGTH else None
+    if len(text) > limits.EXPRESSION_LENGTH:
+        context.error(f"the argument is longer than the limit of {limits.EXPRESSION_LENGTH} characters")
+        return None
+    match = _ARGUMENT.fullmatch(text.replace("\xa0", " ").rstrip())
+    if match and match["role"] is None and match["shape"] is not None:
+        context.error(f"the array '{name}' has no role", f"write `in {text.strip()}`, or `out` or `inout`")
+        return None
     if match is None or (match["role"] is None) != (match["shape"] is None):
         context.error(f"cannot read the argument '{name}'", _FORMS)
         return None
@@ -79,16 +107,17 @@ def _read_argument(name: str, text: str, model: KernelModel, context: Context) -
     known = type_names(model)
     dtype = match["dtype"] if match["dtype"] in known else canonical_dtype(match["dtype"])
     if dtype is None:
-        hint = (
-            "add a `dtypes` key" if match["dtype"] == "T" else did_you_mean(match["dtype"], [*known, *DTYPES])
-        )
+        hint = did_you_mean(match["dtype"], [*known, *DTYPES]) or f"use {' '.join([*known, *DTYPES])}"
+        hint = "add a `dtypes` key, such as dtypes: [f32]" if match["dtype"] in ("T", "ACC") else hint
         span = context.span_of(match.start("dtype"), len(match["dtype"]))
         context.error(f"unknown dtype '{match['dtype']}'", hint, span)
         return None
     arg = Argument(name, cast(Role, role), dtype)
     errors_before = len(context.errors)
     shape = tuple(_read_shape(arg, match["shape"] or "", match.start("shape"), model, context))
-    fill = _read_fill(arg, match["fill"], context) if match["fill"] else None
+    fill = _read_fill(arg, match["fill"], model, context) if match["fill"] else None
+    if len(shape) > limits.AXES:
+        context.error(f"the array has {len(shape)} axes, and the limit is {limits.AXES}")
     return replace(arg, shape=shape, fill=fill) if len(context.errors) == errors_before else None
 
 
@@ -97,11 +126,39 @@ def _read_shape(arg: Argument, text: str, offset: int, model: KernelModel, conte
     for start, axis in _split_axes(text):
         errors_before = len(context.errors)
         names = context.expression(axis, None, type_names(model) if is_hidden else (), offset + start)
-        if tuned := [name for name in names if name in tuning_names(model) and not is_hidden]:
-            hint = "list it under `specialize` if the caller chooses it"
-            context.error(f"the tuner chooses '{tuned[0]}', so a caller's shape cannot use it", hint)
+        for name in dict.fromkeys(names):
+            if problem := _unfit_for_shape(name, is_hidden, model):
+                context.error(*problem, context.span_of(offset + start + axis.find(name), len(name)))
         if len(context.errors) == errors_before:
-            yield expr.unparse(bind(axis, numeric_defines(model.defines), {}))
+            bound = bind(axis, numeric_defines(model.defines), {})
+            if not expr.names(bound) and (reason := _constant_axis_problem(bound)):
+                context.error(reason, span=context.span_of(offset + start, len(axis.strip())))
+            yield expr.unparse(bound)
+
+
+def _unfit_for_shape(name: str, is_hidden: bool, model: KernelModel) -> tuple[str, str] | None:
+    """The message and the hint, for a name that cannot stand in a shape."""
+    if name in tuning_names(model) and not is_hidden:
+        hint = "list it under `specialize` if the caller chooses it"
+        return f"the tuner chooses '{name}', so a caller's shape cannot use it", hint
+    is_macro = any(name in body.defines for body in (model, *model.implementations))
+    if is_macro and name not in numeric_defines(model.defines):
+        return (
+            f"the macro '{name}' cannot stand in a shape",
+            "only a whole number in the kernel's `defines` can",
+        )
+    if any(isinstance(value, float) for value in model.specialize.get(name, ())):
+        return f"'{name}' is in a shape, so its values must be whole numbers", "write them with no '.'"
+    if name in (*type_names(model), *DTYPES, *_C_KEYWORDS) or name.startswith("__"):
+        return f"'{name}' cannot name a size", "choose another name"
+    return None
+
+
+def _constant_axis_problem(axis: expr.Expr) -> str | None:
+    try:
+        return "an axis cannot be negative; give it a name" if evaluate(axis, {}) < 0 else None
+    except expr.ExprError as error:
+        return str(error)
 
 
 def _split_axes(text: str) -> Iterator[tuple[int, str]]:
@@ -115,15 +172,16 @@ def _split_axes(text: str) -> Iterator[tuple[int, str]]:
         yield start, text[start:]
 
 
-def _read_fill(arg: Argument, text: str, context: Context) -> Number | None:
+def _read_fill(arg: Argument, text: str, model: KernelModel, context: Context) -> Number | None:
     if arg.role not in ("out", "scratch"):
         context.error("only an `out` or `scratch` array can be filled")
         return None
-    text = text.strip()
-    if text.lower().lstrip("+-").lstrip(".") in ("inf", "infinity"):
-        return float(text.replace(".", ""))
     try:
-        return number(text)
+        value = number(text.strip().replace(".inf", "inf"))
     except PydanticCustomError as error:
-        context.error(error.message())
+        context.error(error.message(), (error.context or {}).get("hint"))
         return None
+    for dtype in (DTYPES[name] for name in dtypes_behind(arg.dtype, model)):
+        if not dtype.is_float and not (math.isfinite(value) and value == int(value)):
+            context.error(f"an array of {dtype.name} cannot be filled with {value}")
+    return value

@@ -16,12 +16,13 @@ from kbuild.spec.kernel import INNER_NAMES, Body, Budget, Implementation, Reduct
 from kbuild.spec.models import BY_SUFFIX, BodyModel, ImplementationModel, KernelModel, StepModel
 
 PORTABLE = "portable"
+BODY_KEYS = ("elementwise", "reduce", "source", "implementations")
 _ENTRY = re.compile(r"[A-Za-z_][\w:]*(<[\w:<>, *+/()-]*>)?", re.ASCII)
 _REDUCTION = re.compile(r"\s*(sum|max|min)\s*\((.+)\)\s*", re.DOTALL)
 
 
 def read_implementations(model: KernelModel, signature: Signature, context: Context) -> list[Implementation]:
-    """An implementation with no body retunes the kernel's own, and takes its place on the backends it names."""
+    """An implementation with no body retunes the kernel's own, and replaces it on the backends it names."""
     retunings = [listed for listed in model.implementations if not _has_body(listed)]
     found = []
     if _has_body(model) and all(listed.targets for listed in retunings):
@@ -32,7 +33,7 @@ def read_implementations(model: KernelModel, signature: Signature, context: Cont
         found += _Reader(
             model, context, signature, listed, context.at("implementations", index)
         ).implementations()
-    if not _has_body(model) and not model.implementations:
+    if not _has_body(model) and not model.implementations and context.is_sound(*BODY_KEYS):
         hint = "add `elementwise`, `reduce`, `source` or `implementations`"
         context.error(f"the kernel '{model.name}' has no body", hint)
     return found
@@ -69,12 +70,18 @@ class _Reader:
         scalars = [arg.name for arg in self.signature.scalars]
         constants = ["VEC", *INNER_NAMES, *self.params, *self.kernel.specialize]
         known = [*self.signature.sizes, *scalars, *constants, *numeric_defines(self.defines)]
+        errors_before = len(context.errors)
         context.expression(text, known, arguments.type_names(self.kernel))
+        if len(context.errors) > errors_before:
+            context.unsound.add("constraints")
         return text
 
     def implementations(self) -> Iterator[Implementation]:
         if not _has_body(self.written):
-            self.context.error("the implementation has no body", "add `elementwise`, `reduce` or `source`")
+            if self.context.is_sound(*BODY_KEYS):
+                self.context.error(
+                    "the implementation has no body", "add `elementwise`, `reduce` or `source`"
+                )
             return
         common, sources = self.common(), self.sources()
         natives = {backend: path for backend, path in sources.items() if backend != PORTABLE}
@@ -93,8 +100,10 @@ class _Reader:
             body = replace(common.body, form="native", path=path, steps=self.steps(backend))
             if own or not common.targets:
                 yield replace(common, body=body, targets=own or (backend,))
+        is_only_body = self.own is not self.kernel or not self.kernel.implementations
+        is_only_body &= self.context.is_sound(*BODY_KEYS)
         for key in ("grid", "shared_bytes", "steps"):
-            if getattr(self.own, key) is not None and not natives and not self.kernel.implementations:
+            if getattr(self.own, key) is not None and not natives and is_only_body:
                 message = f"`{key}` is for native source; a portable body's loops give its launch shape"
                 self.context.key_error(key, message)
 
@@ -145,7 +154,8 @@ class _Reader:
         names = [name for name in arguments.type_names(self.kernel) if name != "ACC"]
         for name in names:
             if name not in dtypes:
-                self.context.error(f"this body gives no dtypes for '{name}'")
+                self.context.error(f"this body gives no dtypes for '{name}'", "add `dtypes` to it")
+                self.context.unsound.add("dtypes")
         return {name: tuple(dtypes[name]) for name in names if name in dtypes}
 
     def flags(self) -> dict[str, tuple[str, ...]]:
@@ -165,6 +175,8 @@ class _Reader:
                 sources.update(dict.fromkeys(self.languages_of(path), path))
             elif self.context.check_backend(key, self.written_at.node.key_span("source", key), [PORTABLE]):
                 sources[key] = path
+            else:
+                self.context.unsound.add("source")
         return sources
 
     def languages_of(self, path: str) -> list[str]:
@@ -176,7 +188,7 @@ class _Reader:
         return [name for name in named if name in languages] or by_suffix or [PORTABLE]
 
     def entry(self, text: str | None, context: Context) -> str:
-        if text is not None and not _ENTRY.fullmatch(text.strip()):
+        if text is not None and (not _ENTRY.fullmatch(text.strip()) or "/*" in text or "//" in text):
             context.error(f"'{text}' is not a function's name", "write `scan`, or `ns::scan<T, TILE>`")
         return (text or self.kernel.name).strip()
 
@@ -192,12 +204,9 @@ class _Reader:
             return self.get(key) if getattr(step, key) is None else (getattr(step, key), context.at(key))
 
         (grid, grid_context), (shared, shared_context) = get("grid"), get("shared_bytes")
-        if grid is None and self.context.languages[backend].needs_grid:
+        if grid is None and self.context.languages[backend].needs_grid and context.is_sound("grid", "steps"):
             hint = 'add one, such as grid: ["ceil_div(n, INNER_X)"]'
             self.context.key_error("source", f"native {backend} source needs a `grid`", hint)
-        elif grid and any(axis.count("(") != axis.count(")") for axis in grid) and len(grid) > 1:
-            grid_context.error("YAML split an expression at its comma", "put each expression in quotes")
-            grid = None
         axes = tuple(self.expression(axis, grid_context.at(index)) for index, axis in enumerate(grid or ()))
         return NativeStep(self.entry(*get("entry")), axes, self.expression(shared or "0", shared_context))
 
@@ -212,10 +221,14 @@ class _Reader:
                 op = cast(Literal["sum", "max", "min"], match[1])
                 reductions.append(Reduction(name, op, self.snippet(match[2], context, match.start(2))))
             else:
-                context.error("a reduction is sum(...), max(...) or min(...) of an expression")
+                hint = "what follows it, such as a division, goes in `elementwise`"
+                context.error("a reduction is sum(...), max(...) or min(...) of an expression", hint)
+                context.unsound.add("reduce")
         form: Literal["reduce", "elementwise"] = "reduce" if self.written.reduce else "elementwise"
         return replace(body, form=form, statements=statements or None, reductions=tuple(reductions))
 
     def snippet(self, text: str, context: Context, offset: int = 0) -> Snippet:
-        span = context.span_of(offset)
+        span = context.node.span
+        if context.node.extent:
+            text, span = context.node.extent.laid_out(offset, len(text))
         return Snippet(text, Span(context.relative(span.file), span.line, span.column))

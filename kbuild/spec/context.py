@@ -1,6 +1,7 @@
 """What the checks of one kernel share: its YAML, its project, and the list of mistakes."""
 
 import os.path
+import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -8,11 +9,16 @@ from pathlib import Path
 from kbuild.core import expr
 from kbuild.core.dtypes import DTYPES
 from kbuild.core.errors import Diagnostic, Span, did_you_mean
-from kbuild.core.evaluate import INTEGER_FUNCTIONS
+from kbuild.core.evaluate import INT_LIMIT, INTEGER_FUNCTIONS
 from kbuild.core.hardware import Target
+from kbuild.spec import limits
 from kbuild.spec.document import Key, Node
 
 _ARITIES = {"ceil_div": (2,), "abs": (1,), "sizeof": (1,)}
+
+
+class TooManyErrors(Exception):
+    """Stops the reading of a kernel."""
 
 
 @dataclass(frozen=True)
@@ -41,22 +47,26 @@ class Context:
     settings: Settings
     languages: Mapping[str, Language]
     errors: list[Diagnostic]
+    unsound: set[str] = field(default_factory=set)
+    """Keys that had a mistake, and were left out or stood in for. What follows from that is no news."""
 
     def at(self, *path: Key) -> "Context":
         return replace(self, node=self.node.at(*path))
 
     def error(self, message: str, hint: str | None = None, span: Span | None = None) -> None:
-        diagnostic = Diagnostic(message, span or self.node.span, hint)
-        if diagnostic not in self.errors:
-            self.errors.append(diagnostic)
+        self.errors.append(Diagnostic(message, span or self.node.span, hint))
+        if len(self.errors) > limits.ERRORS:
+            raise TooManyErrors
+
+    def is_sound(self, *keys: str) -> bool:
+        return self.unsound.isdisjoint(keys)
 
     def key_error(self, key: str, message: str, hint: str | None = None) -> None:
         self.error(message, hint, self.node.key_span(key))
 
     def span_of(self, offset: int, length: int = 1) -> Span:
         """A place within this node's text."""
-        start = self.node.text_start
-        return replace(start, column=start.column + offset, length=length) if start else self.node.span
+        return self.node.extent.span_of(offset, length) if self.node.extent else self.node.span
 
     def relative(self, path: str | Path) -> str:
         return os.path.relpath(path, self.settings.root)
@@ -65,8 +75,9 @@ class Context:
         """A path that this node names, relative to the project's folder."""
         path = Path(self.node.span.file).parent / text.strip().replace("\\", "/")
         if not (os.path.isdir if folder else os.path.isfile)(path):
-            siblings = os.listdir(path.parent) if os.path.isdir(path.parent) else []  # noqa: PTH112, PTH208
-            hint = did_you_mean(path.name, siblings) or "paths are relative to the file that names them"
+            hint = (
+                did_you_mean(path.name, _siblings(path)) or "paths are relative to the file that names them"
+            )
             self.error(f"no such {'folder' if folder else 'file'}: {text}", hint)
         return self.relative(path)
 
@@ -87,10 +98,12 @@ class Context:
     ) -> list[str]:
         """Checks an integer expression, and returns the names it reads. With no `known`, any name will do."""
         try:
-            return self._names(expr.parse(text), known, types, text)
+            if expr.height(tree := expr.parse(text)) > limits.EXPRESSION_DEPTH:
+                raise expr.ExprError(f"the expression is deeper than the limit of {limits.EXPRESSION_DEPTH}")
+            return self._names(tree, known if self.is_sound("args") else None, types, text)
         except expr.ExprError as error:
-            word = text[error.offset :].split("(")[0].split(" ")[0]
-            hint = did_you_mean(word, known or ()) if str(error).startswith("unknown") else None
+            word = re.split(r"[^\w.]", text[error.offset :])[0]
+            hint = _name_hint(word, known or (), types) if str(error).startswith("unknown") else None
             self.error(str(error), hint, self.span_of(offset + error.offset, max(1, len(word))))
             return []
 
@@ -99,24 +112,46 @@ class Context:
     ) -> list[str]:
         if isinstance(node, expr.Literal):
             if isinstance(node.value, float):
-                raise expr.ExprError(f"expressions take whole numbers only, not {node.value}")
+                start = _find(r"[0-9_]*\.|[0-9_]+[eE]", text)
+                raise expr.ExprError(f"expressions take whole numbers only, not {node.value}", start)
+            if node.value >= INT_LIMIT:
+                raise expr.ExprError("the number does not fit in 64 bits", _find(r"[0-9]\w{15}", text))
             return []
         if isinstance(node, expr.Name):
             if known is not None and node.name not in known:
-                raise expr.ExprError(f"unknown name '{node.name}'", text.find(node.name))
+                raise expr.ExprError(f"unknown name '{node.name}'", _find(rf"{node.name}\b", text))
             return [node.name]
         if node.op.isidentifier():
-            _check_call(node, text.find(node.op))
+            _check_call(node, _find(rf"{node.op}\s*\(", text))
         if node.op == "sizeof":
             if node.operands[0] not in [expr.Name(name) for name in (*types, *DTYPES)]:
-                raise expr.ExprError("sizeof takes a dtype, and cannot stand in a caller's shape", 0)
+                message = "sizeof takes a dtype, or outside a caller's shape a name from `dtypes`"
+                raise expr.ExprError(message, _find("sizeof", text))
             return []
         return [name for operand in node.operands for name in self._names(operand, known, types, text)]
+
+
+def _find(pattern: str, text: str) -> int:
+    match = re.search(rf"(?<!\w)(?:{pattern})", text)
+    return match.start() if match else 0
+
+
+def _name_hint(word: str, known: Collection[str], types: Collection[str]) -> str:
+    if word in types or word in DTYPES:
+        return "a dtype is no number; use sizeof(T), or give an implementation its own `dtypes`"
+    return did_you_mean(word, known) or f"the names here are {', '.join(dict.fromkeys(known)) or 'none'}"
+
+
+def _siblings(path: Path) -> list[str]:
+    try:
+        return [sibling.name for sibling in path.parent.iterdir() if sibling.suffix == path.suffix]
+    except OSError:
+        return []
 
 
 def _check_call(call: expr.Apply, offset: int) -> None:
     functions = [*INTEGER_FUNCTIONS, "sizeof"]
     if call.op not in functions:
         raise expr.ExprError(f"there is no function '{call.op}'; use {', '.join(functions)}", offset)
-    if len(call.operands) not in _ARITIES.get(call.op, range(2, expr.MAX_DEPTH)):
-        raise expr.ExprError(f"'{call.op}' cannot take {len(call.operands)} arguments", offset)
+    if len(call.operands) not in _ARITIES.get(call.op, range(2, limits.EXPRESSION_LENGTH)):
+        raise expr.ExprError(f"'{call.op}' cannot take {len(call.operands)} argument(s)", offset)

@@ -7,14 +7,15 @@ from typing import Annotated, Any, TypeVar
 from pydantic import AfterValidator, BeforeValidator, PlainValidator, WithJsonSchema
 from pydantic_core import PydanticCustomError
 
+from kbuild.core import expr
 from kbuild.core.dtypes import DTYPES, Number, canonical_dtype
 from kbuild.core.errors import did_you_mean
 from kbuild.core.evaluate import INT_LIMIT, evaluate
-from kbuild.core.expr import ExprError
+from kbuild.spec import limits
 
-MAX_NAME_LENGTH = 64
-MAX_EXPRESSION_LENGTH = 2000
 MAX_VECTOR_SIZE = 16
+# Four times what any GPU allows, so a rising list with a larger product was meant as a choice.
+IMPLAUSIBLE_GROUP = 4096
 
 T = TypeVar("T")
 _IDENTIFIER = r"[A-Za-z_][A-Za-z0-9_]*"
@@ -34,17 +35,29 @@ def _text(value: object) -> str:
     if isinstance(value, bool):
         raise mistake("YAML reads this as a boolean, not as text", "put it in quotes")
     if not isinstance(value, str) or not value.strip() or "\0" in value:
-        raise mistake(f"expected text, found {describe(value)}")
+        hint = (
+            "YAML reads ': ' or '{' as a mapping; put the text in quotes" if isinstance(value, dict) else None
+        )
+        raise mistake(f"expected text, found {describe(value)}", hint)
     return value
+
+
+def name_hint(text: str) -> str:
+    if "\xa0" in text:
+        return "it has a no-break space; type plain spaces instead"
+    if re.search("[\u2018\u2019\u201c\u201d]", text):
+        return "it has curly quotes; type straight ones instead"
+    if match := re.fullmatch(r"(\w+) ?[:=] ?(\S+)", text):
+        return f"write `{match[1]}: {match[2]}`, with a space after the ':'"
+    return "use ASCII letters, digits and '_'; do not start with a digit or '__'"
 
 
 def identifier(value: object) -> str:
     text = _text(value).strip()
     if not re.fullmatch(_IDENTIFIER, text) or text.startswith("__"):
-        hint = "use ASCII letters, digits and '_'; do not start with a digit or '__'"
-        raise mistake(f"{describe(text)} is not a valid name", hint)
-    if len(text) > MAX_NAME_LENGTH:
-        raise mistake(f"the name is longer than the limit of {MAX_NAME_LENGTH} characters")
+        raise mistake(f"{describe(text)} is not a valid name", name_hint(text))
+    if len(text) > limits.NAME_LENGTH:
+        raise mistake(f"the name is longer than the limit of {limits.NAME_LENGTH} characters")
     return text
 
 
@@ -53,22 +66,44 @@ def _dtype(value: object) -> str:
     if name := canonical_dtype(text):
         return name
     hint = did_you_mean(text, DTYPES) or f"the dtypes are {' '.join(DTYPES)}"
-    raise mistake(f"unknown dtype '{text}'", "write a list, as in [f16, f32]" if "," in text else hint)
+    is_list = re.search("[, ]", text)
+    raise mistake(f"unknown dtype {describe(text)}", "write a list, as in [f16, f32]" if is_list else hint)
 
 
 def number(value: object) -> Number:
     if isinstance(value, str):
-        if "^" in value:
-            raise mistake(f"'{value}' is ambiguous: '^' is exclusive or", "write a power as 2**20")
-        try:
-            return evaluate(_expression(value), {})
-        except ExprError as error:
-            raise mistake(f"expected a number, found {describe(value)}", str(error)) from None
+        value = _arithmetic(_expression(value))
     if isinstance(value, bool):
         return int(value)
     if not isinstance(value, int | float):
         raise mistake(f"expected a number, found {describe(value)}")
+    if isinstance(value, int) and abs(value) >= 2 * INT_LIMIT:
+        raise mistake("the number does not fit in 64 bits")
     return value
+
+
+def _arithmetic(text: str) -> Number:
+    if "^" in text:
+        raise mistake(f"{describe(text)} is ambiguous: '^' is exclusive or", "write a power as 2**20")
+    if text.strip().lower().lstrip("+-") in ("inf", "infinity"):
+        return -math.inf if "-" in text else math.inf
+    try:
+        tree = expr.parse(text)
+        if any(map(_drops_a_fraction, expr.walk(tree))):
+            hint = "write 1.0 / 3 for the fraction, or the whole number that is meant"
+            raise mistake(f"{describe(text)} is ambiguous: '/' on whole numbers drops the remainder", hint)
+        return evaluate(tree, {})
+    except expr.ExprError as error:
+        hint = str(error)
+        if "," in text and "(" not in text:
+            hint = "a list goes in brackets, as in [16, 32], and a number has no comma: 1_000, 2.5"
+        raise mistake(f"expected a number, found {describe(text)}", hint) from None
+
+
+def _drops_a_fraction(node: expr.Expr) -> bool:
+    if not isinstance(node, expr.Apply) or node.op != "/":
+        return False
+    return isinstance(evaluate(node, {}), int) and evaluate(expr.Apply("%", node.operands), {}) != 0
 
 
 def _constant(value: object) -> Number:
@@ -104,8 +139,10 @@ def _expression(value: object) -> str:
         return str(int(value))
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
-    if len(text := _text(value)) > MAX_EXPRESSION_LENGTH:
-        raise mistake(f"the expression is longer than the limit of {MAX_EXPRESSION_LENGTH} characters")
+    if isinstance(value, float):
+        raise mistake(f"expressions take whole numbers only, not {value}")
+    if len(text := _text(value)) > limits.EXPRESSION_LENGTH:
+        raise mistake(f"the expression is longer than the limit of {limits.EXPRESSION_LENGTH} characters")
     return text
 
 
@@ -122,6 +159,8 @@ def _macro_text(value: object) -> str:
     if isinstance(value, int | float):
         return repr(_constant(value))
     text = "" if value == "" else _text(value).strip()
+    if re.fullmatch(r"[0-9]+ ?\*\* ?[0-9]+", text):  # C has no such operator
+        return repr(_constant(text))
     if len(text.splitlines()) > 1 or text.endswith(("\\", "??/")) or "/*" in text:
         raise mistake("a macro's text is one line, with no '/*' and no '\\' at its end")
     return text
@@ -129,6 +168,20 @@ def _macro_text(value: object) -> str:
 
 def _as_list(value: object) -> object:
     return value if isinstance(value, list) else [value]
+
+
+def _whole_expressions(value: object) -> object:
+    texts = [item for item in value if isinstance(item, str)] if isinstance(value, list) else []
+    unclosed = [text.count("(") - text.count(")") for text in texts]
+    if any(unclosed) and not sum(unclosed):
+        raise mistake("YAML split an expression at its comma", "put each expression in quotes")
+    return value
+
+
+def _few(value: object) -> object:
+    if isinstance(value, list | dict) and len(value) > limits.ITEMS:
+        raise mistake(f"there are {len(value):,} of these, and the limit is {limits.ITEMS}")
+    return value
 
 
 def _distinct(values: list[T]) -> list[T]:
@@ -145,9 +198,13 @@ def _axes(values: list[T]) -> list[T]:
 
 def _bounds(value: object) -> object:
     is_choice = isinstance(value, list) and any(isinstance(item, list) for item in value)
-    if isinstance(value, list) and len(value) > 3 and not is_choice:
-        choice = ", ".join(f"[{item}]" for item in value[:8])
-        raise mistake("one bound has at most 3 axes", f"for a choice of bounds, write [{choice}]")
+    if isinstance(value, list) and len(value) > 1 and not is_choice:
+        hint = f"for a choice of bounds, write [{', '.join(f'[{describe(item)}]' for item in value[:8])}]"
+        if len(value) > 3:
+            raise mistake("one bound has at most 3 axes", hint)
+        is_rising = all(isinstance(item, int) for item in value) and value == sorted(set(value))
+        if is_rising and math.prod(value) > IMPLAUSIBLE_GROUP:
+            raise mistake(f"this is one bound, of {math.prod(value):,} threads a group", hint)
     return value if is_choice else [value]
 
 
@@ -162,8 +219,12 @@ Value = Annotated[Number, PlainValidator(number), _takes("number", "string", "bo
 Constant = Annotated[Number, PlainValidator(_constant), _takes("number", "string", "boolean")]
 Count = Annotated[int, PlainValidator(_count), _takes("integer", "string")]
 Amount = Annotated[float, PlainValidator(_amount), _takes("number", "string")]
-VectorSize = Annotated[int, PlainValidator(_vector_size), _takes("integer", enum=[1, 2, 4, 8, 16])]
-Expression = Annotated[str, PlainValidator(_expression), _takes("integer", "string")]
+VectorSize = Annotated[
+    int,
+    PlainValidator(_vector_size),
+    WithJsonSchema({"anyOf": [{"enum": [1, 2, 4, 8, 16]}, {"type": "string"}]}),
+]
+Expression = Annotated[str, PlainValidator(_expression), _takes("integer", "string", "boolean")]
 MacroName = Annotated[str, PlainValidator(_macro_name), _takes("string")]
 MacroText = Annotated[str, PlainValidator(_macro_text), _takes("string", "number", "boolean", "null")]
 
@@ -177,7 +238,10 @@ class _OrOne:
         return {"anyOf": [as_list, as_list["items"]]}
 
 
-Many = Annotated[list[T], BeforeValidator(_as_list), _OrOne]
+Few = BeforeValidator(_few)
+Unsplit = BeforeValidator(_whole_expressions)
+Many = Annotated[list[T], BeforeValidator(_as_list), Few, _OrOne]
+Named = Annotated[dict[Identifier, T], Few]
 Choices = Annotated[list[T], BeforeValidator(_as_list), AfterValidator(_distinct), _OrOne]
 Axes = Annotated[list[T], BeforeValidator(_as_list), AfterValidator(_axes), _OrOne]
 Bounds = Annotated[list[Axes[Count]], BeforeValidator(_bounds), AfterValidator(_distinct), _OrOne]
@@ -194,7 +258,8 @@ class Shorthand:
 
     def __get_pydantic_json_schema__(self, schema: Any, handler: Any) -> Any:
         mapping = handler(schema)
-        return {"anyOf": [mapping, mapping.get("additionalProperties") or {}]}
+        (value,) = mapping.get("patternProperties", {}).values() or [mapping["additionalProperties"]]
+        return {"anyOf": [mapping, value]}
 
     def expand(self, value: object) -> object:
         return value if isinstance(value, dict) else dict.fromkeys(self.keys, value)

@@ -13,6 +13,7 @@ from kbuild.core.testing import Testing
 INNER_NAMES = ("INNER_X", "INNER_Y", "INNER_Z")
 # Enough threads to hide latency on every GPU, and the most that a browser's WebGPU must allow.
 DEFAULT_INNER_DIMS = (256,)
+_WHOLE_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,17}|0[xX][0-9a-fA-F]{1,15})")
 
 
 @dataclass(frozen=True)
@@ -124,4 +125,4 @@ class Choice:
 
 def numeric_defines(defines: dict[str, str]) -> dict[str, Number]:
     """The macros that expressions can use."""
-    return {name: int(text) for name, text in defines.items() if re.fullmatch(r"-?[0-9]{1,18}", text)}
+    return {name: int(text, 0) for name, text in defines.items() if _WHOLE_NUMBER.fullmatch(text)}

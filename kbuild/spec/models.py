@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from kbuild.spec.fields import (
     Amount,
@@ -13,12 +13,15 @@ from kbuild.spec.fields import (
     Count,
     DTypeName,
     Expression,
+    Few,
     Identifier,
     MacroName,
     MacroText,
     Many,
+    Named,
     Shorthand,
     Text,
+    Unsplit,
     Value,
     VectorSize,
 )
@@ -26,8 +29,10 @@ from kbuild.spec.fields import (
 # Stands for the key of a `source` that is one path. The file's suffix then says which language it is in.
 BY_SUFFIX = ""
 DEVICE_KINDS = ("cpu", "gpu")
+# Keys that hold anchors for the rest of a file, as Compose and GitLab spell them.
+ANCHOR_PREFIXES = ("x-", ".")
 
-Workload = dict[Identifier, Value]
+Workload = Named[Value]
 
 
 def _by_kind(value: object) -> object:
@@ -42,6 +47,19 @@ def _tolerance(value: object) -> object:
 class Model(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, use_attribute_docstrings=False)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _without_idle_keys(cls, value: Any) -> Any:
+        """A key with nothing after it counts as absent, as when its lines are commented out."""
+        if not isinstance(value, dict):
+            return value
+        optional = {name for name, field in cls.model_fields.items() if not field.is_required()}
+        return {
+            name: inner
+            for name, inner in value.items()
+            if not name.startswith(ANCHOR_PREFIXES) and not (inner is None and name in optional)
+        }
+
 
 def key(description: str, default: Any = None) -> Any:
     return Field(default=default, description=description)
@@ -49,7 +67,7 @@ def key(description: str, default: Any = None) -> Any:
 
 class StepModel(Model):
     entry: Text | None = key("The function to launch. The default is the kernel's name.")
-    grid: Axes[Expression] | None = key("Groups along each axis, x first.")
+    grid: Annotated[Axes[Expression], Unsplit] | None = key("Groups along each axis, x first.")
     shared_bytes: Expression | None = key("Dynamic shared memory, such as `TILE * sizeof(T)`.")
 
 
@@ -68,26 +86,28 @@ class ToleranceModel(Model):
 class BodyModel(StepModel):
     """The keys that a kernel and each of its implementations may both have."""
 
-    dtypes: Annotated[dict[Identifier, Choices[DTypeName]], Shorthand("T")] = key(
+    dtypes: Annotated[Named[Choices[DTypeName]], Shorthand("T")] = key(
         "A list binds `T`; a mapping binds several names. The caller's arrays choose.", {}
     )
     vector_sizes: Choices[VectorSize] | None = key("Values of `VEC`. The tuner chooses.")
     max_inner_dims: Bounds | None = key("The launch bound, x first, or a list of bounds for the tuner.")
-    params: dict[Identifier, Choices[Constant]] = key("Constants that change speed and not results.", {})
-    defines: dict[MacroName, MacroText] = key("Fixed macros.", {})
-    constraints: Many[Expression] = key("Conditions on build values, or preconditions on sizes.", [])
+    params: Named[Choices[Constant]] = key("Constants that change speed and not results.", {})
+    defines: Annotated[dict[MacroName, MacroText], Few] = key("Fixed macros.", {})
+    constraints: Annotated[Many[Expression], Unsplit] = key(
+        "Conditions on build values, or preconditions on sizes.", []
+    )
     elementwise: Text | None = key("C statements on one element, computed in `ACC`.")
-    reduce: dict[Identifier, Text] | None = key(
+    reduce: Named[Text] | None = key(
         "Names for `sum(...)`, `max(...)` or `min(...)` over each row or all elements, in order."
     )
-    source: Annotated[dict[str, Text], Shorthand(BY_SUFFIX)] = key(
+    source: Annotated[dict[str, Text], Few, Shorthand(BY_SUFFIX)] = key(
         "A path, or paths under `portable` and backend names.", {}
     )
     steps: Many[StepModel] | None = key("For native source that takes several launches.")
     max_variants: Count | None = key("Caps the variants of each target by a seeded sample.")
     budget: BudgetModel | None = key("Resources past which a variant fails.")
     fast_math: bool | None = key("Lets the compiler trade accuracy for speed.")
-    flags: dict[str, Many[Text]] = key("Compiler flags by backend, after the project's.", {})
+    flags: Annotated[dict[str, Many[Text]], Few] = key("Compiler flags by backend, after the project's.", {})
 
 
 class ImplementationModel(BodyModel):
@@ -98,9 +118,9 @@ class ImplementationModel(BodyModel):
 
 class KernelModel(BodyModel):
     name: Identifier = key("The kernel's name, and its function's unless `entry` gives another.", ...)
-    args: dict[Identifier, Text] = key("`dtype` for a scalar, `in|out|inout|scratch DTYPE[sizes]` else.", ...)
+    args: Named[Text] = key("`dtype` for a scalar, `in|out|inout|scratch DTYPE[sizes]` else.", ...)
     description: Text | None = key("For people to read.")
-    specialize: dict[Identifier, Choices[Constant]] = key("Constants that the caller chooses.", {})
+    specialize: Named[Choices[Constant]] = key("Constants that the caller chooses.", {})
     implementations: Many[ImplementationModel] = key("Bodies by target. All that fit a target compete.", [])
     reference: Text | None = key("`file.py:function`, which computes the outputs with NumPy.")
     inputs: Text | None = key("`file.py:function`, which makes inputs that cannot be random.")
@@ -124,5 +144,5 @@ class ProjectModel(Model):
 
     targets: Many[Text] = key("Narrows the automatic choice of targets to these.", [])
     include_dirs: Many[Text] = key("Where `#include` looks, after the including file's folder.", [])
-    flags: dict[str, Many[Text]] = key("Compiler flags by backend.", {})
+    flags: Annotated[dict[str, Many[Text]], Few] = key("Compiler flags by backend.", {})
     defaults: dict[str, Any] = key("Keys that each kernel takes unless it has its own.", {})

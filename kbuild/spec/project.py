@@ -2,22 +2,26 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from kbuild.core.errors import Diagnostic, SpecError, UsageError, did_you_mean
 from kbuild.core.folder import MARKER
+from kbuild.spec import limits
 from kbuild.spec.arguments import read_signature
 from kbuild.spec.bodies import read_implementations
-from kbuild.spec.context import Context, Language, Settings
+from kbuild.spec.context import Context, Language, Settings, TooManyErrors
 from kbuild.spec.document import Node, read_documents
 from kbuild.spec.kernel import Kernel
-from kbuild.spec.models import KernelModel, ProjectModel
-from kbuild.spec.validate import ANCHOR_PREFIXES, validate
+from kbuild.spec.models import ANCHOR_PREFIXES, KernelModel, ProjectModel
+from kbuild.spec.validate import validate
 from kbuild.spec.workloads import read_testing
 
 SUFFIXES = (".yaml", ".yml")
 SETTINGS_NAMES = ("kbuild.yaml", "kbuild.yml")
+# With a mistake in one of these, a type error in the body may be only its echo.
+_TYPING_KEYS = ("args", "dtypes", "params", "specialize", "defines", "constraints", "elementwise", "reduce")
 
 
 @dataclass(frozen=True)
@@ -29,43 +33,60 @@ class Project:
     """The files that were read, and the folders where one may appear."""
     errors: tuple[Diagnostic, ...]
     """`kernels` leaves out the kernels that these are about."""
+    flawed: tuple[Kernel, ...] = ()
+    """What could be read of those kernels. It serves only to find more mistakes."""
 
     def raise_errors(self, *more: Diagnostic) -> None:
         if errors := list(dict.fromkeys([*self.errors, *more])):
-            errors.sort(key=lambda error: (error.span.file, error.span.line) if error.span else ("", 0))
+            errors.sort(key=_place)
+            if len(errors) > limits.ERRORS:
+                errors[limits.ERRORS :] = [Diagnostic(f"stopped after {limits.ERRORS} errors")]
             raise SpecError(*errors)
+
+
+def _place(error: Diagnostic) -> tuple[str, int, int]:
+    return (error.span.file, error.span.line, error.span.column) if error.span else ("", 0, 0)
 
 
 def read_project(paths: Sequence[Path], languages: Mapping[str, Language]) -> Project:
     reader = _Reader(languages)
     for path in paths:
-        if path.is_dir():
+        if os.path.isdir(path):  # noqa: PTH112 (Path raises on a long name)
             reader.read_folder(path, None)
-        elif not path.is_file():
-            raise UsageError(f"no such file or folder: {path}")
+        elif not os.path.isfile(path):  # noqa: PTH113
+            reader.errors.append(Diagnostic(f"no such file or folder: {path}"))
+        elif path.suffix in {".okl", *(language.suffix for language in languages.values())}:
+            hint = f"`kbuild init {path}` drafts a spec for it"
+            reader.errors.append(Diagnostic(f"{path} is source, and kbuild builds specs", hint=hint))
         elif path.name not in SETTINGS_NAMES:
             reader.read_file(path, reader.settings_in(path.parent) or Settings(path.parent))
     if not reader.kernels and not reader.errors:
         raise UsageError(f"no kernel is specified in {', '.join(map(str, paths))}; `kbuild init` writes one")
     narrowed = all(reader.targets_by_kernel)
     targets = dict.fromkeys(target for targets in reader.targets_by_kernel for target in targets if narrowed)
-    return Project(
-        tuple(reader.kernels.values()), tuple(targets), tuple(reader.watched), tuple(reader.errors)
-    )
+    kernels, watched = tuple(reader.kernels), tuple(reader.watched)
+    return Project(kernels, tuple(targets), watched, tuple(reader.errors), tuple(reader.flawed))
 
 
 class _Reader:
     def __init__(self, languages: Mapping[str, Language]) -> None:
         self.languages = languages
         self.errors: list[Diagnostic] = []
-        self.kernels: dict[str, Kernel] = {}
+        self.kernels: list[Kernel] = []
+        self.flawed: list[Kernel] = []
+        # By lower-case name: two that differ only in case would share files on some file systems.
+        self.names: dict[str, Kernel] = {}
         self.targets_by_kernel: list[tuple[str, ...]] = []
         self.watched: list[Path] = []
-        self.seen: set[Path] = set()
+        self.seen: set[str] = set()
+
+    @property
+    def has_seen_enough(self) -> bool:
+        return len(self.errors) > limits.ERRORS
 
     def is_new(self, path: Path) -> bool:
         """Links and overlapping arguments may reach one file or folder twice."""
-        if (real := path.resolve()) in self.seen:
+        if (real := os.path.realpath(path)) in self.seen:
             return False
         self.seen.add(real)
         self.watched.append(path)
@@ -74,12 +95,17 @@ class _Reader:
     def read_folder(self, folder: Path, inherited: Settings | None) -> None:
         if not self.is_new(folder):
             return
+        try:
+            paths = sorted(folder.iterdir())
+        except OSError as error:
+            self.errors.append(Diagnostic(f"cannot read {folder}: {error.strerror}"))
+            return
         settings = self.settings_in(folder) or inherited or Settings(folder)
-        for path in sorted(folder.iterdir()):
+        for path in paths:
             if path.name.startswith(".") or path.name in SETTINGS_NAMES:
                 continue
             if not path.is_dir():
-                if path.suffix.lower() in SUFFIXES:
+                if path.suffix.lower() in SUFFIXES and not path.is_fifo():
                     self.read_file(path, settings)
             elif not any(os.path.lexists(path / name) for name in (MARKER, "pyvenv.cfg")):
                 self.read_folder(path, settings)
@@ -89,41 +115,40 @@ class _Reader:
         if not paths:
             return None
         self.watched.append(paths[0])
-        nodes = [node for path in paths for node in read_documents(path, self.errors)]
+        errors: list[Diagnostic] = []
+        nodes = [node for path in paths for node in read_documents(path, errors)]
         if len(nodes) > 1:
-            self.errors.append(Diagnostic("the folder's settings are given twice", nodes[1].span))
+            errors.append(Diagnostic("the folder's settings are given twice", nodes[1].span))
         settings = Settings(folder)
-        if not nodes or (model := validate(ProjectModel, nodes[0], self.errors)) is None:
-            return settings
-        context = Context(nodes[0], settings, self.languages, self.errors)
-        for index, target in enumerate(model.targets):
-            context.at("targets", index).check_target(target)
-        for backend in model.flags:
-            context.check_backend(backend, nodes[0].key_span("flags", backend))
-        folders = enumerate(model.include_dirs)
-        return Settings(
-            root=folder,
-            targets=tuple(model.targets),
-            include_dirs=tuple(context.at("include_dirs", i).path(text, folder=True) for i, text in folders),
-            flags={backend: tuple(flags) for backend, flags in model.flags.items()},
-            defaults=nodes[0].children.get("defaults"),
-        )
+        if nodes:
+            with suppress(TooManyErrors):
+                settings = _read_settings(Context(nodes[0], settings, self.languages, errors))
+        self.note(errors)
+        return settings
+
+    def note(self, errors: list[Diagnostic]) -> None:
+        self.errors = list(dict.fromkeys([*self.errors, *errors]))
 
     def read_file(self, path: Path, settings: Settings) -> None:
-        if not self.is_new(path):
+        if not self.is_new(path) or self.has_seen_enough:
             return
         for document in read_documents(path, self.errors):
             for node in self.kernel_nodes(document):
-                context = Context(_with_defaults(node, settings), settings, self.languages, self.errors)
-                if (kernel := _read_kernel(path, context)) is not None:
-                    self.add(kernel, context)
+                if self.has_seen_enough:
+                    return
+                # Its own list, so that a mistake in a shared default counts against each kernel taking it.
+                context = Context(_with_defaults(node, settings), settings, self.languages, [])
+                with suppress(TooManyErrors):
+                    if kernel := _read_kernel(path, context):
+                        self.add(kernel, context)
+                self.note(context.errors)
 
     def kernel_nodes(self, document: Node) -> Iterator[Node]:
         if not isinstance(document.value, dict) or "kernels" not in document.value:
             yield document
             return
         for key in map(str, document.keys):
-            if key != "kernels" and not key.startswith(ANCHOR_PREFIXES):
+            if key != "kernels" and not key.startswith(ANCHOR_PREFIXES) and not self.has_seen_enough:
                 hint = did_you_mean(key, ["kernels"]) or "a key that only holds anchors starts with 'x-'"
                 self.errors.append(
                     Diagnostic(f"unknown key '{key}' beside `kernels`", document.keys[key], hint)
@@ -140,10 +165,40 @@ class _Reader:
             yield node
 
     def add(self, kernel: Kernel, context: Context) -> None:
-        if (first := self.kernels.setdefault(kernel.name.lower(), kernel)) is not kernel:
+        first = self.names.setdefault(kernel.name.lower(), kernel) if context.is_sound("name") else kernel
+        if first is not kernel:
             hint = f"'{first.name}' stands at {first.span.file}:{first.span.line}"
             context.at("name").error(f"duplicate kernel name '{kernel.name}'", hint)
-        self.targets_by_kernel.append(context.settings.targets)
+        if context.errors:
+            self.flawed.append(
+                kernel if context.is_sound(*_TYPING_KEYS) else replace(kernel, implementations=())
+            )
+        else:
+            self.kernels.append(kernel)
+            self.targets_by_kernel.append(context.settings.targets)
+
+
+def _read_settings(context: Context) -> Settings:
+    if (model := validate(ProjectModel, context)) is None:
+        return context.settings
+    for index, target in enumerate(model.targets):
+        context.at("targets", index).check_target(target)
+    for backend in model.flags:
+        context.check_backend(backend, context.node.key_span("flags", backend))
+    defaults = context.node.children.get("defaults") if model.defaults else None
+    if defaults and defaults.size > limits.DEFAULT_VALUES:
+        context.key_error(
+            "defaults", f"the defaults hold more than the limit of {limits.DEFAULT_VALUES:,} values"
+        )
+        defaults = None
+    folders = enumerate(model.include_dirs)
+    return replace(
+        context.settings,
+        targets=tuple(model.targets),
+        include_dirs=tuple(context.at("include_dirs", i).path(text, folder=True) for i, text in folders),
+        flags={backend: tuple(flags) for backend, flags in model.flags.items()},
+        defaults=defaults,
+    )
 
 
 def _with_defaults(node: Node, settings: Settings) -> Node:
@@ -155,27 +210,21 @@ def _with_defaults(node: Node, settings: Settings) -> Node:
     return node
 
 
-def _read_kernel(path: Path, outer: Context) -> Kernel | None:
-    # Its own list, so that a mistake in a shared default counts against every kernel that takes it.
-    context = replace(outer, errors=[])
-    try:
-        if (model := validate(KernelModel, context.node, context.errors)) is None:
-            return None
-        signature = read_signature(model, context)
-        if len(signature.args) < len(model.args):
-            return None
-        implementations = read_implementations(model, signature, context)
-        in_place = all(found.body.form == "elementwise" for found in implementations)
-        kernel = Kernel(
-            signature=replace(signature, in_place=in_place),
-            root=str(context.settings.root),
-            file=context.relative(path),
-            spans={str(key): node.span for key, node in context.node.children.items()},
-            specialize={name: tuple(values) for name, values in model.specialize.items()},
-            implementations=tuple(implementations),
-            testing=read_testing(model, signature, context),
-            max_variants=model.max_variants,
-        )
-        return None if context.errors else kernel
-    finally:
-        outer.errors.extend(context.errors)
+def _read_kernel(path: Path, context: Context) -> Kernel | None:
+    """With mistakes in `context.errors`, the kernel is what could be read of it."""
+    if (model := validate(KernelModel, context)) is None:
+        return None
+    signature = read_signature(model, context)
+    implementations = read_implementations(model, signature, context)
+    in_place = all(found.body.form == "elementwise" for found in implementations)
+    spans = {str(key): node.span for key, node in context.node.children.items()}
+    return Kernel(
+        signature=replace(signature, in_place=in_place),
+        root=str(context.settings.root),
+        file=context.relative(path),
+        spans=dict.fromkeys(("name", "reference", "inputs"), context.node.span) | spans,
+        specialize={name: tuple(values) for name, values in model.specialize.items()},
+        implementations=tuple(implementations),
+        testing=read_testing(model, signature, context),
+        max_variants=model.max_variants,
+    )

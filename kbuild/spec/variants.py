@@ -6,10 +6,11 @@ import random
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from kbuild.core import expr
+from kbuild.core import expr, files
 from kbuild.core.dtypes import Number, with_accumulator
 from kbuild.core.errors import Diagnostic, SpecError
-from kbuild.core.evaluate import bind, evaluate
+from kbuild.core.evaluate import bind, evaluate, simplify
+from kbuild.spec import limits
 from kbuild.spec.kernel import (
     DEFAULT_INNER_DIMS,
     INNER_NAMES,
@@ -19,17 +20,31 @@ from kbuild.spec.kernel import (
     numeric_defines,
 )
 
-MAX_VARIANTS = 100_000
-# Draws for each variant wanted from a large space, before its constraints are taken to leave too few.
-DRAWS_PER_VARIANT = 200
+# Draws from a kernel's large spaces, before its constraints are taken to leave too few: under a second.
+DRAWS = 40_000
+LEAST_DRAWS_PER_VARIANT = 4
 
 
-def check_size(kernel: Kernel) -> None:
-    """Refuses a space past the limit, without expanding it."""
-    total = sum(_Space(kernel, index, "").most for index in range(len(kernel.implementations)))
-    if total > MAX_VARIANTS:
-        message = f"the kernel has {total:,} variants, and the limit is {MAX_VARIANTS:,}"
-        raise SpecError(Diagnostic(message, kernel.span, "narrow the lists, or sample with `max_variants`"))
+def count(kernel: Kernel) -> int:
+    """The most variants that a target can get. Refuses a space past the limit, without expanding it."""
+    spaces = [_Space(kernel, index, "") for index in range(len(kernel.implementations))]
+    total = sum(space.most for space in spaces)
+    if total > limits.VARIANTS:
+        amount = f"{total:,}" if total < 10**18 else f"about 10^{math.log10(total):.0f}"
+        message = f"the kernel has {amount} variants, and the limit is {limits.VARIANTS:,}"
+        is_too_many_cases = any(space.cases > limits.VARIANTS for space in spaces)
+        hint = "shorten the lists" + ("" if is_too_many_cases else ", or sample with `max_variants`")
+        raise SpecError(Diagnostic(message, kernel.span, hint))
+    for space in spaces:
+        if space.cap and space.cases > space.cap and (not space.own.constraints or space.cases > DRAWS):
+            raise _too_few(kernel, space.cap, space.cases)
+    return total
+
+
+def _too_few(kernel: Kernel, cap: int, cases: int) -> SpecError:
+    message = f"max_variants is {cap}, but each of the {cases:,} dtypes and specialisations needs a variant"
+    span = kernel.spans.get("max_variants", kernel.span)
+    return SpecError(Diagnostic(message, span, f"raise it to {cases} or more"))
 
 
 def expand(kernel: Kernel, implementations: Sequence[int], *, capped: bool = True) -> list[Choice]:
@@ -39,8 +54,10 @@ def expand(kernel: Kernel, implementations: Sequence[int], *, capped: bool = Tru
     for index in implementations:
         scalar_cases = {choice.case for choice in choices if choice.tuning["VEC"] == 1}
         own = _Space(kernel, index, kernel.implementations[index].name or "").choices(scalar_cases)
-        if any(choice.name in names for choice in own):
-            own = _Space(kernel, index, f"i{index + 1}").choices(scalar_cases)
+        suffix = ""
+        while any(choice.name in names for choice in own):
+            suffix += f"i{index + 1}"
+            own = _Space(kernel, index, suffix).choices(scalar_cases)
         names.update(choice.name for choice in own)
         choices += own
     return _capped(kernel, choices, kernel.max_variants) if capped and kernel.max_variants else choices
@@ -52,16 +69,28 @@ def _capped(kernel: Kernel, choices: list[Choice], cap: int) -> list[Choice]:
     for choice in random.Random(kernel.name).sample(choices, len(choices)):
         by_case.setdefault(choice.case, []).append(choice)
     if len(by_case) > cap:
-        message = (
-            f"max_variants is {cap}, but each of the {len(by_case)} dtypes and specialisations needs one"
-        )
-        raise SpecError(Diagnostic(message, kernel.span))
+        raise _too_few(kernel, cap, len(by_case))
     for own in by_case.values():
         general = min(own, key=lambda choice: (len(choice.preconditions), choice.tuning["VEC"]))
         own.sort(key=lambda choice: choice is not general)
     in_turn = (choice for turn in itertools.zip_longest(*by_case.values()) for choice in turn if choice)
     kept = {choice.name for choice in itertools.islice(in_turn, cap)}
     return [choice for choice in choices if choice.name in kept]
+
+
+def _distinct(numbers: Iterator[int]) -> Iterator[int]:
+    seen: set[int] = set()
+    for number in numbers:
+        if number not in seen:
+            seen.add(number)
+            yield number
+
+
+def _shortened(name: str) -> str:
+    if len(name) <= limits.ENTRY_NAME_LENGTH:
+        return name
+    suffix = f"_{files.digest(name)[:12]}"
+    return name[: limits.ENTRY_NAME_LENGTH - len(suffix)].rstrip("_") + suffix
 
 
 def _label(value: Number) -> str:
@@ -95,7 +124,9 @@ class _Space:
         return choices if cap is None else _capped(self.kernel, choices, cap)
 
     def of_case(self, case: tuple[Any, ...], needs_scalar: bool) -> list[Choice]:
-        allowed = ((number, self.choice(case, self.point(number))) for number in self.point_numbers(case))
+        filters = self.filters(case)
+        points = ((number, self.point(number)) for number in self.point_numbers(case))
+        allowed = ((n, self.choice(case, point)) for n, point in points if self.passes(point, filters))
         numbered = itertools.islice(((n, choice) for n, choice in allowed if choice), self.per_case)
         kept = sorted(numbered, key=lambda pair: pair[0])
         choices = [choice for _, choice in kept]
@@ -112,11 +143,44 @@ class _Space:
     def point_numbers(self, case: tuple[Any, ...]) -> Iterator[int]:
         if self.per_case == self.points:
             return iter(range(self.points))
-        rng, draws = random.Random(f"{self.kernel.name}{case}"), self.per_case * DRAWS_PER_VARIANT
-        if self.points <= min(draws, MAX_VARIANTS):
+        rng = random.Random(f"{self.kernel.name}{case}")
+        share = DRAWS // (self.cases * len(self.kernel.implementations))
+        draws = max(share, self.per_case * LEAST_DRAWS_PER_VARIANT)
+        if self.points <= draws:
             return iter(rng.sample(range(self.points), self.points))
-        draws = min(draws, 2 * MAX_VARIANTS)
-        return iter(dict.fromkeys(rng.randrange(self.points) for _ in range(draws)))
+        return _distinct(rng.randrange(self.points) for _ in range(draws))
+
+    def filters(self, case: tuple[Any, ...]) -> list[tuple[str, expr.Expr]]:
+        """The constraints over build values alone, which reject most of a large space cheaply."""
+        dtypes, specialize = self.split(case)
+        values, types = self.defines | specialize, with_accumulator(dtypes)
+        bound = [(text, bind(text, values, types)) for text in self.own.constraints]
+        tuned = {"VEC", *INNER_NAMES, *self.own.params}
+        return [(text, condition) for text, condition in bound if tuned.issuperset(expr.names(condition))]
+
+    def passes(self, point: tuple[Any, ...], filters: list[tuple[str, expr.Expr]]) -> bool:
+        tuning = self.tuning(point) if filters else {}
+        for text, condition in filters:
+            try:
+                if not evaluate(condition, tuning):
+                    return False
+            except expr.ExprError as error:
+                raise self.meaningless(text, error, tuning) from None
+        return True
+
+    def meaningless(self, text: str, error: expr.ExprError, tuning: dict[str, Number]) -> SpecError:
+        given = ", ".join(f"{name}={tuning[name]}" for name in expr.names(expr.parse(text)) if name in tuning)
+        span = self.kernel.spans.get("constraints", self.kernel.span)
+        return SpecError(Diagnostic(f"in the constraint '{text}': {error}", span, given and f"with {given}"))
+
+    def split(self, case: tuple[Any, ...]) -> tuple[dict[str, str], dict[str, Number]]:
+        dtypes = dict(zip(self.own.dtypes, case, strict=False))
+        return dtypes, dict(zip(self.kernel.specialize, case[len(dtypes) :], strict=True))
+
+    def tuning(self, point: tuple[Any, ...]) -> dict[str, Number]:
+        vector_size, bound, *values = point
+        inner = zip(INNER_NAMES, (*(bound or DEFAULT_INNER_DIMS), 1, 1), strict=False)
+        return {"VEC": vector_size, **dict(inner), **dict(zip(self.own.params, values, strict=True))}
 
     def point(self, number: int) -> tuple[Any, ...]:
         values = []
@@ -126,27 +190,24 @@ class _Space:
         return tuple(reversed(values))
 
     def choice(self, case: tuple[Any, ...], point: tuple[Any, ...], prune: bool = True) -> Choice | None:
-        dtypes = dict(zip(self.own.dtypes, case, strict=False))
-        specialize = dict(zip(self.kernel.specialize, case[len(dtypes) :], strict=True))
+        (dtypes, specialize), tuning = self.split(case), self.tuning(point)
         vector_size, bound, *values = point
         params = dict(zip(self.own.params, values, strict=True))
-        inner = dict(zip(INNER_NAMES, (*(bound or DEFAULT_INNER_DIMS), 1, 1), strict=False))
-        tuning = {"VEC": vector_size, **inner, **params}
         preconditions = []
         for text in self.own.constraints:
             condition = bind(text, self.defines | specialize | tuning, with_accumulator(dtypes))
-            if expr.names(condition):
+            try:
+                condition = simplify(condition)
+            except expr.ExprError as error:
+                if prune:
+                    raise self.meaningless(text, error, tuning) from None
+                continue
+            if not isinstance(condition, expr.Literal):
                 preconditions.append(expr.unparse(condition))
-            elif prune and not self.holds(condition, text):
+            elif prune and not condition.value:
                 return None
         names = self.names(dtypes, specialize, vector_size, bound, params)
         return Choice(*names, self.index, dtypes, specialize, tuning, bound, tuple(preconditions))
-
-    def holds(self, condition: expr.Expr, text: str) -> bool:
-        try:
-            return bool(evaluate(condition, {}))
-        except expr.ExprError as error:
-            raise SpecError(Diagnostic(f"in the constraint '{text}': {error}", self.kernel.span)) from None
 
     def names(
         self,
@@ -170,6 +231,5 @@ class _Space:
         if self.suffix:
             parts.append((self.suffix, f"implementation={self.suffix}"))
         values = ", ".join(long for _, long in parts if long)
-        return "_".join(
-            [kernel.name, *(short for short, _ in parts)]
-        ), f"{kernel.file}::{kernel.name}<{values}>"
+        name = _shortened("_".join([kernel.name, *(short for short, _ in parts)]))
+        return name, f"{kernel.file}::{kernel.name}<{values}>"

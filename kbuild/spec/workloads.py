@@ -23,6 +23,12 @@ DEFAULT_SCALAR = 1.5
 
 
 def read_testing(model: KernelModel, signature: Signature, context: Context) -> Testing:
+    reference = _function(model.reference, context.at("reference"))
+    inputs = _function(model.inputs, context.at("inputs"))
+    flops = _cost(model.flops, model, signature, context.at("flops"))
+    moved = _cost(model.bytes, model, signature, context.at("bytes"))
+    if not context.is_sound("args", "dtypes", "specialize", "workloads"):
+        return Testing({}, (), reference, inputs)
     reader = _Workloads(model, signature)
     if model.workloads is None:
         workloads = {kind: reader.default(kind, context) for kind in DEVICE_KINDS}
@@ -42,12 +48,12 @@ def read_testing(model: KernelModel, signature: Signature, context: Context) -> 
     return Testing(
         workloads=workloads,
         checks=reader.read([inherited | check for check in model.checks], context.at("checks")),
-        reference=_function(model.reference, context.at("reference")),
-        inputs=_function(model.inputs, context.at("inputs")),
+        reference=reference,
+        inputs=inputs,
         rtol=tolerance.rtol,
         atol=tolerance.atol,
-        flops=_cost(model.flops, model, signature, context.at("flops")),
-        bytes=_cost(model.bytes, model, signature, context.at("bytes")),
+        flops=flops,
+        bytes=moved,
     )
 
 
@@ -58,7 +64,8 @@ def _function(text: str | None, context: Context) -> PythonFunction | None:
     if not file.endswith(".py") or not name.strip().isidentifier():
         context.error(f"cannot read '{text}'", "write file.py:function")
         return None
-    return PythonFunction(context.path(file), name.strip())
+    errors_before, path = len(context.errors), context.path(file)
+    return PythonFunction(path, name.strip()) if len(context.errors) == errors_before else None
 
 
 def _cost(text: str | None, model: KernelModel, signature: Signature, context: Context) -> str | None:
@@ -77,9 +84,7 @@ class _Workloads:
         self.integers = [arg.name for arg in signature.scalars if arg.name not in self.floats]
 
     def takes_floats(self, dtype: str) -> bool:
-        bodies = (self.model, *self.model.implementations)
-        bound = [name for body in bodies for name in body.dtypes.get("T" if dtype == "ACC" else dtype, [])]
-        return any(DTYPES[name].is_float for name in bound or [dtype])
+        return any(DTYPES[name].is_float for name in arguments.dtypes_behind(dtype, self.model))
 
     def read(self, workloads: Sequence[Workload], context: Context) -> tuple[Workload, ...]:
         read = [self.read_one(workload, context.at(index)) for index, workload in enumerate(workloads)]
@@ -93,7 +98,8 @@ class _Workloads:
             hint = did_you_mean(name, known) or f"a workload gives {', '.join(known) or 'nothing here'}"
             context.key_error(name, f"'{name}' is not a size or a scalar of this kernel", hint)
         if not unknown and (missing := [name for name in required if name not in given]):
-            context.error(f"the workload gives no value for '{missing[0]}'")
+            listed = ", ".join(f"'{name}'" for name in missing)
+            context.error(f"the workload gives no value for {listed}", f"add `{missing[0]}: VALUE`")
         given = dict.fromkeys(self.floats, DEFAULT_SCALAR) | given
         return {name: self.value(name, given[name], context.at(name)) for name in known if name in given}
 
@@ -109,12 +115,17 @@ class _Workloads:
             return 1
         if value < 0 and name in self.signature.sizes:
             context.error(f"the size '{name}' cannot be negative")
+        for dtype in (DTYPES.get(arg.dtype) for arg in self.signature.scalars if arg.name == name):
+            if dtype and not dtype.limits[0] <= value <= dtype.limits[1]:
+                context.error(f"{value} does not fit in the {dtype.name} '{name}'")
         return int(value)
 
     def default(self, kind: str, context: Context) -> tuple[Workload, ...]:
         if self.integers or (self.model.inputs and self.signature.sizes):
             cause = f"the scalar '{self.integers[0]}'" if self.integers else "a kernel with `inputs`"
-            context.error(f"there is no obvious workload for {cause}", "add `workloads`")
+            context.error(
+                f"there is no obvious workload for {cause}", "add `workloads`", context.at("name").node.span
+            )
             return ()
         size = 2
         while self.signature.sizes and self.fits(2 * size, kind):
