@@ -92,18 +92,25 @@ class CudaDialect(Dialect):
         word = self.types[var.type if per_word == 1 else "u32"]
         words = min(width * size, WIDE_ALIGNMENT_BYTES) // (size * per_word)
         struct = f"{printer.piece(self.prelude, 'words')}<{word}, {words}>"
-        address, parts = printer.address(var, stmt.index), range(width // (words * per_word))
+        parts, first = range(width // (words * per_word)), ""
+        address = printer.address(var, stmt.index)
+        if var.space == "global":
+            # Counted in whole structs from the array's start. Given an element's address, NVRTC can lose
+            # sight of its alignment as it rewrites a loop's index, and then stores word by word.
+            shift = build.const((words * per_word).bit_length() - 1, "i32")
+            address = printer.names[var]
+            first = f"({printer.expr(build.binary('>>', stmt.index, shift))}) + "
         if isinstance(stmt, ir.WideStore):
             packed = [
                 self._word(printer, stmt.values[at : at + per_word]) for at in range(0, width, per_word)
             ]
             for part in parts:
                 listed = ", ".join(packed[part * words : (part + 1) * words])
-                printer.line(f"(({struct} *){address})[{part}] = {{{{{listed}}}}};")
+                printer.line(f"(({struct} *){address})[{first}{part}] = {{{{{listed}}}}};")
             return
         loaded = [printer.own_name("kb_wide") for _ in parts]
         for part, name in zip(parts, loaded, strict=True):
-            printer.line(f"const auto {name} = ((const {struct} *){address})[{part}];")
+            printer.line(f"const auto {name} = ((const {struct} *){address})[{first}{part}];")
         for lane, place in enumerate(stmt.places):
             position, within = divmod(lane, per_word)
             value = f"{loaded[position // words]}.at[{position % words}]"
