@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -32,10 +32,13 @@ class Survey:
     device_problem: str | None = None
 
 
-def survey(questions: Mapping[str, tuple[str, ...]]) -> dict[str, Survey]:
-    """`questions` holds, by backend, TOOLCHAIN, DEVICES or both."""
+def survey(
+    questions: Mapping[str, tuple[str, ...]], meanwhile: Callable[[], None] = lambda: None
+) -> dict[str, Survey]:
+    """`questions` holds, by backend, TOOLCHAIN, DEVICES or both. `meanwhile` runs while the children look."""
     with ExitStack() as stack:
         asking = {name: _Asking(name, asked, stack) for name, asked in questions.items() if asked}
+        meanwhile()
         return {name: asking[name].answer() if name in asking else Survey(name) for name in questions}
 
 

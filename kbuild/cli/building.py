@@ -6,8 +6,6 @@ from kbuild.cli import pipeline
 from kbuild.cli.arguments import probe_options
 from kbuild.cli.console import Console
 from kbuild.core.folder import BuildFolder
-from kbuild.graph.check import check_bodies, read_specs
-from kbuild.graph.python_files import PythonFiles
 from kbuild.graph.request import Request
 from kbuild.report import text
 
@@ -26,6 +24,10 @@ def build(arguments: Namespace, console: Console) -> int:
 
 
 def check(arguments: Namespace, console: Console) -> int:
+    # Not at the top: a build with nothing to do never imports the spec reader.
+    from kbuild.graph.check import check_bodies, read_specs
+    from kbuild.graph.python_files import PythonFiles
+
     project = read_specs(arguments.specs, (), PythonFiles())
     project.raise_errors(*check_bodies(project.kernels))
     names = [kernel.name for kernel in project.kernels]

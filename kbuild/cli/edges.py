@@ -19,7 +19,7 @@ def run(edge: str, console: Console) -> int:
             return pipeline.last_step(request, folder, console).exit_status
         from kbuild.graph.generate import generate
 
-        for line in generate(request, folder).left_out:
+        for line in generate(request, folder, for_ninja=True).left_out:
             console.note(line)
         return 0
 

@@ -8,6 +8,7 @@ from importlib import import_module
 from kbuild.cli.arguments import parse
 from kbuild.cli.console import Console
 from kbuild.core.errors import Error, FormatError, SpecError, UsageError
+from kbuild.core.process import collect_seldom
 
 INTERRUPTED = 130
 
@@ -31,6 +32,7 @@ def guarded(command: Callable[[Console], int], console: Console) -> int:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = parse(sys.argv[1:] if argv is None else argv)
+    collect_seldom()
     module, _, function = arguments.handler.partition(":")
     handler = getattr(import_module(f"kbuild.cli.{module}"), function)
     return guarded(lambda console: handler(arguments, console), Console(as_json=arguments.json))

@@ -12,11 +12,12 @@ from kbuild.cli.finish import BuildResult, finish
 from kbuild.core import files
 from kbuild.core.folder import BuildFolder
 from kbuild.core.testing import ProbeOptions
-from kbuild.graph import ninja
-from kbuild.graph.cache import Cache
+from kbuild.graph import ninja, unchanged
+from kbuild.graph.cache import Cache, limit_bytes
 from kbuild.graph.freshness import set_stale_results_aside
 from kbuild.graph.request import Request
-from kbuild.graph.sweep import sweep
+from kbuild.graph.sweep import claim, sweep
+from kbuild.graph.targets import Targets
 
 PathLike = str | os.PathLike[str]
 
@@ -31,16 +32,24 @@ def holding(folder: BuildFolder, console: Console) -> Iterator[None]:
 
 
 def run(request: Request, folder: BuildFolder, jobs: int | None, console: Console) -> BuildResult:
-    from kbuild.graph import generate  # with pydantic, which a bare `ninja` has no need to import
-
-    generate.claim(folder)
+    limit_bytes()  # refuses a bad setting now, and not after the compiling
+    claim(folder)
     with holding(folder, console):
-        targets = generate.generate(request, folder)
-        set_stale_results_aside(folder)
+        targets = _update_graph(request, folder)
         compiled = ninja.compile_all(folder, jobs, is_quiet=console.is_quiet)
         result = last_step(request, folder, console, targets.surveys, compiled, targets.left_out)
         ninja.note_as_made(folder, "build.ninja", ninja.STAMP)
         return result
+
+
+def _update_graph(request: Request, folder: BuildFolder) -> Targets:
+    if targets := unchanged.reuse(request, folder):
+        return targets
+    from kbuild.graph.generate import generate  # with pydantic, which is slow to import
+
+    targets = generate(request, folder)
+    set_stale_results_aside(folder)
+    return targets
 
 
 def last_step(

@@ -12,7 +12,7 @@ from kbuild.core import files, serial
 from kbuild.core.errors import FormatError, UsageError
 from kbuild.core.manifest import KernelRecord, Manifest, Variant, check_schema, load_manifest
 from kbuild.core.signature import Signature
-from kbuild.core.testing import Testing
+from kbuild.core.testing import PythonFunction, Testing
 
 MARKER = ".kbuild"
 # Peak probes, the comparison kernel and oracles are built under this prefix, apart from users' kernels.
@@ -43,6 +43,11 @@ class Index:
         kernels = (*self.kernels.values(), *self.probes.values())
         return list(dict.fromkeys(name for one in kernels for name in (*one.batches, *one.oracle_batches)))
 
+    @property
+    def functions(self) -> list[PythonFunction]:
+        testings = (kernel.testing for kernel in self.kernels.values())
+        return [function for one in testings for function in (one.reference, one.inputs) if function]
+
 
 @dataclass(frozen=True)
 class BatchSummary:
@@ -72,6 +77,7 @@ class BuildFolder:
         self.index_path = path / "index.json"
         self.manifests_dir = path / "manifests"
         self._variants: dict[str, BatchVariants] = {}
+        self._summaries: dict[tuple[str, int, int, int], BatchSummary] = {}
 
     def job_path(self, batch: str) -> Path:
         return self.path / "jobs" / f"{batch}.json"
@@ -90,14 +96,31 @@ class BuildFolder:
         check_schema(value, self.index_path)
         return serial.from_json(Index, value, self.index_path)
 
-    def _result_lines(self, batch: str) -> list[bytes]:
+    def write_index(self, index: Index) -> None:
+        files.write_if_changed(self.index_path, serial.dumps(index))
+        self.index = index
+        self._variants.clear()
+
+    def _result_lines(self, batch: str) -> tuple[bytes, bytes]:
         try:
-            return [*self.result_path(batch).read_bytes().splitlines(keepends=True), b"", b""]
+            first, _, second = self.result_path(batch).read_bytes().partition(b"\n")
         except FileNotFoundError:
             raise UsageError(f"the build in {self.path} is unfinished; run `ninja -C {self.path}`") from None
+        return first, second
 
     def summary(self, batch: str) -> BatchSummary:
-        first, second, *_ = self._result_lines(batch)
+        """A build asks several times, so the answer is kept for as long as the file stays the same one."""
+        try:
+            status = self.result_path(batch).stat()
+        except FileNotFoundError:
+            return self._read_summary(batch)
+        key = (batch, status.st_ino, status.st_mtime_ns, status.st_size)
+        if key not in self._summaries:
+            self._summaries[key] = self._read_summary(batch)
+        return self._summaries[key]
+
+    def _read_summary(self, batch: str) -> BatchSummary:
+        first, second = self._result_lines(batch)
         summary = serial.loads(BatchSummary, first, self.result_path(batch))
         if files.digest(second) != summary.variants_sha256:
             raise FormatError(f"{self.result_path(batch)} is damaged: its checksum differs")

@@ -1,5 +1,6 @@
 """Starting kbuild's own child processes, and making sure that none outlives the command that wanted it."""
 
+import gc
 import os
 import signal
 import sys
@@ -16,11 +17,17 @@ from kbuild.core import files
 # The process id of the `kbuild` command that a child works for.
 OWNER_VARIABLE = "KBUILD_OWNER_PID"
 POLL_SECONDS = 0.1
+OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 def python_command(module: str, *arguments: str) -> list[str]:
     # -P keeps the working directory, which holds users' files, off the import path.
     return [sys.executable, "-P", "-m", module, *arguments]
+
+
+def collect_seldom() -> None:
+    """For kbuild's own processes, which make many small objects and hardly any cycles."""
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
 
 
 def _is_alive(pid: int) -> bool:
@@ -90,6 +97,7 @@ def _become(module: str, arguments: Sequence[str], streams: Sequence[int], owner
         os.setpgid(0, 0)
         for number, stream in enumerate(streams):
             os.dup2(stream, number)
+        gc.freeze()  # a collection would copy every page of the parent's objects
         sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__
         os.environ.update(owner)
         die_with_parent()

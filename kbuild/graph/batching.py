@@ -87,7 +87,9 @@ class Batcher:
         if not items:
             return []
         area = f"{INTERNAL}/" if is_internal else ""
-        root = relative_to(self.folder, Path(items[0][0].root))
+        # The probes lie in kbuild's own folder, which stays where it is when a project moves.
+        root = items[0][0].root
+        root = root if is_internal and not is_oracle else relative_to(self.folder, Path(root))
         job = Job(
             build.target,
             build.toolchain,

@@ -1,7 +1,8 @@
 """Writes compile_commands.json, so that editors and linters understand the generated source."""
 
-from collections.abc import Iterable
-from pathlib import Path
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path, PurePath
 
 from kbuild import backends
 from kbuild.core import files, serial
@@ -13,15 +14,23 @@ _ANY_SOURCE = "kbuild-source"
 
 
 def write_compile_commands(folder: BuildFolder, jobs: Iterable[Job]) -> None:
-    build_dir, commands = folder.path.resolve(), []
-    for job in jobs:
-        if job.toolchain is None or job.is_internal:
-            continue
-        backend, directory = backends.get(job.target.backend), str((build_dir / job.root).resolve())
-        for work in job.work:
-            command = backend.compiler().command(job.toolchain, Path(_ANY_SOURCE), work.options(job.target))
-            for choice in work.choices if command else ():
-                file = f"{build_dir}/{job.source_dir}/{choice.name}{backend.source_suffix}"
-                arguments = [word.replace(_ANY_SOURCE, file) for word in command or ()]
-                commands.append({"directory": directory, "file": file, "arguments": arguments})
+    build_dir = folder.path.resolve()
+    commands = [command for job in jobs if not job.is_internal for command in _commands(build_dir, job)]
     files.write_if_changed(folder.path / "compile_commands.json", serial.dumps(commands))
+
+
+def _commands(build_dir: Path, job: Job) -> Iterator[dict[str, object]]:
+    if job.toolchain is None:
+        return
+    backend, directory = backends.get(job.target.backend), str((build_dir / job.root).resolve())
+    for work in job.work:
+        options = work.options(job.target)
+        if work.body.form == "native":  # its quoted includes lie beside the original, not the generated file
+            options = replace(
+                options, include_dirs=(str(PurePath(work.body.path).parent), *options.include_dirs)
+            )
+        if command := backend.compiler().command(job.toolchain, Path(_ANY_SOURCE), options):
+            for choice in work.choices:
+                file = f"{build_dir}/{job.source_dir}/{choice.name}{backend.source_suffix}"
+                arguments = [file if word == _ANY_SOURCE else word for word in command]
+                yield {"directory": directory, "file": file, "arguments": arguments}

@@ -1,6 +1,5 @@
 """The work of a compile edge. Under a bare `ninja` it is a process: `python -m kbuild.graph.edge BATCH`."""
 
-import gc
 import os
 import sys
 from collections.abc import Iterator
@@ -9,12 +8,10 @@ from pathlib import Path
 from kbuild.core import files
 from kbuild.core.errors import Error
 from kbuild.core.folder import BatchSummary, BuildFolder
-from kbuild.core.process import die_with_parent, machine_lock
+from kbuild.core.process import collect_seldom, die_with_parent, machine_lock
 
 # Ninja takes each line that starts so as the path of an input. Unlike a depfile, that needs no escaping.
 INPUT_PREFIX = "kbuild-input:"
-# Compiling makes many small objects and hardly any cycles.
-COLLECT_EVERY = 100_000
 
 
 def _inputs(folder: BuildFolder, summary: BatchSummary) -> Iterator[Path]:
@@ -31,7 +28,7 @@ def run(folder: BuildFolder, name: str, tally: Path | None = None) -> int:
     """Returns the edge's exit status. `tally` gains a line with how many variants were compiled."""
     from kbuild.graph.batch import Batch
 
-    gc.set_threshold(COLLECT_EVERY)
+    collect_seldom()
     try:
         with files.locked(folder.state / "outputs.lock", shared=True), machine_lock(shared=True):
             batch = Batch(folder, name)

@@ -12,6 +12,7 @@ from kbuild.core.plan import Fill, Require, Scratch, Step
 from kbuild.core.signature import Argument, Signature
 from kbuild.core.sources import Sources
 from kbuild.graph import declarative
+from kbuild.graph.flag_headers import flag_headers
 from kbuild.graph.jinja_source import render_source
 from kbuild.okl.compiler import compile_kernel
 from kbuild.okl.front import translate
@@ -48,7 +49,9 @@ def emit(
         )
         emitted = backend.portable().emit(program, instance, target.arch)
     steps = (*_opening_steps(instance, preconditions), *emitted.plan.steps)
-    return replace(emitted, plan=replace(emitted.plan, steps=steps))
+    by_flags = flag_headers(body, emitted.text, body.flags.get(target.backend, ()), sources)
+    includes = tuple(dict.fromkeys([*emitted.includes, *by_flags]))
+    return replace(emitted, plan=replace(emitted.plan, steps=steps), includes=includes)
 
 
 def type_check(signature: Signature, body: Body, choice: Choice, sources: Sources) -> None:

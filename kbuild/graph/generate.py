@@ -1,5 +1,6 @@
 """The generator: specs in; jobs, the index and the Ninja file out."""
 
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,57 +11,35 @@ from kbuild.core.folder import BuildFolder, Index, IndexedKernel
 from kbuild.core.identity import code_files, code_sha256
 from kbuild.core.manifest import SCHEMA
 from kbuild.core.templates import TEMPLATES_DIR
-from kbuild.graph import ninja
+from kbuild.graph import ninja, unchanged
 from kbuild.graph.batching import Batcher
 from kbuild.graph.check import check_bodies, read_specs
 from kbuild.graph.compile_commands import write_compile_commands
 from kbuild.graph.jobs import Job
 from kbuild.graph.python_files import PythonFiles
 from kbuild.graph.request import Request, relative_to
-from kbuild.graph.sweep import SWEPT
-from kbuild.graph.targets import Targets, choose_targets
+from kbuild.graph.sweep import WRITTEN
+from kbuild.graph.targets import Needs, Targets, choose_targets
 from kbuild.spec.kernel import Kernel
 from kbuild.spec.project import Project
 
 PROBES_DIR = TEMPLATES_DIR / "probes"
-_WRITTEN = (*SWEPT, "manifests", "index.json", "build.ninja", "compile_commands.json")
+# Ninja's own retries outlast a file server's clock that is ahead by this much.
+CLOCK_SLACK_SECONDS = 2
 
 
-def claim(folder: BuildFolder) -> None:
-    """Makes the folder a build folder, unless building there would overwrite or sweep away others' files."""
-    in_the_way = [name for name in _WRITTEN if (folder.path / name).exists()]
-    if in_the_way and not folder.state.is_dir():
-        raise UsageError(
-            f"{folder.path} holds a '{in_the_way[0]}' that is not kbuild's; choose another with -B"
-        )
-    if folder.path.is_file():
-        raise UsageError(f"{folder.path} is a file; choose a folder with -B")
-    folder.state.mkdir(parents=True, exist_ok=True)
-
-
-def generate(request: Request, folder: BuildFolder) -> Targets:
+def generate(request: Request, folder: BuildFolder, *, for_ninja: bool = False) -> Targets:
     """Changes no graph unless every spec is sound. With no specs, the graph holds just the probes."""
     started_ns, python = ninja.mark_start(folder), PythonFiles()
     paths = [Path(spec) for spec in request.specs]
     project = read_specs(paths, request.kernels, python) if paths else Project((), (), (), ())
     with_oracle = [kernel for kernel in project.kernels if request.compile and _needs_oracle(kernel)]
-    targets, host = choose_targets(request, project.targets, bool(with_oracle))
+    needs = Needs(project.targets, bool(with_oracle))
+    targets = choose_targets(request, needs, meanwhile=lambda: _check_new_bodies(project, folder))
+    host = targets.host
     batcher = Batcher(folder, code_sha256())
     batches = {kernel.name: batcher.add_kernel(kernel, targets.chosen) for kernel in project.kernels}
     oracles = {kernel.name: batcher.add_oracle(kernel, host) for kernel in with_oracle if host}
-    probes = read_specs([PROBES_DIR], (), python).kernels if request.compile else ()
-    probes_sha256 = files.digest(*(path.read_bytes() for path in code_files() if path.parent == PROBES_DIR))
-    probe_batches = batcher.add_probes(probes, targets.chosen)
-
-    texts = {name: serial.dumps(job) for name, job in batcher.jobs.items()}
-    changed = {
-        name for name, text in texts.items() if files.file_digest(folder.job_path(name)) != files.digest(text)
-    }
-    unchecked = [
-        one for one in project.kernels if not batches[one.name] or changed.intersection(batches[one.name])
-    ]
-    project.raise_errors(*check_bodies(unchecked))
-
     index = Index(
         schema=SCHEMA,
         targets=tuple(str(build.target) for build in targets.chosen if not build.by_name_only),
@@ -75,21 +54,52 @@ def generate(request: Request, folder: BuildFolder) -> Targets:
             )
             for kernel in project.kernels
         },
-        probes={
-            probe.name: IndexedKernel(probe.signature, probes_sha256, probe.testing, probe_batches)
-            for probe in probes
-        },
+        probes=_add_probes(batcher, targets) if request.compile else {},
     )
+    read = [*project.watched, *python.read]
+    watched = list(_watched(folder, read, targets))
+    if for_ninja:
+        _refuse_future_dates(folder, watched)
+
+    unchanged.forget(folder)
     request.save(folder)
-    for name in changed:
-        files.write(folder.job_path(name), texts[name])
-    files.write_if_changed(folder.index_path, serial.dumps(index))
+    for name, job in batcher.jobs.items():
+        files.write_if_changed(folder.job_path(name), serial.dumps(job))
+    folder.write_index(index)
     write_compile_commands(folder, batcher.jobs.values())
     # Ninja starts edges in this order, and kbuild's own take longest.
     in_order = sorted(batcher.jobs.items(), key=lambda item: not item[1].is_internal)
-    edges = [ninja.Edge(name, _describe(job)) for name, job in in_order]
-    ninja.write_graph(folder, edges, _watched(folder, [*project.watched, *python.read], targets), started_ns)
+    ninja.write_graph(
+        folder, [ninja.Edge(name, _describe(job)) for name, job in in_order], watched, started_ns
+    )
+    unchanged.remember(request, folder, read, targets, started_ns)
     return targets
+
+
+def _check_new_bodies(project: Project, folder: BuildFolder) -> None:
+    """Type-checking needs the compiler, which a build with nothing to do should not even import."""
+    record = folder.state / "checked.json"
+    keys = [files.digest(code_sha256(), _spec_sha256(kernel)) for kernel in project.kernels]
+    sound = set(serial.read_if_sound(list[str], record) or ())
+    unchecked = [kernel for kernel, key in zip(project.kernels, keys, strict=True) if key not in sound]
+    project.raise_errors(*check_bodies(unchecked))
+    files.write_if_changed(record, serial.dumps(keys))
+
+
+def _add_probes(batcher: Batcher, targets: Targets) -> dict[str, IndexedKernel]:
+    probes = read_specs([PROBES_DIR], (), PythonFiles()).kernels
+    sha256 = files.digest(*(path.read_bytes() for path in code_files() if path.parent == PROBES_DIR))
+    batches = batcher.add_probes(probes, targets.chosen)
+    return {probe.name: IndexedKernel(probe.signature, sha256, probe.testing, batches) for probe in probes}
+
+
+def _refuse_future_dates(folder: BuildFolder, watched: Sequence[str]) -> None:
+    """Ninja would run the generator a hundred times, and then give up without naming the file."""
+    for path in (folder.path / name for name in watched):
+        if path.exists() and path.stat().st_mtime > time.time() + CLOCK_SLACK_SECONDS:
+            raise UsageError(
+                f"{path.resolve()} is dated in the future; touch it, or run kbuild and not ninja"
+            )
 
 
 def _needs_oracle(kernel: Kernel) -> bool:
@@ -117,7 +127,11 @@ def _describe(job: Job) -> str:
 
 def _watched(folder: BuildFolder, read: Sequence[Path], targets: Targets) -> Iterator[str]:
     """What makes a bare `ninja` run the generator again: specs, their folders, the compilers and kbuild."""
-    yield from (path for path in (relative_to(folder, path) for path in read) if path != ".")
+    for path in read:
+        # Where the specs' folder is the build folder too, each build changes some of its folders.
+        name = relative_to(folder, path)
+        if not (path.is_dir() and name.partition("/")[0] in (".", *WRITTEN)):
+            yield name
     yield from map(str, code_files())
     for build in targets.chosen:
         settings = build.toolchain.settings.values() if build.toolchain else ()

@@ -44,6 +44,14 @@ def _escape_command(words: Sequence[str]) -> str:
     return shlex.join(words).replace("$", "$$")
 
 
+def commands() -> dict[str, str]:
+    """How the edges start, which depends on where Python and kbuild are installed."""
+    return {
+        "python": _escape_command(python_command("")[:-1]),
+        "client": _escape_command([sys.executable, "-I", "-S", client.__file__]),
+    }
+
+
 def mark_start(folder: BuildFolder) -> int:
     """Returns the file system's own time, in nanoseconds."""
     files.write(folder.path / STARTED, "")
@@ -52,8 +60,7 @@ def mark_start(folder: BuildFolder) -> int:
 
 def write_graph(folder: BuildFolder, edges: Sequence[Edge], watched: Iterable[str], started_ns: int) -> None:
     values = {
-        "python": _escape_command(python_command("")[:-1]),
-        "client": _escape_command([sys.executable, "-I", "-S", client.__file__]),
+        **commands(),
         "input_prefix": INPUT_PREFIX,
         "stamp": STAMP,
         "compile_file": COMPILE_FILE,

@@ -20,9 +20,11 @@ class Request:
     probe: ProbeOptions | None = None
     """None to stop after compiling."""
 
+    def as_stored(self, folder: BuildFolder) -> Self:
+        return replace(self, specs=tuple(relative_to(folder, Path(spec)) for spec in self.specs))
+
     def save(self, folder: BuildFolder) -> None:
-        specs = tuple(relative_to(folder, Path(spec)) for spec in self.specs)
-        files.write_if_changed(folder.state / "request.json", serial.dumps(replace(self, specs=specs)))
+        files.write_if_changed(folder.state / "request.json", serial.dumps(self.as_stored(folder)))
 
     @classmethod
     def load(cls, folder: BuildFolder) -> Self:

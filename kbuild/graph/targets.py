@@ -1,6 +1,6 @@
 """Decides what to build for."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from kbuild import backends
@@ -33,12 +33,24 @@ class BuildTarget:
 
 
 @dataclass(frozen=True)
+class Needs:
+    """What the specs say to the choice of targets."""
+
+    narrowed_to: tuple[str, ...]
+    host: bool
+    """Whether there are oracles, which the host's compiler builds."""
+
+
+@dataclass(frozen=True)
 class Targets:
     chosen: tuple[BuildTarget, ...]
     left_out: tuple[str, ...]
     """One line for each backend that was wanted and is missing."""
     surveys: dict[str, Survey]
     """For the backends whose devices were looked for."""
+    needs: Needs
+    host: Toolchain | None
+    """If it is needed and there."""
 
 
 def parse_target(text: str) -> Target:
@@ -49,19 +61,18 @@ def parse_target(text: str) -> Target:
     return target
 
 
-def choose_targets(
-    request: Request, narrowed_to: Sequence[str], needs_host: bool
-) -> tuple[Targets, Toolchain | None]:
-    """The targets, and the host's toolchain if oracles need it."""
+def choose_targets(request: Request, needs: Needs, meanwhile: Callable[[], None] = lambda: None) -> Targets:
+    """`meanwhile` runs while child processes look for toolchains and devices."""
+    narrowed_to = needs.narrowed_to
     wanted = [
         parse_target(text) for text in dict.fromkeys(request.targets or narrowed_to or backends.BACKENDS)
     ]
     needs_toolchain = request.compile or not (request.targets or narrowed_to)
-    questions: dict[str, tuple[str, ...]] = {backends.HOST.name: (TOOLCHAIN,)} if needs_host else {}
+    questions: dict[str, tuple[str, ...]] = {backends.HOST.name: (TOOLCHAIN,)} if needs.host else {}
     for name in dict.fromkeys(target.backend for target in wanted):
         needs_devices = request.probe is not None or Target(name) in wanted
         questions[name] = (TOOLCHAIN,) * needs_toolchain + (DEVICES,) * needs_devices
-    surveys = survey(questions)
+    surveys = survey(questions, meanwhile)
     chosen: dict[Target, BuildTarget] = {}
     left_out = []
     for target in wanted:
@@ -77,8 +88,8 @@ def choose_targets(
     if not chosen:
         raise Unavailable("\n".join(["there is no target to build for", *left_out]))
     with_devices = {name: found for name, found in surveys.items() if DEVICES in questions[name]}
-    host = surveys[backends.HOST.name].toolchain if needs_host else None
-    return Targets(tuple(chosen.values()), tuple(left_out), with_devices), host
+    host = surveys[backends.HOST.name].toolchain if needs.host else None
+    return Targets(tuple(chosen.values()), tuple(left_out), with_devices, needs, host)
 
 
 def _expand(target: Target, found: Survey, toolchain: Toolchain | None) -> list[BuildTarget]:
