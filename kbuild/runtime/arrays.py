@@ -6,26 +6,30 @@ No framework is imported here: one whose array arrives is already loaded.
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 from kbuild.backends import DLPACK_CPU, DLPACK_CUDA, DLPACK_ROCM
 from kbuild.core.dtypes import DTYPES, canonical_dtype
-from kbuild.runtime import dlpack
+from kbuild.core.errors import ArgumentError, DeviceError
 from kbuild.runtime.shapes import Shape
 
 Place = tuple[int, int]
 """DLPack's device type, and the device's index."""
 ON_HOST: Place = (DLPACK_CPU, 0)
+UNREACHABLE = 0
+
+Glance = Callable[[Any, int], tuple[Any, tuple[Hashable, ...]]]
+Maker = Callable[[], tuple[Any, Any]]
+"""Gives a new, uninitialised array and its address."""
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(NamedTuple):
     shape: Shape
     dtype: str
     """kbuild's name where it has one, else the framework's."""
     place: Place
-    is_contiguous: bool
+    is_contiguous: bool = True
     is_writable: bool = True
 
 
@@ -36,75 +40,92 @@ class ArrayKind(ABC):
     """If not, a call waits for its result, since whoever reads it next cannot be made to."""
 
     @abstractmethod
-    def glance(self, array: Any) -> tuple[int, Hashable]:
-        """The array's address, and a key that is equal only for equal layouts. Every call pays for this."""
+    def glance(self, array: Any, mask: int) -> tuple[int, tuple[Hashable, ...]]:
+        """The array's address, and a key that is equal only for equal layouts and equal `address & mask`.
+
+        Every call pays for this.
+        """
 
     @abstractmethod
     def layout(self, array: Any) -> Layout: ...
 
     @abstractmethod
-    def maker(self, like: Any, shape: Shape, dtype: str) -> Callable[[], Any]:
-        """Makes uninitialised arrays on the device of `like`, which it must not keep alive."""
+    def maker(self, like: Any, shape: Shape, dtype: str) -> Maker:
+        """Makes arrays on the device of `like`, which it must not keep alive."""
 
     def stream_getter(self, place: Place) -> Callable[[], int]:
         return lambda: 0
 
 
-def _dtype_name(dtype: object) -> str:
-    name = str(dtype).removeprefix("torch.")
+def dtype_name(dtype: object) -> str:
+    name = str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")
     return canonical_dtype(name) or name
 
 
 class _NumPy(ArrayKind):
-    def glance(self, array: Any) -> tuple[int, Hashable]:
-        return array.ctypes.data, (array.shape, array.dtype, array.flags.num)
+    def glance(self, array: Any, mask: int) -> tuple[int, tuple[Hashable, ...]]:
+        address = array.ctypes.data
+        return address, (array.shape, array.dtype, array.flags.num, address & mask)
 
     def layout(self, array: Any) -> Layout:
         flags = array.flags
-        return Layout(array.shape, _dtype_name(array.dtype), ON_HOST, flags.c_contiguous, flags.writeable)
+        return Layout(array.shape, dtype_name(array.dtype), ON_HOST, flags.c_contiguous, flags.writeable)
 
-    def maker(self, like: Any, shape: Shape, dtype: str) -> Callable[[], Any]:
+    def maker(self, like: Any, shape: Shape, dtype: str) -> Maker:
         import numpy as np
 
         element = DTYPES[dtype].numpy()
-        return lambda: np.empty(shape, element)
+
+        def make() -> tuple[Any, int]:
+            try:
+                array = np.empty(shape, element)
+            except (MemoryError, ValueError) as error:
+                raise DeviceError(f"cannot allocate an output: {error}") from None
+            return array, array.ctypes.data
+
+        return make
 
 
 class _Torch(ArrayKind):
-    def glance(self, array: Any) -> tuple[int, Hashable]:
-        return array.data_ptr(), (array.shape, array.dtype, array.device, array.is_contiguous())
+    def glance(self, array: Any, mask: int) -> tuple[int, tuple[Hashable, ...]]:
+        address = array.data_ptr()
+        return address, (array.shape, array.dtype, array.device, array.is_contiguous(), address & mask)
 
     def layout(self, array: Any) -> Layout:
-        torch, device = sys.modules["torch"], array.device
-        gpu = DLPACK_ROCM if torch.version.hip else DLPACK_CUDA
-        place = ON_HOST if device.type == "cpu" else (gpu if device.type == "cuda" else 0, device.index or 0)
-        return Layout(tuple(array.shape), _dtype_name(array.dtype), place, array.is_contiguous())
+        gpu = DLPACK_ROCM if sys.modules["torch"].version.hip else DLPACK_CUDA
+        device_type = {"cpu": DLPACK_CPU, "cuda": gpu}.get(array.device.type, UNREACHABLE)
+        place = (device_type, array.device.index or 0)
+        return Layout(tuple(array.shape), dtype_name(array.dtype), place, array.is_contiguous())
 
-    def maker(self, like: Any, shape: Shape, dtype: str) -> Callable[[], Any]:
+    def maker(self, like: Any, shape: Shape, dtype: str) -> Maker:
         torch = sys.modules["torch"]
         element, device = getattr(torch, DTYPES[dtype].numpy_name), like.device
-        return lambda: torch.empty(shape, dtype=element, device=device)
+
+        def make() -> tuple[Any, int]:
+            array = torch.empty(shape, dtype=element, device=device)
+            return array, array.data_ptr()
+
+        return make
 
     def stream_getter(self, place: Place) -> Callable[[], int]:
         if place == ON_HOST:
             return super().stream_getter(place)
         # What torch.compile's own launchers call. The public current_stream() costs as much as a launch.
-        current, index = sys.modules["torch"]._C._cuda_getCurrentRawStream, place[1]
-        return lambda: current(index)
+        return partial(sys.modules["torch"]._C._cuda_getCurrentRawStream, place[1])
 
 
 class _CuPy(ArrayKind):
-    def glance(self, array: Any) -> tuple[int, Hashable]:
+    def glance(self, array: Any, mask: int) -> tuple[int, tuple[Hashable, ...]]:
         data = array.data
-        return data.ptr, (array.shape, array.strides, array.dtype, data.device_id)
+        return data.ptr, (array.shape, array.strides, array.dtype, data.device_id, data.ptr & mask)
 
     def layout(self, array: Any) -> Layout:
         gpu = DLPACK_ROCM if sys.modules["cupy"].cuda.runtime.is_hip else DLPACK_CUDA
         return Layout(
-            array.shape, _dtype_name(array.dtype), (gpu, array.data.device_id), array.flags.c_contiguous
+            array.shape, dtype_name(array.dtype), (gpu, array.data.device_id), array.flags.c_contiguous
         )
 
-    def maker(self, like: Any, shape: Shape, dtype: str) -> Callable[[], Any]:
+    def maker(self, like: Any, shape: Shape, dtype: str) -> Maker:
         return _cupy_maker(like.data.device_id, shape, dtype)
 
     def stream_getter(self, place: Place) -> Callable[[], int]:
@@ -112,14 +133,17 @@ class _CuPy(ArrayKind):
         return lambda: current(index).ptr
 
 
-def _cupy_maker(index: int, shape: Shape, dtype: str) -> Callable[[], Any]:
-    import cupy
-
+def _cupy_maker(index: int, shape: Shape, dtype: str) -> Maker:
+    try:
+        import cupy
+    except ImportError:
+        raise ArgumentError("outputs of this kind of array cannot be made without CuPy; pass them") from None
     element = DTYPES[dtype].numpy()
 
-    def make() -> Any:
+    def make() -> tuple[Any, int]:
         with cupy.cuda.Device(index):
-            return cupy.empty(shape, element)
+            array = cupy.empty(shape, element)
+        return array, array.data.ptr
 
     return make
 
@@ -130,23 +154,42 @@ class _DLPack(ArrayKind):
     def __init__(self, is_immutable: bool) -> None:
         self.is_immutable = is_immutable
 
-    def glance(self, array: Any) -> tuple[int, Layout]:
+    def read(self, array: Any) -> tuple[int, Layout]:
+        from kbuild.runtime import dlpack
+
         tensor = dlpack.read(array)
         is_writable = not (self.is_immutable or tensor.is_read_only)
         return tensor.address, Layout(
             tensor.shape, tensor.dtype, tensor.place, tensor.is_contiguous, is_writable
         )
 
-    def layout(self, array: Any) -> Layout:
-        return self.glance(array)[1]
+    def glance(self, array: Any, mask: int) -> tuple[int, tuple[Hashable, ...]]:
+        address, layout = self.read(array)
+        return address, (layout, address & mask)
 
-    def maker(self, like: Any, shape: Shape, dtype: str) -> Callable[[], Any]:
-        if hasattr(like, "__array_namespace__"):
-            namespace, device = like.__array_namespace__(), like.device
-            element = getattr(namespace, DTYPES[dtype].numpy_name)
-            return lambda: namespace.empty(shape, dtype=element, device=device)
-        place = self.layout(like).place
-        return NUMPY.maker(like, shape, dtype) if place == ON_HOST else _cupy_maker(place[1], shape, dtype)
+    def layout(self, array: Any) -> Layout:
+        return self.read(array)[1]
+
+    def maker(self, like: Any, shape: Shape, dtype: str) -> Maker:
+        if not hasattr(like, "__array_namespace__"):
+            place = self.layout(like).place
+            return (
+                NUMPY.maker(like, shape, dtype) if place == ON_HOST else _cupy_maker(place[1], shape, dtype)
+            )
+        namespace, device = like.__array_namespace__(), like.device
+        name = DTYPES[dtype].numpy_name
+
+        def make() -> tuple[Any, int]:
+            array = namespace.empty(shape, dtype=getattr(namespace, name, None), device=device)
+            address, layout = self.read(array)
+            # JAX narrows 64-bit types unless it is told otherwise.
+            if layout.dtype != dtype:
+                raise ArgumentError(
+                    f"an output has the dtype {dtype}, but {namespace.__name__} made {layout.dtype}"
+                )
+            return array, address
+
+        return make
 
 
 NUMPY = _NumPy()
@@ -161,10 +204,19 @@ KINDS: dict[type, ArrayKind] = {}
 """The kinds of the types met so far."""
 
 
+def _is_instance(value: object, module: str, name: str) -> bool:
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
+def is_traced(value: object) -> bool:
+    """Whether JAX passed this in the place of a value that it does not have yet."""
+    return _is_instance(value, "jax.core", "Tracer")
+
+
 def kind_of(array: object) -> ArrayKind | None:
     if type(array) not in KINDS:
         for (module, name), kind in _BY_BASE_CLASS.items():
-            if isinstance(array, getattr(sys.modules.get(module), name, ())):
+            if _is_instance(array, module, name):
                 return KINDS.setdefault(type(array), kind)
         if hasattr(array, "__dlpack__"):
             KINDS[type(array)] = _ANY_DLPACK

@@ -6,30 +6,20 @@ bundle.json lists every other member with its SHA-256. docs/manifest.md describe
 import io
 import re
 import zipfile
-import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 from kbuild.core import files, serial
 from kbuild.core.errors import FormatError
-from kbuild.core.manifest import SCHEMA, KernelRecord, Manifest, Variant, check_schema, load_manifest
+from kbuild.core.manifest import SCHEMA, KernelRecord, Manifest, Variant, check_schema
 from kbuild.runtime.catalog import Catalog
+from kbuild.runtime.soundness import check_record
 
 CONTENTS = "bundle.json"
 MAX_UNPACKED_BYTES = 4 << 30
 _MEMBER_NAME = re.compile(r"[\w-][\w.-]*(/[\w-][\w.-]*)*", re.ASCII)
 # The archive's comment is the SHA-256 of every byte before it, so that no change goes unnoticed.
 _SEAL_BYTES = 64
-_ZIP_ERRORS = (
-    zipfile.BadZipFile,
-    zlib.error,
-    KeyError,
-    EOFError,
-    ValueError,
-    NotImplementedError,
-    RuntimeError,
-)
 
 
 @dataclass(frozen=True)
@@ -65,14 +55,15 @@ class BundleCatalog(Catalog):
         self.origin = origin
         try:
             self._archive = zipfile.ZipFile(io.BytesIO(data))
-        except _ZIP_ERRORS:
+        except Exception:  # zipfile and its decompressors raise a dozen kinds
             raise FormatError(f"{origin} is not a bundle, or is cut short") from None
         if sum(member.file_size for member in self._archive.infolist()) > MAX_UNPACKED_BYTES:
             raise FormatError(f"{origin} unpacks to more than the limit of {MAX_UNPACKED_BYTES >> 30} GiB")
         value = serial.parse_json(self._unpack(CONTENTS), origin)
         check_schema(value, origin)
         self._contents = serial.from_json(Contents, value, origin)
-        for name in (*self._archive.namelist(), *self._contents.sha256):
+        listed = (*self._contents.kernels.values(), *self._contents.manifests, *self._contents.sha256)
+        for name in (*self._archive.namelist(), *listed):
             if not _MEMBER_NAME.fullmatch(name):
                 raise FormatError(f"{origin} names a path outside itself: {name!r}")
         if files.digest(data[:-_SEAL_BYTES]).encode() != data[-_SEAL_BYTES:]:
@@ -81,7 +72,7 @@ class BundleCatalog(Catalog):
     def _unpack(self, name: str) -> bytes:
         try:
             return self._archive.read(name)
-        except _ZIP_ERRORS as error:
+        except Exception as error:
             raise FormatError(f"{self.origin} is damaged: {error}") from None
 
     def _member(self, name: str, sha256: str | None = None) -> bytes:
@@ -96,12 +87,13 @@ class BundleCatalog(Catalog):
     def names(self) -> Sequence[str]:
         return list(self._contents.kernels)
 
-    @cached_property
-    def manifests(self) -> Sequence[Manifest]:
-        return [load_manifest(self._member(name), self.origin) for name in self._contents.manifests]
+    def manifest_files(self) -> Iterator[tuple[str, bytes]]:
+        return ((f"{name} in {self.origin}", self._member(name)) for name in self._contents.manifests)
 
     def record(self, name: str) -> KernelRecord:
-        return serial.loads(KernelRecord, self._member(self._contents.kernels[name]), self.origin)
+        record = serial.loads(KernelRecord, self._member(self._contents.kernels[name]), self.origin)
+        check_record(record, name, self.origin)
+        return record
 
     def binary(self, variant: Variant) -> bytes:
         return self._member(str(variant.binary), variant.binary_sha256)

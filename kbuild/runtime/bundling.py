@@ -1,15 +1,23 @@
 """Merges build folders into a bundle, keeping the variants that some call could be given."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from pathlib import PurePosixPath
 
 from kbuild.core import plan as plans
 from kbuild.core.errors import UsageError
+from kbuild.core.hardware import Target
 from kbuild.core.manifest import KernelRecord, Manifest, Variant
 from kbuild.runtime import bundle
 from kbuild.runtime.catalog import Catalog
 from kbuild.runtime.executable import plan_of
 from kbuild.runtime.selection import promise, rank
+
+# Limits at which devices that run the same binary differ. A variant past one needs a fallback below it.
+SHARED_BYTES_STEPS = (16 << 10, 32 << 10, 48 << 10, 99 << 10)
+GROUP_THREADS_STEPS = (256,)
+COUNT_BOUNDS_FROM = 2**30
 
 
 def make_bundle(catalogs: Sequence[Catalog]) -> bytes:
@@ -35,15 +43,15 @@ def make_bundle(catalogs: Sequence[Catalog]) -> bytes:
             for one in records[catalog].variants
             if one.is_usable
         }
-        kept = _worth_shipping([one for _, one in built.values()], list(tuned.values()))
+        sizes = records[catalogs[0]].signature.sizes
+        kept = _worth_shipping([one for _, one in built.values()], list(tuned.values()), sizes)
         if not kept:
             raise UsageError(f"'{name}' has no usable variant to ship; `kbuild info {name}` says why")
         for catalog, variant in (built[variant.key] for variant in kept):
-            binaries[str(variant.binary)] = catalog.binary(variant)
+            binaries[_member_for(variant)] = catalog.binary(variant)
         sources = dict(sorted(item for record in records.values() for item in record.sources.items()))
-        record = replace(
-            records[catalogs[0]], sources=sources, variants=tuple(replace(one, source=None) for one in kept)
-        )
+        variants = tuple(replace(one, source=None, binary=_member_for(one)) for one in kept)
+        record = replace(records[catalogs[0]], sources=sources, variants=variants)
         kernels.append(record)
         for hardware_id, (_, own) in tuned.items():
             probed[hardware_id][name] = own.restricted_to(record)
@@ -51,6 +59,12 @@ def make_bundle(catalogs: Sequence[Catalog]) -> bytes:
         replace(manifest, kernels=probed[hardware_id]) for hardware_id, (_, manifest) in manifests.items()
     ]
     return bundle.pack(kernels, shipped, binaries)
+
+
+def _member_for(variant: Variant) -> str:
+    """Named by content, since two folders may hold different binaries under one name."""
+    suffix = PurePosixPath(str(variant.binary)).suffix
+    return f"bin/{Target.parse(variant.target).folder}/{str(variant.binary_sha256)[:20]}{suffix}"
 
 
 def _check_same_sources(first: Catalog, other: Catalog) -> None:
@@ -71,7 +85,7 @@ def _check_same_sources(first: Catalog, other: Catalog) -> None:
 
 
 def _worth_shipping(
-    built: Sequence[Variant], tuned: Sequence[tuple[Manifest, KernelRecord]]
+    built: Sequence[Variant], tuned: Sequence[tuple[Manifest, KernelRecord]], sizes: Sequence[str]
 ) -> list[Variant]:
     probed = [(manifest.hardware, record) for manifest, record in tuned]
     failed = {one.key for _, record in probed for one in record.variants if one.status == "failed"}
@@ -79,13 +93,13 @@ def _worth_shipping(
     for variants in _grouped(built, lambda one: one.case):
         for hardware, _ in probed:
             for _, selections in rank(variants, hardware, probed, lambda _: 0).by_workload:
-                kept.update(one.key for one in _not_shadowed(selection.variant for selection in selections))
+                kept.update(one.key for one in _not_shadowed([one.variant for one in selections], sizes))
     # Hardware that nobody probed needs variants too. Those that are shipped anyway come first.
     for variants in _grouped(
         [one for one in built if one.key not in failed], lambda one: (one.case, one.target)
     ):
         ordered = sorted(variants, key=lambda one: (one.key not in kept, promise(one), one.entrypoint_name))
-        kept.update([one.key for one in _not_shadowed(ordered)])
+        kept.update([one.key for one in _not_shadowed(ordered, sizes)])
     return sorted(
         (one for one in built if one.key in kept), key=lambda one: (one.target, one.entrypoint_name, one.key)
     )
@@ -98,21 +112,36 @@ def _grouped(variants: Sequence[Variant], key: Callable[[Variant], object]) -> I
     return groups.values()
 
 
-def _not_shadowed(best_first: Iterable[Variant]) -> Iterator[Variant]:
+def _not_shadowed(best_first: Iterable[Variant], sizes: Sequence[str]) -> Iterator[Variant]:
     """Drops each variant that can only run where a better one can."""
     earlier: list[set[object]] = []
     for variant in best_first:
-        needs = _needs(variant)
+        needs = _needs(variant, sizes)
         if not any(better <= needs for better in earlier):
             earlier.append(needs)
             yield variant
 
 
-def _needs(variant: Variant) -> set[object]:
+def _needs(variant: Variant, sizes: Sequence[str]) -> set[object]:
+    """What a call and a device must offer for the variant to run."""
     plan = plan_of(variant)
-    conditions = {step.condition for step in plans.walk(plan.steps) if isinstance(step, plans.Require)}
+    conditions = {_demand(step) for step in plans.walk(plan.steps) if isinstance(step, plans.Require)}
     # An alignment of 16 is also one of 8, 4 and 2.
     alignments = {
         (name, 1 << bit) for name, size in plan.alignment_bytes.items() for bit in range(size.bit_length())
     }
-    return {*conditions, *alignments, *variant.features}
+    narrow = {(one.name, one.dtype) for one in plan.params if one.name in sizes and one.dtype != "i64"}
+    shared_bytes = max(entry.info.shared_memory.total_bytes or 0 for entry in variant.entry_points)
+    launches = [step for step in plans.walk(plan.steps) if isinstance(step, plans.Launch)]
+    threads = max(
+        (math.prod(int(size) for size in one.group if size.isdigit()) for one in launches), default=1
+    )
+    resources = {("shared", step) for step in SHARED_BYTES_STEPS if shared_bytes > step}
+    resources |= {("threads", step) for step in GROUP_THREADS_STEPS if threads > step}
+    return {*conditions, *alignments, *narrow, *resources, *variant.features}
+
+
+def _demand(step: plans.Require) -> str:
+    """Each variant words a bound on 32-bit counts for its own tile, but they all reach about as far."""
+    bound = step.condition.rpartition(" <= ")[2]
+    return step.message if bound.isdigit() and int(bound) >= COUNT_BOUNDS_FROM else step.condition

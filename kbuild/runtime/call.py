@@ -3,16 +3,23 @@
 import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from kbuild.backends.running import Buffer
-from kbuild.core.dtypes import DTYPES, Number, canonical_dtype, with_accumulator
+from kbuild.core.dtypes import DTYPES, Number, with_accumulator
 from kbuild.core.errors import ArgumentError, did_you_mean
+from kbuild.core.evaluate import INT_LIMIT
 from kbuild.core.manifest import Variant
 from kbuild.core.signature import Argument, Signature
 from kbuild.runtime import shapes
-from kbuild.runtime.arrays import ON_HOST, ArrayKind, Layout, Place, kind_of
+from kbuild.runtime.arrays import ON_HOST, ArrayKind, Layout, Place, dtype_name, kind_of
+
+
+def declaration(arg: Argument) -> str:
+    """As a spec writes it."""
+    if arg.is_array:
+        return f"{arg.name}: {arg.role} {arg.dtype}[{', '.join(arg.shape)}]"
+    return f"{arg.name}: {arg.dtype}"
 
 
 def arrange(
@@ -39,9 +46,9 @@ def arrange(
     return (*order[:positional], *keywords)
 
 
-def scalar_reader(name: str, dtype_name: str) -> Callable[[Any], Number]:
+def scalar_reader(name: str, declared: str) -> Callable[[Any], Number]:
     """Takes a caller's number to the spec's dtype, and refuses what that would mangle."""
-    dtype = DTYPES[dtype_name]
+    dtype = DTYPES[declared]
     low, high = dtype.limits
 
     def read_float(value: Any) -> Number:
@@ -53,28 +60,27 @@ def scalar_reader(name: str, dtype_name: str) -> Callable[[Any], Number]:
     def read_integer(value: Any) -> Number:
         try:
             number = int(value) if isinstance(value, float) and value.is_integer() else operator.index(value)
-        except TypeError:
+        except (TypeError, RuntimeError):
             raise ArgumentError(f"'{name}' takes a whole number, not {value!r:.60}") from None
         if not low <= number <= high:
-            raise ArgumentError(f"'{name}' is {number}, which overflows {dtype_name}")
+            raise ArgumentError(f"'{name}' is {number}, which overflows {declared}")
         return number
 
     return read_float if dtype.is_float else read_integer
 
 
-@dataclass(frozen=True)
-class Passed:
+class Passed(NamedTuple):
     """An array that the caller gave: one with a layout, or a device API's own untyped buffer."""
 
     arg: Argument
     value: Any
     kind: ArrayKind | None = None
     layout: Layout | None = None
+    address: int = 0
     buffer: Buffer | None = None
 
 
-@dataclass(frozen=True)
-class Call:
+class Call(NamedTuple):
     signature: Signature
     passed: dict[str, Passed]
     place: Place
@@ -99,11 +105,12 @@ def examine(
     arrays = [arg for arg in signature.arrays if arg.is_input or given.get(arg.name) is not None]
     passed = {arg.name: _read_array(arg, given[arg.name], adopt) for arg in arrays}
     place = _common_place(list(passed.values()))
-    variants = _with_dtypes(variants, passed, given)
+    variants = with_dtypes(
+        variants, [(one.arg, one.layout.dtype) for one in passed.values() if one.layout], given
+    )
     types = with_accumulator(variants[0].dtypes)
     dtypes = {arg.name: arg.typed(types).dtype for arg in signature.args}
-    stated = {name: given[name] for name in signature.specialize if name in given}
-    stated |= {name: scalar_reader(name, "i64")(given[name]) for name in signature.sizes if name in given}
+    stated = _stated(signature, given)
     known = [(one.arg, one.layout.shape) for one in passed.values() if one.layout]
     flat = [
         (one.arg, (one.buffer.nbytes // DTYPES[dtypes[name]].size_bytes,))
@@ -111,13 +118,9 @@ def examine(
         if one.buffer and len(one.arg.shape) == 1
     ]
     values = shapes.infer(known + flat, stated)
-    variants = _with_specialization(variants, values)
+    variants = with_specialization(variants, values)
     values = shapes.infer(known + flat, values | variants[0].specialize)
-    for name in signature.sizes:
-        if name not in values:
-            raise ArgumentError(f"the size '{name}' cannot be inferred from the arrays; pass {name}=...")
-        if values[name] < 0:
-            raise ArgumentError(f"the size '{name}' is negative")
+    check_sizes(signature, values)
     for arg, shape in known:
         shapes.check(arg, shape, values)
     values |= {
@@ -125,23 +128,54 @@ def examine(
     }
     # An output of one axis takes the rank of the array that gave it its size.
     like = {arg.shape: shape for arg, shape in reversed(known) if arg.shape}
-    by_name = {arg.name: like.get(arg.shape) or shapes.shape_of(arg, values) for arg in signature.arrays}
+    by_name = {arg.name: like.get(arg.shape, shapes.shape_of(arg, values)) for arg in signature.arrays}
     call = Call(signature, passed, place, tuple(variants), dtypes, values, by_name)
-    for name, one in passed.items():
+    _check_bytes(call)
+    return call
+
+
+def _check_bytes(call: Call) -> None:
+    for name, shape in call.shapes.items():
+        if call.nbytes(name) >= INT_LIMIT:
+            raise ArgumentError(f"'{name}' would have the shape {shape}, whose size overflows 64 bits")
+    for name, one in call.passed.items():
         if one.buffer and one.buffer.nbytes < call.nbytes(name):
             raise ArgumentError(f"'{name}' holds {one.buffer.nbytes} bytes, and needs {call.nbytes(name)}")
-    return call
+
+
+def check_sizes(signature: Signature, values: Mapping[str, Number]) -> None:
+    for name in signature.sizes:
+        if name not in values:
+            raise ArgumentError(f"the size '{name}' cannot be inferred from the arrays; pass {name}=...")
+        if values[name] < 0:
+            raise ArgumentError(f"the size '{name}' is negative")
+
+
+def _stated(signature: Signature, given: Mapping[str, Any]) -> dict[str, Number]:
+    """The sizes and specialisation that the caller passed."""
+    stated = {
+        name: given[name] for name in (*signature.sizes, *signature.specialize) if given.get(name) is not None
+    }
+    for name, value in stated.items():
+        number = scalar_reader(name, "f64")(value)
+        is_whole = name in signature.sizes or number % 1 == 0
+        stated[name] = scalar_reader(name, "i64")(value) if is_whole else number
+    return stated
 
 
 def _read_array(arg: Argument, value: Any, adopt: Callable[[object], Buffer | None]) -> Passed:
     if (kind := kind_of(value)) is None:
-        if (buffer := adopt(value)) is None:
+        try:
+            buffer = adopt(value)
+        except ArgumentError as error:
+            raise ArgumentError(f"'{arg.name}': {error}") from None
+        if buffer is None:
             raise ArgumentError(f"'{arg.name}' takes a NumPy or DLPack array, not {type(value).__name__}")
         return Passed(arg, value, buffer=buffer)
     try:
-        kind.glance(value)
+        address = kind.glance(value, 0)[0]
         layout = kind.layout(value)
-    except (BufferError, RuntimeError, TypeError, ValueError, AttributeError) as error:
+    except Exception as error:  # each framework has errors of its own
         raise ArgumentError(f"the memory of '{arg.name}' cannot be reached: {error}") from None
     if not layout.is_contiguous:
         raise ArgumentError(
@@ -149,7 +183,7 @@ def _read_array(arg: Argument, value: Any, adopt: Callable[[object], Buffer | No
         )
     if arg.is_output and not layout.is_writable and not (kind.is_immutable and arg.is_input):
         raise ArgumentError(f"'{arg.name}' is read-only, and the kernel writes it")
-    return Passed(arg, value, kind, layout)
+    return Passed(arg, value, kind, layout, address)
 
 
 def _common_place(passed: Sequence[Passed]) -> Place:
@@ -161,12 +195,13 @@ def _common_place(passed: Sequence[Passed]) -> Place:
     return places[first] if first else ON_HOST
 
 
-def _with_dtypes(
-    variants: Sequence[Variant], passed: Mapping[str, Passed], given: Mapping[str, Any]
+def with_dtypes(
+    variants: Sequence[Variant], arrays: Sequence[tuple[Argument, str]], given: Mapping[str, Any]
 ) -> Sequence[Variant]:
+    """The variants that take arrays of these dtypes. They all bind the dtype names alike."""
     type_names = list(variants[0].dtypes)
-    demands = [(name, name, _stated_dtype(given[name])) for name in type_names if name in given]
-    demands += [(name, one.arg.dtype, one.layout.dtype) for name, one in passed.items() if one.layout]
+    demands = [(name, name, dtype_name(given[name])) for name in type_names if given.get(name) is not None]
+    demands += [(arg.name, arg.dtype, dtype) for arg, dtype in arrays]
     for name, declared, dtype in demands:
         offered = [with_accumulator(variant.dtypes).get(declared, declared) for variant in variants]
         if dtype not in offered:
@@ -182,12 +217,7 @@ def _with_dtypes(
     return variants
 
 
-def _stated_dtype(value: object) -> str:
-    text = str(getattr(value, "__name__", value)).removeprefix("torch.")
-    return canonical_dtype(text) or text
-
-
-def _with_specialization(variants: Sequence[Variant], values: Mapping[str, Number]) -> Sequence[Variant]:
+def with_specialization(variants: Sequence[Variant], values: Mapping[str, Number]) -> Sequence[Variant]:
     for name in variants[0].specialize:
         offered = list(dict.fromkeys(variant.specialize[name] for variant in variants))
         choices = ", ".join(map(str, offered))

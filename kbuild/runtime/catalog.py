@@ -1,12 +1,17 @@
 """What can be run, from a bundle or a build folder alike."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
-from kbuild.core.folder import BuildFolder
+from kbuild.core import serial
+from kbuild.core.errors import FormatError
 from kbuild.core.hardware import Hardware
-from kbuild.core.manifest import KernelRecord, Manifest, Variant
+from kbuild.core.manifest import KernelRecord, Manifest, Variant, check_schema
+
+if TYPE_CHECKING:
+    from kbuild.core.folder import BuildFolder
 
 
 class Catalog(ABC):
@@ -16,9 +21,9 @@ class Catalog(ABC):
     @abstractmethod
     def names(self) -> Sequence[str]: ...
 
-    @property
     @abstractmethod
-    def manifests(self) -> Sequence[Manifest]: ...
+    def manifest_files(self) -> Iterator[tuple[str, bytes]]:
+        """Each one's name for messages, and its bytes."""
 
     @abstractmethod
     def record(self, name: str) -> KernelRecord:
@@ -28,15 +33,34 @@ class Catalog(ABC):
     def binary(self, variant: Variant) -> bytes:
         """Raises FormatError unless the bytes match the variant's checksum."""
 
+    @cached_property
+    def _manifest_values(self) -> dict[str, Any]:
+        values = {origin: serial.parse_json(data, origin) for origin, data in self.manifest_files()}
+        for origin, value in values.items():
+            check_schema(value, origin)
+            if not isinstance(value.get("kernels"), dict):
+                raise FormatError(f"{origin} is damaged: it lists no kernels")
+        return values
+
+    @cached_property
+    def manifests(self) -> Sequence[Manifest]:
+        return [serial.from_json(Manifest, value, origin) for origin, value in self._manifest_values.items()]
+
     def probed(self, built: KernelRecord) -> list[tuple[Hardware, KernelRecord]]:
-        """What each hardware's manifest says of this very code."""
+        """What each hardware's manifest says of this very code. No other kernel's records are decoded."""
         name = built.signature.name
-        manifests = [manifest for manifest in self.manifests if name in manifest.kernels]
-        return [(manifest.hardware, manifest.kernels[name].restricted_to(built)) for manifest in manifests]
+        return [
+            (
+                serial.from_json(Hardware, value.get("hardware"), origin),
+                serial.from_json(KernelRecord, value["kernels"][name], origin).restricted_to(built),
+            )
+            for origin, value in self._manifest_values.items()
+            if name in value["kernels"]
+        ]
 
 
 class FolderCatalog(Catalog):
-    def __init__(self, folder: BuildFolder) -> None:
+    def __init__(self, folder: "BuildFolder") -> None:
         self.folder, self.origin = folder, str(folder.path)
         self._kernels = folder.index.kernels
 
@@ -44,9 +68,8 @@ class FolderCatalog(Catalog):
     def names(self) -> Sequence[str]:
         return list(self._kernels)
 
-    @cached_property
-    def manifests(self) -> Sequence[Manifest]:
-        return self.folder.manifests()
+    def manifest_files(self) -> Iterator[tuple[str, bytes]]:
+        return ((str(path), path.read_bytes()) for path in sorted(self.folder.manifests_dir.glob("*.json")))
 
     def record(self, name: str) -> KernelRecord:
         return self.folder.record(self._kernels[name])

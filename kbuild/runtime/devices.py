@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterator
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from kbuild import backends
 from kbuild.backends import Backend
@@ -10,7 +11,7 @@ from kbuild.backends.running import Buffer, Device
 from kbuild.core.errors import ArgumentError, Unavailable
 from kbuild.core.hardware import Target
 from kbuild.core.manifest import Variant
-from kbuild.runtime.arrays import ON_HOST, Place
+from kbuild.runtime.arrays import ON_HOST, Maker, Place
 from kbuild.runtime.call import Call
 from kbuild.runtime.catalog import Catalog
 
@@ -22,6 +23,9 @@ class Devices:
         self._open: dict[tuple[str, Any], Device] = {}
         self._modules: dict[tuple[Device, str], Any] = {}
         self._lock = threading.RLock()
+        self.is_callers_own = not isinstance(self._which, int)
+        # A new buffer is padded, and the call that takes it next must not count the padding as elements.
+        self._made_bytes: WeakKeyDictionary[Any, int] = WeakKeyDictionary()
 
     def _device(self, backend: Backend, which: Any) -> Device:
         with self._lock:
@@ -30,9 +34,20 @@ class Devices:
             return self._open[backend.name, which]
 
     def adopt(self, value: object) -> Buffer | None:
-        if self._backend is None or isinstance(self._which, int):
+        if self._backend is None or not self.is_callers_own:
             return None
-        return self._device(self._backend, self._which).adopt(value)
+        buffer = self._device(self._backend, self._which).adopt(value)
+        return buffer and buffer.view(0, self._made_bytes.get(value, buffer.nbytes))
+
+    def buffer_maker(self, device: Device, nbytes: int) -> Maker:
+        """Makes outputs for a caller who works with the device's own buffers."""
+
+        def make() -> tuple[Any, Buffer]:
+            buffer = device.allocate(nbytes)
+            self._made_bytes[buffer.handle] = nbytes
+            return buffer.handle, buffer
+
+        return make
 
     def for_call(self, call: Call, seen: list[str]) -> Iterator[Device]:
         """The devices to try, in order. `seen` gains a line about each, for an error message."""

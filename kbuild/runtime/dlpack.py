@@ -1,13 +1,13 @@
 """Reads the description of an array from its DLPack capsule."""
 
 import ctypes
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from kbuild.backends import DLPACK_CPU, DLPACK_CUDA
 
 _PREFIXES = {0: "i", 1: "u", 2: "f", 4: "bf", 5: "complex", 6: "bool"}
 _PINNED_HOST_MEMORY = (3, 11)
+_CUDA_MANAGED_MEMORY = 13
 _READ_ONLY_FLAG = 1
 # DLPack's number for CUDA's legacy default stream. The producer makes that stream wait for its data.
 _CUDA_DEFAULT_STREAM = 1
@@ -44,8 +44,7 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 )
 
 
-@dataclass(frozen=True)
-class Tensor:
+class Tensor(NamedTuple):
     address: int
     shape: tuple[int, ...]
     dtype: str
@@ -58,9 +57,13 @@ def read(array: Any) -> Tensor:
     """The capsule is left unconsumed, so the memory stays the array's own."""
     stream = {"stream": _CUDA_DEFAULT_STREAM} if array.__dlpack_device__()[0] == DLPACK_CUDA else {}
     try:
-        capsule = array.__dlpack__(max_version=(1, 0), **stream)
+        capsule = array.__dlpack__(max_version=(1, 0), copy=False, **stream)
     except TypeError:  # a producer from before DLPack 1.0
         capsule = array.__dlpack__(**stream)
+    return describe(capsule)
+
+
+def describe(capsule: Any) -> Tensor:
     name = _capsule_name(capsule)
     pointer, is_read_only = _capsule_pointer(capsule, name), False
     if name == b"dltensor_versioned":
@@ -70,12 +73,13 @@ def read(array: Any) -> Tensor:
         tensor = _DLTensor.from_address(pointer)
     shape = tuple(tensor.shape[: tensor.ndim])
     is_host = tensor.device_type in (DLPACK_CPU, *_PINNED_HOST_MEMORY)
+    device_type = DLPACK_CUDA if tensor.device_type == _CUDA_MANAGED_MEMORY else tensor.device_type
     lanes = f"x{tensor.lanes}" if tensor.lanes != 1 else ""
     return Tensor(
         address=(tensor.data or 0) + tensor.byte_offset,
         shape=shape,
         dtype=f"{_PREFIXES.get(tensor.code, 'unknown')}{tensor.bits}{lanes}",
-        place=(DLPACK_CPU, 0) if is_host else (tensor.device_type, tensor.device_id),
+        place=(DLPACK_CPU, 0) if is_host else (device_type, tensor.device_id),
         is_contiguous=not tensor.strides or _is_row_major(shape, tensor.strides[: tensor.ndim]),
         is_read_only=is_read_only,
     )

@@ -1,18 +1,26 @@
 """One variant, loaded on a device and worked out for one set of sizes. Probing launches through it too."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from operator import itemgetter
 from typing import Any
 
-from kbuild.backends.running import Buffer, Device
+from kbuild.backends.running import Buffer, Device, Launcher
 from kbuild.core.dtypes import Number
 from kbuild.core.manifest import Variant
 from kbuild.core.plan import Param, Plan, Schedule
+
+Pick = Callable[[list[Any]], Sequence[Any]]
 
 
 def plan_of(variant: Variant) -> Plan:
     assert variant.plan is not None, "only a variant that was built can run"
     return variant.plan
+
+
+def _picker(places: Sequence[int]) -> Pick:
+    if len(places) > 1:
+        return itemgetter(*places)
+    return lambda values: [values[place] for place in places]
 
 
 class Executable:
@@ -27,7 +35,8 @@ class Executable:
         )
         fixed = [param for param in params if param not in self.open_params]
         places = [(*self.open_params, *fixed).index(param) for param in params]
-        self._in_order = itemgetter(*places) if len(places) > 1 else tuple
+        self._in_order = _picker(places)
+        self._fixed_count = len(fixed)
         self._launches = [
             (device.launcher(module, variant, dispatch), [dispatch.scalars[param.name] for param in fixed])
             for dispatch in schedule.dispatches
@@ -39,9 +48,15 @@ class Executable:
         for launcher, fixed in self._launches:
             launcher(self._in_order(arguments + fixed), stream)
 
-    def bound(self, arguments: list[Any]) -> list[tuple[Any, Sequence[Any]]]:
-        """Each launcher with all its values, for a caller that repeats one call."""
-        return [(launcher, self._in_order(arguments + fixed)) for launcher, fixed in self._launches]
+    def launches_from(self, places: Mapping[str, int], length: int) -> list[tuple[Launcher, Pick, list[Any]]]:
+        """For a caller that has each of `open_params` at its place in a list of that length.
+
+        A launch is `launcher(pick(that_list + fixed), stream)`.
+        """
+        sources = [places[param.name] for param in self.open_params]
+        sources += range(length, length + self._fixed_count)
+        pick = _picker(self._in_order(sources))
+        return [(launcher, pick, fixed) for launcher, fixed in self._launches]
 
     def run(self, arrays: Mapping[str, Buffer], scalars: Mapping[str, Number], stream: int = 0) -> None:
         """The whole schedule. Scratch that is not among `arrays` lasts for this run."""

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 from kbuild import backends
 from kbuild.core.errors import UsageError, did_you_mean
-from kbuild.core.folder import BuildFolder
 from kbuild.runtime.catalog import Catalog, FolderCatalog
 from kbuild.runtime.devices import Devices
 from kbuild.runtime.kernel import Kernel
@@ -37,6 +36,9 @@ class Library(Mapping[str, Kernel]):
             raise UnknownKernel(f"{self._catalog.origin} has no kernel '{name}'; {hint}")
         return self._kernels.setdefault(name, Kernel(name, self._catalog, self._devices))
 
+    def __contains__(self, name: object) -> bool:
+        return name in self._catalog.names
+
     def __iter__(self) -> Iterator[str]:
         return iter(self._catalog.names)
 
@@ -50,13 +52,15 @@ class Library(Mapping[str, Kernel]):
 def open_catalog(source: "str | os.PathLike[str] | Traversable") -> Catalog:
     path = Path(source).absolute() if isinstance(source, str | os.PathLike) else source
     if isinstance(path, Path) and path.is_dir():
+        from kbuild.core.folder import BuildFolder
+
         return FolderCatalog(BuildFolder(path))
     from kbuild.runtime.bundle import BundleCatalog
 
     try:
         return BundleCatalog(path.read_bytes(), str(source))
     except OSError as error:
-        raise UsageError(f"cannot read {source}: {error.strerror}") from None
+        raise UsageError(f"cannot read {source}: {error.strerror or 'no such file'}") from None
 
 
 def load(

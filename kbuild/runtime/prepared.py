@@ -2,161 +2,174 @@
 
 import ctypes
 import itertools
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
+from operator import itemgetter, sub
 from typing import Any
 
 from kbuild.backends.running import Buffer
 from kbuild.core.dtypes import DTYPES, Number
 from kbuild.core.errors import ArgumentError
 from kbuild.core.signature import Argument
-from kbuild.runtime.arrays import NUMPY, kind_of
+from kbuild.runtime.arrays import NUMPY, Maker
 from kbuild.runtime.call import Call, scalar_reader
+from kbuild.runtime.choosing import Choice
+from kbuild.runtime.devices import Devices
 from kbuild.runtime.executable import Executable
+
+F32_MAX = 3.4028234663852886e38
 
 
 class Prepared:
     """A call's `values` are as passed, followed by the outputs that kbuild makes. Its `slots` hold, in the
     same places, each array's address (or Buffer) and each scalar as the kernel takes it."""
 
-    def __init__(
-        self, call: Call, names: Sequence[str], executable: Executable, pinned: Sequence[str], is_staged: bool
-    ) -> None:
-        """`pinned` names the scalars that shaped the schedule. `is_staged` copies host arrays over."""
-        self.executable, self.device, self.is_staged = executable, executable.device, is_staged
+    def __init__(self, call: Call, names: Sequence[str], choice: Choice, devices: Devices) -> None:
+        self.selection, self._executable = choice
+        self._device = self._executable.device
         arrays = call.signature.arrays
-        like = next((one for one in call.passed.values() if one.kind), None)
-        kind = like.kind if like and like.kind else NUMPY
         absent = [arg.name for arg in arrays if arg.name not in call.passed]
-        self.places = {name: place for place, name in enumerate([*names, *absent])}
-        self.arrays = [(arg, self.places[arg.name], call.nbytes(arg.name)) for arg in arrays]
-        if like is None and call.passed:
-            self.makers = [self._buffer_maker(call.nbytes(name)) for name in absent]
-        else:
-            self.makers = [
-                _with_address(kind.maker(like and like.value, call.shapes[name], call.dtypes[name]))
-                for name in absent
-            ]
-        self.immutable = [
-            self.places[name]
+        self._names = [*names, *absent]
+        places = {name: place for place, name in enumerate(self._names)}
+        self._arrays = [(arg, places[arg.name], call.nbytes(arg.name)) for arg in arrays]
+        self._makers = [self._maker(call, name, devices) for name in absent]
+        self._copied = [
+            (places[name], one.kind)
             for name, one in call.passed.items()
             if one.arg.is_output and one.kind and one.kind.is_immutable
         ]
-        self.outputs = [self.places[arg.name] for arg in arrays if arg.is_output]
-        self.stream = kind.stream_getter(call.place)
-        self.waits = not kind.has_streams
-        readers = {arg.name: scalar_reader(arg.name, call.dtypes[arg.name]) for arg in call.signature.scalars}
-        self.pinned = [(self.places[name], readers[name], call.values[name]) for name in pinned]
-        params = {one.name: one.dtype for one in executable.open_params if one.kind == "scalar"}
-        self.loose = [
-            (name, self.places[name], _storing(name, reader, call.dtypes[name], params.get(name)))
-            for name, reader in readers.items()
-            if name not in pinned
+        self._result = itemgetter(*(places[arg.name] for arg in arrays if arg.is_output))
+        self._scalars = [
+            (places[name], store) for name, store in _scalar_stores(call, self._executable).items()
         ]
-        self.is_direct = executable.is_only_launches and not is_staged
-        self.launch_places = (
-            [self.places[one.name] for one in executable.open_params] if self.is_direct else []
-        )
-        self.in_place = call.signature.in_place
-        addressed = [
-            one
-            for one in self.arrays
-            if one[2] and one[0].name in call.passed and call.passed[one[0].name].kind
-        ]
-        self.pairs = [
-            (a, b) for a, b in itertools.combinations(addressed, 2) if a[0].is_output or b[0].is_output
-        ]
+        self._pairs = [(places[pair[0]], places[pair[1]], *pair[2:]) for pair in _pairs_to_keep_apart(call)]
 
-    def _buffer_maker(self, nbytes: int) -> Callable[[], tuple[Any, Any]]:
-        def make() -> tuple[Any, Buffer]:
-            buffer = self.device.allocate(nbytes)
-            return buffer.handle, buffer
+        kinds = list(dict.fromkeys(one.kind for one in call.passed.values() if one.kind)) or [NUMPY]
+        self._stream = kinds[0].stream_getter(call.place)
+        # Nothing orders one framework's stream after another's.
+        self._waits = len(kinds) > 1 or not kinds[0].has_streams
+        self._is_staged = devices.stages(self._device, call.place)
+        self._is_direct = self._executable.is_only_launches and not (self._is_staged or self._waits)
+        self._launches = self._executable.launches_from(places, len(self._names)) if self._is_direct else []
 
-        return make
-
-    def fits(self, values: Sequence[Any]) -> bool:
-        return all(read(values[place]) == value for place, read, value in self.pinned)
+    def _maker(self, call: Call, name: str, devices: Devices) -> Maker:
+        if like := next((one for one in call.passed.values() if one.kind), None):
+            assert like.kind is not None
+            return like.kind.maker(like.value, call.shapes[name], call.dtypes[name])
+        if call.passed or devices.is_callers_own:
+            return devices.buffer_maker(self._device, call.nbytes(name))
+        return NUMPY.maker(None, call.shapes[name], call.dtypes[name])
 
     def complete(self, values: list[Any], slots: list[Any]) -> Any:
         """Makes the outputs that were left out, fills in the slots, and gives what the call returns."""
-        for _, place, store in self.loose:
+        for place, store in self._scalars:
             slots[place] = store(values[place])
-        for place in self.immutable:
-            values[place], slots[place] = _with_address(values[place].copy)()
-        for (a, a_place, a_bytes), (b, b_place, b_bytes) in self.pairs:
-            distance = slots[b_place] - slots[a_place]
-            if -b_bytes < distance < a_bytes and (distance or a_bytes != b_bytes or not self.in_place):
+        for place, kind in self._copied:
+            values[place] = values[place].copy()
+            slots[place] = kind.glance(values[place], 0)[0]
+        for a, b, distance_of, lowest, highest, may_be_one in self._pairs:
+            distance = distance_of(slots[a], slots[b])
+            if lowest < distance < highest and (distance or not may_be_one):
                 raise ArgumentError(
-                    f"'{a.name}' and '{b.name}' overlap in memory, and the kernel writes one of them"
+                    f"'{self._names[a]}' and '{self._names[b]}' overlap in memory, "
+                    "and the kernel writes one of them"
                 )
-        for make in self.makers:
+        for make in self._makers:
             value, slot = make()
             values.append(value)
             slots.append(slot)
-        outputs = self.outputs
-        return values[outputs[0]] if len(outputs) == 1 else tuple(values[place] for place in outputs)
+        return self._result(values)
 
     def run(self, slots: list[Any]) -> None:
-        if self.is_direct:
-            self.executable.launch([slots[place] for place in self.launch_places], self.stream())
-        elif self.is_staged:
+        if self._is_direct:
+            for launcher, pick, fixed in self._launches:
+                launcher(pick(slots + fixed), self._stream())
+        elif self._is_staged:
             self._run_staged(slots)
         else:
-            buffers = {arg.name: Buffer(slots[place], nbytes) for arg, place, nbytes in self.arrays}
-            self.executable.run(buffers, self._scalars(slots), self.stream())
-        if self.waits:
-            self.device.synchronize()
+            self._run_in_place(slots)
 
-    def repeater(self, slots: list[Any]) -> Callable[[], None]:
-        """Runs these very slots again and again, at the least cost."""
-        if not self.is_direct or self.waits:
-            return lambda: self.run(slots)
-        launches, stream = self.executable.bound([slots[place] for place in self.launch_places]), self.stream
+    def repeater(self, values: list[Any], slots: list[Any], result: Any) -> Callable[[], Any]:
+        """Runs these very slots again and again, at the least cost. It keeps the arrays alive."""
 
-        def repeat() -> None:
-            for launcher, arguments in launches:
-                launcher(arguments, stream())
+        def run_all(_arrays: object = values) -> Any:
+            self.run(slots)
+            return result
 
-        return repeat
+        if len(self._launches) != 1:
+            return run_all
+        ((launcher, pick, fixed),) = self._launches
+        arguments, stream = pick(slots + fixed), self._stream
 
-    def _scalars(self, slots: Sequence[Any]) -> dict[str, Number]:
-        return {name: slots[place] for name, place, _ in self.loose}
+        def launch_once(_arrays: object = values) -> Any:
+            launcher(arguments, stream())
+            return result
+
+        return launch_once
+
+    def _scalar_values(self, slots: Sequence[Any]) -> dict[str, Number]:
+        return {self._names[place]: slots[place] for place, _ in self._scalars}
+
+    def _run_in_place(self, slots: Sequence[Any]) -> None:
+        buffers = {arg.name: Buffer(slots[place], nbytes) for arg, place, nbytes in self._arrays}
+        if self._waits:
+            self._device.synchronize()
+        self._executable.run(buffers, self._scalar_values(slots), self._stream())
+        if self._waits:
+            self._device.synchronize()
 
     def _run_staged(self, slots: Sequence[Any]) -> None:
-        device, buffers = self.device, {}
+        device, buffers = self._device, {}
         on_host: list[tuple[Argument, memoryview]] = []
         with ExitStack() as cleanup:
-            for arg, place, nbytes in self.arrays:
+            for arg, place, nbytes in self._arrays:
                 if isinstance(slots[place], Buffer):
                     buffers[arg.name] = slots[place].view(0, nbytes)
                     continue
                 buffers[arg.name] = device.allocate(nbytes)
                 cleanup.callback(device.free, buffers[arg.name])
                 if nbytes:
-                    on_host.append(
-                        (arg, memoryview((ctypes.c_ubyte * nbytes).from_address(slots[place])).cast("B"))
-                    )
+                    array = (ctypes.c_ubyte * nbytes).from_address(slots[place])
+                    on_host.append((arg, memoryview(array).cast("B")))
             for arg, memory in on_host:
                 if arg.is_input:
                     device.upload(buffers[arg.name], memory)
-            self.executable.run(buffers, self._scalars(slots))
+            self._executable.run(buffers, self._scalar_values(slots))
             for arg, memory in on_host:
                 if arg.is_output:
                     device.download(buffers[arg.name], memory)
 
 
-def _with_address(make: Callable[[], Any]) -> Callable[[], tuple[Any, Any]]:
-    def made() -> tuple[Any, int]:
-        array = make()
-        return array, (kind_of(array) or NUMPY).glance(array)[0]
+def _pairs_to_keep_apart(
+    call: Call,
+) -> Iterator[tuple[str, str, Callable[[Any, Any], float], int, int, bool]]:
+    """Two names, how far the first starts past the second, between which bounds that is an overlap, and
+    whether they may be the very same array."""
+    for a, b in itertools.combinations(call.passed.values(), 2):
+        a_bytes, b_bytes = call.nbytes(a.arg.name), call.nbytes(b.arg.name)
+        written = a.arg.is_output + b.arg.is_output
+        if written and a_bytes and b_bytes and bool(a.buffer) == bool(b.buffer):
+            may_be_one = call.signature.in_place and written == 1 and a_bytes == b_bytes
+            yield a.arg.name, b.arg.name, _buffer_distance if a.buffer else sub, -a_bytes, b_bytes, may_be_one
 
-    return made
+
+def _buffer_distance(a: Buffer, b: Buffer) -> float:
+    return a.offset - b.offset if a.handle is b.handle else math.inf
 
 
-def _storing(
-    name: str, read: Callable[[Any], Number], declared: str, compiled: str | None
-) -> Callable[[Any], Number]:
+def _scalar_stores(call: Call, executable: Executable) -> dict[str, Callable[[Any], Number]]:
+    compiled = {one.name: one.dtype for one in executable.open_params if one.kind == "scalar"}
+    names = [arg.name for arg in call.signature.scalars]
+    return {name: _storing(name, call.dtypes[name], compiled.get(name)) for name in names}
+
+
+def _storing(name: str, declared: str, compiled: str | None) -> Callable[[Any], Number]:
     """From a caller's number, through the spec's dtype, to what a launcher packs."""
+    read = scalar_reader(name, declared)
+    if compiled == declared == "f32":
+        # Packing rounds it anyway.
+        return lambda value: value if type(value) is float and -F32_MAX <= value <= F32_MAX else read(value)
     if compiled is None or (compiled == declared and compiled not in ("f16", "bf16")):
         return read
     narrow, store = scalar_reader(name, compiled), DTYPES[compiled].to_storage

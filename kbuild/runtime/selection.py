@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from kbuild.core.dtypes import DTYPES, Number
 from kbuild.core.hardware import Hardware
@@ -15,6 +15,8 @@ Match = Literal["exact", "fingerprint", "untuned"]
 # What wins most often, for ordering variants that nobody has timed.
 LIKELY_VECTOR_BYTES = 16
 LIKELY_GROUP_SIZE = 256
+# Distances are compared in steps this fine, so that rounding never settles a tie, here or in exported C.
+DISTANCE_STEPS = 1e6
 
 
 @dataclass(frozen=True)
@@ -42,8 +44,7 @@ class Selection:
         return self.variant.entry_points[0].info
 
 
-@dataclass(frozen=True)
-class Ranking:
+class Ranking(NamedTuple):
     """One case's variants on one device."""
 
     by_workload: tuple[tuple[dict[str, Number], tuple[Selection, ...]], ...]
@@ -51,13 +52,15 @@ class Ranking:
 
     def for_sizes(self, sizes: Mapping[str, Number]) -> list[Selection]:
         """The best first. The caller takes the first whose constraints and alignment hold."""
-        nearest = sorted(self.by_workload, key=lambda timed: log_distance(timed[0], sizes))
+        nearest = sorted(
+            self.by_workload, key=lambda timed: int(log_distance(timed[0], sizes) * DISTANCE_STEPS)
+        )
         ordered = [*(selection for _, selections in nearest for selection in selections), *self.untimed]
         return list({selection.variant.key: selection for selection in ordered}.values())
 
 
 def log_distance(workload: Mapping[str, Number], sizes: Mapping[str, Number]) -> float:
-    return sum(math.log(max(1, workload[name]) / max(1, size)) ** 2 for name, size in sizes.items())
+    return sum(math.log(max(1, workload.get(name, 1)) / max(1, size)) ** 2 for name, size in sizes.items())
 
 
 def promise(variant: Variant) -> tuple[float, ...]:
@@ -109,7 +112,7 @@ def rank(
             timed.setdefault(tuple(timing.workload.items()), []).append(entry)
     by_workload = tuple(
         (dict(workload), tuple(entry[2] for entry in sorted(entries, key=lambda entry: entry[:2])))
-        for workload, entries in timed.items()
+        for workload, entries in sorted(timed.items(), key=lambda item: item[0])
     )
     rest = [one for one in variants if one.key in passed or one.key not in failed]
     rest.sort(key=lambda one: (one.key not in passed, -preference(one), promise(one)))

@@ -2,7 +2,7 @@
 
 import bisect
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from kbuild.core import expr
 from kbuild.core.dtypes import Number
@@ -11,6 +11,7 @@ from kbuild.core.evaluate import evaluate
 from kbuild.core.signature import Argument
 
 Shape = tuple[int, ...]
+Solver = Callable[[str, str, int, Mapping[str, Number]], int | None]
 
 MAX_SIZE = 2**62
 
@@ -26,20 +27,7 @@ def _as_declared(arg: Argument, shape: Shape) -> Shape:
     return shape
 
 
-def infer(arrays: Sequence[tuple[Argument, Shape]], given: Mapping[str, Number]) -> dict[str, Number]:
-    """The given values, and every name that the shapes determine."""
-    known = dict(given)
-    axes = [pair for arg, shape in arrays for pair in zip(arg.shape, _as_declared(arg, shape), strict=True)]
-    axes.sort(key=lambda pair: not pair[0].isidentifier())
-    for _ in axes:
-        for text, length in axes:
-            unknown = [name for name in expr.names(expr.parse(text)) if name not in known]
-            if len(unknown) == 1 and (value := _solve(text, unknown[0], length, known)) is not None:
-                known[unknown[0]] = value
-    return known
-
-
-def _solve(text: str, name: str, length: int, known: Mapping[str, Number]) -> int | None:
+def solve(text: str, name: str, length: int, known: Mapping[str, Number]) -> int | None:
     """The value that first makes a growing expression reach `length`, unless the next does as well."""
     if text == name:
         return length
@@ -55,6 +43,21 @@ def _solve(text: str, name: str, length: int, known: Mapping[str, Number]) -> in
         high *= 2
     value = bisect.bisect_left(range(high), True, key=lambda value: at(value) >= length)
     return None if at(value + 1) <= length else value
+
+
+def infer(
+    arrays: Sequence[tuple[Argument, Shape]], given: Mapping[str, Number], solver: Solver = solve
+) -> dict[str, Number]:
+    """The given values, and every name that the shapes determine."""
+    known = dict(given)
+    axes = [pair for arg, shape in arrays for pair in zip(arg.shape, _as_declared(arg, shape), strict=True)]
+    axes.sort(key=lambda pair: not pair[0].isidentifier())
+    for _ in axes:
+        for text, length in axes:
+            unknown = [name for name in expr.names(expr.parse(text)) if name not in known]
+            if len(unknown) == 1 and (value := solver(text, unknown[0], length, known)) is not None:
+                known[unknown[0]] = value
+    return known
 
 
 def shape_of(arg: Argument, values: Mapping[str, Number]) -> Shape:

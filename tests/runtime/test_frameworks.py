@@ -1,0 +1,185 @@
+"""PyTorch, JAX and other DLPack arrays, on the host and on CUDA."""
+
+import os
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import kbuild
+
+# JAX would otherwise take most of the GPU's memory from the other tests.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+
+@pytest.fixture(scope="module", params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def place(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def kernels(built, place):
+    return built(place).load()
+
+
+@pytest.fixture
+def torch(kernels, place):
+    torch = pytest.importorskip("torch")
+    if place == "cuda" and not torch.cuda.is_available():
+        pytest.skip("this PyTorch has no CUDA")
+    return torch
+
+
+@pytest.fixture
+def jax(kernels, place):
+    jax = pytest.importorskip("jax")
+    try:
+        chosen = jax.devices(place)[0]
+    except RuntimeError as error:
+        pytest.skip(str(error))
+    with jax.default_device(chosen):
+        yield jax
+
+
+class Foreign:
+    """An array of a framework that kbuild has never heard of."""
+
+    def __init__(self, array):
+        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+
+def test_any_dlpack_array_is_used_where_it_lies(built):
+    axpy = built("cpu").load()["axpy"]
+    x, y = np.arange(9, dtype=np.float32), np.ones(8, np.float32)
+    axpy(2, Foreign(x[1:]), Foreign(y))
+    assert_array_equal(y, 2 * x[1:] + 1)
+    with pytest.raises(kbuild.ArgumentError, match="'x' is not contiguous"):
+        axpy(2, Foreign(x[::2]), Foreign(y[:5]))
+    y.flags.writeable = False
+    with pytest.raises(kbuild.ArgumentError, match="'y' is read-only"):
+        axpy(2, Foreign(x[1:]), Foreign(y))
+
+
+def test_tensors_are_not_copied_and_outputs_are_tensors(kernels, torch, place):
+    x = torch.arange(33, dtype=torch.bfloat16, device=place)
+    y = torch.ones_like(x)
+    assert kernels["axpy"](2, x, y) is y
+    kernels["axpy"](torch.tensor(1.0), x[1:], y[:-1])
+    assert y.tolist() == [*(3 * i + 2 for i in range(32)), 65]
+    a = torch.rand(5, 7, device=place)
+    assert torch.equal(kernels["transpose"](a), a.T)
+    assert kernels["add_one"](a[:0]).shape == (0, 7)
+
+
+def test_a_tensor_that_does_not_fit_is_named(kernels, torch, place):
+    a = torch.rand(4, 4, device=place)
+    kernels["transpose"](a)
+    for wrong in (a.T, a.double(), a.to("meta"), a.to_sparse()):
+        with pytest.raises(kbuild.ArgumentError, match="'a'"):
+            kernels["transpose"](wrong)
+
+
+def test_host_tensors_are_copied_to_a_backend_that_cannot_reach_them(built):
+    torch = pytest.importorskip("torch")
+    assert built("wgpu").load()["add_one"](torch.zeros(2)).tolist() == [1, 1]
+
+
+def test_an_op_compiles_whole_with_symbolic_shapes(kernels, torch, place):
+    axpy, transpose, ends, lengths, powers, total = (
+        kernels[name].torch_op()
+        for name in ("axpy", "transpose", "group_ends", "lengths", "powers", "shifted_total")
+    )
+    graphs = []
+
+    def counting(graph, inputs):
+        graphs.append(graph)
+        return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
+
+    def model(a, y, offsets):
+        first, last = ends(axpy(2.0, transpose(a + 1), y=y))
+        return powers(last - first, ORDER=2) * 2, lengths(offsets) + total(offsets)
+
+    compiled = torch.compile(model, fullgraph=True, dynamic=True, backend=counting)
+    for rows in (3, 5, 7):
+        a = torch.arange(rows * 24.0, device=place).reshape(rows, 24)
+        y, offsets = (
+            torch.ones(24, rows, device=place),
+            torch.arange(rows + 1, dtype=torch.int32, device=place),
+        )
+        wanted = (2 * (a + 1).T + 1).reshape(rows, 24)
+        spread = wanted[:, -1] - wanted[:, 0]
+        squares, counts = compiled(a, y, offsets)
+        assert torch.equal(y.reshape(rows, 24), wanted)
+        assert torch.equal(squares, 2 * torch.stack([spread, spread**2], dim=1))
+        assert counts.tolist() == [8] * rows
+    assert len(graphs) == 1
+
+
+@pytest.mark.gpu
+def test_an_op_survives_inductor(built):
+    torch = pytest.importorskip("torch")
+    axpy, transpose = (built("cuda").load()[name].torch_op() for name in ("axpy", "transpose"))
+    a, y = torch.rand(40, 50, device="cuda"), torch.zeros(50, 40, device="cuda")
+    result = torch.compile(lambda a, y: axpy(2.0, transpose(a + 1), y) - 1, fullgraph=True)(a, y)
+    assert torch.equal(y, 2 * (a + 1).T)
+    assert torch.equal(result, y - 1)
+
+
+def test_an_op_is_registered_as_pytorch_requires(kernels, torch, place):
+    x = torch.rand(6, device=place)
+    checks = ("test_schema", "test_faketensor")
+    torch.library.opcheck(kernels["axpy"].torch_op().op, (2.0, x, x.clone()), test_utils=checks)
+    torch.library.opcheck(kernels["add_one"].torch_op().op, (x,), test_utils=checks)
+    torch.library.opcheck(kernels["add_one"].torch_op().out_op, (x, x.clone()), test_utils=checks)
+
+
+def test_an_op_takes_its_outputs_and_a_name(kernels, torch, place):
+    add_one, ramp = kernels["add_one"].torch_op(f"tests::add_one_{place}"), kernels["ramp"].torch_op()
+    x, y = torch.zeros(3, device=place), torch.zeros(3, device=place)
+    torch.compile(lambda: add_one(x, y), fullgraph=True, backend="aot_eager")()
+    assert getattr(torch.ops.tests, f"add_one_{place}")(y).tolist() == [2, 2, 2]
+    assert ramp(4, torch.empty(2, dtype=torch.int32, device=place)).tolist() == [4, 5]
+    with pytest.raises(kbuild.ArgumentError, match="it takes x, y"):
+        add_one(z=x)
+    with pytest.raises(kbuild.Error, match="namespace::name"):
+        kernels["add_one"].torch_op("plain")
+
+
+def test_jax_arrays_are_never_changed(kernels, jax):
+    x, y = jax.numpy.arange(6.0), jax.numpy.ones(6)
+    for result, wanted in [(kernels["axpy"](2, x, y), 2 * x + 1), (kernels["add_one"](x), x + 1)]:
+        assert isinstance(result, jax.Array)
+        assert result.device == x.device
+        assert_array_equal(result, wanted)
+    assert_array_equal(y, np.ones(6))
+    with pytest.raises(kbuild.ArgumentError, match="'y' is read-only"):
+        kernels["add_one"](x, y)
+
+
+def test_a_kernel_is_a_step_of_a_jitted_function(kernels, jax):
+    @jax.jit
+    def model(a, y):
+        return kernels["group_ends"](kernels["axpy"](2, kernels["transpose"](a + 1), y) * 2), y
+
+    a, y = jax.numpy.arange(48.0).reshape(2, 24), jax.numpy.ones((24, 2))
+    wanted = (2 * (2 * (a + 1).T + 1)).reshape(2, 24)
+    for _ in range(2):
+        (first, last), unchanged = model(a, y)
+        assert_array_equal([first, last], [wanted[:, 0], wanted[:, -1]])
+        assert_array_equal(unchanged, np.ones((24, 2)))
+
+
+def test_jit_takes_traced_scalars_scratch_batches_and_no_inputs(kernels, jax):
+    x = jax.numpy.arange(4, dtype="bfloat16")
+    for alpha in (2.0, 3.0):
+        assert jax.jit(kernels["axpy"])(alpha, x, x).tolist() == ((alpha + 1) * x).tolist()
+    assert jax.vmap(kernels["shifted_total"])(jax.numpy.array([[256, 512], [0, 256]])).tolist() == [10, 8]
+    assert jax.jit(lambda: kernels["ramp"].jax_function()(3, n=2))().tolist() == [3, 4]
+    assert jax.jit(kernels["add_one"])(jax.numpy.zeros(0)).shape == (0,)
+
+
+def test_a_mistake_under_jit_is_named_while_tracing(kernels, jax):
+    with pytest.raises(kbuild.ArgumentError, match="'a' has the shape"):
+        jax.jit(kernels["transpose"])(jax.numpy.zeros(3))
+    with pytest.raises(kbuild.ArgumentError, match=r"'n' .* static_argnames"):
+        jax.jit(kernels["ramp"])(1, n=3)
