@@ -34,6 +34,8 @@ class CudaDialect(Dialect):
     table_qualifiers = "static __device__ const"
     shared_qualifiers = "__shared__ "
     restrict = "__restrict__"
+    own_maths: tuple[str, ...] = ("erf_f32",)
+    """Functions that the prelude does faster than the vendor's library."""
 
     def is_reserved(self, name: str) -> bool:
         return super().is_reserved(name) or name in _RESERVED or name.startswith(_RESERVED_PREFIXES)
@@ -53,6 +55,8 @@ class CudaDialect(Dialect):
         name, listed = call.name, ", ".join(args)
         if name == "shuffle_xor":
             return f"__shfl_xor_sync(0xffffffffu, {listed})"
+        if (own := f"{name}_{call.type}") in self.own_maths:
+            return f"{printer.piece(self.prelude, own)}({listed})"
         if name in ir.HARDWARE:
             register, _, axis = name.partition("_")
             return f"(int){_REGISTERS[register]}.{axis}"
