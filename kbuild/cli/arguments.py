@@ -4,22 +4,30 @@ import argparse
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
-from kbuild.core.errors import did_you_mean
+from kbuild.core.errors import UsageError, did_you_mean
 from kbuild.core.testing import ProbeOptions
 
 EXAMPLES = """\
 examples:
+  kbuild init                                    start a project, or draft a spec for a kernel.cu
   kbuild specs/                                  build, check and tune for this machine
   kbuild specs/ --target cuda:sm_90 --no-probe   build for a GPU that is elsewhere
   ninja -C build                                 rebuild what an edit affects
   kbuild info gelu                               see what each variant uses
+  kbuild report -o report.html                   see rooflines and every variant's time
   kbuild bundle build -o app.kbundle             make one file to ship
 
 `kbuild SPECS...` is short for `kbuild build SPECS...`. `kbuild COMMAND --help` gives a command's options.
-Exit status: 0 success, 1 a variant failed, 2 bad spec or usage.
+Exit status: 0 success, 1 a variant failed or regressed, 2 bad spec or usage.
 """
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        """Raises, so that a mistake in the arguments is answered like any other, with --json too."""
+        raise UsageError(f"{message}\n`{self.prog} --help` lists the options")
 
 
 class _Version(argparse.Action):
@@ -45,14 +53,23 @@ def _seconds(text: str) -> float:
     raise argparse.ArgumentTypeError(f"'{text}' is not a number of seconds above 0")
 
 
-def _folder_option(command: argparse.ArgumentParser) -> None:
+def _percent(text: str) -> float:
+    try:
+        if 0 <= (percent := float(text.removesuffix("%"))) < math.inf:
+            return percent
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"'{text}' is not a percentage of 0 or more")
+
+
+def _folder_option(command: argparse.ArgumentParser, meaning: str = "the build folder") -> None:
     command.add_argument(
         "-B",
         "--build-dir",
         type=Path,
         default=Path("build"),
         metavar="DIR",
-        help="the build folder (default: build)",
+        help=f"{meaning} (default: build)",
     )
 
 
@@ -67,6 +84,9 @@ def _target_option(command: argparse.ArgumentParser) -> None:
 
 
 def _probe_options(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--scheduler", metavar="ADDRESS", help="use the workers of this Dask scheduler, tcp://HOST:PORT"
+    )
     command.add_argument(
         "--budget",
         type=_seconds,
@@ -94,7 +114,7 @@ def probe_options(arguments: argparse.Namespace) -> ProbeOptions:
 
 def make_parser() -> tuple[argparse.ArgumentParser, list[str]]:
     raw = argparse.RawDescriptionHelpFormatter
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         "kbuild",
         description="Builds, checks and tunes GPU kernels from YAML specs.",
         epilog=EXAMPLES,
@@ -188,6 +208,83 @@ def make_parser() -> tuple[argparse.ArgumentParser, list[str]]:
     )
     bundle.add_argument(
         "-o", "--output", type=Path, required=True, metavar="FILE", help="the bundle to write"
+    )
+
+    export = add(
+        "export",
+        "shipping:export",
+        "write a bundle as source for applications without Python",
+        "export app.kbundle --lang c -o generated",
+    )
+    export.add_argument("bundle", type=Path, metavar="BUNDLE", help="a bundle, or a build folder")
+    export.add_argument("--lang", choices=["c"], default="c", help="C99, which C++ can call too")
+    export.add_argument("-o", "--output", type=Path, required=True, metavar="DIR", help="where to write")
+    export.add_argument("--name", help="the files' name and the functions' prefix (default: the bundle's)")
+
+    report = add(
+        "report", "reporting:report", "write one HTML page about a build", "report -B build -o report.html"
+    )
+    _folder_option(report, "the build folder, or a bundle or a manifest")
+    report.add_argument(
+        "-o",
+        "--output",
+        type=Path,
+        default=Path("report.html"),
+        metavar="FILE",
+        help="(default: report.html)",
+    )
+
+    diff = add(
+        "diff",
+        "reporting:diff",
+        "compare two builds; exit 1 on a regression",
+        "diff main.kbundle build --markdown",
+    )
+    for name in ("old", "new"):
+        diff.add_argument(
+            name, type=Path, metavar=name.upper(), help="a build folder, a bundle or a manifest"
+        )
+    diff.add_argument("--markdown", action="store_true", help="write Markdown, for a pull request")
+    diff.add_argument(
+        "--threshold",
+        type=_percent,
+        default=5.0,
+        metavar="PERCENT",
+        help="the least change of a time that counts (default: %(default)g)",
+    )
+
+    init = add(
+        "init",
+        "starting:init",
+        "start a project, or draft a spec for a kernel's source",
+        "init demo\n  kbuild init saxpy.cu",
+    )
+    init.add_argument(
+        "paths",
+        nargs="*",
+        type=Path,
+        metavar="DIR|FILE",
+        help="the project's folder (default: this one), or source",
+    )
+    init.add_argument(
+        "--from",
+        dest="sources",
+        action="append",
+        default=[],
+        type=Path,
+        metavar="FILE",
+        help="a .cu, .hip, .cl, .okl or .wgsl file to draft a spec for; repeatable",
+    )
+
+    schema = add(
+        "schema", "starting:schema", "print a JSON Schema, for editors", "schema > kbuild.schema.json"
+    )
+    schema.add_argument(
+        "kind",
+        nargs="?",
+        choices=["spec", "project", "manifest"],
+        default="spec",
+        help="of which file (default: spec)",
     )
 
     cache = add("cache", "machine:cache", "show or clear the per-user cache", "cache clear")

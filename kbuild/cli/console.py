@@ -1,10 +1,25 @@
 """Where a command's words go. Results go to standard output; progress and errors never do."""
 
+import re
 import shutil
 import sys
 
 from kbuild.core import serial
-from kbuild.report.text import is_terminal
+from kbuild.report.text import BOLD, GREEN, RED, YELLOW, is_terminal, styled
+
+# The parts of a message that a terminal picks out.
+_HIGHLIGHTS = (
+    (re.compile(r"(?<!\S)\S+:\d+:\d+:(?= error:)"), BOLD),
+    (re.compile(r"\berror:|^failed\b", re.MULTILINE), RED),
+    (re.compile(r"^skipped\b", re.MULTILINE), YELLOW),
+    (re.compile(r"(?<= )\^+$", re.MULTILINE), GREEN),
+)
+
+
+def _highlighted(message: str) -> str:
+    for pattern, style in _HIGHLIGHTS:
+        message = pattern.sub(styled(r"\g<0>", style), message)
+    return message
 
 
 class Console:
@@ -29,7 +44,7 @@ class Console:
     def note(self, message: str) -> None:
         self._clear_status_line()
         if not self.is_quiet:
-            print(message, file=sys.stderr, flush=True)
+            print(_highlighted(message) if is_terminal(sys.stderr) else message, file=sys.stderr, flush=True)
 
     def result(self, text: str) -> None:
         """With --json, standard output holds the one value, so text for people joins the progress."""

@@ -1,5 +1,6 @@
 """Runs a command, and turns whatever goes wrong into a message and an exit status."""
 
+import io
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -31,8 +32,18 @@ def guarded(command: Callable[[Console], int], console: Console) -> int:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = parse(sys.argv[1:] if argv is None else argv)
-    collect_seldom()
-    module, _, function = arguments.handler.partition(":")
-    handler = getattr(import_module(f"kbuild.cli.{module}"), function)
-    return guarded(lambda console: handler(arguments, console), Console(as_json=arguments.json))
+    words = sys.argv[1:] if argv is None else argv
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a file's name need not be text in the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
+    if os.environ.get("NO_COLOR"):  # Ninja would still redraw its status line
+        os.environ["TERM"] = "dumb"
+
+    def run(console: Console) -> int:
+        arguments = parse(words)
+        console.as_json = arguments.json
+        collect_seldom()
+        module, _, function = arguments.handler.partition(":")
+        handler = getattr(import_module(f"kbuild.cli.{module}"), function)
+        return int(handler(arguments, console))
+
+    return guarded(run, Console(as_json="--json" in words))

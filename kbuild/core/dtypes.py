@@ -95,7 +95,7 @@ DTYPES = {
     )
 }
 
-_SPELLINGS = {
+SPELLINGS = {
     **{name: name for name in DTYPES},
     **{dtype.numpy_name: dtype.name for dtype in DTYPES.values()},
     "half": "f16",
@@ -114,7 +114,7 @@ _SPELLINGS = {
 
 def canonical_dtype(spelling: str) -> str | None:
     """kbuild's name for `f16`, `Float16`, `half`, `fp16`, `int32_t` and the like."""
-    return _SPELLINGS.get(spelling.lower().removesuffix("_t"))
+    return SPELLINGS.get(spelling.lower().removesuffix("_t"))
 
 
 def with_accumulator(dtypes: dict[str, str]) -> dict[str, str]:

@@ -49,7 +49,7 @@ def _excerpt(span: Span) -> list[str]:
             lines = decode(file.read(_EXCERPT_BYTES)).split("\n", max(0, span.line))
     except (OSError, ValueError):
         return []
-    if not 1 <= span.line <= len(lines) or "\0" in lines[span.line - 1]:
+    if not 1 <= span.line <= len(lines):
         return []
     text = lines[span.line - 1].rstrip()
     indent = len(text) - len(text.lstrip())

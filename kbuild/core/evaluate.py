@@ -28,7 +28,7 @@ def _remainder(a: Number, b: Number) -> Number:
 
 def _power(base: Number, exponent: Number) -> Number:
     if isinstance(base, float) or isinstance(exponent, float):
-        return MATHS_FUNCTIONS["pow"](base, exponent)
+        return _pow(base, exponent)
     if exponent < 0:
         raise ExprError(f"a whole number has no power of {exponent}; write the base as {base}.0")
     if exponent >= 64 and abs(base) > 1:
@@ -42,15 +42,17 @@ def _shift_count(count: int) -> int:
     return count
 
 
-def _like_c(function: Callable[..., Number]) -> Callable[..., float]:
+def _from_libm(name: str) -> Callable[..., float]:
+    """Python's own raise where C's give an infinity or a NaN, and lose the sign of zero."""
+
     def call(*operands: Number) -> float:
-        try:
-            return float(function(*operands))
-        except ValueError:
-            at_pole = function in (math.log, math.log2, math.log10) and operands[0] == 0
-            return -math.inf if at_pole else math.nan
-        except OverflowError:
-            return math.inf
+        import ctypes
+
+        if len(operands) != (2 if name in ("pow", "atan2", "fmod") else 1):
+            raise TypeError
+        function = ctypes.CDLL(None)[name]
+        function.restype = ctypes.c_double
+        return float(function(*map(ctypes.c_double, operands)))
 
     return call
 
@@ -61,12 +63,11 @@ INTEGER_FUNCTIONS: dict[str, Callable[..., Number]] = {
     "max": lambda a, *rest: max(a, *rest),
     "abs": abs,
 }
-MATHS_FUNCTIONS = {
-    name: _like_c(getattr(math, name))
-    for name in (
-        *("sqrt", "exp", "log", "log2", "log10", "pow", "sin", "cos", "tan", "asin", "acos", "atan"),
-        *("atan2", "tanh", "floor", "ceil", "trunc", "fabs", "fmod"),
-    )
+_PLAIN_MATHS = ("sqrt", "exp", "log", "log2", "log10", "sin", "cos", "tan", "asin", "acos", "atan", "atan2")
+MATHS_FUNCTIONS: dict[str, Callable[..., float]] = {
+    **{name: _from_libm(name) for name in (*_PLAIN_MATHS, "tanh", "fabs", "fmod")},
+    **{name: _rounding(getattr(math, name)) for name in ("floor", "ceil", "trunc")},
+    "pow": _pow,
 }
 _OPERATIONS: dict[str, Callable[..., Number]] = {
     "+": operator.add,

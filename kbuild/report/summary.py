@@ -3,8 +3,9 @@
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 
-from kbuild.core.manifest import KernelRecord, Manifest, Peaks, Variant, Winner
+from kbuild.core.manifest import KernelRecord, Manifest, Peaks, Variant
 from kbuild.report import text
+from kbuild.report.cases import case_name, largest_winners
 
 # Variants named for one reason; a mistake in a source file gives all of its variants the same.
 NAMES_SHOWN = 8
@@ -25,25 +26,20 @@ def winners(manifest: Manifest) -> str:
     """Each case's winner at its largest workload."""
     rows = []
     for name, record in manifest.kernels.items():
-        largest = {_case(one): one for one in sorted(record.winners, key=lambda one: one.bytes)}
-        for winner in (one for one in record.winners if largest[_case(one)] is one):
+        for winner in largest_winners(record):
             workload = text.assignments(winner.workload, record.signature.sizes)
             figures = [
                 text.figure(winner.median_us),
                 text.figure(winner.gb_per_s),
                 text.percent(winner.roofline_share),
             ]
-            dtype = _case(winner) or record.signature.arrays[0].dtype
+            dtype = case_name(winner) or record.signature.arrays[0].dtype
             rows.append([name, dtype, workload, winner.entrypoint_name, *figures])
     peaks = f"  (copy peak {text.figure(manifest.peaks.copy_gb_per_s)} GB/s)" if manifest.peaks else ""
     header = ["kernel", "dtype", "workload", "winner", ">us", ">GB/s", ">of peak"]
     return "\n".join(
         [f"{text.bold(manifest.hardware.id)}{peaks}", text.table(header, rows), *_left_undone(manifest)]
     )
-
-
-def _case(winner: Winner) -> str:
-    return " ".join([*winner.dtypes.values(), text.assignments(winner.specialize)]).strip()
 
 
 def _left_undone(manifest: Manifest) -> Iterator[str]:

@@ -24,6 +24,7 @@ _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False,
 _INTEGER = re.compile(r"[-+]?[0-9][0-9_]{0,40}")
 _FLOAT = re.compile(r"[-+]?([0-9][0-9_]*(\.[0-9_]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _UNPRINTABLE = re.compile(r"[\0-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ufffe\uffff]")
+_TOO_DEEP = f"values are nested deeper than the limit of {limits.NESTING}"
 _NO_BREAK_HINT = "this line has a no-break space; type plain spaces instead"
 # By words in the parser's message.
 _SYNTAX_HINTS = {
@@ -38,7 +39,7 @@ _SYNTAX_HINTS = {
 }
 
 
-@dataclass
+@dataclass(slots=True)
 class Node:
     """A YAML value. A mapping's or list's `value` holds plain values, and `children` their nodes."""
 
@@ -49,6 +50,7 @@ class Node:
     extent: Extent | None = None
     """How a scalar stands in its file."""
     size: int = 1
+    height: int = 0
 
     def at(self, *path: Key) -> "Node":
         """The nearest node on a path. A missing step, as for a scalar read as a list, is skipped."""
@@ -141,8 +143,9 @@ class _Builder:
 
     def node(self, event: Any, depth: int) -> Node:
         span, before = self.span(event), self.values
-        if depth > limits.NESTING:
-            raise SpecError(Diagnostic(f"values are nested deeper than the limit of {limits.NESTING}", span))
+        aliased = self.anchors.get(str(event.anchor)) if isinstance(event, yaml.AliasEvent) else None
+        if depth + (aliased.height if aliased else 0) > limits.NESTING:
+            raise SpecError(Diagnostic(_TOO_DEEP, span))
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self.anchors:
                 hint = did_you_mean(str(event.anchor), self.anchors) or "quote a value that starts with '*'"
@@ -164,6 +167,8 @@ class _Builder:
         else:
             node = self.mapping(span, depth)
         node.size = self.values - before
+        if node.children:
+            node.height = 1 + max(child.height for child in node.children.values())
         if event.anchor:
             self.anchors[event.anchor] = node
         return node
@@ -214,6 +219,8 @@ class _Builder:
     def explain(self, error: yaml.MarkedYAMLError) -> Diagnostic:
         mark, opened = error.problem_mark or error.context_mark, error.context_mark
         problem, context = error.problem or "it cannot be read", error.context or ""
+        if "nesting" in problem:  # libyaml looks ahead, and may meet its own limit before we meet ours
+            problem = _TOO_DEEP
         if opened and ("quoted" in context or "simple key" in context):
             mark = opened  # the parser notices these only further on
         span = Span(self.file, mark.line + 1, mark.column + 1) if mark else Span(self.file, 1, 1)
@@ -228,8 +235,9 @@ class _Builder:
             hint = (
                 f"close the bracket from line {opened.line + 1}, and quote any value in it that has [ or {{"
             )
-        if not line.strip() and opened:
-            span = Span(self.file, opened.line + 1, opened.column + 1)
+        if not line.strip():  # the file ended too soon, so point at its last character
+            written = "\n".join(self.lines[: span.line]).rstrip().split("\n")
+            span = Span(self.file, len(written), max(1, len(written[-1])))
         return Diagnostic(f"invalid YAML: {problem}", span, hint)
 
     def line(self, number: int) -> str:

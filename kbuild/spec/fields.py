@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, PlainValidator, WithJsonSc
 from pydantic_core import PydanticCustomError
 
 from kbuild.core import expr
-from kbuild.core.dtypes import DTYPES, Number, canonical_dtype
+from kbuild.core.dtypes import DTYPES, SPELLINGS, Number, canonical_dtype
 from kbuild.core.errors import did_you_mean
 from kbuild.core.evaluate import INT_LIMIT, evaluate
 from kbuild.spec import limits
@@ -208,13 +208,23 @@ def _bounds(value: object) -> object:
     return value if is_choice else [value]
 
 
+def _any_dtype() -> str:
+    """A JSON Schema's patterns have no flag for ignoring case."""
+    either_case = re.sub("[a-z]", lambda letter: f"[{letter[0]}{letter[0].upper()}]", "|".join(SPELLINGS))
+    return f"^({either_case})(_t)?$"
+
+
 def _takes(*types: str, **more: Any) -> WithJsonSchema:
     return WithJsonSchema({"type": list(types), **more})
 
 
 Text = Annotated[str, PlainValidator(_text), _takes("string")]
 Identifier = Annotated[str, PlainValidator(identifier), _takes("string", pattern=f"^{_IDENTIFIER}$")]
-DTypeName = Annotated[str, PlainValidator(_dtype), _takes("string", examples=list(DTYPES))]
+DTypeName = Annotated[
+    str,
+    PlainValidator(_dtype),
+    WithJsonSchema({"type": "string", "anyOf": [{"enum": list(DTYPES)}, {"pattern": _any_dtype()}]}),
+]
 Value = Annotated[Number, PlainValidator(number), _takes("number", "string", "boolean")]
 Constant = Annotated[Number, PlainValidator(_constant), _takes("number", "string", "boolean")]
 Count = Annotated[int, PlainValidator(_count), _takes("integer", "string")]

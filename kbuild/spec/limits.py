@@ -3,7 +3,7 @@
 FILE_BYTES = 1 << 20
 NESTING = 32
 # In one file, with its aliases expanded. A long text counts as several values.
-VALUES = 100_000
+VALUES = 50_000
 CHARACTERS_PER_VALUE = 32
 # Every kernel of a project takes a copy of the defaults.
 DEFAULT_VALUES = 2_000

@@ -47,8 +47,11 @@ def validate(model: type[M], context: Context) -> M | None:
     try:
         return model.model_validate(context.node.value)
     except ValidationError as error:
-        for details in error.errors(include_url=False)[: 2 * limits.ERRORS + 2]:
-            context.error(*_diagnose(model, context.node, details))
+        complaints = error.errors(include_url=False)[: 2 * limits.ERRORS + 2]
+        bad_keys = {details["loc"][:-1] for details in complaints if details["loc"][-1:] == ("[key]",)}
+        for details in complaints:
+            if details["loc"] not in bad_keys:
+                context.error(*_diagnose(model, context.node, details))
     if not isinstance(context.node.value, dict):
         return None
     try:
@@ -119,8 +122,8 @@ def _mended(model: type[models.Model], value: dict[str, Any], unsound: set[str])
         if meant := _meant(key, model):
             mended.setdefault(meant, value[key])
             unsound.add(meant)
-        elif isinstance(value[key], str):
-            unsound.add("args")  # it may be an argument that lost its indentation
+        elif isinstance(text := value[key], str) and (canonical_dtype(text) or text == "T" or "[" in text):
+            unsound.add("args")  # an argument that lost its indentation
     if isinstance(bodies := mended.get("implementations"), list) and len(bodies) <= limits.ITEMS:
         mended["implementations"] = [
             _mended(models.ImplementationModel, body, unsound) if isinstance(body, dict) else body

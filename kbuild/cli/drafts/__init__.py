@@ -1,0 +1,1 @@
+"""Drafts specs from the signatures of kernels that a user already has."""
