@@ -108,8 +108,9 @@ class Context:
         """Scalars that never change while they are in scope."""
         self.definitions: dict[ir.Var, ir.Expr] = {}
         """The values of the `fixed` integers."""
-        self.reducible: set[ir.Var] = set()
-        """Variables that are declared outside every @inner loop."""
+        self.mutable: set[ir.Var] = set()
+        self.reducible: frozenset[ir.Var] = frozenset()
+        """Those of `mutable` that are declared outside the nearest parallel loop."""
         self.inputs: set[ir.Var] = set()
         self.iterators: set[ir.Var] = set()
         self.spent: set[ir.Var] = set()

@@ -297,8 +297,8 @@ def _scalar(
     if is_fixed and value is not None:
         ctx.fixed.add(var)
         ctx.definitions[var] = value
-    elif ctx.level != "inner" and space != "exclusive":
-        ctx.reducible.add(var)
+    elif space != "exclusive":
+        ctx.mutable.add(var)
     return Place(var.type, (Cell(var, ZERO),), is_fixed or declared.is_const)
 
 

@@ -93,10 +93,10 @@ def _body(
     ctx.scope.names[iterator.name] = Place(iterator.type, (Cell(iterator, ZERO),), is_const=True)
     ctx.fixed.add(iterator)
     ctx.iterators.add(iterator)
-    first_store, state = len(ctx.stores), (ctx.level, returns.refusal)
-    ctx.level, returns.refusal = level, _NO_EXIT
+    first_store, state = len(ctx.stores), (ctx.level, returns.refusal, ctx.reducible)
+    ctx.level, returns.refusal, ctx.reducible = level, _NO_EXIT, frozenset(ctx.mutable)
     body = statements.loop_body(ctx, node, exits.Label("", refusal=_NO_EXIT))
-    ctx.level, returns.refusal = state
+    ctx.level, returns.refusal, ctx.reducible = state
     for var in ctx.stores[first_store:]:
         if var in reads:
             store = next((stmt for stmt in walk.statements(body) if var in walk.targets(stmt)), node)
