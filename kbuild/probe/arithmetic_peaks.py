@@ -13,7 +13,6 @@ from kbuild.core.manifest import ArithmeticPeak, Variant
 from kbuild.probe.bench import Bench
 from kbuild.probe.problems import Array
 from kbuild.probe.sampling import SAMPLE_SECONDS, PeakError, plateau
-from kbuild.runtime.executable import Executable
 
 # Groups for each core or multiprocessor: whole waves at any occupancy.
 GROUPS_PER_UNIT = {"cpu": 4, "gpu": 48}
@@ -85,8 +84,7 @@ class _Probe:
             "scale": scale,
             "shift": 1,
         }
-        executable: Executable = self.bench.executable(self.variant, values)
-        return lambda: executable.run({"results": self.results}, {})
+        return self.bench.work(self.bench.executable(self.variant, values), {"results": self.results})
 
     def check(self, iterations: int, scale: int) -> None:
         self.bench.device.fill(self.results, bytes([0xFF] * 4))

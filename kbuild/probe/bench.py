@@ -1,7 +1,7 @@
 """An open device with a build folder's binaries. Checks, timings and peaks all launch through it."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
@@ -39,6 +39,13 @@ class Bench:
 
     def executable(self, variant: Variant, values: Mapping[str, Number]) -> Executable:
         return Executable(self.device, self.module(variant), variant, plans.resolve(plan_of(variant), values))
+
+    def work(self, executable: Executable, buffers: Mapping[str, Buffer]) -> Callable[[], None]:
+        """A run with its arguments worked out ahead, as a bound call's are. `buffers` has the scratch too."""
+        if executable.schedule.fills:
+            return lambda: executable.run(buffers, {})
+        arguments = [self.device.argument(buffers[param.name]) for param in executable.open_params]
+        return lambda: executable.launch(arguments, 0)
 
     @cached_property
     def _probes(self) -> dict[str, list[Variant]]:

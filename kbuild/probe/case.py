@@ -171,18 +171,18 @@ class CaseProbe:
             executable = self.bench.executable(variant, arena.problem.values)
         except ArgumentError:  # the check has noted why
             return None
-        buffers = arena.buffers(executable)
+        work = self.bench.work(executable, arena.buffers(executable))
         updated = [arg.name for arg in arena.problem.arrays if arg.role == "inout"]
         evict = self.evictor() if self.ask.options.caches == "cold" else None
 
         def setup() -> None:
             if evict is None:
-                executable.run(buffers, {})
+                work()
             arena.restore(*updated)
             if evict is not None:
                 evict()
 
-        return Trial(lambda: executable.run(buffers, {}), setup)
+        return Trial(work, setup)
 
     def _winner(self, problem: Problem, variant: Variant, untimed: tuple[str, ...]) -> Winner:
         timing, testing = self.timings[variant_id(variant)][0], self.kernel.testing

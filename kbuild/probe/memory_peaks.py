@@ -53,7 +53,7 @@ class MemoryProbe:
             sizes.insert(0, sizes[0] // GROWTH)
         for nbytes in sizes:
             works = [make(nbytes) for make in fastest]
-            warm = [nbytes / seconds_each(self.device, work) / 1e9 for work in works]
+            warm = [nbytes / seconds_each(self.device, work, self.evict) / 1e9 for work in works]
             is_cached = nbytes < self.largest
             cold = (
                 max(nbytes / plateau(self.device, Trial(work, self.evict)) / 1e9 for work in works)
@@ -89,7 +89,7 @@ class MemoryProbe:
             "largest": self.result,
         }
         buffers |= {name: self._allocate(size) for name, size in executable.schedule.scratch_bytes.items()}
-        return lambda: executable.run(buffers, {})
+        return self.bench.work(executable, buffers)
 
     def _check(self, operation: str, variant: Variant) -> None:
         """The probe must reach the very end of the largest working set."""

@@ -34,7 +34,9 @@ def ops_per_s(peaks: Peaks, dtype: str) -> float | None:
 
 def share(peaks: Peaks, winner: Winner, dtype: str, footprint_bytes: int, caches: str) -> float:
     """The least time that memory or arithmetic allows, over the time taken."""
-    least_seconds = winner.bytes / max(1.0, bandwidth_gb_per_s(peaks, footprint_bytes, caches) * 1e9)
+    # Warm, the footprint says which cache serves. Cold, it is the traffic that amortises the launch.
+    working_set_bytes = max(footprint_bytes, winner.bytes) if caches == "cold" else footprint_bytes
+    least_seconds = winner.bytes / max(1.0, bandwidth_gb_per_s(peaks, working_set_bytes, caches) * 1e9)
     if winner.flops and (rate := ops_per_s(peaks, dtype)):
         least_seconds = max(least_seconds, winner.flops / rate)
     return round(least_seconds * 1e6 / max(winner.median_us, 0.001), 4)

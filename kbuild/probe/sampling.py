@@ -15,6 +15,8 @@ SAMPLE_SECONDS = 2e-3
 # On a slow or noisy device, one figure stops warming up after this long.
 PATIENCE_SECONDS = {"cpu": 0.02, "gpu": 0.25}
 MAX_REPEATS = 64
+# The host takes about as long to queue this many launches as a GPU takes to evict its caches.
+LAUNCHES_PER_DELAY = 2
 
 
 class PeakError(Error):
@@ -31,13 +33,22 @@ def plateau(device: Device, trial: Trial) -> float:
     return min(readings) if device.info.kind == "cpu" else statistics.median(readings[-3:])
 
 
-def seconds_each(device: Device, work: Callable[[], None]) -> float:
-    """The time of work that is repeated back to back."""
+def seconds_each(device: Device, work: Callable[[], None], delay: Callable[[], None] | None = None) -> float:
+    """The time of work that is repeated back to back.
+
+    `delay` keeps a GPU busy while the repeats are queued, so that the host's pace does not count.
+    """
     once = device.time([Trial(work, work)])[0]
     repeats = int(np.clip(SAMPLE_SECONDS / max(once, 1e-9), 1, MAX_REPEATS))
+
+    def setup() -> None:
+        if delay and device.info.kind == "gpu":
+            for _ in range(repeats // LAUNCHES_PER_DELAY):
+                delay()
+            work()
 
     def repeated() -> None:
         for _ in range(repeats):
             work()
 
-    return plateau(device, Trial(repeated)) / repeats
+    return plateau(device, Trial(repeated, setup)) / repeats

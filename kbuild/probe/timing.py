@@ -41,7 +41,7 @@ def make_evictor(bench: Bench, memory: ExitStack) -> Callable[[], None]:
     sizes = {"x": nbytes, "largest": 4, **executable.schedule.scratch_bytes}
     buffers = {name: memory.enter_context(bench.buffer(size)) for name, size in sizes.items()}
     device.fill(buffers["x"], bytes([1] * 4))
-    return lambda: executable.run(buffers, {})
+    return bench.work(executable, buffers)
 
 
 def warm_up(device: Device, trial: Trial) -> None:
