@@ -1,5 +1,16 @@
+import os
+
 import pytest
 from project_kit import Project
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """Where every driver was installed, as in CI, only the lack of a GPU excuses a test."""
+    report = yield
+    if report.skipped and os.environ.get("KBUILD_FORBID_SKIPS") and not item.get_closest_marker("gpu"):
+        report.outcome, report.longrepr = "failed", f"it skipped, and needs no GPU: {report.longrepr[-1]}"
+    return report
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -8,6 +19,8 @@ def shared_cache(tmp_path_factory, worker_id):
     base = tmp_path_factory.getbasetemp()
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("KBUILD_CACHE_DIR", str((base if worker_id == "master" else base.parent) / "cache"))
+        # Or else each of the many commands that tests run would compile kbuild's own source again.
+        patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
         yield
 
 

@@ -1,0 +1,150 @@
+"""`elementwise` and `reduce` bodies, built for each backend and called at awkward sizes."""
+
+import numpy as np
+import pytest
+from backend_kit import RUNNING
+from project_kit import Project, need
+
+import kbuild
+
+SPECS = """
+x-matrix: &matrix
+  dtypes: [f32]
+  vector_sizes: [4]
+  max_inner_dims: [32]
+
+kernels:
+  - name: two_outputs
+    <<: *matrix
+    max_inner_dims: [8, 2]
+    args: {i: "in T[n]", first: "in T[]", lane: i32, tile: "out T[n]", above: "out u8[n]"}
+    elementwise: |
+      const ACC shifted = i - first;  // the names clash with the template's own
+      if (shifted > lane) { tile = shifted; above = 1; } else tile = -shifted / n
+    workloads: [{n: 1, lane: 1}]
+
+  - name: in_acc
+    dtypes: [f16]
+    args: {x: "in T[n]", y: "out T[n]"}
+    elementwise: y = (x * 60000.0 + 0.25) / 60000.0
+
+  - name: broadcast
+    <<: *matrix
+    args:
+      x: in T[b, rows, cols]
+      by_column: in T[cols]
+      by_row: in T[b, rows]
+      y: out T[b, rows, cols]
+    elementwise: y = x * by_row + by_column
+
+  - name: dot
+    <<: *matrix
+    args: {x: "in T[n]", y: "in T[n]", product: "out T[]"}
+    reduce: {product: sum(x * y)}
+
+  - name: spread
+    <<: *matrix
+    dtypes: [i32]
+    args: {x: "in T[rows, cols]", width: "out T[]"}
+    reduce: {low: min(x), high: max(x)}
+    elementwise: width = high - low
+
+  - name: standardise
+    <<: *matrix
+    args: {x: "in T[n]", y: "out T[n]", mean: "out T[]"}
+    reduce: {total: sum(x), worst: max(fabs(x - total / n))}
+    elementwise: mean = total / n; y = (x - mean) / (1 + worst)
+
+  - name: centre_rows
+    <<: *matrix
+    max_inner_dims: [8, 4]
+    params: {KEEP: [2]}
+    args: {x: "in T[rows, cols]", y: "out T[rows, cols]", least: "out T[rows]", mean: "out T[rows]"}
+    reduce: {least: min(x), total: sum(x - least)}
+    elementwise: mean = least + total / cols; y = x - mean
+"""
+
+LENGTHS = [1, 3, 127, 128, 129, 70001]
+
+
+@pytest.fixture(scope="module", params=RUNNING)
+def kernels(request, tmp_path_factory):
+    need(request.param)
+    project = Project(tmp_path_factory.mktemp("declarative"))
+    project.write("kernels.yaml", SPECS)
+    project.build(targets=[request.param], probe=False)
+    return project.load(request.param)
+
+
+def values(*shape):
+    return np.random.default_rng(sum(shape)).uniform(-2, 3, shape).astype(np.float32)
+
+
+def assert_close(got, wanted):
+    np.testing.assert_allclose(got, wanted, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("n", [0, *LENGTHS])
+def test_statements_may_branch_use_any_name_and_set_several_outputs(kernels, n):
+    x = values(n)
+    tile, above = kernels["two_outputs"](x, np.array(0.5, np.float32), 1)
+    assert_close(tile, np.where(x - 0.5 > 1, x - 0.5, (0.5 - x) / max(n, 1)))
+    assert above.tolist() == (x - 0.5 > 1).tolist()
+
+
+def test_16_bit_floats_are_computed_in_f32(kernels):
+    x = np.array([2, -3, 100], np.float16)
+    assert kernels["in_acc"](x).tolist() == x.tolist()
+
+
+@pytest.mark.parametrize("cols", [0, 1, 7, 8, 260])
+def test_inputs_broadcast_along_rows_and_columns(kernels, cols):
+    x, by_column, by_row = values(2, 3, cols), values(cols), values(2, 3)
+    assert_close(kernels["broadcast"](x, by_column, by_row), x * by_row[..., None] + by_column)
+
+
+@pytest.mark.parametrize("n", [0, *LENGTHS, 1_100_003])
+def test_a_dot_product_is_right_at_any_length_and_the_same_every_time(kernels, n):
+    x = values(n + 1)
+    assert_close(kernels["dot"](x[:n], x[1:]), x[:n].astype(float) @ x[1:])
+    assert kernels["dot"](x, x) == kernels["dot"](x, x)
+
+
+def test_an_output_of_one_element_makes_a_reduction_span_every_axis(kernels):
+    x = np.arange(-700, -700 + 31 * 17, dtype=np.int32).reshape(31, 17)
+    assert kernels["spread"](x) == 31 * 17 - 1
+
+
+@pytest.mark.parametrize("n", LENGTHS)
+def test_later_reductions_and_the_last_step_see_earlier_ones(kernels, n):
+    x = values(n)
+    y, mean = kernels["standardise"](x)
+    assert_close(mean, x.mean())
+    assert_close(y, (x - x.mean()) / (1 + abs(x - x.mean()).max()))
+
+
+@pytest.mark.parametrize("shape", [(0, 4), (1, 1), (5, 3), (9, 60), (4, 64), (3, 68), (2, 1001)])
+def test_rows_shorter_and_longer_than_the_kept_part_are_right(kernels, shape):
+    x = values(*shape)
+    y, least, mean = kernels["centre_rows"](x)
+    assert_close(least, x.min(axis=1))
+    assert_close(mean, x.mean(axis=1))
+    assert_close(y, x - x.mean(axis=1, keepdims=True))
+
+
+@pytest.mark.parametrize(
+    ("args", "body", "message"),
+    [
+        ('y: "out f32[n]", z: "out f32[n]"', "elementwise: y = x", "the output 'z' is never assigned"),
+        ('y: "out f32[m]"', "elementwise: y = x", r"'y' has the shape \[m\], which does not fit \[n\]"),
+        ('y: "out f32[n]"', "elementwise: y = x; }", "'}' cannot stand here"),
+        ('y: "out f32[n]"', "elementwise: x = y", r"k\.yaml:3:\d+: error"),
+        ('y: "out f32[n]"', "reduce: {y: sum(x)}", "names both a reduction and an array"),
+        ('y: "out f32[]"', "reduce: {y: sum(x) + max(x)}", r"'\)' cannot stand here"),
+        ('y: "out f32[]"', "reduce: {y: mean(x)}", r"sum\(...\), max\(...\) or min\(...\)"),
+    ],
+)
+def test_a_body_that_does_not_fit_its_arguments_is_a_spec_error(project, args, body, message):
+    project.write("k.yaml", f'name: k\nargs: {{x: "in f32[n]", {args}}}\n{body}')
+    with pytest.raises(kbuild.SpecError, match=message):
+        kbuild.build(project.specs, build_dir=project.build_dir, targets="wgpu", compile=False)

@@ -1,0 +1,128 @@
+"""specs/, through the whole pipeline."""
+
+import re
+import shutil
+
+import ml_dtypes
+import numpy as np
+import pytest
+from project_kit import REPOSITORY, Project, need
+
+from kbuild import backends
+
+KERNELS = [
+    "axpy",
+    "cast",
+    "gelu",
+    "histogram",
+    "layernorm",
+    "matmul",
+    "rmsnorm",
+    "scale",
+    "silu_mul",
+    "softmax",
+    "stencil",
+    "sum",
+    "transpose",
+]
+OWN_ARCH = {"cuda": "cuda:sm_90a", "hip": "hip:gfx942"}
+
+pytestmark = pytest.mark.xdist_group("shipped_specs")
+
+
+def copy_of_specs(folder):
+    project = Project(folder)
+    shutil.copytree(REPOSITORY / "specs", project.specs)
+    return project
+
+
+@pytest.fixture(scope="module")
+def tuned(tmp_path_factory):
+    need("cpu")
+    need("wgpu")
+    project = copy_of_specs(tmp_path_factory.mktemp("specs"))
+    project.printed = project.kbuild("specs", "--target", "cpu", "--target", "wgpu").stdout
+    return project
+
+
+@pytest.mark.parametrize("backend", ["cpu", "wgpu"])
+def test_every_variant_passes_and_every_case_has_a_winner(tuned, backend):
+    kernels = tuned.manifest(backend)["kernels"]
+    assert sorted(kernels) == KERNELS
+    for record in kernels.values():
+        assert {one["status"] for one in record["variants"]} == {"ok"}
+        assert {str(one["dtypes"]) for one in record["winners"]} == {
+            str(one["dtypes"]) for one in record["variants"]
+        }
+
+
+def test_the_build_ends_on_a_table_of_winners(tuned):
+    assert re.search(r"kernel +dtype +workload +winner +us +GB/s +of peak", tuned.printed)
+    assert re.search(
+        r"^gelu +bf16 +n=\d+ +gelu_bf16_v\d_b\d+ +[\d,.]+ +[\d,.]+ +\d+%$", tuned.printed, re.MULTILINE
+    )
+
+
+@pytest.mark.parametrize("backend", ["cpu", "wgpu"])
+def test_the_winners_run_on_numpy_arrays_of_any_size(tuned, backend):
+    kernels = tuned.load(backend)
+    a = np.arange(15, dtype=ml_dtypes.bfloat16).reshape(3, 5)
+    assert kernels["transpose"](a).tolist() == a.T.tolist()
+    assert kernels["matmul"](a, a.T.copy())[0].tolist() == [30, 80, 130]
+    assert kernels["sum"](a) == 105
+    assert kernels["cast"](np.float32([1.5]), U="f16").dtype == np.float16
+    assert kernels["histogram"](a, 0, 0.25, bins=3).tolist() == [4, 4, 4]
+    assert kernels["axpy"](alpha=2, x=a, y=a.copy()).tolist() == (3 * a).tolist()
+    assert kernels["gelu"](np.float32([])).shape == (0,)
+    assert kernels["matmul"](a[:, :0].copy(), a[:0].copy()).tolist() == [[0] * 5] * 3
+
+
+@pytest.fixture(scope="module")
+def cubins(tmp_path_factory):
+    need("cuda", to_run=False)
+    project = copy_of_specs(tmp_path_factory.mktemp("cubins"))
+    project.build(targets=["cuda:sm_90a"], probe=False)
+    return project
+
+
+def test_cubins_are_introspected_without_a_gpu(cubins):
+    records = cubins.info()
+    assert len({one["entrypoint_name"] for one in records}) == len(records)
+    for one in records:
+        assert one["status"] == "built"
+        assert re.match(rf"{one['kernel']}_(f32|f16|bf16)_", one["entrypoint_name"])
+        assert one["info"]["registers"] > 0
+        assert 0 < one["info"]["occupancy"] <= 1
+    (tile,) = cubins.info("transpose_f32_v4_b16x16")[0]["info"]["shared_memory"]["allocations"]
+    assert tile == {
+        "name": "tile",
+        "element_type": "f32",
+        "count": 4 * 16 * 17 * 4,
+        "bytes": 4 * 16 * 17 * 16,
+    }
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "gelu_f32_v4_b128",
+        "axpy_bf16_v8_b128",
+        "transpose_f32_v4_b16x16",
+        "softmax_f16_v8_b128_KEEP4",
+        "stencil_f32_v4",
+    ],
+)
+def test_vector_sizes_give_wide_loads_and_stores(cubins, name):
+    code = cubins.kbuild("info", name, "--asm").stdout
+    assert "LDG.E.128" in code
+    assert "STG.E.128" in code
+
+
+@pytest.mark.parametrize(
+    "backend", [name for name in backends.BACKENDS if name not in ("cpu", "wgpu", "cuda")]
+)
+def test_the_specs_give_source_for_every_other_backend(tmp_path, backend):
+    project = copy_of_specs(tmp_path)
+    result = project.build("--no-compile", targets=[OWN_ARCH.get(backend, backend)])
+    assert list(result["statuses"]) == ["generated"]
+    assert sorted({one["kernel"] for one in project.info()}) == KERNELS
