@@ -28,7 +28,7 @@ def _remainder(a: Number, b: Number) -> Number:
 
 def _power(base: Number, exponent: Number) -> Number:
     if isinstance(base, float) or isinstance(exponent, float):
-        return _pow(base, exponent)
+        return MATHS_FUNCTIONS["pow"](base, exponent)
     if exponent < 0:
         raise ExprError(f"a whole number has no power of {exponent}; write the base as {base}.0")
     if exponent >= 64 and abs(base) > 1:
@@ -63,11 +63,12 @@ INTEGER_FUNCTIONS: dict[str, Callable[..., Number]] = {
     "max": lambda a, *rest: max(a, *rest),
     "abs": abs,
 }
-_PLAIN_MATHS = ("sqrt", "exp", "log", "log2", "log10", "sin", "cos", "tan", "asin", "acos", "atan", "atan2")
-MATHS_FUNCTIONS: dict[str, Callable[..., float]] = {
-    **{name: _from_libm(name) for name in (*_PLAIN_MATHS, "tanh", "fabs", "fmod")},
-    **{name: _rounding(getattr(math, name)) for name in ("floor", "ceil", "trunc")},
-    "pow": _pow,
+MATHS_FUNCTIONS = {
+    name: _from_libm(name)
+    for name in (
+        *("sqrt", "exp", "log", "log2", "log10", "pow", "sin", "cos", "tan", "asin", "acos", "atan"),
+        *("atan2", "tanh", "floor", "ceil", "trunc", "fabs", "fmod"),
+    )
 }
 _OPERATIONS: dict[str, Callable[..., Number]] = {
     "+": operator.add,
