@@ -23,6 +23,8 @@ class Machine:
     """Whether a serial machine wants to know which loops may run in the lanes of a vector."""
     fixed_group: bool = False
     """Whether the group's size is part of the source, so that a stated bound is the size."""
+    exact_bound: bool = False
+    """Whether a stated bound is the group's size, though a group without one may be sized at run time."""
     subgroup_size: int | None = None
     """How many consecutive threads can exchange values by `shuffle_xor`, if that is the same everywhere."""
     long_grid_x: bool = True

@@ -298,3 +298,18 @@ def test_host_arithmetic_wraps_as_c_does(backend):
     const unsigned hash = (n * 2654435761u) * 4000000007u - 4000000000u;
     for (int i = 0; i < 1; ++i; @tile(4, @outer, @inner)) y[0] = hash >> 1;"""
     assert run(backend, body, 3)[0] == (3 * 2654435761 * 4000000007 - 4000000000) % 2**32 >> 1
+
+
+def test_spare_threads_of_a_fixed_group_leave_a_loop_with_the_others(backend):
+    body = """
+    for (int g = 0; g < 2; ++g; @outer) {
+      int left = 1;
+      while (left > 0) {
+        left = 0;
+        for (int r = 0; r < 3; ++r; @inner) for (int c = 0; c < 8; ++c; @inner) {
+          const int at = g * 24 + r * 8 + c;
+          if (y[at] < at % n) { y[at] += 1; left += 1; }
+        }
+      }
+    }"""
+    assert_starts_with(run(backend, body, 5, bound=(40,)), np.arange(48) % 5)

@@ -137,7 +137,10 @@ class _Exchange:
             )
             steps += self._publish(scratch, build.arithmetic("+", start, self.rank), heads_column)
             size = build.builtin("min", (size, build.const(columns)), "i32")
-        return steps + edits.guarded(is_real, self._gather(scratch, start, edits.ZERO, size, 1), self.span)
+        # Spare threads need the result too, since it may decide whether they reach a barrier.
+        if start != edits.ZERO:
+            start = build.select(is_real, start, edits.ZERO)
+        return steps + self._gather(scratch, start, edits.ZERO, size, 1)
 
     def _cells(self) -> tuple[list[ir.Var], bool]:
         """An array for each variable, and whether an earlier reduction may still be reading one."""

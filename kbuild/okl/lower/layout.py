@@ -96,6 +96,7 @@ class _Chooser:
         self.stated = stated
         self.host = host
         self.machine = machine
+        self.is_fixed = machine.fixed_group or (machine.exact_bound and stated is not None)
         self.limits = [_limit(on_axis) for on_axis in self.by_axis]
 
     def choose(self) -> Layout:
@@ -123,7 +124,7 @@ class _Chooser:
         for on_axis, limit, most in zip(self.by_axis, self.limits, bound, strict=True):
             for use in on_axis:
                 self._check([use], most)
-            sizes.append(most if limit is None or self.machine.fixed_group else min(limit, most))
+            sizes.append(most if limit is None or self.is_fixed else min(limit, most))
         return _fixed(sizes, bound)
 
     def _within_product(self, most: int | None) -> Layout:
@@ -145,7 +146,7 @@ class _Chooser:
             layout = _fixed(sizes, None)
             return replace(layout, bound=edits.constants(layout.group)) if is_inferred else layout
         layout = _fixed(sizes, (most, 1, 1))
-        return replace(layout, flat_size=build.const(most)) if self.machine.fixed_group else layout
+        return replace(layout, flat_size=build.const(most)) if self.is_fixed else layout
 
     def _sized_at_run_time(self, pinned: list[list[_Use]], most: int | None) -> Layout:
         capacity = most or MAX_THREADS
@@ -156,7 +157,7 @@ class _Chooser:
             ceilings = [_ceiling(use) for use in on_axis]
             extent = build.cast(extreme("max", [*ceilings, edits.ONE]), "i32")
             extents.append(self.host.bind(f"threads_{name}", extent))
-        size = build.const(capacity) if self.machine.fixed_group else edits.product(extents)
+        size = build.const(capacity) if self.is_fixed else edits.product(extents)
         return Layout(tuple(extents), capacity, None if most is None else (most, 1, 1), size)
 
     def _check(self, uses: list[_Use], most: int | None, *, stated: bool = True) -> None:
