@@ -21,6 +21,8 @@ def shared_cache(tmp_path_factory, worker_id):
         patch.setenv("KBUILD_CACHE_DIR", str((base if worker_id == "master" else base.parent) / "cache"))
         # Or else each of the many commands that tests run would compile kbuild's own source again.
         patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+        # Otherwise PoCL compiles each kernel again for the shape of each launch.
+        patch.setenv("POCL_WORK_GROUP_SPECIALIZATION", "0")
         yield
 
 

@@ -2,18 +2,23 @@
 
 from dataclasses import replace
 
+import emulation
 import pytest
 from backend_kit import Built, instance, local_arch, toolchain
 
 from kbuild import backends
 from kbuild.backends.compiling import Options
+from kbuild.core.files import digest
 from kbuild.core.manifest import EntryPoint, Variant
 from kbuild.core.sources import Sources
 from kbuild.okl.compiler import compile_kernel
 
-NEEDS_GPU = ("cuda", "hip", "metal")
-RUNNING = [pytest.param(name, marks=[pytest.mark.gpu] * (name in NEEDS_GPU)) for name in backends.BACKENDS]
-"""Every backend, for `parametrize`. One without its toolchain or device skips."""
+RUNNING = [pytest.param(name, marks=[pytest.mark.gpu] * (name == "cuda")) for name in backends.BACKENDS]
+"""Every backend, for `parametrize`. HIP and Metal are emulated, and one that lacks a driver skips."""
+SLOW_TO_START = ("opencl", "hip", "sycl", "metal")
+"""Their compilers take so long to start that okl/conftest.py builds all tests' kernels together."""
+prebuilt = {}
+"""A `Built` by backend and source text."""
 THREADED = [name for name, backend in backends.BACKENDS.items() if not backend.is_host]
 
 EVERY_ACCESS_ARGS = "n: i32; step: T; x: in T[n]; y: out T[n]; totals: inout T[n]"
@@ -48,6 +53,8 @@ def variant(args, bound=None, **fields):
 def emit(backend, text, inst, *, path="k.okl", entry="k", plain=False):
     """`inst` is an Instance, or its `args`."""
     inst = variant(inst) if isinstance(inst, str) else inst
+    if backend in SLOW_TO_START:
+        inst = replace(inst, name=f"{inst.name}_{digest(text, repr(inst), entry)[:8]}")
     emitter = backends.get(backend).portable()
     program = compile_kernel(path, text, entry, inst, emitter.machine(""), Sources(), plain=plain)
     return emitter.emit(program, inst, "")
@@ -55,8 +62,16 @@ def emit(backend, text, inst, *, path="k.okl", entry="k", plain=False):
 
 def compile_units(backend, units):
     """A `Built` for each emitted unit, from as few runs of the compiler as the backend allows."""
+    if all((backend, unit.text) in prebuilt for unit in units):
+        return [prebuilt[backend, unit.text] for unit in units]
+    return compile_now(backend, units)
+
+
+def compile_now(backend, units):
+    if backend in emulation.LANGUAGES:
+        return emulation.compile_units(backend, units)
     if len(units) > 1 and not units[0].shareable:
-        return [built for unit in units for built in compile_units(backend, [unit])]
+        return [built for unit in units for built in compile_now(backend, [unit])]
     arch = local_arch(backend)
     compiled = backends.get(backend).compiler().compile(toolchain(backend), units, Options(arch))
     infos = backends.get(backend).inspector().inspect(compiled, units, arch)

@@ -53,6 +53,10 @@ BACKENDS = {
         Backend("cpu", ".c", DLPACK_CPU),
         Backend("cuda", ".cu", DLPACK_CUDA),
         Backend("wgpu", ".wgsl"),
+        Backend("opencl", ".cl"),
+        Backend("hip", ".hip", DLPACK_ROCM),
+        Backend("sycl", ".cpp"),
+        Backend("metal", ".metal"),
     )
 }
 HOST = next(backend for backend in BACKENDS.values() if backend.is_host)

@@ -278,6 +278,15 @@ class DriverDevice(Device):
             value = ctypes.c_uint32(int.from_bytes(element, "little"))
             self.api(f"MemsetD{8 * len(element)}Async", self._address(buffer), value, c_size_t(count), stream)
             return
+        filled = self.set_first_wide_elements(buffer, element, count, stream) * len(element)
+        while filled < buffer.nbytes:
+            nbytes = c_size_t(min(filled, buffer.nbytes - filled))
+            self.api("MemcpyDtoDAsync", self._address(buffer, filled), self._address(buffer), nbytes, stream)
+            filled *= 2
+
+    def set_first_wide_elements(self, buffer: Buffer, element: bytes, count: int, stream: c_void_p) -> int:
+        """Sets at least one 8-byte element, and says how many."""
+        word = ctypes.sizeof(ctypes.c_uint32)
         # There is no 64-bit memset, but each half of the elements is a column of a two-word-wide matrix.
         rows = min(count, STRIDED_FILL_ELEMENTS)
         for start in (0, word):
@@ -290,11 +299,7 @@ class DriverDevice(Device):
                 c_size_t(rows),
             )
             self.api("MemsetD2D32Async", *column, stream)
-        filled = rows * len(element)
-        while filled < buffer.nbytes:
-            nbytes = c_size_t(min(filled, buffer.nbytes - filled))
-            self.api("MemcpyDtoDAsync", self._address(buffer, filled), self._address(buffer), nbytes, stream)
-            filled *= 2
+        return rows
 
     def synchronize(self) -> None:
         with self.current():

@@ -29,18 +29,18 @@ class HostMemoryDevice(Device):
 
     def upload(self, buffer: Buffer, data: memoryview) -> None:
         if buffer.nbytes:
-            ctypes.memmove(self.argument(buffer), address_of(data, buffer.nbytes), buffer.nbytes)
+            ctypes.memmove(_address(buffer), address_of(data, buffer.nbytes), buffer.nbytes)
 
     def download(self, buffer: Buffer, into: memoryview) -> None:
         if buffer.nbytes:
-            ctypes.memmove(address_of(into, buffer.nbytes), self.argument(buffer), buffer.nbytes)
+            ctypes.memmove(address_of(into, buffer.nbytes), _address(buffer), buffer.nbytes)
 
     def copy(self, destination: Buffer, source: Buffer) -> None:
         nbytes = min(destination.nbytes, source.nbytes)
-        ctypes.memmove(self.argument(destination), self.argument(source), nbytes)
+        ctypes.memmove(_address(destination), _address(source), nbytes)
 
     def fill(self, buffer: Buffer, element: bytes, stream: int = 0) -> None:
-        start = self.argument(buffer)
+        start = _address(buffer)
         if len(set(element)) == 1:
             ctypes.memset(start, element[0], buffer.nbytes)
             return
@@ -52,6 +52,10 @@ class HostMemoryDevice(Device):
 
     def synchronize(self) -> None:
         """Nothing is ever queued."""
+
+
+def _address(buffer: Buffer) -> int:
+    return int(buffer.handle + buffer.offset)
 
 
 def _large(nbytes: int) -> mmap.mmap:

@@ -10,8 +10,9 @@ from dataclasses import dataclass
 
 from kbuild.backends import c_text, native_batching, native_plan
 from kbuild.backends.c_text import Declaration
-from kbuild.backends.emitting import Emitted
+from kbuild.backends.emitting import Emitted, EmittedEntry
 from kbuild.backends.native_prelude import NativeSource
+from kbuild.backends.source_info import SourceInfo
 from kbuild.core.dtypes import DTYPES
 from kbuild.core.instance import NativeStep
 from kbuild.core.plan import Launch
@@ -41,6 +42,10 @@ class Dialect:
     plain_headers: Collection[str] = ()
     """Headers that mean the same wherever they are included, so they do not prevent batching."""
     header_macros: Collection[str] = ()
+    has_macro_stack: bool = False
+    """Whether `#pragma push_macro` can put `__global__` and its kin back after the user's source."""
+    shared_declaration: re.Pattern[str] | None = None
+    """For a compiler that does not list shared variables: how to find them in the source."""
 
 
 @dataclass(frozen=True)
@@ -75,12 +80,25 @@ def emit(source: NativeSource, steps: Sequence[NativeStep], dialect: Dialect) ->
             headers=headers,
             wrappers=wrappers,
             isolation=isolation,
+            has_macro_stack=dialect.has_macro_stack,
             batch_macro=native_batching.BATCH_MACRO,
         ),
         native_plan.plan_of(instance, launches, alignments),
-        tuple(map(native_plan.entry_of, launches)),
+        _entries(source, steps, launches, dialect),
         shareable=isolation is not None,
         includes=source.includes,
+    )
+
+
+def _entries(
+    source: NativeSource, steps: Sequence[NativeStep], launches: Sequence[Launch], dialect: Dialect
+) -> tuple[EmittedEntry, ...]:
+    if dialect.shared_declaration is None:
+        return tuple(map(native_plan.entry_of, launches))
+    known = SourceInfo(source)
+    return tuple(
+        native_plan.entry_of(launch, known.of(step.entry, launch.entry, dialect.shared_declaration))
+        for step, launch in zip(steps, launches, strict=True)
     )
 
 

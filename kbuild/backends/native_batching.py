@@ -39,7 +39,7 @@ def isolate(
     file = source.files[0]
     macros = dict.fromkeys(macro.name for macro in c_text.macros_of([file], prelude.macros))
     if source.includes or any(
-        name.startswith(("_", "CUDA", "NDEBUG")) or name in header_macros for name in macros
+        name.startswith(("_", "CUDA", "HIP", "SYCL", "NDEBUG")) or name in header_macros for name in macros
     ):
         return None
     if not all(_is_harmless(directive, headers, macros) for directive in file.directives):

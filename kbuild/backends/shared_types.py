@@ -12,6 +12,7 @@ _C_TYPES = {
     "__nv_bfloat16": "bf16",
     "nv_bfloat16": "bf16",
     "__hip_bfloat16": "bf16",
+    "hip_bfloat16": "bf16",
     "char": "i8",
     "signed char": "i8",
     "unsigned char": "u8",
@@ -47,7 +48,7 @@ class SharedTypes:
             self._aliases.setdefault(match[2] or match[3], set()).add(match[1] or match[4])
         self._declared: dict[str, set[str]] = {}
         for match in _STATEMENT.finditer(self._code):
-            text = " ".join(re.sub(r"\[[^]]*\]", "", _QUALIFIERS.sub("", match[1])).split())
+            text = " ".join(re.sub(r"\[[^]]*\]", "", without_qualifiers(match[1])).split())
             if first := _TYPED_NAME.match(_hide_template_commas(text)):
                 for name in (first[2], *c_text.words(text[first.end() :])):
                     self._declared.setdefault(name, set()).add(text[: first.end(1)])
@@ -59,7 +60,7 @@ class SharedTypes:
         name = mangling.variable_name(symbol)
         types = {self._resolve(spelling, symbol) for spelling in self._declared.get(name, ())}
         element = types.pop() if len(types) == 1 else None
-        size = _size(element) if element else None
+        size = size_of(element) if element else None
         return Allocation(name, element, nbytes // size if size and nbytes % size == 0 else None, nbytes)
 
     def _resolve(self, spelling: str, symbol: str) -> str | None:
@@ -69,28 +70,32 @@ class SharedTypes:
             parameters = [c_text.words(part.partition("=")[0])[-1:] for part in template[1].split(",")]
             if [spelling] in parameters and function in c_text.words(template[2]):
                 arguments = mangling.template_arguments(symbol)[parameters.index([spelling]) :]
-                return _dtype(arguments[0]) or arguments[0] if arguments else None
+                return dtype_of(arguments[0]) or arguments[0] if arguments else None
         seen = set()
         while spelling in self._aliases and spelling not in seen:
             seen.add(spelling)
             if len(self._aliases[spelling]) > 1:
                 return None
             spelling = next(iter(self._aliases[spelling]))
-        return _dtype(spelling) or spelling
+        return dtype_of(spelling) or spelling
+
+
+def without_qualifiers(declaration: str) -> str:
+    return _QUALIFIERS.sub("", declaration)
 
 
 def _hide_template_commas(text: str) -> str:
     return re.sub(r"<.*>", lambda match: match[0].replace(",", ";"), text)
 
 
-def _dtype(spelling: str) -> str | None:
-    spelling = spelling.removeprefix("std::")
+def dtype_of(spelling: str) -> str | None:
+    spelling = spelling.removeprefix("std::").removeprefix("sycl::")
     return _C_TYPES.get(spelling) or (canonical_dtype(spelling) if spelling.islower() else None)
 
 
-def _size(element: str) -> int | None:
+def size_of(element: str) -> int | None:
     if element in DTYPES:
         return DTYPES[element].size_bytes
-    if element[-1] in "1234" and (lane := _dtype(element[:-1])):
+    if element[-1] in "1234" and (lane := dtype_of(element[:-1])):
         return int(element[-1]) * DTYPES[lane].size_bytes
     return 1 if element == "bool" else None

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from kbuild.backends.framing import user_file
 from kbuild.core.errors import CompileError, Interrupted, Unavailable
 
 # A broken template can give megabytes of errors, and each failed variant stores its own.
@@ -28,6 +29,22 @@ def shorten(log: str) -> str:
     if len(lines) > MAX_LOG_LINES:
         lines[MAX_LOG_LINES:] = [f"... and {len(lines) - MAX_LOG_LINES} more lines"]
     return "\n".join(lines)
+
+
+def include_flags(text: str, include_dirs: Sequence[str]) -> list[str]:
+    """For GCC and clang. Quoted includes are looked for beside the user's file that `text` frames."""
+    origin = user_file(text)
+    beside = ["-iquote", _folder(Path(origin[0]).parent)] if origin else []
+    return [*beside, *(f"-I{_folder(Path(folder))}" for folder in include_dirs)]
+
+
+def _folder(path: Path) -> str:
+    """To a compiler, a leading `-`, `=`, `$` or `@` is not part of a name."""
+    return f"./{path}" if str(path)[0] in "-=$@" else str(path)
+
+
+def blames_machine(log: str) -> bool:
+    return _MACHINE_FAULT.search(_QUOTED_SOURCE.sub("", log)) is not None
 
 
 @contextmanager
@@ -55,6 +72,6 @@ def run(command: Sequence[str], folder: Path | None = None) -> str:
     log = done.stderr.decode(errors="replace")
     if folder:
         log = log.replace(f"{folder}{os.sep}", "")
-    if not 0 < done.returncode <= _SIGNAL_STATUS or _MACHINE_FAULT.search(_QUOTED_SOURCE.sub("", log)):
+    if not 0 < done.returncode <= _SIGNAL_STATUS or blames_machine(log):
         raise Interrupted(f"{command[0]} did not finish (status {done.returncode})\n{shorten(log)}".strip())
     raise CompileError(shorten(log) or f"{command[0]} failed with status {done.returncode}")

@@ -3,6 +3,7 @@
 // An argument converts only to a parameter that can hold it, so a mistake in `args` fails the build.
 struct __half;
 struct __nv_bfloat16;
+struct hip_bfloat16;
 namespace kbuild {
 enum class kind { other, integer, real, bf16 };
 template <kind K, int B> struct traits_are {
@@ -18,6 +19,7 @@ template <class X> struct traits<const volatile X> : traits<X> {};
 KBUILD_INTEGER(bool) KBUILD_INTEGER(char) KBUILD_INTEGERS(char) KBUILD_INTEGERS(short)
 KBUILD_INTEGERS(int) KBUILD_INTEGERS(long) KBUILD_INTEGERS(long long)
 template <> struct traits<__nv_bfloat16> : traits_are<kind::bf16, 2> {};
+template <> struct traits<hip_bfloat16> : traits_are<kind::bf16, 2> {};
 template <> struct traits<__half> : traits_are<kind::real, 2> {};
 template <> struct traits<float> : traits_are<kind::real, 4> {};
 template <> struct traits<double> : traits_are<kind::real, 8> {};

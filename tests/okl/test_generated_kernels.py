@@ -11,8 +11,6 @@ import kernel_generator as generator
 import numpy as np
 import okl_kit
 import pytest
-from hypothesis import HealthCheck, Phase, given, seed, settings
-from hypothesis import strategies as st
 
 # Compilers take far longer to start than to compile one more kernel.
 BATCH = 8
@@ -59,14 +57,6 @@ def check(backend, seeds):
 
 
 @pytest.mark.parametrize("backend", okl_kit.RUNNING)
-@seed(20260101)
-@settings(
-    max_examples=max(1, KERNELS // BATCH),
-    deadline=None,
-    database=None,
-    phases=[Phase.generate],
-    suppress_health_check=list(HealthCheck),
-)
-@given(start=st.integers(0, 2**40))
+@pytest.mark.parametrize("start", range(0, KERNELS, BATCH))
 def test_a_generated_kernel_gives_what_its_loops_give_as_plain_c(backend, start):
-    check(backend, range(start * BATCH, (start + 1) * BATCH))
+    check(backend, range(start, start + BATCH))

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from functools import cache
 
 from kbuild.backends.cfamily.dialect import Dialect
@@ -55,6 +54,15 @@ def print_program(program: Program, instance: Instance, dialect: Dialect) -> Emi
     return Emitted(text + "\n", program.plan, tuple(map(printer.describe, program.entries)), shareable=True)
 
 
+def _is_worth_a_mark(stmt: ir.Stmt) -> bool:
+    """Whether a compiler or a profiler may have something to say of its line. Loops mark themselves."""
+    if isinstance(stmt, ir.Declare):
+        return stmt.value is not None and not isinstance(build.uncast(stmt.value), ir.Const)
+    if isinstance(stmt, ir.If):
+        return stmt.condition != build.TRUE
+    return not isinstance(stmt, (ir.Loop, ir.Parallel, ir.Break))
+
+
 class CPrinter(Printer):
     def __init__(self, program: Program, instance: Instance, dialect: Dialect) -> None:
         super().__init__(dialect.is_reserved)
@@ -68,14 +76,19 @@ class CPrinter(Printer):
     def module_name(self, wanted: str) -> str:
         return self.own_name(f"{OWN_PREFIX}{legal_characters(wanted)}_{self.instance.name}", in_module=True)
 
-    def mark(self, span: Span, *, always: bool = False) -> None:
-        """Says that the next line comes from this place, unless counting lines already gives that."""
-        if span.file.startswith(_OWN_FILES):
-            span = replace(span, file=f"{GENERATED}{span.file.removeprefix(_OWN_FILES)}")
-        if always or self._marked != (span.file, span.line - len(self.lines)):
-            is_same_file = not always and self._marked is not None and self._marked[0] == span.file
-            self.lines.append(f"#line {span.line}" if is_same_file else _line_directive(span.file, span.line))
-            self._marked = span.file, span.line - len(self.lines)
+    def mark(self, span: Span, *, always: bool = False, lines_before: int = 0) -> None:
+        """Says where the line after the next `lines_before` comes from, unless counting lines gives that."""
+        file, line = span.file, max(1, span.line - lines_before)
+        if file.startswith(_OWN_FILES):
+            file = GENERATED + file.removeprefix(_OWN_FILES)
+        if not always and self._marked is not None and self._marked[0] == file:
+            # Nobody can open kbuild's own text, so its line numbers would only be noise.
+            if file.startswith(GENERATED) or self._marked[1] == line - len(self.lines):
+                return
+            self.lines.append(f"#line {line}")
+        else:
+            self.lines.append(_line_directive(file, line))
+        self._marked = file, line - len(self.lines)
 
     def parameters(self, entry: Entry) -> list[str]:
         """Names the parameters, and gives their declarations."""
@@ -95,6 +108,7 @@ class CPrinter(Printer):
 
     def entry_body(self, entry: Entry) -> None:
         self.fences_global = entry.fences_global
+        self.use.add(entry.body)
         with self.scope():
             self.dialect.declare_shared(self, entry)
             self.block(entry.body)
@@ -135,19 +149,18 @@ class CPrinter(Printer):
         return f"{self._type(var)} {self.name(var)}" + ("" if var.count is None else f"[{max(1, var.count)}]")
 
     def block(self, body: list[ir.Stmt]) -> None:
-        for stmt in body:
+        for stmt, start in self.use.with_headers(body):
+            if _is_worth_a_mark(stmt):
+                self.mark(stmt.span)
             match stmt:
                 case ir.Store():
                     self.line(f"{self._store(stmt)};")
                 case ir.Declare() if stmt.var.space != "constant":
-                    declarator = self._declarator(stmt.var)
-                    self.line(
-                        f"{declarator};" if stmt.value is None else f"{declarator} = {self.expr(stmt.value)};"
-                    )
+                    self.line(f"{self._declaration(stmt)};")
                 case ir.If():
                     self._branch(stmt)
                 case ir.Loop():
-                    self._loop(stmt)
+                    self._loop(stmt, start)
                 case ir.Parallel():
                     self._counted_loop(stmt)
                 case ir.WideLoad() | ir.WideStore():
@@ -165,15 +178,26 @@ class CPrinter(Printer):
         with self.scope():
             self.block(body)
 
+    def _declaration(self, stmt: ir.Declare) -> str:
+        if stmt.value is None:
+            return self._declarator(stmt.var)
+        const = "" if stmt.var in self.use.stored else "const "
+        return f"{const}{self._declarator(stmt.var)} = {self.expr(stmt.value)}"
+
     def _store(self, store: ir.Store) -> str:
         place = self.place(store.var, store.index)
         if not store.var.volatile and (update := updates_in_place(store)):
+            if (
+                update.op in "+-"
+                and update.type in build.INTEGERS
+                and update.right == ir.Const(1, update.type)
+            ):
+                return f"{update.op * 2}{place}"
             return f"{place} {update.op}= {self.expr(update.right)}"
         return f"{place} = {self.expr(store.value)}"
 
     def _branch(self, branch: ir.If) -> None:
         if branch.condition == build.TRUE:
-            self.mark(branch.span)
             self.line("{")
         else:
             self.line(f"if ({self.expr(branch.condition)}) {{")
@@ -183,29 +207,34 @@ class CPrinter(Printer):
             self._nested(branch.otherwise)
         self.line("}")
 
-    def _loop(self, loop: ir.Loop) -> None:
-        condition = "" if loop.condition == build.TRUE else self.expr(loop.condition)
-        step = ", ".join(map(self._store, loop.step))
-        self.mark(loop.span)
-        if loop.unroll is not None and condition and (pragma := self.dialect.unroll(loop.unroll)):
-            self.line(pragma)
-        self.line(f"while ({condition}) {{" if condition and not step else f"for (; {condition}; {step}) {{")
-        self._nested(loop.body)
-        self.line("}")
+    def _loop(self, loop: ir.Loop, start: ir.Declare | None) -> None:
+        with self.scope(indents=False):
+            first = self._declaration(start) if start else ""
+            condition = "" if loop.condition == build.TRUE else self.expr(loop.condition)
+            step = ", ".join(map(self._store, loop.step))
+            pragma = self.dialect.unroll(loop.unroll) if loop.unroll is not None and condition else None
+            header = (
+                f"while ({condition})" if condition and not step else f"for ({first}; {condition}; {step})"
+            )
+            self._repeat(pragma, header, loop)
 
     def _counted_loop(self, loop: ir.Parallel) -> None:
         count = self.expr(build.cast(loop.count, loop.index.type), _SUM)
-        self.mark(loop.span)
+        pragma = None
         if loop.simd is not None:
-            self.line(
-                "#pragma omp simd" + "".join(f" reduction({op}: {self.names[var]})" for op, var in loop.simd)
+            pragma = "#pragma omp simd" + "".join(
+                f" reduction({op}: {self.names[var]})" for op, var in loop.simd
             )
-        start = len(self.lines)
-        with self.scope():
-            index = self.name(loop.index)
-            self.block(loop.body)
-        self.line(f"for ({self.types[loop.index.type]} {index} = 0; {index} < {count}; ++{index}) {{")
-        self.lines.insert(start, self.lines.pop())
+        with self.scope(indents=False):
+            type, index = self.types[loop.index.type], self.name(loop.index)
+            self._repeat(pragma, f"for ({type} {index} = 0; {index} < {count}; ++{index})", loop)
+
+    def _repeat(self, pragma: str | None, header: str, loop: ir.Loop | ir.Parallel) -> None:
+        self.mark(loop.span, lines_before=1 if pragma else 0)
+        if pragma:
+            self.line(pragma)
+        self.line(f"{header} {{")
+        self._nested(loop.body)
         self.line("}")
 
     def place(self, var: ir.Var, index: ir.Expr | None) -> str:
@@ -223,6 +252,10 @@ class CPrinter(Printer):
         text, level = self._operation(expr)
         return f"({text})" if level < context else text
 
+    def operand(self, expr: ir.Expr) -> str:
+        """In a form that may follow a cast."""
+        return self.expr(expr, _PREFIX)
+
     def _operation(self, expr: ir.Expr) -> tuple[str, int]:
         match expr:
             case ir.Binary():
@@ -235,7 +268,7 @@ class CPrinter(Printer):
                     self, self.expr(expr.operand), expr.operand.type, expr.type
                 ), _ATOM
             case ir.Cast():
-                return f"({self.types[expr.type]}){self.expr(expr.operand, _PREFIX)}", _PREFIX
+                return f"({self.types[expr.type]}){self.operand(expr.operand)}", _PREFIX
             case ir.Unary():
                 return expr.op + self.expr(expr.operand, _ATOM), _PREFIX
             case ir.Select():

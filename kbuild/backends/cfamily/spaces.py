@@ -1,4 +1,4 @@
-"""What OpenCL, SYCL and Metal share: overloaded maths, vector types, and atomics that name an address space."""
+"""What OpenCL, SYCL and Metal share: overloaded maths, vector types and address spaces."""
 
 from abc import abstractmethod
 from collections.abc import Sequence

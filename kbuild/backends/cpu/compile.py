@@ -12,7 +12,6 @@ from kbuild.backends import tools
 from kbuild.backends.compiling import Compiled, Options, Toolchain
 from kbuild.backends.cpu import host
 from kbuild.backends.emitting import Emitted
-from kbuild.backends.framing import user_file
 from kbuild.core.errors import CompileError, Unavailable, Unsupported, UsageError, did_you_mean
 from kbuild.core.files import digest
 
@@ -106,21 +105,14 @@ def _examine(compiler: list[str]) -> Toolchain:
 
 
 def _arguments(toolchain: Toolchain, text: str, options: Options) -> list[str]:
-    origin = user_file(text)
     return [
         *shlex.split(toolchain.settings["command"]),
         *BASE_FLAGS,
         *shlex.split(toolchain.settings["flags"]),
         *([f"-march={options.arch}"] if options.arch in host.X86_LEVELS else []),
         *(FAST_MATH_FLAGS if options.fast_math else ()),
-        *(["-iquote", _folder(Path(origin[0]).parent)] if origin else []),
-        *(f"-I{_folder(Path(folder))}" for folder in options.include_dirs),
+        *tools.include_flags(text, options.include_dirs),
     ]
-
-
-def _folder(path: Path) -> str:
-    """To a compiler, a leading `-`, `=`, `$` or `@` is not part of a name."""
-    return f"./{path}" if str(path)[0] in "-=$@" else str(path)
 
 
 def compile(toolchain: Toolchain, units: Sequence[Emitted], options: Options) -> Compiled:

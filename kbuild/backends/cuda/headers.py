@@ -24,23 +24,19 @@ _FROM_LIBCUDACXX = (
     *("limits", "numeric", "tuple", "type_traits", "utility"),
 )
 _C_LIBRARY_FILE = "kbuild_libc.h"
+C_LIBRARY_HEADERS = tuple(form.format(name) for name in _C_LIBRARY for form in ("{}.h", "c{}"))
 # These need none of NVRTC's optional built-ins, and may be included in any order.
-PLAIN = frozenset(
-    {
-        *_BUILT_IN,
-        "cuda_fp16.h",
-        "cuda_bf16.h",
-        *(form.format(name) for name in _C_LIBRARY for form in ("{}.h", "c{}")),
-    }
-)
+PLAIN = frozenset({*_BUILT_IN, "cuda_fp16.h", "cuda_bf16.h", *C_LIBRARY_HEADERS})
+
+
+def c_library() -> dict[str, str]:
+    headers = dict.fromkeys(C_LIBRARY_HEADERS, f"#include <{_C_LIBRARY_FILE}>\n")
+    return {**headers, _C_LIBRARY_FILE: (TEMPLATES_DIR / "native" / "cuda_libc.h").read_text()}
 
 
 @cache
 def stand_ins() -> dict[str, str]:
-    headers = dict.fromkeys(_BUILT_IN, "\n")
-    headers[_C_LIBRARY_FILE] = (TEMPLATES_DIR / "native" / "cuda_libc.h").read_text()
-    for name in _C_LIBRARY:
-        headers[f"{name}.h"] = headers[f"c{name}"] = f"#include <{_C_LIBRARY_FILE}>\n"
+    headers = {**dict.fromkeys(_BUILT_IN, "\n"), **c_library()}
     for name in _FROM_LIBCUDACXX:
         headers[name] = f"#include <cuda/std/{name}>\nnamespace std {{ using namespace ::cuda::std; }}\n"
     return headers

@@ -5,7 +5,6 @@ import itertools
 import re
 import shutil
 import subprocess
-from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -29,25 +28,22 @@ def library(tmp_path_factory):
     return ctypes.CDLL(str(path))
 
 
-@cache
-def our_results(backend):
+def kernel_text():
     calls = "\n".join(
         f"{case}(x(0, i), x(1, i), x(2, i), &y(0, i, {number}));" for number, case in enumerate(CASES)
     )
-    text = f"""{HEAD}{SOURCE}
+    return f"""{HEAD}{SOURCE}
     @kernel void k(int n, const int *x @dim(3, n), int *y @dim({RESULTS}, n, {len(CASES)})) {{
       for (int i = 0; i < n; ++i; @tile(32, @outer, @inner)) {{ {calls} }}
     }}"""
-    y = np.zeros((len(CASES), len(INPUTS), RESULTS), np.int32)
-    return build(backend, text, "n: i32; x: in i32[n]; y: inout i32[n]").run(n=len(INPUTS), x=INPUTS, y=y)[
-        "y"
-    ]
 
 
 @pytest.mark.parametrize("backend", RUNNING)
-@pytest.mark.parametrize("case", CASES)
-def test_as_in_c(library, case, backend):
-    expected = np.zeros((len(INPUTS), RESULTS), np.int32)
-    for inputs, row in zip(INPUTS.tolist(), expected, strict=True):
-        getattr(library, case)(*inputs, ctypes.c_void_p(row.ctypes.data))
-    np.testing.assert_array_equal(our_results(backend)[CASES.index(case)], expected)
+def test_every_case_is_as_in_c(library, backend):
+    built = build(backend, kernel_text(), "n: i32; x: in i32[n]; y: inout i32[n]")
+    y = np.zeros((len(CASES), len(INPUTS), RESULTS), np.int32)
+    for case, actual in zip(CASES, built.run(n=len(INPUTS), x=INPUTS, y=y)["y"], strict=True):
+        expected = np.zeros_like(actual)
+        for inputs, row in zip(INPUTS.tolist(), expected, strict=True):
+            getattr(library, case)(*inputs, ctypes.c_void_p(row.ctypes.data))
+        np.testing.assert_array_equal(actual, expected, err_msg=case)

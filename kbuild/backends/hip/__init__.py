@@ -1,0 +1,1 @@
+"""AMD GPUs: hipRTC makes code objects, with or without a GPU."""

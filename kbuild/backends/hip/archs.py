@@ -1,0 +1,80 @@
+"""AMD's archs, what a compute unit of each holds, and the occupancy that follows."""
+
+import math
+from dataclasses import dataclass
+
+KIB = 1024
+MAX_GROUP_THREADS = 1024
+SIMDS = 4
+SHARED_GRANULE_BYTES = 512
+
+
+@dataclass(frozen=True)
+class ComputeUnit:
+    """On RDNA, the pair of units that a group runs on. Waves and registers are those of one of its SIMDs."""
+
+    wave_threads: int
+    waves: int
+    vector_registers: int
+    register_granule: int
+    shared_bytes: int = 64 * KIB
+    max_group_shared_bytes: int = 64 * KIB
+    barriers: int = 16
+    """A group of more than one wave takes one."""
+    scalar_registers: int | None = 800
+    """None where each wave has its own."""
+
+
+def _rdna(vector_registers: int, granule: int) -> ComputeUnit:
+    return ComputeUnit(32, 16, vector_registers, granule, 128 * KIB, barriers=32, scalar_registers=None)
+
+
+UNITS = {
+    **dict.fromkeys(("gfx900", "gfx906", "gfx908"), ComputeUnit(64, 10, 256, 4)),
+    **dict.fromkeys(("gfx90a", "gfx942"), ComputeUnit(64, 8, 512, 8)),
+    "gfx950": ComputeUnit(64, 8, 512, 8, 160 * KIB, 160 * KIB),
+    **dict.fromkeys((f"gfx103{model}" for model in range(7)), _rdna(1024, 16)),
+    **dict.fromkeys(("gfx1102", "gfx1103", "gfx1150", "gfx1152"), _rdna(1024, 16)),
+    **dict.fromkeys(("gfx1100", "gfx1101", "gfx1151", "gfx1200", "gfx1201"), _rdna(1536, 24)),
+}
+
+
+@dataclass(frozen=True)
+class Usage:
+    vector_registers: int
+    scalar_registers: int
+    shared_bytes: int
+
+
+def _round_up(value: int, multiple: int) -> int:
+    return value + -value % multiple
+
+
+def _resident_groups(unit: ComputeUnit, usage: Usage, threads: int) -> tuple[int, str]:
+    waves = math.ceil(threads / unit.wave_threads)
+    registers = _round_up(max(1, usage.vector_registers), unit.register_granule)
+    limits = {
+        "waves": SIMDS * unit.waves // waves,
+        "registers": SIMDS * (unit.vector_registers // registers) // waves,
+    }
+    if unit.scalar_registers and usage.scalar_registers:
+        limits["scalar registers"] = SIMDS * (unit.scalar_registers // usage.scalar_registers) // waves
+    if usage.shared_bytes:
+        limits["shared memory"] = unit.shared_bytes // _round_up(usage.shared_bytes, SHARED_GRANULE_BYTES)
+    if waves > 1:
+        limits["barriers"] = unit.barriers
+    limiter = min(limits, key=limits.__getitem__)
+    return limits[limiter], limiter
+
+
+def occupancy(unit: ComputeUnit, usage: Usage, threads: int) -> tuple[float, str]:
+    """The share of the unit's waves that are resident, and what runs out first."""
+    groups, limiter = _resident_groups(unit, usage, threads)
+    return groups * math.ceil(threads / unit.wave_threads) / (SIMDS * unit.waves), limiter
+
+
+def best_group_size(unit: ComputeUnit, usage: Usage, max_threads: int) -> int | None:
+    """The size that keeps the most threads resident, and of equals the largest."""
+    sizes = (*range(unit.wave_threads, max_threads, unit.wave_threads), max_threads)
+    resident, size = max((size * _resident_groups(unit, usage, size)[0], size) for size in sizes)
+    return size if resident else None

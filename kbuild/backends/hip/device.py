@@ -1,0 +1,153 @@
+"""Runs code objects through the HIP runtime, with the code that drives CUDA. It has met no AMD GPU."""
+
+import ctypes
+import struct
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from ctypes import byref, c_int, c_size_t, c_uint32, c_uint64, c_void_p
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any
+
+from kbuild.backends.driver_api import STREAM_OFFSET, Api, DriverDevice, Function, Limits, Module
+from kbuild.backends.hip import rocm
+from kbuild.backends.running import Buffer
+from kbuild.core.errors import ArgumentError, DeviceError, Unavailable
+from kbuild.core.hardware import DeviceInfo, Hardware, Target
+from kbuild.core.manifest import Variant
+from kbuild.core.plan import Dispatch
+
+RENAMED = {
+    "CtxSynchronize": "hipDeviceSynchronize",
+    "EventCreate": "hipEventCreateWithFlags",
+    "GetErrorName": "hipDrvGetErrorName",
+    "GetErrorString": "hipDrvGetErrorString",
+}
+# The hardware counts a launch's threads, and not its groups, in 32 bits.
+MAX_AXIS_THREADS = 2**32 - 1
+# hipDeviceProp_tR0600, whose name fixes its layout: the name, memory, shared memory, largest group and grid,
+# compute units, L2 cache and arch.
+_PROPERTIES = struct.Struct("<256s32xQQ20x3i3i40xi224xi540x256s56x")
+
+
+@dataclass(frozen=True)
+class _Properties:
+    info: DeviceInfo
+    limits: Limits
+
+
+@cache
+def _api() -> Api:
+    try:
+        api = Api(ctypes.CDLL(str(rocm.library("libamdhip64"))), "hip", RENAMED)
+    except OSError as error:
+        raise Unavailable(f"cannot load the HIP runtime: {error}") from None
+    count = c_int()
+    if api.function("GetDeviceCount")(byref(count)) or not count.value:
+        raise Unavailable("HIP shows no AMD GPU; check the amdgpu driver and HIP_VISIBLE_DEVICES")
+    return api
+
+
+def _text(field: bytes) -> str:
+    return field.partition(b"\0")[0].decode(errors="replace")
+
+
+def _properties(ordinal: int) -> _Properties:
+    record = ctypes.create_string_buffer(_PROPERTIES.size)
+    _api()("GetDevicePropertiesR0600", record, ordinal)
+    name, memory, shared, *axes, units, cache_bytes, target = _PROPERTIES.unpack(record.raw)
+    # Features such as `:xnack-` follow the arch. Code that names none runs with either setting.
+    arch = _text(target).partition(":")[0]
+    info = DeviceInfo(
+        Hardware.of("hip", arch, _text(name), units),
+        ordinal,
+        kind="gpu",
+        driver=f"HIP {_api().get(c_int, 'RuntimeGetVersion')}",
+        arch=arch,
+        memory_bytes=memory,
+        cache_bytes=cache_bytes or None,
+    )
+    return _Properties(info, Limits(tuple(axes[3:]), tuple(axes[:3]), shared, shared))
+
+
+class HipDevice(DriverDevice):
+    def __init__(self, ordinal: int) -> None:
+        properties = _properties(ordinal)
+        super().__init__(_api(), properties.limits)
+        self.info = properties.info
+
+    def preference(self, arch: str) -> int | None:
+        return 0 if arch == self.info.arch else None
+
+    def current_check(self) -> tuple[Callable[[Any], int], int]:
+        return self.api.function("GetDevice"), self.info.index
+
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        before = self.api.get(c_int, "GetDevice")
+        self.api("SetDevice", self.info.index)
+        try:
+            yield
+        finally:
+            self.api.function("SetDevice")(before)
+
+    def load(self, variant: Variant, binary: bytes) -> Module:
+        if (arch := Target.parse(variant.target).arch) != self.info.arch:
+            raise DeviceError(f"{variant.entrypoint_name} is for {arch}, and this GPU is {self.info.arch}")
+        return super().load(variant, binary)
+
+    def launch_call(
+        self, function: Function, dispatch: Dispatch, memory: "ctypes.Array[Any]", pointers: object
+    ) -> Callable[[], int]:
+        for groups, size, axis in zip(dispatch.grid, dispatch.group, "xyz", strict=True):
+            if groups * size > MAX_AXIS_THREADS:
+                raise ArgumentError(
+                    f"the call needs {groups * size:,} threads on {axis}; the limit is {MAX_AXIS_THREADS:,}"
+                )
+        shape = map(c_uint32, (*dispatch.grid, *dispatch.group, dispatch.shared_bytes))
+        stream = c_void_p.from_buffer(memory, STREAM_OFFSET)
+        return partial(
+            self.api.function("ModuleLaunchKernel"), function.handle, *shape, stream, pointers, None
+        )
+
+    def best_launch(self, grid: c_int, group: c_int, function: c_void_p, dynamic_shared_bytes: int) -> None:
+        shared = c_size_t(dynamic_shared_bytes)
+        self.api("ModuleOccupancyMaxPotentialBlockSize", byref(grid), byref(group), function, shared, 0)
+
+    def set_first_wide_elements(self, buffer: Buffer, element: bytes, count: int, stream: c_void_p) -> int:
+        for index, (word,) in enumerate(struct.iter_unpack("<I", element)):
+            place = self._address(buffer, index * ctypes.sizeof(c_uint32))
+            self.api("MemsetD32Async", place, c_uint32(word), c_size_t(1), stream)
+        return 1
+
+    def allocate(self, nbytes: int, stream: int = 0) -> Buffer:
+        with self.current():
+            try:
+                address = self.api.get(c_uint64, "MallocAsync", c_size_t(max(nbytes, 1)), c_void_p(stream))
+            except DeviceError as error:
+                raise DeviceError(f"cannot allocate {nbytes:,} bytes: {error}") from None
+        return Buffer(address, nbytes)
+
+    def free(self, buffer: Buffer, stream: int = 0) -> None:
+        with self.current():
+            self.api("FreeAsync", c_uint64(buffer.handle), c_void_p(stream))
+
+
+def _count() -> int:
+    return int(_api().get(c_int, "GetDeviceCount"))
+
+
+def devices() -> list[DeviceInfo]:
+    """A device's index is its HIP ordinal, as arrays report it."""
+    return [_properties(ordinal).info for ordinal in range(_count())]
+
+
+@cache
+def _open(ordinal: int) -> HipDevice:
+    return HipDevice(ordinal)
+
+
+def open_device(which: Any = 0) -> HipDevice:
+    if not isinstance(which, int) or not 0 <= which < _count():
+        raise Unavailable(f"there is no hip device {which!r}; `kbuild devices` lists them")
+    return _open(which)

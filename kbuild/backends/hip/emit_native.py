@@ -1,0 +1,27 @@
+"""Frames a user's HIP source."""
+
+import re
+from collections.abc import Sequence
+
+from kbuild.backends import kernel_wrappers
+from kbuild.backends.cuda.headers import macro_names
+from kbuild.backends.emitting import Emitted
+from kbuild.backends.hip import headers
+from kbuild.backends.native_prelude import NativeSource
+from kbuild.core.instance import Instance, NativeStep
+from kbuild.core.sources import Sources
+
+DIALECT = kernel_wrappers.Dialect(
+    spellings={**kernel_wrappers.INTEGER_AND_WIDE_SPELLINGS, "f16": "__half", "bf16": "hip_bfloat16"},
+    headers={},
+    plain_headers=headers.PLAIN,
+    header_macros=macro_names(),
+    has_macro_stack=True,
+    shared_declaration=re.compile(r"\b__shared__\b([^;{}]*);"),
+)
+
+
+def emit(
+    path: str, text: str, steps: Sequence[NativeStep], instance: Instance, arch: str, sources: Sources
+) -> Emitted:
+    return kernel_wrappers.emit(NativeSource.read(path, text, instance, sources), steps, DIALECT)

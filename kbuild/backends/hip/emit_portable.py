@@ -1,0 +1,45 @@
+"""Portable source as HIP, which is CUDA C++ apart from shuffles and 16-bit floats."""
+
+from collections.abc import Sequence
+
+from kbuild.backends.cfamily.printer import CPrinter, print_program
+from kbuild.backends.cuda.emit_portable import CudaDialect
+from kbuild.backends.emitting import Emitted
+from kbuild.core.instance import Instance
+from kbuild.okl import build, ir
+from kbuild.okl.program import Machine, Program
+
+# A wave has 32 or 64 threads. Shuffles among 32 are right on both, so the source is the same for every arch.
+_MACHINE = Machine(subgroup_size=32)
+_RESERVED_PREFIXES = ("hip", "HIP", "ADDRESS_SPACE", "CLK_", "FP_", "MASK", "ICMP_")
+
+
+def machine(arch: str) -> Machine:
+    return _MACHINE
+
+
+def emit(program: Program, instance: Instance, arch: str) -> Emitted:
+    return print_program(program, instance, HipDialect())
+
+
+class HipDialect(CudaDialect):
+    prelude = "hip/prelude.j2"
+    own_maths = ()
+
+    def is_reserved(self, name: str) -> bool:
+        return super().is_reserved(name) or name.startswith(_RESERVED_PREFIXES)
+
+    def builtin(self, printer: CPrinter, call: ir.Builtin, args: Sequence[str]) -> str:
+        if call.name == "shuffle_xor":
+            return f"__shfl_xor({', '.join(args)})"
+        if call.name in ("min", "max", "abs") and call.type in ("i64", "u64"):
+            return f"{printer.piece(self.prelude, 'integer', call.name, name=call.name)}({', '.join(args)})"
+        return super().builtin(printer, call, args)
+
+    def atomic(self, printer: CPrinter, stmt: ir.Atomic) -> str:
+        if stmt.var.type == stmt.value.type == "i64" and stmt.op in ("&", "|", "^"):
+            # HIP has these for unsigned operands only.
+            name = {"&": "And", "|": "Or", "^": "Xor"}[stmt.op]
+            place, value = printer.address(stmt.var, stmt.index), printer.expr(build.cast(stmt.value, "u64"))
+            return f"atomic{name}(({self.types['u64']} *){place}, {value})"
+        return super().atomic(printer, stmt)

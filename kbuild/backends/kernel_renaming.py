@@ -1,0 +1,52 @@
+"""Native source in a language whose kernels cannot call each other, as in OpenCL and Metal.
+
+A macro gives each of the user's kernels our name and its launch bound, and leaves the rest as it is written.
+"""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from kbuild.backends import native_plan
+from kbuild.backends.c_text import Declaration
+from kbuild.backends.emitting import Emitted
+from kbuild.backends.native_prelude import NativeSource
+from kbuild.backends.source_info import SourceInfo
+from kbuild.core.errors import SourceError, Span
+from kbuild.core.instance import NativeStep
+
+
+@dataclass(frozen=True)
+class Dialect:
+    template: str
+    spellings: Mapping[str, str]
+    shared_declaration: re.Pattern[str]
+    head: Callable[[str, tuple[int, ...], Declaration | None], str]
+    """What stands for a kernel's name: from our name, the group and the user's declaration."""
+
+
+def emit(source: NativeSource, steps: Sequence[NativeStep], dialect: Dialect) -> Emitted:
+    instance, functions = source.instance, list(dict.fromkeys(step.entry for step in steps))
+    for function in functions:
+        if not function.isidentifier():
+            message = f"'{function}' is not a plain name"
+            raise SourceError(message, Span(source.path, 1, 1), "call it from a kernel that has one")
+    # A function has one name, so the steps that run it share an entry point.
+    names = dict(zip(functions, instance.entry_names(len(functions)), strict=True))
+    group, known = native_plan.group_of(instance), SourceInfo(source)
+    launches = [native_plan.launch_of(names[step.entry], step, instance, group) for step in steps]
+    entries = []
+    for function, name in names.items():
+        info = known.of(function, name, dialect.shared_declaration)
+        own = [native_plan.entry_of(launch, info) for launch in launches if launch.entry == name]
+        dynamic = [entry.dynamic_shared_bytes for entry in own]
+        most = None if None in dynamic else max(filter(None, dynamic), default=0)
+        entries.append(replace(own[0], dynamic_shared_bytes=most))
+    heads = {one: dialect.head(name, group, source.declaration(one)) for one, name in names.items()}
+    prelude = source.prelude(dialect.spellings, functions, constexpr=False)
+    return Emitted(
+        source.render(dialect.template, prelude, heads=heads),
+        native_plan.plan_of(instance, launches, native_plan.vector_alignments(instance)),
+        tuple(entries),
+        includes=source.includes,
+    )

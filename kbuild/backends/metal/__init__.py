@@ -1,0 +1,1 @@
+"""Metal Shading Language. It is emitted and compiled; nothing here launches it."""

@@ -1,0 +1,154 @@
+"""Compiles with a device's own driver, so an OpenCL target needs its device here."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from kbuild.backends import tools
+from kbuild.backends.compiling import Compiled, Options, Toolchain
+from kbuild.backends.emitting import Emitted, EmittedEntry
+from kbuild.backends.framing import user_file
+from kbuild.backends.limits import GroupLimits
+from kbuild.backends.opencl import arguments, platforms
+from kbuild.backends.opencl.inspect import Usage
+from kbuild.core import serial
+from kbuild.core.errors import CompileError, Error, Interrupted, Unsupported, UsageError
+from kbuild.core.files import digest, file_digest
+from kbuild.core.info import Info
+
+DEFAULT_ARCH = ""
+# Starting a driver's compiler costs about as much as ten kernels.
+BATCH_SIZE = 32
+
+_ARCH = re.compile(r"[a-z0-9-]+(\.[a-z0-9-]+)?")
+# What a compiler says of each type that a device may lack.
+_OPTIONAL_TYPES = {
+    "cl_khr_fp64": ("f64", re.compile(r"cl_khr_fp64|'double'")),
+    "cl_khr_fp16": ("f16 arithmetic", re.compile(r"cl_khr_fp16|'(?:__private )?half'")),
+    "cl_khr_int64_base_atomics": ("64-bit atomics", re.compile(r"atom_cmpxchg")),
+}
+_POCL_PLACE = re.compile(r"^(error|warning): (.+?:\d+:\d+)(?: <Spelling=.*?>)?:", re.MULTILINE)
+# PoCL gives the same figure for every kernel.
+_MAKES_UP_PRIVATE_BYTES = "Portable Computing Language"
+
+
+def check_arch(arch: str) -> None:
+    if not _ARCH.fullmatch(arch):
+        raise UsageError(f"unknown opencl arch '{arch}'; write PLATFORM.DEVICE, as `kbuild devices` does")
+
+
+def covers(arch: str, wanted: str) -> bool:
+    return wanted in ("", arch, arch.partition(".")[0])
+
+
+def find() -> Toolchain:
+    devices = platforms.handles()
+    drivers = dict.fromkeys(f"{device.platform.name} {device.driver_version}" for device in devices)
+    return Toolchain(", ".join(drivers), digest(*sorted(drivers), *sorted({one.version for one in devices})))
+
+
+def _device(arch: str) -> Any:
+    by_arch = {platforms.arch_of(device): device for device in platforms.handles()}
+    if arch not in by_arch:
+        raise Unsupported(f"only its own driver builds for '{arch}'; the archs here are {', '.join(by_arch)}")
+    return by_arch[arch]
+
+
+def _include_flags(text: str, options: Options) -> list[str]:
+    origin = user_file(text)
+    return [
+        f"-I{folder}" for folder in ([Path(origin[0]).parent] if origin else []) + [*options.include_dirs]
+    ]
+
+
+def _quoted(flag: str) -> str:
+    """A driver takes its options as one string, and knows double quotes but no escapes."""
+    if '"' in flag and flag.startswith("-I"):
+        raise CompileError(f"OpenCL cannot include from {flag[2:]}, whose name has a double quote")
+    return f'-I "{flag[2:]}"' if flag.startswith("-I") and re.search(r"\s", flag) else flag
+
+
+def _flags(device: Any, units: Sequence[Emitted], options: Options) -> str:
+    flags = ["-w", "-cl-kernel-arg-info"]
+    if options.fast_math:
+        flags.append("-cl-fast-relaxed-math")
+    elif device.single_fp_config & platforms.api().device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
+        flags.append("-cl-fp32-correctly-rounded-divide-sqrt")
+    if "cl_nv_compiler_options" in device.extensions:
+        flags.append("-cl-nv-verbose")
+    if includes := [path for unit in units for path in unit.includes]:
+        # Some drivers cache a build by its text and options, and would miss a change in a header.
+        flags.append(f"-DKBUILD_INCLUDES=0x{digest(*(str(file_digest(Path(one))) for one in includes))[:15]}")
+        flags += _include_flags(units[0].text, options)
+    return " ".join(map(_quoted, [*flags, *options.flags]))
+
+
+def compile(toolchain: Toolchain, units: Sequence[Emitted], options: Options) -> Compiled:
+    # A hit in NVIDIA's cache comes with an empty log, and the log has the registers and spills.
+    os.environ.setdefault("CUDA_CACHE_DISABLE", "1")
+    cl, device = platforms.api(), _device(options.arch)
+    limits = GroupLimits(
+        device.name, device.max_work_group_size, tuple(device.max_work_item_sizes), device.local_mem_size
+    )
+    for unit in units:
+        limits.check(unit, [entry.info for entry in unit.entries])
+    try:
+        program = _build(device, units, options)
+        usages = {one.name: _usage(program, device, unit, one) for unit in units for one in unit.entries}
+        log = program.get_build_info(device, cl.program_build_info.LOG)
+        (binary,) = program.get_info(cl.program_info.BINARIES)
+    except cl.Error as error:
+        raise Interrupted(f"the OpenCL driver did not finish compiling: {error}") from None
+    for unit in units:
+        limits.check(unit, [_with_total(entry, usages[entry.name]) for entry in unit.entries])
+    reports = {name: serial.dumps(usage) for name, usage in usages.items()}
+    return Compiled(bytes(binary), ".clbin", {**reports, "(log)": log})
+
+
+def _with_total(entry: EmittedEntry, usage: Usage) -> Info:
+    total = usage.static_shared_bytes + (entry.dynamic_shared_bytes or 0)
+    return replace(entry.info, shared_memory=replace(entry.info.shared_memory, total_bytes=total))
+
+
+def _build(device: Any, units: Sequence[Emitted], options: Options) -> Any:
+    cl = platforms.api()
+    program = platforms.new_program(platforms.context(device), "\n".join(unit.text for unit in units))
+    try:
+        program._build(os.fsencode(_flags(device, units, options)), [device])
+    except cl.Error as error:
+        if error.code not in (cl.status_code.BUILD_PROGRAM_FAILURE, cl.status_code.INVALID_BUILD_OPTIONS):
+            raise
+        raise _failure(program.get_build_info(device, cl.program_build_info.LOG), device) from None
+    return program
+
+
+def _failure(log: str, device: Any) -> Error:
+    for extension, (what, complaint) in _OPTIONAL_TYPES.items():
+        if extension not in device.extensions and complaint.search(log):
+            return Unsupported(f"{device.name} has no {what} ({extension})")
+    if "error" not in log.lower() and "option" not in log.lower():
+        return Interrupted(f"the OpenCL driver failed and named no error\n{tools.shorten(log)}".strip())
+    return CompileError(tools.shorten(_POCL_PLACE.sub(r"\2: \1:", log)))
+
+
+def _usage(program: Any, device: Any, unit: Emitted, entry: EmittedEntry) -> Usage:
+    cl = platforms.api()
+    if entry.name not in program.get_info(cl.program_info.KERNEL_NAMES).split(";"):
+        raise CompileError(f"the compiled source has no kernel {entry.name}; is it marked __kernel?")
+    kernel = cl.Kernel(program, entry.name)
+    arguments.check(kernel, device, unit, entry)
+    private = kernel.get_work_group_info(cl.kernel_work_group_info.PRIVATE_MEM_SIZE, device)
+    return Usage(
+        kernel.get_work_group_info(cl.kernel_work_group_info.LOCAL_MEM_SIZE, device),
+        None if device.platform.name == _MAKES_UP_PRIVATE_BYTES else private,
+    )
+
+
+def command(toolchain: Toolchain, source: Path, options: Options) -> list[str] | None:
+    """A driver is a library. This is the clang command that reads the source the same way, for editors."""
+    text = source.read_text(errors="replace") if source.is_file() else ""
+    includes = _include_flags(text, options)
+    return ["clang", "-x", "cl", "-cl-std=CL1.2", *includes, *options.flags, "-fsyntax-only", str(source)]

@@ -1,0 +1,30 @@
+"""Frames a user's OpenCL C."""
+
+import re
+from collections.abc import Sequence
+
+from kbuild.backends import kernel_renaming
+from kbuild.backends.c_text import Declaration
+from kbuild.backends.emitting import Emitted
+from kbuild.backends.native_prelude import NativeSource
+from kbuild.backends.opencl.arguments import SPELLINGS
+from kbuild.core.instance import Instance, NativeStep
+from kbuild.core.sources import Sources
+
+
+def _head(name: str, group: tuple[int, ...], declaration: Declaration | None) -> str:
+    # Where the source states a size of its own, compiling checks that it is the spec's.
+    if declaration and declaration.attribute("reqd_work_group_size") is not None:
+        return name
+    return f"__attribute__((reqd_work_group_size({', '.join(map(str, group))}))) {name}"
+
+
+DIALECT = kernel_renaming.Dialect(
+    "native/opencl.cl.j2", SPELLINGS, re.compile(r"\b(?:__)?local\s([^;{}=]*[\w\])])\s*;"), _head
+)
+
+
+def emit(
+    path: str, text: str, steps: Sequence[NativeStep], instance: Instance, arch: str, sources: Sources
+) -> Emitted:
+    return kernel_renaming.emit(NativeSource.read(path, text, instance, sources), steps, DIALECT)

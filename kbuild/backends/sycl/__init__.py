@@ -1,0 +1,1 @@
+"""SYCL through DPC++: shared libraries that hold SPIR-V and the code that submits it."""

@@ -1,0 +1,92 @@
+"""Frames a user's SYCL device function, which takes the `args` and a `sycl::nd_item` before or after them."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from kbuild.backends import native_batching, native_plan
+from kbuild.backends.emitting import Emitted
+from kbuild.backends.native_prelude import NativeSource
+from kbuild.backends.source_info import SourceInfo
+from kbuild.core.errors import SourceError
+from kbuild.core.instance import Instance, NativeStep
+from kbuild.core.plan import Launch
+from kbuild.core.sources import Sources
+
+SPELLINGS = {
+    "f16": "sycl::half",
+    "bf16": "sycl::ext::oneapi::bfloat16",
+    "f32": "float",
+    "f64": "double",
+    **{f"i{bits}": f"std::int{bits}_t" for bits in (8, 16, 32, 64)},
+    **{f"u{bits}": f"std::uint{bits}_t" for bits in (8, 16, 32, 64)},
+}
+_PLAIN_HEADERS = ("sycl/sycl.hpp", "algorithm", "cfloat", "climits", "cmath", "cstddef", "cstdint", "limits")
+# A variant that redefined one of these would take it from the rest of its batch.
+_HEADER_MACRO = re.compile(r"(M|FLT|DBL|FP|KB|KBUILD)_\w+|\w+_(MIN|MAX)|NAN|INFINITY|NULL|assert")
+_ITEM = re.compile(r"\bnd_item\s*<\s*([123]?)\s*>")
+_SHARED = re.compile(
+    r"(?=[^;=]*=[^;]*group_local_memory\w*\s*<\s*([\w:\s]+?)\s*[\[>])\b(\w+)\s*=[^;<]*<[\w:\s]+([^>]*)>"
+)
+
+
+@dataclass(frozen=True)
+class Wrapper:
+    name: str
+    fields: tuple[tuple[str, str], ...]
+    call: str
+    takes_shared: bool
+    dimensions: int
+
+
+class _HeaderMacros(frozenset[str]):
+    def __contains__(self, name: object) -> bool:
+        return _HEADER_MACRO.fullmatch(str(name)) is not None
+
+
+def emit(
+    path: str, text: str, steps: Sequence[NativeStep], instance: Instance, arch: str, sources: Sources
+) -> Emitted:
+    source = NativeSource.read(path, text, instance, sources)
+    launches, known = native_plan.launches_of(steps, instance), SourceInfo(source)
+    pairs = list(zip(steps, launches, strict=True))
+    prelude = source.prelude(SPELLINGS, [step.entry for step in steps], constexpr=True)
+    isolation = native_batching.isolate(source, prelude, _PLAIN_HEADERS, _HeaderMacros())
+    return Emitted(
+        source.render(
+            "native/sycl.cpp.j2",
+            prelude,
+            wrappers=[_wrapper(source, step, launch) for step, launch in pairs],
+            group=native_plan.group_of(instance),
+            isolation=isolation,
+            batch_macro=native_batching.BATCH_MACRO,
+        ),
+        native_plan.plan_of(instance, launches, native_plan.vector_alignments(instance)),
+        tuple(
+            native_plan.entry_of(launch, known.of(step.entry, launch.entry, _SHARED))
+            for step, launch in pairs
+        ),
+        shareable=isolation is not None,
+        includes=source.includes,
+    )
+
+
+def _wrapper(source: NativeSource, step: NativeStep, launch: Launch) -> Wrapper:
+    args, declaration = source.instance.args, source.declaration(step.entry)
+    fields = tuple((SPELLINGS[arg.dtype] + (" *" if arg.is_array else " "), f"{arg.name}_") for arg in args)
+    # Where only a macro makes the function, it is taken to have the first of the forms.
+    written = declaration.parameters if declaration else ("nd_item<3>",)
+    items = {index: item for index, text in enumerate(written) if (item := _ITEM.search(text))}
+    takes_shared = len(written) - len(items) > len(args) if declaration else launch.shared_bytes != "0"
+    arguments = [f"kb_args.{name}" for _, name in fields] + ["kb_dynamic"] * takes_shared
+    dimensions = 3
+    for index, item in items.items():
+        arguments.insert(index, "kb_item")
+        dimensions = int(item[1] or 1)
+    if declaration and any(size != "1" for size in launch.grid[dimensions:] + launch.group[dimensions:]):
+        message = f"the spec's grid or max_inner_dims has more axes than nd_item<{dimensions}>"
+        raise SourceError(message, declaration.span)
+    call = (
+        f"{source.call_site(declaration)}\n          {step.entry.removeprefix('::')}({', '.join(arguments)});"
+    )
+    return Wrapper(launch.entry, fields, call, takes_shared, dimensions)

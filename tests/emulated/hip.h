@@ -1,0 +1,46 @@
+// What hipRTC has built in, as far as kbuild's tests use it.
+#include <math.h>
+#include <string.h>
+
+#include "threads.h"
+
+#define __device__
+#define __global__
+#define __shared__ static
+#define __forceinline__ inline
+#define __launch_bounds__(...)
+#define threadIdx emulated::thread
+#define blockIdx emulated::group
+#define blockDim emulated::threads
+#define gridDim emulated::groups
+#define __syncthreads emulated::wait_for_group
+
+template <class T> static T __shfl_xor(T value, int mask) {
+  static T lanes[emulated::MAX_THREADS];
+  const unsigned lane = emulated::current;
+  lanes[lane] = value;
+  emulated::waves[lane / 32].wait(32);
+  value = lanes[lane ^ mask];
+  emulated::waves[lane / 32].wait(32);
+  return value;
+}
+
+template <class T> static T min(T a, T b) { return a < b ? a : b; }
+template <class T> static T max(T a, T b) { return a > b ? a : b; }
+static inline float rsqrtf(float x) { return 1 / sqrtf(x); }
+static inline double rsqrt(double x) { return 1 / sqrt(x); }
+static inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
+static inline unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigned, value); }
+
+// A fiber is never interrupted, so plain updates are atomic.
+template <class T> static void atomicAdd(T *place, T value) { *place += value; }
+template <class T> static void atomicAnd(T *place, T value) { *place &= value; }
+template <class T> static void atomicOr(T *place, T value) { *place |= value; }
+template <class T> static void atomicXor(T *place, T value) { *place ^= value; }
+template <class T> static void atomicMin(T *place, T value) { *place = min(*place, value); }
+template <class T> static void atomicMax(T *place, T value) { *place = max(*place, value); }
+template <class T> static T atomicCAS(T *place, T expected, T value) {
+  const T seen = *place;
+  if (seen == expected) *place = value;
+  return seen;
+}
