@@ -18,7 +18,9 @@ def build(arguments: Namespace, console: Console) -> int:
         compile=not arguments.no_compile,
         probe=None if arguments.no_probe or arguments.no_compile else probe_options(arguments),
     )
-    result = pipeline.run(request, BuildFolder(arguments.build_dir), arguments.jobs, console)
+    result = pipeline.run(
+        request, BuildFolder(arguments.build_dir), arguments.jobs, console, arguments.scheduler
+    )
     console.answer(result)
     return result.exit_status
 

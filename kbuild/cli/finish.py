@@ -1,7 +1,7 @@
 """The last step of a build: probe, report what failed, and settle the exit status."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from kbuild.backends.survey import Survey
@@ -58,12 +58,9 @@ def finish(
     compiled: int = 0,
     notes: Sequence[str] = (),
     afresh: bool = False,
+    prober: Callable[..., MachineResult] = probe_machine,
 ) -> BuildResult:
-    machine = (
-        probe_machine(folder, options, console.progress, surveys or {}, afresh)
-        if options
-        else MachineResult()
-    )
+    machine = prober(folder, options, console.progress, surveys or {}, afresh) if options else MachineResult()
     manifests = [one.manifest for one in machine.probed]
     statuses: Counter[str] = Counter()
     unusable, has_failed = [], False

@@ -1,7 +1,7 @@
 """The whole build, for the command and for `kbuild.build`."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
@@ -18,6 +18,7 @@ from kbuild.graph.freshness import set_stale_results_aside
 from kbuild.graph.request import Request
 from kbuild.graph.sweep import claim, sweep
 from kbuild.graph.targets import Targets
+from kbuild.probe.machine import MachineResult, probe_machine
 
 PathLike = str | os.PathLike[str]
 
@@ -31,18 +32,24 @@ def holding(folder: BuildFolder, console: Console) -> Iterator[None]:
         yield
 
 
-def run(request: Request, folder: BuildFolder, jobs: int | None, console: Console) -> BuildResult:
+def run(
+    request: Request, folder: BuildFolder, jobs: int | None, console: Console, scheduler: str | None = None
+) -> BuildResult:
     limit_bytes()  # refuses a bad setting now, and not after the compiling
     claim(folder)
+    if scheduler is not None:
+        from kbuild.cli import distributing
+
+        return distributing.build(scheduler, request, folder, jobs, console)
     with holding(folder, console):
-        targets = _update_graph(request, folder)
+        targets = update_graph(request, folder)
         compiled = ninja.compile_all(folder, jobs, is_quiet=console.is_quiet)
         result = last_step(request, folder, console, targets.surveys, compiled, targets.left_out)
         ninja.note_as_made(folder, "build.ninja", ninja.STAMP)
         return result
 
 
-def _update_graph(request: Request, folder: BuildFolder) -> Targets:
+def update_graph(request: Request, folder: BuildFolder) -> Targets:
     if targets := unchanged.reuse(request, folder):
         return targets
     from kbuild.graph.generate import generate  # with pydantic, which is slow to import
@@ -59,12 +66,15 @@ def last_step(
     surveys: Mapping[str, Survey] | None = None,
     compiled: int = 0,
     notes: Sequence[str] = (),
+    prober: Callable[..., MachineResult] = probe_machine,
 ) -> BuildResult:
     """It leaves its stamp only on success, so that a bare `ninja` reports a failure again."""
     (folder.path / ninja.STAMP).unlink(missing_ok=True)
     sweep(folder)
     Cache().trim()
-    result = finish(folder, request.probe, console, surveys=surveys, compiled=compiled, notes=notes)
+    result = finish(
+        folder, request.probe, console, surveys=surveys, compiled=compiled, notes=notes, prober=prober
+    )
     if result.ok:
         files.write(folder.path / ninja.STAMP, "")
     return result
@@ -82,6 +92,7 @@ def build(
     caches: Literal["cold", "warm"] = "cold",
     timeout_seconds: float = ProbeOptions.timeout_seconds,
     quiet: bool = True,
+    scheduler: str | None = None,
 ) -> BuildResult:
     """Does what `kbuild SPECS...` does. A bad spec raises `SpecError`; a failed variant is in the result."""
     request = Request(
@@ -91,4 +102,4 @@ def build(
         compile=compile,
         probe=ProbeOptions(budget_seconds, caches, timeout_seconds) if compile and probe else None,
     )
-    return run(request, BuildFolder(Path(build_dir)), jobs, Console(is_quiet=quiet))
+    return run(request, BuildFolder(Path(build_dir)), jobs, Console(is_quiet=quiet), scheduler)

@@ -15,8 +15,15 @@ def probe(arguments: Namespace, console: Console) -> int:
         raise UsageError(f"{arguments.build_dir} holds source only; build it without --no-compile")
     folder = BuildFolder(arguments.build_dir)  # read anew, once it is ours
     with holding(folder, console):
-        result = finish(folder, probe_options(arguments), console, afresh=arguments.force)
+        if arguments.scheduler is None:
+            result = finish(folder, probe_options(arguments), console, afresh=arguments.force)
+        else:
+            from kbuild.cli import distributing
+
+            options = probe_options(arguments)
+            result = distributing.probe(arguments.scheduler, folder, options, console, arguments.force)
     if not result.manifests and not result.errors:
-        raise Unavailable(f"no device of this machine runs {', '.join(result.targets)}")
+        owner = "the workers" if arguments.scheduler else "this machine"
+        raise Unavailable(f"no device of {owner} runs {', '.join(result.targets)}")
     console.answer(result)
     return result.exit_status

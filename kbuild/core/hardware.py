@@ -49,6 +49,8 @@ class DeviceInfo:
     cache_bytes: int | None = None
     """The last cache level, which a cold timing has to evict."""
     max_buffer_bytes: int | None = None
+    slot: str = ""
+    """Tells this card from the machine's others, however a process numbers them. Empty if unknown."""
 
     @property
     def backend(self) -> str:

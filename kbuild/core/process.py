@@ -2,6 +2,7 @@
 
 import gc
 import os
+import shutil
 import signal
 import sys
 import threading
@@ -18,6 +19,9 @@ from kbuild.core import files
 OWNER_VARIABLE = "KBUILD_OWNER_PID"
 POLL_SECONDS = 0.1
 OBJECTS_BETWEEN_COLLECTIONS = 100_000
+
+removed_if_orphaned: list[Path] = []
+"""Temporary folders that the parent would have removed, had it lived."""
 
 
 def python_command(module: str, *arguments: str) -> list[str]:
@@ -46,6 +50,8 @@ def die_with_parent() -> None:
     def watch() -> None:
         while os.getppid() == parent and _is_alive(owner):
             time.sleep(POLL_SECONDS)
+        for path in removed_if_orphaned:
+            shutil.rmtree(path, ignore_errors=True)
         if os.getpgrp() == os.getpid():
             os.killpg(0, signal.SIGKILL)  # with any compiler that is still running
         os._exit(1)

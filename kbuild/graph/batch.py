@@ -5,13 +5,13 @@ A variant's failure is data in the result. Only trouble with the machine fails t
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import chdir, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
 
 from kbuild import backends
-from kbuild.backends.compiling import Options, Toolchain
+from kbuild.backends.compiling import Compiled, Options, Toolchain
 from kbuild.backends.emitting import Emitted
 from kbuild.core import files, serial
 from kbuild.core.errors import CompileError, FormatError, Interrupted, Unsupported
@@ -27,6 +27,9 @@ from kbuild.spec.kernel import Choice
 
 _LINE_DIRECTIVE = re.compile(r"^ *#line .*\n", re.MULTILINE)
 
+Compile = Callable[[backends.Backend, Toolchain, Sequence[Emitted], Options], Compiled]
+"""Stands in for a backend's `compile`, to have it done elsewhere."""
+
 
 @dataclass(frozen=True)
 class _Unit:
@@ -38,8 +41,8 @@ class _Unit:
 
 
 class Batch:
-    def __init__(self, folder: BuildFolder, name: str) -> None:
-        self.folder, self.name = folder, name
+    def __init__(self, folder: BuildFolder, name: str, elsewhere: Compile | None = None) -> None:
+        self.folder, self.name, self.elsewhere = folder, name, elsewhere
         job = folder.job_path(name).read_bytes()
         self.job_sha256, self.job = files.digest(job), serial.loads(Job, job, folder.job_path(name))
         self.backend = backends.get(self.job.target.backend)
@@ -167,7 +170,10 @@ class Batch:
         emitted = [unit.emitted for unit in units]
         self.compiled.update(unit.key for unit in units)
         try:
-            compiled = self.backend.compiler().compile(toolchain, emitted, options)
+            if self.elsewhere:
+                compiled = self.elsewhere(self.backend, toolchain, emitted, options)
+            else:
+                compiled = self.backend.compiler().compile(toolchain, emitted, options)
         except (CompileError, Unsupported) as error:
             if len(units) == 1:
                 return [_refused(units[0].variant, error)]

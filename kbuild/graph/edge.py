@@ -3,12 +3,17 @@
 import os
 import sys
 from collections.abc import Iterator
+from contextlib import nullcontext
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from kbuild.core import files
 from kbuild.core.errors import Error
 from kbuild.core.folder import BatchSummary, BuildFolder
 from kbuild.core.process import collect_seldom, die_with_parent, machine_lock
+
+if TYPE_CHECKING:
+    from kbuild.graph.batch import Compile
 
 # Ninja takes each line that starts so as the path of an input. Unlike a depfile, that needs no escaping.
 INPUT_PREFIX = "kbuild-input:"
@@ -24,14 +29,16 @@ def _inputs(folder: BuildFolder, summary: BatchSummary) -> Iterator[Path]:
             yield place
 
 
-def run(folder: BuildFolder, name: str, tally: Path | None = None) -> int:
+def run(folder: BuildFolder, name: str, tally: Path | None = None, elsewhere: "Compile | None" = None) -> int:
     """Returns the edge's exit status. `tally` gains a line with how many variants were compiled."""
     from kbuild.graph.batch import Batch
 
     collect_seldom()
+    # A worker on this machine may be waiting to time, so it cannot be waited for with the lock held.
+    turn = nullcontext() if elsewhere else machine_lock(shared=True)
     try:
-        with files.locked(folder.state / "outputs.lock", shared=True), machine_lock(shared=True):
-            batch = Batch(folder, name)
+        with files.locked(folder.state / "outputs.lock", shared=True), turn:
+            batch = Batch(folder, name, elsewhere)
             summary = batch.run()
         if tally and not batch.job.is_internal:
             with tally.open("a") as file:

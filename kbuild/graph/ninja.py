@@ -94,13 +94,15 @@ def note_as_made(folder: BuildFolder, *outputs: str) -> None:
         _quietly(folder, "-t", "restat", *outputs)
 
 
-def compile_all(folder: BuildFolder, jobs: int | None, *, is_quiet: bool = False) -> int:
+def compile_all(
+    folder: BuildFolder, jobs: int | None, *, is_quiet: bool = False, program: Sequence[str] = ()
+) -> int:
     """Runs the compile edges, and returns how many variants a compiler ran for."""
     planned = _quietly(folder, "-n")
     if planned.endswith(b"no work to do.\n"):
         return 0
     jobs = min(jobs or _usable_cores(), max(1, planned.count(b"\n")))
-    with workers.running(folder, jobs) as pool:
+    with workers.running(folder, jobs, program) as pool:
         done = subprocess.run(
             [_program(), "-f", COMPILE_FILE, "-j", str(jobs), *["--quiet"] * is_quiet],
             cwd=folder.path,

@@ -7,6 +7,7 @@ from typing import Self
 
 from kbuild.core import files, serial
 from kbuild.core.folder import BuildFolder
+from kbuild.core.hardware import DeviceInfo
 from kbuild.core.testing import ProbeOptions
 
 
@@ -19,6 +20,8 @@ class Request:
     compile: bool = True
     probe: ProbeOptions | None = None
     """None to stop after compiling."""
+    devices: tuple[DeviceInfo, ...] = ()
+    """A fleet's. Where a backend has some, its bare target means their archs and not this machine's."""
 
     def as_stored(self, folder: BuildFolder) -> Self:
         return replace(self, specs=tuple(relative_to(folder, Path(spec)) for spec in self.specs))

@@ -1,7 +1,7 @@
 """Decides what to build for."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kbuild import backends
 from kbuild.backends.compiling import Toolchain
@@ -82,6 +82,8 @@ def choose_targets(request: Request, needs: Needs, meanwhile: Callable[[], None]
                 raise Unavailable(f"cannot build for {target}: {found.toolchain_problem}")
             left_out.append(f"{target} is left out: {found.toolchain_problem}")
             continue
+        if theirs := tuple(device for device in request.devices if device.backend == target.backend):
+            found = replace(found, devices=theirs)
         for build in _expand(target, found, found.toolchain if request.compile else None):
             if build.target not in chosen or not build.by_name_only:
                 chosen[build.target] = build

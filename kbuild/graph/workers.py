@@ -10,14 +10,18 @@ import socket
 import sys
 import tempfile
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from kbuild.core import files, process
 from kbuild.core.folder import BuildFolder
 from kbuild.graph import edge
+
+if TYPE_CHECKING:
+    from kbuild.graph.batch import Compile
 
 # A batch's name is a path under the build folder.
 MAX_NAME_BYTES = 4096
@@ -36,7 +40,9 @@ class Workers:
 
 
 @contextmanager
-def running(folder: BuildFolder, count: int) -> Iterator[Workers]:
+def running(folder: BuildFolder, count: int, program: Sequence[str] = ()) -> Iterator[Workers]:
+    """`program` is a module whose `main` wraps the one here, and its further arguments."""
+    module, *more = program or [__name__]
     if process.can_fork():
         import kbuild.graph.batch  # noqa: F401 (once, for all the workers)
     with ExitStack() as stack:
@@ -50,32 +56,35 @@ def running(folder: BuildFolder, count: int) -> Iterator[Workers]:
         with listening, Path(os.devnull).open("w") as nowhere:
             streams = (listening.fileno(), nowhere.fileno(), nowhere.fileno())
             for _ in range(count):
-                child = process.Child(__name__, (str(folder.path.absolute()), str(tally)), streams)
+                child = process.Child(module, (str(folder.path.absolute()), str(tally), *more), streams)
                 stack.callback(child.stop)
         yield Workers(sending.fileno(), tally)
 
 
-def _serve(request: socket.socket, output: int, folder: BuildFolder, tally: Path) -> None:
+def _serve(
+    request: socket.socket, output: int, folder: BuildFolder, tally: Path, elsewhere: "Compile | None"
+) -> None:
     with process.writing_to(output):
         try:
-            status = edge.run(folder, os.fsdecode(request.recv(MAX_NAME_BYTES)), tally)
+            status = edge.run(folder, os.fsdecode(request.recv(MAX_NAME_BYTES)), tally, elsewhere)
         except Exception:  # a bug in kbuild, shown as an edge that ran by itself would show it
             traceback.print_exc()
             status = 1
     request.sendall(bytes([status]))
 
 
-def main(folder: str, tally: str) -> None:
+def main(folder: str, tally: str, elsewhere: "Compile | None" = None) -> None:
     # The command removes this folder, with whatever a compiler that was cut short left in it.
     os.environ["TMPDIR"] = tempfile.tempdir = str(Path(tally).parent)
+    process.removed_if_orphaned.append(Path(tally).parent)
     os.environ[files.CACHE_VARIABLE] = str(files.cache_dir())  # it may be a relative path
     os.chdir(folder)
     listening = socket.socket(fileno=0)
     while descriptors := socket.recv_fds(listening, 1, 2)[1]:
         with socket.socket(fileno=descriptors[0]) as request:
-            _serve(request, descriptors[1], BuildFolder(Path(folder)), Path(tally))
+            _serve(request, descriptors[1], BuildFolder(Path(folder)), Path(tally), elsewhere)
 
 
 if __name__ == "__main__":
     process.die_with_parent()
-    main(*sys.argv[1:])
+    main(sys.argv[1], sys.argv[2])

@@ -17,7 +17,7 @@ from kbuild.core.testing import ProbeOptions
 from kbuild.probe import roofline
 from kbuild.probe.messages import AskCase, AskPeaks, AskTargets, CaseResult, variant_id
 from kbuild.probe.store import Store, StoredCase
-from kbuild.probe.supervisor import Supervisor, WorkerLost
+from kbuild.probe.supervisor import Station, Supervisor, WorkerLost
 
 Progress = Callable[[str], None]
 
@@ -39,7 +39,10 @@ class _Case:
 
 
 class HardwareProbe:
-    """`devices` have one identity. They share the cases, and all of a case's variants race on one."""
+    """`devices` have one identity. They share the cases, and all of a case's variants race on one.
+
+    `elsewhere` gives the way to each, if they are not this machine's.
+    """
 
     def __init__(
         self,
@@ -48,6 +51,7 @@ class HardwareProbe:
         options: ProbeOptions,
         progress: Progress,
         afresh: bool = False,
+        elsewhere: Sequence[Station] = (),
     ) -> None:
         self.folder, self.device, self.options, self.progress, self.afresh = (
             folder,
@@ -56,7 +60,8 @@ class HardwareProbe:
             progress,
             afresh,
         )
-        self.supervisors = [Supervisor(folder, device) for device in devices]
+        self.is_here = not elsewhere
+        self.supervisors: Sequence[Station] = elsewhere or [Supervisor(folder, device) for device in devices]
         self.store = Store(folder, self.device)
         self.results: dict[str, CaseResult] = {}
         self.timed = 0
@@ -73,7 +78,8 @@ class HardwareProbe:
             cases = [case for record in records.values() for case in self._cases(record)]
             peaks = None if self.afresh and not records else self.store.peaks(targets)
             if (pending := self._recall(cases)) or peaks is None:
-                cleanup.enter_context(machine_lock(shared=False))
+                if self.is_here:
+                    cleanup.enter_context(machine_lock(shared=False))
                 peaks = peaks or self._measure_peaks(targets)
                 self._probe(pending)
         self.store.forget_the_rest()
@@ -153,7 +159,7 @@ class HardwareProbe:
         for item in [*enumerate(pending), *[None] * len(self.supervisors)]:
             waiting.put(item)
 
-        def work(supervisor: Supervisor) -> int:
+        def work(supervisor: Station) -> int:
             timed, left = 0, self.options.budget_seconds
             while item := waiting.get():
                 number, (case, earlier) = item

@@ -1,6 +1,7 @@
 """Probes a build on each kind of device that this machine has."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from kbuild.backends.survey import DEVICES, Survey, survey
@@ -33,23 +34,52 @@ def probe_machine(
     afresh: bool = False,
 ) -> MachineResult:
     """`surveys` holds the backends whose devices have been looked for already."""
-    targets: dict[str, list[str]] = {}
-    for target in folder.index.targets:
-        targets.setdefault(Target.parse(target).backend, []).append(target)
+    targets = targets_by_backend(folder)
     found = {**survey({name: (DEVICES,) for name in targets if name not in surveys}), **surveys}
-    probed, notes, errors = [], [], []
+    probes, notes = [], []
     for backend, own in targets.items():
         if not found[backend].devices:
             notes.append(f"{', '.join(own)} is built but not run: {found[backend].device_problem}")
-        for hardware_id, devices in _by_identity(found[backend].devices).items():
-            try:
-                result = HardwareProbe(folder, devices, options, progress, afresh).run()
-            except DeviceError as error:
-                errors.append(f"{hardware_id} cannot be probed: {error}")
-                continue
-            if result is None:
-                notes.append(f"{', '.join(own)} is built but not run: it is not for {hardware_id}")
-                continue
+        for devices in by_identity(found[backend].devices).values():
+            probes.append(HardwareProbe(folder, devices, options, progress, afresh))
+    return probe_all(folder, probes, notes)
+
+
+def targets_by_backend(folder: BuildFolder) -> dict[str, list[str]]:
+    targets: dict[str, list[str]] = {}
+    for target in folder.index.targets:
+        targets.setdefault(Target.parse(target).backend, []).append(target)
+    return targets
+
+
+def by_identity(devices: Sequence[DeviceInfo]) -> dict[str, list[DeviceInfo]]:
+    """One backend's devices on one machine. Beside a GPU, a software fallback is not worth a manifest."""
+    groups: dict[str, list[DeviceInfo]] = {}
+    for device in [one for one in devices if one.kind == "gpu"] or devices:
+        if device.kind == "gpu" or device.hardware.id not in groups:
+            groups.setdefault(device.hardware.id, []).append(device)
+    return groups
+
+
+def probe_all(
+    folder: BuildFolder, probes: Sequence[HardwareProbe], notes: Sequence[str], *, at_once: bool = False
+) -> MachineResult:
+    """Hardware that cannot be probed is an error in the result, and does not stop the rest."""
+    if at_once and probes:
+        # Not a `with` block: on Ctrl-C it would wait for the probes to end.
+        pool = ThreadPoolExecutor(len(probes))
+        results = list(pool.map(_attempt, probes))
+        pool.shutdown()
+    else:
+        results = list(map(_attempt, probes))
+    probed, notes, errors = [], list(notes), []
+    for probe, result in zip(probes, results, strict=True):
+        hardware_id, targets = probe.device.hardware.id, targets_by_backend(folder)[probe.device.backend]
+        if isinstance(result, DeviceError):
+            errors.append(f"{hardware_id} cannot be probed: {result}")
+        elif result is None:
+            notes.append(f"{', '.join(targets)} is built but not run: it is not for {hardware_id}")
+        else:
             probed.append(result)
             if result.peaks_problem:
                 notes.append(f"{hardware_id} has no peaks: {result.peaks_problem}")
@@ -58,16 +88,14 @@ def probe_machine(
     return MachineResult(tuple(probed), tuple(notes), tuple(errors))
 
 
-def _by_identity(devices: tuple[DeviceInfo, ...]) -> dict[str, list[DeviceInfo]]:
-    """Beside a GPU, a backend's software fallback is not worth a manifest."""
-    groups: dict[str, list[DeviceInfo]] = {}
-    for device in [one for one in devices if one.kind == "gpu"] or devices:
-        if device.kind == "gpu" or device.hardware.id not in groups:
-            groups.setdefault(device.hardware.id, []).append(device)
-    return groups
+def _attempt(probe: HardwareProbe) -> Probed | DeviceError | None:
+    try:
+        return probe.run()
+    except DeviceError as error:
+        return error
 
 
 def manifests_from_here(folder: BuildFolder) -> list[Manifest]:
-    """Those of the machine that last probed the folder."""
+    """Those of the machine or fleet that last probed the folder."""
     here = serial.read_if_sound(_Here, folder.state / "here.json") or _Here(())
     return [manifest for manifest in folder.manifests() if manifest.hardware.id in here.hardware_ids]

@@ -8,6 +8,7 @@ import tempfile
 import threading
 from contextlib import suppress
 from dataclasses import replace
+from typing import Protocol
 
 from kbuild.core import serial
 from kbuild.core.errors import DeviceError
@@ -32,6 +33,19 @@ class WorkerLost(DeviceError):
     def __init__(self, cause: str, activity: Activity) -> None:
         super().__init__(cause)
         self.activity = activity
+
+    def __reduce__(self) -> tuple[type["WorkerLost"], tuple[str, Activity]]:
+        return WorkerLost, (str(self), self.activity)
+
+
+class Station(Protocol):
+    """One device that answers questions: a `Supervisor`, or a stand-in for one on another machine."""
+
+    def ask(self, about: AskTargets | AskPeaks | AskCase) -> Answer: ...
+
+    def probe_case(self, ask: AskCase) -> CaseResult: ...
+
+    def close(self) -> None: ...
 
 
 class Supervisor:

@@ -22,11 +22,13 @@ LIBRARY = "libcuda.so.1"
 # The plain names of these are the versions with 32-bit sizes.
 _SECOND_VERSIONS = (
     *("CtxPopCurrent", "CtxPushCurrent", "DeviceTotalMem", "EventDestroy"),
+    "DeviceGetUuid",  # whose first version gives all the partitions of one card the same
     *("MemAlloc", "MemFree", "MemcpyDtoDAsync", "MemcpyDtoH", "MemcpyHtoD"),
 )
 _MAX_GROUP, _MAX_GRID = (2, 3, 4), (5, 6, 7)
 _MULTIPROCESSORS, _L2_BYTES, _MAJOR, _MINOR, _MAX_SHARED_BYTES, _HAS_POOLS = 16, 38, 75, 76, 97, 115
 _UNSUPPORTED_PTX_VERSION = 222
+_UUID_BYTES = 16
 # CUDA 13 reads PTX 9, CUDA 12 reads PTX 8.
 _PTX_MAJOR_BEHIND = 4
 
@@ -94,6 +96,7 @@ def _describe(ordinal: int) -> DeviceInfo:
     api, capability = _api(), _capability(ordinal)
     handle, name = api.get(c_int, "DeviceGet", ordinal), ctypes.create_string_buffer(256)
     api("DeviceGetName", name, len(name), handle)
+    api("DeviceGetUuid", uuid := ctypes.create_string_buffer(_UUID_BYTES), handle)
     return DeviceInfo(
         Hardware.of(
             "cuda", f"ptx_sm{capability}", name.value.decode(), _attribute(ordinal, _MULTIPROCESSORS)
@@ -105,6 +108,7 @@ def _describe(ordinal: int) -> DeviceInfo:
         own_archs=(f"sm_{capability}a",) if capability >= archs.FIRST_WITH_OWN_ARCH else (),
         memory_bytes=api.get(c_size_t, "DeviceTotalMem", handle),
         cache_bytes=_attribute(ordinal, _L2_BYTES),
+        slot=uuid.raw.hex(),
     )
 
 

@@ -1,0 +1,93 @@
+"""The one process of a command that talks to the scheduler: `python -m kbuild.fleet.link`.
+
+Dask's client starts threads, and a process with threads cannot fork its compile edges warm. Apart, it also
+starts while the specs are read, and leaves a program that calls `kbuild.build` as it was.
+"""
+
+import socket
+import threading
+import traceback
+from concurrent.futures import Future
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from typing import TYPE_CHECKING, Any
+
+from kbuild.core.errors import Error, Interrupted, Unavailable
+from kbuild.core.process import die_with_parent
+from kbuild.fleet import channel
+from kbuild.fleet.messages import CallRoll, CompileJob, Connect, Disconnect, ProbeJob, Request
+
+if TYPE_CHECKING:
+    from kbuild.fleet.dispatch import Dispatcher
+
+CONNECT_SECONDS = 4
+
+
+def _connect(request: Connect) -> "Dispatcher":
+    try:
+        import dask.config
+        from distributed import Client
+    except ImportError as error:
+        raise Unavailable(f"--scheduler needs Dask ({error}); pip install 'kbuild[distributed]'") from None
+    from kbuild.fleet.dispatch import Dispatcher
+    from kbuild.fleet.roster import Roster
+
+    dask.config.update(dask.config.config, request.config)
+    try:
+        # Results come by way of the scheduler, so only its port need be open to this machine.
+        client = Client(request.address, timeout=CONNECT_SECONDS, name="kbuild", direct_to_workers=False)  # type: ignore[no-untyped-call]
+        return Dispatcher(Roster(client, request.address, request.questions))
+    except Exception as error:  # from the network, from TLS, or from Dask's settings
+        raise Unavailable(f"cannot reach the scheduler at {request.address}: {_first_cause(error)}") from None
+
+
+def _first_cause(error: BaseException) -> str:
+    """Dask reports most failures to connect as a timeout."""
+    while error.__cause__ and str(error.__cause__):
+        error = error.__cause__
+    return " ".join(str(error).split()) or type(error).__name__
+
+
+def _answer(request: Request, connected: "Future[Dispatcher]") -> object:
+    match request:
+        case Connect():
+            threading.Thread(target=_connect_into, args=(request, connected), daemon=True).start()
+        case CallRoll():
+            return connected.result().roll()
+        case CompileJob():
+            return connected.result().compile(request)
+        case ProbeJob():
+            return connected.result().probe(request)
+        case Disconnect() if connected.done() and not connected.exception():
+            connected.result().say_goodbye()
+    return None
+
+
+def _connect_into(request: Connect, connected: "Future[Dispatcher]") -> None:
+    try:
+        connected.set_result(_connect(request))
+    except Exception as error:
+        connected.set_exception(error)
+
+
+def _serve(caller: "Connection[Any, Any]", connected: "Future[Dispatcher]") -> None:
+    with caller, suppress(OSError, EOFError):  # the caller was stopped
+        request = caller.recv()
+        try:
+            answer = _answer(request, connected)
+        except Error as error:
+            answer = error
+        except Exception:  # a bug in kbuild or in Dask, which the caller shows
+            answer = Interrupted(f"talking to the scheduler failed:\n{traceback.format_exc()}")
+        caller.send(answer)
+
+
+def main() -> None:
+    connected: Future[Dispatcher] = Future()
+    for caller in channel.callers(socket.socket(fileno=0)):
+        threading.Thread(target=_serve, args=(caller, connected), daemon=True).start()
+
+
+if __name__ == "__main__":
+    die_with_parent()
+    main()

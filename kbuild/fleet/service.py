@@ -1,0 +1,149 @@
+"""The functions that run in a Dask worker. Compilers and devices are touched only in its child processes."""
+
+import asyncio
+import pickle
+import shutil
+import socket
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from distributed import get_worker
+
+from kbuild.backends.compiling import Compiled, Toolchain
+from kbuild.backends.survey import survey
+from kbuild.core import files
+from kbuild.core.errors import Error, Interrupted
+from kbuild.core.folder import BuildFolder
+from kbuild.core.hardware import DeviceInfo
+from kbuild.core.identity import code_sha256
+from kbuild.fleet import turns
+from kbuild.fleet.compiler import CompilerProcess
+from kbuild.fleet.messages import CompileJob, ProbeJob, Questions, Report
+from kbuild.probe.messages import Answer, AskCase
+from kbuild.probe.supervisor import Supervisor
+
+# A command that was killed says no goodbye. Its processes and files go when it has been silent this long.
+IDLE_SECONDS = 60
+# Children are started from the files on disk, which may be replaced while this process runs on.
+_LOADED_SHA256 = code_sha256()
+
+
+class _Visit:
+    """What a worker keeps warm between the jobs of one command."""
+
+    def __init__(self) -> None:
+        self.scratch = Path(tempfile.mkdtemp(prefix="kbuild-", dir=get_worker().local_directory))
+        self.folder = BuildFolder(self.scratch / "build")
+        self.compilers: list[CompilerProcess] = []
+        self.idle_compilers: list[CompilerProcess] = []
+        self.supervisors: dict[DeviceInfo, Supervisor] = {}
+        self.jobs_running = 0
+        self.expiry: threading.Timer | None = None
+
+    def close(self) -> None:
+        for compiler in self.compilers:
+            compiler.close()
+        for supervisor in self.supervisors.values():
+            supervisor.close()
+        shutil.rmtree(self.scratch, ignore_errors=True)
+
+
+_visits: dict[str, _Visit] = {}
+_visits_lock = threading.Lock()
+
+
+@contextmanager
+def _visiting(command: str) -> Iterator[_Visit]:
+    with _visits_lock:
+        visit = _visits[command] = _visits.get(command) or _Visit()
+        visit.jobs_running += 1
+    try:
+        yield visit
+    finally:
+        with _visits_lock:
+            visit.jobs_running -= 1
+            if visit.expiry:
+                visit.expiry.cancel()
+            visit.expiry = threading.Timer(IDLE_SECONDS, _end_visit, (command, False))
+            visit.expiry.daemon = True
+            visit.expiry.start()
+
+
+def _end_visit(command: str, even_if_busy: bool) -> None:
+    with _visits_lock:
+        visit = _visits.get(command)
+        if visit is None or (visit.jobs_running and not even_if_busy):
+            return
+        del _visits[command]
+    visit.close()
+
+
+async def leave(command: str) -> None:
+    await asyncio.to_thread(_end_visit, command, True)
+
+
+async def report(sha256: str, questions: Questions) -> Report | str:
+    """Or why the worker cannot take part. Other releases call this, so its name and arguments must stay."""
+    if sha256 != _LOADED_SHA256:
+        return f"it runs a different kbuild ({_LOADED_SHA256[:12]}, and this is {sha256[:12]})"
+    return await asyncio.to_thread(_look_around, questions)
+
+
+def _look_around(questions: Questions) -> Report | str:
+    if code_sha256.__wrapped__() != _LOADED_SHA256:
+        return "its kbuild has changed since it started; restart it"
+    return Report(_host(), survey(questions))
+
+
+def _host() -> str:
+    """The containers of one machine have names of their own, but share its kernel."""
+    with suppress(OSError):
+        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    return socket.gethostname()
+
+
+def compile_job(command: str, job: bytes, toolchains: bytes) -> tuple[str, Compiled | Interrupted | None]:
+    """Also returns the worker's address. `toolchains` holds each worker's own, by address."""
+    address = get_worker().address
+    try:
+        return address, _compile(command, pickle.loads(job), pickle.loads(toolchains)[address])
+    except (Error, OSError) as error:
+        return address, Interrupted(str(error))
+
+
+def _compile(command: str, job: CompileJob, toolchain: Toolchain) -> Compiled | None:
+    with _visiting(command) as visit, turns.compiling():
+        try:
+            compiler = visit.idle_compilers.pop()
+        except IndexError:
+            visit.compilers.append(compiler := CompilerProcess(visit.scratch))
+        try:
+            compiled = compiler.compile(job.backend, toolchain, job.inputs)
+        except Interrupted:
+            compiler.close()
+            raise
+        visit.idle_compilers.append(compiler)
+        return compiled
+
+
+def probe_job(command: str, job: bytes, device: bytes) -> Answer | Error:
+    try:
+        return _probe(command, pickle.loads(job), pickle.loads(device))
+    except Error as error:
+        return error
+    except OSError as error:
+        return Interrupted(str(error))
+
+
+def _probe(command: str, job: ProbeJob, device: DeviceInfo) -> Answer:
+    with _visiting(command) as visit, turns.timing(device):
+        for name, data in job.files.items():
+            files.write_if_changed(visit.folder.path / name, data)
+        if device not in visit.supervisors:
+            visit.supervisors[device] = Supervisor(visit.folder, device)
+        if isinstance(job.about, AskCase):
+            return Answer(case=visit.supervisors[device].probe_case(job.about))
+        return visit.supervisors[device].ask(job.about)
