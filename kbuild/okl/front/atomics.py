@@ -8,12 +8,14 @@ from kbuild.okl.front.context import Context
 _COMMUTATIVE = ("+", "*", "&", "|", "^", "min", "max")
 _OPERATIONS = (*_COMMUTATIVE, "-", "/", "<<", ">>")
 _FORMS = "write a op= x, a = a op x, a = min(a, x), a = max(a, x) or a = x"
+_OWN_SPACES = ("private", "exclusive")
+_NO_RESULT = "an @atomic update cannot give the value that it found or left"
+_READ_LATER = "read the result in a later @inner loop or @outer nest"
 
 
 def atomic(ctx: Context, node: syntax.Stmt) -> None:
     if isinstance(node, syntax.Block):
-        for inner in node.body:
-            atomic(ctx, inner)
+        _block(ctx, node)
         return
     if not (isinstance(node, syntax.Evaluate) and isinstance(node.value, syntax.Assign)):
         raise SourceError("@atomic needs an update of one number", node.span, _FORMS)
@@ -24,11 +26,39 @@ def atomic(ctx: Context, node: syntax.Stmt) -> None:
     *before, store = block
     if not is_scalar or not isinstance(store, ir.Store):
         raise SourceError("@atomic needs an update of one number", node.span, "update each lane or member")
-    if store.var.space in ("private", "exclusive"):
+    if store.var.space in _OWN_SPACES:
+        if any(var.space not in _OWN_SPACES for var in walk.written(before)):
+            raise SourceError(_NO_RESULT, node.span, _READ_LATER)
         # No other thread holds it; across an @inner loop, the same statement is a reduction.
         ctx.block += block
     else:
         ctx.block += before + _update(ctx, store, walk.read(before))
+
+
+def _block(ctx: Context, node: syntax.Block) -> None:
+    """Each update is atomic by itself, so other threads may come between an update and another's read."""
+    parts = []
+    for inner in node.body:
+        start = len(ctx.block)
+        atomic(ctx, inner)
+        parts.append(ctx.block[start:])
+    updates: dict[ir.Var, list[tuple[int, ir.Expr | None]]] = {}
+    for number, part in enumerate(parts):
+        for stmt in part:
+            if isinstance(stmt, ir.Atomic):
+                updates.setdefault(stmt.var, []).append((number, stmt.index))
+    for number, part in enumerate(parts):
+        for load in walk.expressions(part):
+            if isinstance(load, ir.Load) and load.var in updates:
+                ctx.spend(len(updates[load.var]), node.span)
+                if any(
+                    other != number and _may_meet(index, load.index) for other, index in updates[load.var]
+                ):
+                    raise SourceError(_NO_RESULT, node.body[number].span, _READ_LATER)
+
+
+def _may_meet(a: ir.Expr | None, b: ir.Expr | None) -> bool:
+    return not (isinstance(a, ir.Const) and isinstance(b, ir.Const)) or a.value == b.value
 
 
 def _update(ctx: Context, store: ir.Store, read_before: set[ir.Var]) -> list[ir.Stmt]:

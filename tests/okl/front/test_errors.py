@@ -38,6 +38,8 @@ IN_A_BODY = [
     ('»@barrier("all");', '"local"'),
     ("@atomic »y[0] = y[0] * 2 + 1;", "one atomic operation"),
     ("@atomic »y[0] = y[0] > x[i] ? y[0] : x[i];", "one atomic operation"),
+    ("float old; @atomic »old = y[0]++;", "cannot give the value"),
+    ("float old; @atomic { »old = y[i]; y[i] += 1; }", "cannot give the value"),
     ("@shared int s; @atomic »s *= 0.5;", "no atomic can do"),
     ("float *m @dim(2, 2) = y; »m(1) = 0;", "takes 2 arguments"),
     ("float *m @dim(2, 2) »@dimOrder(0, 0) = y;", "each axis"),
