@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
+from kbuild.core.errors import Span
 from kbuild.core.info import Info
 from kbuild.core.instance import Instance, NativeStep
 from kbuild.core.plan import Plan
@@ -36,6 +37,8 @@ class Emitted:
     """Whether the text may be joined with others of its kind into one translation unit."""
     includes: tuple[str, ...] = ()
     """The user's files that the backend's compiler will read for itself."""
+    origins: tuple[Span | None, ...] = ()
+    """Where each line of `text` comes from, in a language that has no `#line`."""
 
 
 class PortableEmitter(Protocol):

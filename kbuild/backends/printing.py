@@ -8,6 +8,8 @@ from functools import cache
 
 from kbuild.backends import call_graph
 from kbuild.backends.emitting import EmittedEntry
+from kbuild.backends.variable_use import VariableUse
+from kbuild.backends.wrapping import wrapped
 from kbuild.core import templates
 from kbuild.core.dtypes import DTYPES
 from kbuild.core.info import Allocation, Info, SharedMemory
@@ -61,6 +63,7 @@ class Printer(ABC):
         """Tables and helper functions, each after those that it uses."""
         self.pieces: dict[str, str] = {}
         self.names: dict[ir.Var | ir.Function, str] = {}
+        self.use = VariableUse()
         self._is_reserved = is_reserved
         self._depth = 0
         self._module_names: set[str] = set()
@@ -70,14 +73,14 @@ class Printer(ABC):
         self._callees: set[str] = set()
 
     def line(self, text: str) -> None:
-        self.lines.append(INDENT * self._depth + text)
+        self.lines += wrapped(INDENT * self._depth, text)
 
     @contextmanager
-    def scope(self) -> Iterator[None]:
+    def scope(self, *, indents: bool = True) -> Iterator[None]:
         visible = len(self._local_names)
-        self._depth += 1
+        self._depth += indents
         yield
-        self._depth -= 1
+        self._depth -= indents
         del self._local_names[visible:]
 
     def fresh(self, wanted: str, *, in_module: bool = False) -> str:
@@ -127,6 +130,7 @@ class Printer(ABC):
         """A helper's name. It is printed when it is first called."""
         if function not in self.names:
             name = self.names[function] = self.module_name(function.name)
+            self.use.add(function.body)
             with self.definition(name) as lines:
                 self.function(function, name)
             self.declarations.append("\n".join(lines))

@@ -96,44 +96,48 @@ class CudaDialect(Dialect):
         word = self.types[var.type if per_word == 1 else "u32"]
         words = min(width * size, WIDE_ALIGNMENT_BYTES) // (size * per_word)
         struct = f"{printer.piece(self.prelude, 'words')}<{word}, {words}>"
-        parts, first = range(width // (words * per_word)), ""
-        address = printer.address(var, stmt.index)
-        if var.space == "global":
-            # Counted in whole structs from the array's start. Given an element's address, NVRTC can lose
-            # sight of its alignment as it rewrites a loop's index, and then stores word by word.
-            shift = build.const((words * per_word).bit_length() - 1, "i32")
-            address = printer.names[var]
-            first = f"({printer.expr(build.binary('>>', stmt.index, shift))}) + "
+        address, indices = self._structs(printer, stmt, words * per_word)
         if isinstance(stmt, ir.WideStore):
             packed = [
                 self._word(printer, stmt.values[at : at + per_word]) for at in range(0, width, per_word)
             ]
-            for part in parts:
+            for part, index in enumerate(indices):
                 listed = ", ".join(packed[part * words : (part + 1) * words])
-                printer.line(f"(({struct} *){address})[{first}{part}] = {{{{{listed}}}}};")
+                printer.line(f"(({struct} *){address})[{index}] = {{{{{listed}}}}};")
             return
-        loaded = [printer.own_name("kb_wide") for _ in parts]
-        for part, name in zip(parts, loaded, strict=True):
-            printer.line(f"const auto {name} = ((const {struct} *){address})[{first}{part}];")
+        loaded = [printer.own_name("kb_wide") for _ in indices]
+        for name, index in zip(loaded, indices, strict=True):
+            printer.line(f"const auto {name} = ((const {struct} *){address})[{index}];")
         for lane, place in enumerate(stmt.places):
             position, within = divmod(lane, per_word)
             value = f"{loaded[position // words]}.at[{position % words}]"
             if per_word > 1:
-                value = f"({self.types[var.type]})({value} >> {8 * size * within})"
+                shifted = f"({value} >> {8 * size * within})" if within else value
+                value = f"({self.types[var.type]}){shifted}"
             printer.line(f"{printer.place(place.var, place.index)} = {value};")
+
+    def _structs(
+        self, printer: CPrinter, stmt: ir.WideLoad | ir.WideStore, per_struct: int
+    ) -> tuple[str, list[str]]:
+        """An address, and the index from there of each struct that the access moves."""
+        parts = range(edits.width(stmt) // per_struct)
+        if stmt.var.space != "global":
+            return printer.address(stmt.var, stmt.index), [str(part) for part in parts]
+        # Counted in whole structs from the array's start. Given an element's address, NVRTC can lose
+        # sight of its alignment as it rewrites a loop's index, and then stores word by word.
+        first = build.binary(">>", stmt.index, build.const(per_struct.bit_length() - 1, "i32"))
+        return printer.names[stmt.var], [printer.expr(build.arithmetic("+", first, part)) for part in parts]
 
     def _word(self, printer: CPrinter, values: Sequence[ir.Expr]) -> str:
         type = values[0].type
         if len(values) == 1:
-            return f"({self.types[type]})({printer.expr(values[0])})"
+            return f"({self.types[type]}){printer.operand(values[0])}"
         sources = [value.operand for value in values if isinstance(value, ir.Cast)]
         if type in HALVES and len(sources) == len(values):
             single = printer.piece(self.prelude, f"f32_to_{type}")
             pair = printer.piece(self.prelude, "pair", type, single, name=f"f32_to_{type}_pair")
             return f"{pair}({', '.join(map(printer.expr, sources))})"
         bits = 8 * build.SIZE_BYTES[type]
-        unsigned = self.types[f"u{bits}"]
-        return " | ".join(
-            f"(unsigned)({unsigned})({printer.expr(value)}) << {bits * lane}"
-            for lane, value in enumerate(values)
-        )
+        own_bits = "" if self.types[type] == self.types[f"u{bits}"] else f"({self.types[f'u{bits}']})"
+        first, *rest = (f"(unsigned){own_bits}{printer.operand(value)}" for value in values)
+        return " | ".join([first, *(f"{text} << {bits * lane}" for lane, text in enumerate(rest, 1))])

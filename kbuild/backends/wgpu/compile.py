@@ -64,16 +64,16 @@ def compile(toolchain: Toolchain, units: Sequence[Emitted], options: Options) ->
     except wgpu.GPUOutOfMemoryError as error:
         raise Interrupted(f"the adapter ran out of memory: {error}") from None
     except (wgpu.GPUError, wgpu.GPUPipelineError) as error:
-        raise _located(str(error), text) from None
+        raise _located(str(error), text, units[0].origins) from None
     return Compiled(text.encode(), ".wgsl")
 
 
-def _located(log: str, text: str) -> CompileError:
+def _located(log: str, text: str, origins: Sequence[Span | None]) -> CompileError:
     """wgpu's message, at the user's own line where it is about one."""
     place, headline, origin = _PLACE.search(log), _HEADLINE.search(log), user_file(text)
-    if not (place and headline and origin):
-        return CompileError(tools.shorten(log.partition("Caused by:")[2] or log))
-    path, lines_before = origin
+    unplaced = CompileError(tools.shorten(log.partition("Caused by:")[2] or log))
+    if not (place and headline):
+        return unplaced
     line, column, length = int(place[1]), int(place[2]), 1
     details = _NOTE.findall(log)
     # A validation error is placed at its function, and underlines the expression within.
@@ -84,10 +84,15 @@ def _located(log: str, text: str) -> CompileError:
             line = int(above[-1])
             written = text.split("\n")[line - 1]
             column, length = len(written) - len(written.lstrip()) + 1, len(written.strip())
+    hint = "; ".join(detail for detail in details if detail and not detail.startswith("naga::"))
+    if line <= len(origins) and (span := origins[line - 1]):
+        return SourceError(f"wgpu rejects the WGSL made from this: {headline[1]}", span, hint or None)
+    if not origin:
+        return unplaced
+    path, lines_before = origin
     last_line = text.count("\n", 0, text.rfind(line_directive(GENERATED)))
     if not lines_before < line <= last_line:
         return CompileError(f"{path}: error: {tools.shorten(log[headline.start(1) :])}")
-    hint = "; ".join(detail for detail in details if detail and not detail.startswith("naga::"))
     return SourceError(headline[1], Span(path, line - lines_before, column, length), hint or None)
 
 

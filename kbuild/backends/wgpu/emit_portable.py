@@ -6,9 +6,11 @@ from kbuild.backends.printing import rows_of, updates_in_place
 from kbuild.backends.wgpu.accesses import AccessPrinter, is_held_as_bits
 from kbuild.backends.wgpu.expressions import FEATURES, INPUTS, LOOSE
 from kbuild.backends.wgpu.storage import WORD_BYTES, plan_storage
+from kbuild.backends.wrapping import wrapped
 from kbuild.core.dtypes import DTYPES
+from kbuild.core.errors import Span
 from kbuild.core.instance import Instance
-from kbuild.okl import build, ir, walk
+from kbuild.okl import build, ir
 from kbuild.okl.front.maths import BUILTINS
 from kbuild.okl.lower import edits
 from kbuild.okl.program import Entry, Machine, Program
@@ -26,6 +28,8 @@ _MACHINE = Machine(
     long_grid_x=False,
     proves_uniformity=True,
 )
+# Starts a line that holds the number of a span. Such lines are taken out when the module is put together.
+_MARK = "\0"
 
 
 def machine(arch: str) -> Machine:
@@ -41,22 +45,39 @@ def emit(program: Program, instance: Instance, arch: str) -> Emitted:
     )
     parts = [head, bindings, *printer.pieces.values(), *printer.declarations, *definitions]
     entries = tuple(printer.describe(entry, printer.shared_bytes) for entry in program.entries)
-    return Emitted(
-        "\n\n".join(filter(None, parts)) + "\n", program.plan, entries, tuple(sorted(printer.features))
-    )
+    text, origins = _without_marks("\n\n".join(filter(None, parts)), printer.spans)
+    return Emitted(text, program.plan, entries, tuple(sorted(printer.features)), origins=origins)
+
+
+def _without_marks(marked: str, spans: list[Span]) -> tuple[str, tuple[Span | None, ...]]:
+    """The text, and for each of its lines the last span that was marked in the same declaration."""
+    lines, origins = [], []
+    span = None
+    for line in marked.split("\n"):
+        if line.startswith(_MARK):
+            span = spans[int(line.removeprefix(_MARK))]
+            continue
+        span = span if line else None
+        lines.append(line)
+        origins.append(span)
+    return "\n".join(lines) + "\n", tuple(origins)
 
 
 class ModulePrinter(AccessPrinter):
     def __init__(self, program: Program) -> None:
-        storage, self.stored = plan_storage(program)
-        super().__init__(storage)
+        super().__init__(plan_storage(program))
         self.program = program
         self.fences_global = False
+        self.spans: list[Span] = []
         for entry in program.entries:
             self.own_name(entry.name, in_module=True)
 
     def module_name(self, wanted: str) -> str:
         return self.fresh(wanted, in_module=True)
+
+    def _mark(self, span: Span) -> str:
+        self.spans.append(span)
+        return f"{_MARK}{len(self.spans) - 1}"
 
     def shared_bytes(self, var: ir.Var) -> int:
         cell = self.storage[var].cell
@@ -81,7 +102,8 @@ class ModulePrinter(AccessPrinter):
     def entry(self, entry: Entry) -> str:
         assert entry.group is not None
         self.fences_global, self.inputs = entry.fences_global, set()
-        head = []
+        self.use.add(entry.body)
+        head = [self._mark(entry.span)]
         for var in entry.shared:
             self.type(var.type)
             head.append(
@@ -93,10 +115,10 @@ class ModulePrinter(AccessPrinter):
             f"@builtin({name}) kb_{kind}: vec3<u32>" for kind, name in INPUTS.items() if kind in self.inputs
         ]
         head.append(f"@compute @workgroup_size({', '.join(map(str, entry.group))})")
-        return "\n".join([*head, f"fn {entry.name}({', '.join(inputs)}) {{", *lines, "}"])
+        return "\n".join([*head, *wrapped("", f"fn {entry.name}({', '.join(inputs)}) {{"), *lines, "}"])
 
     def function(self, function: ir.Function, name: str) -> None:
-        self.stored |= walk.written(function.body)
+        self.lines.append(self._mark(function.span))
         parameters = ", ".join(f"{self.name(var)}: {self.type(var.type)}" for var in function.params)
         self.line(f"fn {name}({parameters}) -> {self.type(function.type)} {{")
         self._nested(function.body)
@@ -117,18 +139,19 @@ class ModulePrinter(AccessPrinter):
             self._block(body)
 
     def _block(self, body: list[ir.Stmt]) -> None:
-        for stmt in body:
+        for stmt, start in self.use.with_headers(body):
+            self.lines.append(self._mark(stmt.span))
             match stmt:
                 case ir.Store() if self.is_direct(stmt.var):
                     self.line(f"{self._store(stmt)};")
                 case ir.Store():
                     self.assign(stmt.var, stmt.index, self.expr(stmt.value))
                 case ir.Declare() if stmt.var.space != "constant":
-                    self._declare(stmt)
+                    self.line(f"{self._declaration(stmt)};")
                 case ir.If():
                     self._branch(stmt)
                 case ir.Loop():
-                    self._loop(stmt)
+                    self._loop(stmt, start)
                 case ir.WideLoad() | ir.WideStore():
                     if not self.wide_access(stmt):
                         self._block(edits.one_by_one(stmt))
@@ -145,13 +168,12 @@ class ModulePrinter(AccessPrinter):
                 case ir.Return():
                     self.line(f"return {self.expr(stmt.value)};")
 
-    def _declare(self, stmt: ir.Declare) -> None:
+    def _declaration(self, stmt: ir.Declare) -> str:
         var = stmt.var
         if stmt.value is None:
-            self.line(f"var {self.name(var)}: {_array(self.type(var.type), var)};")
-        else:
-            value = self.expr(stmt.value)
-            self.line(f"{'var' if var in self.stored else 'let'} {self.name(var)} = {value};")
+            return f"var {self.name(var)}: {_array(self.type(var.type), var)}"
+        value = self.expr(stmt.value)
+        return f"{'var' if var in self.use.stored else 'let'} {self.name(var)} = {value}"
 
     def _store(self, store: ir.Store) -> str:
         place = self.cell(store.var, store.index)
@@ -168,16 +190,18 @@ class ModulePrinter(AccessPrinter):
             self._nested(branch.otherwise)
         self.line("}")
 
-    def _loop(self, loop: ir.Loop) -> None:
+    def _loop(self, loop: ir.Loop, start: ir.Declare | None) -> None:
         """A `for` takes only one step. There is no `continue`, so more may simply end the body."""
-        condition = self.expr(loop.condition)
-        if len(loop.step) == 1 and self.is_direct(loop.step[0].var):
-            self.line(f"for (; {condition}; {self._store(loop.step[0])}) {{")
-            self._nested(loop.body)
-        else:
-            self.line(f"while {condition} {{")
-            self._nested([*loop.body, *loop.step])
-        self.line("}")
+        with self.scope(indents=False):
+            first = self._declaration(start) if start else ""
+            condition = self.expr(loop.condition)
+            if len(loop.step) == 1 and self.is_direct(loop.step[0].var):
+                self.line(f"for ({first}; {condition}; {self._store(loop.step[0])}) {{")
+                self._nested(loop.body)
+            else:
+                self.line(f"for ({first}; {condition};) {{" if start else f"while {condition} {{")
+                self._nested([*loop.body, *loop.step])
+            self.line("}")
 
 
 def _array(element: str, var: ir.Var) -> str:

@@ -36,16 +36,14 @@ class Storage:
         return self.cell if self.vector == 1 else f"vec{self.vector}<{self.cell}>"
 
 
-def plan_storage(program: Program) -> tuple[dict[ir.Var, Storage], set[ir.Var]]:
-    """The storage of each array argument and shared variable, and every variable that is stored to."""
+def plan_storage(program: Program) -> dict[ir.Var, Storage]:
+    """The storage of each array argument and shared variable."""
     accesses: dict[ir.Var, list[ir.Stmt]] = {var: [] for var in program.params if var.space == "global"}
     accesses |= {var: [] for entry in program.entries for var in entry.shared}
-    stored: set[ir.Var] = set()
     for stmt in walk.statements(stmt for entry in program.entries for stmt in entry.body):
-        stored.update(walk.targets(stmt))
         if isinstance(stmt, (ir.Store, ir.Atomic, ir.WideLoad, ir.WideStore)) and stmt.var in accesses:
             accesses[stmt.var].append(stmt)
-    return {var: _storage(var, stmts) for var, stmts in accesses.items()}, stored
+    return {var: _storage(var, stmts) for var, stmts in accesses.items()}
 
 
 def _storage(var: ir.Var, accesses: list[ir.Stmt]) -> Storage:

@@ -142,8 +142,14 @@ def _load(ctx: Context, cell: Cell, span: Span) -> ir.Expr:
 
 
 def _leaves(ctx: Context, place: Place, span: Span) -> list[Cell]:
-    ctx.spend(sum(ctype.layout(place.type).values()), span)
-    starts = {cell.var.type: Cell(cell.var, ctx.freeze(cell.offset, span, "at")) for cell in place.cells}
+    count = sum(ctype.layout(place.type).values())
+    ctx.spend(count, span)
+    starts = {}
+    for var, offset in place.cells:
+        # An offset that several leaves use is saved, unless it is a plain variable, which none of them is.
+        plain = build.uncast(offset)
+        is_repeatable = count == 1 or (isinstance(plain, ir.Load) and plain.index is None)
+        starts[var.type] = Cell(var, offset if is_repeatable else ctx.freeze(offset, span, "at"))
     return [_moved(ctx, starts[scalar], ir.Const(slot, "i32")) for scalar, slot in ctype.leaves(place.type)]
 
 
