@@ -1,10 +1,12 @@
 """Portable source as C11: groups share out over the cores, and @inner loops fill vector lanes."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import ClassVar
 
 from kbuild.backends.cfamily.dialect import OPERATION_NAMES, TYPES, Dialect
 from kbuild.backends.cfamily.printer import CPrinter, print_program
+from kbuild.backends.cpu import wide_halves
 from kbuild.backends.emitting import Emitted
 from kbuild.core.instance import Instance
 from kbuild.okl import build, ir, walk
@@ -41,6 +43,9 @@ def machine(arch: str) -> Machine:
 
 
 def emit(program: Program, instance: Instance, arch: str) -> Emitted:
+    if arch in wide_halves.ARCHS and any(var.type == "f16" for var in program.params):
+        entries = (replace(entry, body=wide_halves.hold_as_floats(entry.body)) for entry in program.entries)
+        program = replace(program, entries=tuple(entries))
     return print_program(program, instance, CpuDialect())
 
 
@@ -62,6 +67,7 @@ class CpuDialect(Dialect):
         printer.entry_body(entry)
         printer.line("}")
         printer.line("")
+        printer.mark(entry.span)
         printer.line(f"void {entry.name}(const void *packed) {{")
         with printer.scope():
             variables = printer.program.params
@@ -98,6 +104,12 @@ class CpuDialect(Dialect):
 
     def unroll(self, count: int) -> str | None:
         return f"#pragma GCC unroll {min(count or FULL_UNROLL, MAX_UNROLL)}"
+
+    def wide_access(self, printer: CPrinter, stmt: ir.WideLoad | ir.WideStore) -> None:
+        if wide_halves.converts(stmt):
+            wide_halves.print_access(printer, stmt)
+        else:
+            super().wide_access(printer, stmt)
 
     def atomic(self, printer: CPrinter, stmt: ir.Atomic) -> str:
         if stmt.op in ("+", "-", "&", "|", "^") and {stmt.var.type, stmt.value.type} <= build.INTEGERS:
