@@ -31,7 +31,7 @@ class _Generated:
 
 
 def _request_sha256(request: Request, folder: BuildFolder) -> str:
-    places = map(os.path.realpath, (folder.path, *request.specs))
+    places = [os.path.realpath(path) for path in (str(folder.path), *request.specs)]
     stored = serial.dumps(request.as_stored(folder))
     return files.digest(code_sha256(), stored, *places, *ninja.commands().values())
 

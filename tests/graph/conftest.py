@@ -1,0 +1,26 @@
+import pytest
+from graph_kit import FACTORS, FILES, VARIANTS, GraphProject
+from project_kit import need
+
+
+@pytest.fixture(scope="session")
+def original(tmp_path_factory):
+    need("cpu")
+    project = GraphProject(tmp_path_factory.mktemp("original"))
+    for name, text in FILES.items():
+        project.write(name, text)
+    assert project.compiled() == VARIANTS
+    assert project.factors() == FACTORS
+    return project
+
+
+@pytest.fixture
+def built(original, tmp_path):
+    """A copy of the built project, with its timestamps and its cache."""
+    return original.copy(tmp_path)
+
+
+@pytest.fixture
+def unbuilt(original, tmp_path):
+    """The specs and a warm cache, with no build folder."""
+    return original.copy(tmp_path, with_build=False)
