@@ -87,12 +87,21 @@ def roofline(manifest: Manifest, peaks: Peaks, colours: Mapping[str, int]) -> Ch
         for one in largest_winners(record)
         if one.flops and one.bytes and one.flop_per_s
     ]
-    x = _Axis([0.1, 4 * max(roofs.values()) / bandwidth, *(one[2] for one in found)], LEFT, RIGHT)
+    x = _Axis(
+        [
+            min(0.1, max(roofs.values()) / bandwidth / 300),
+            4 * max(roofs.values()) / bandwidth,
+            *(one[2] for one in found),
+        ],
+        LEFT,
+        RIGHT,
+    )
     y = _Axis([bandwidth * x.least, 1.3 * max(roofs.values()), *(one[3] for one in found)], BOTTOM, TOP)
     top = max(roofs.values())
     lines = [Line("roof", ((LEFT, y(bandwidth * x.least)), (x(top / bandwidth), y(top)), (RIGHT, y(top))))]
     lines += [Line("ceiling", ((x(rate / bandwidth), y(rate)), (RIGHT, y(rate)))) for rate in roofs.values()]
-    labels = [Label((RIGHT - 3, y(rate) - 4), name, "end") for name, rate in roofs.items()]
+    # Left of the slope, where no kernel can be.
+    labels = [Label((x(rate / bandwidth) - 14, y(rate) + 3), name, "end") for name, rate in roofs.items()]
     firsts = {name: (x(intensity), y(rate)) for name, _, intensity, rate in reversed(found)}
     labels += [
         Label((left + 8, down + 10), name, "start", colours[name]) for name, (left, down) in firsts.items()
@@ -123,7 +132,7 @@ def _apart(labels: Sequence[Label], dots: Sequence[Dot]) -> Iterator[Label]:
     taken = [(dot.at[0] - 4, dot.at[0] + 4, dot.at[1] + 4) for dot in dots]
     for label in labels:
         (left, down), width = label.at, CHARACTER_WIDTH * len(label.text)
-        left = left - width if label.anchor == "end" else min(left, RIGHT - width)
+        left = min(max(LEFT + 2, left - width if label.anchor == "end" else left), RIGHT - width)
         while any(
             left < end and start < left + width and abs(down - line) < LABEL_HEIGHT
             for start, end, line in taken
@@ -132,7 +141,10 @@ def _apart(labels: Sequence[Label], dots: Sequence[Dot]) -> Iterator[Label]:
         taken.append((left, left + width, down))
         if down < BOTTOM:
             yield Label(
-                (label.at[0] if label.anchor == "end" else left, down), label.text, label.anchor, label.colour
+                (left + width if label.anchor == "end" else left, down),
+                label.text,
+                label.anchor,
+                label.colour,
             )
 
 

@@ -25,7 +25,6 @@ _INTEGER = re.compile(r"[-+]?[0-9][0-9_]{0,40}")
 _FLOAT = re.compile(r"[-+]?([0-9][0-9_]*(\.[0-9_]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _UNPRINTABLE = re.compile(r"[\0-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ufffe\uffff]")
 _TOO_DEEP = f"values are nested deeper than the limit of {limits.NESTING}"
-_NO_BREAK_HINT = "this line has a no-break space; type plain spaces instead"
 # By words in the parser's message.
 _SYNTAX_HINTS = {
     "mapping values": "check the indentation, and that a space follows each key's ':'; "
@@ -229,8 +228,13 @@ class _Builder:
             span = Span(self.file, span.line, line.index("\t") + 1)
             return Diagnostic("YAML does not allow a tab here", span, "indent with spaces")
         hint = next((hint for word, hint in _SYNTAX_HINTS.items() if word in f"{context} {problem}"), None)
-        if "\xa0" in line:
-            hint = _NO_BREAK_HINT
+        # A no-break space after a key's ':' makes the line a text, which the parser minds on the next one.
+        for number in (span.line, span.line - 1):
+            if number and (column := self.line(number).partition("#")[0].find("\xa0") + 1):
+                span, hint = Span(self.file, number, column), "type a plain space instead"
+                return Diagnostic("YAML does not take a no-break space for a space", span, hint)
+        if line.startswith("```"):
+            hint = "remove the Markdown fence around the spec"
         elif "flow" in context and opened:
             hint = (
                 f"close the bracket from line {opened.line + 1}, and quote any value in it that has [ or {{"

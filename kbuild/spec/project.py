@@ -55,7 +55,7 @@ def read_project(paths: Sequence[Path], languages: Mapping[str, Language]) -> Pr
             reader.read_folder(path, None)
         elif not os.path.isfile(path):  # noqa: PTH113
             reader.errors.append(Diagnostic(f"no such file or folder: {path}"))
-        elif path.suffix in {".okl", *(language.suffix for language in languages.values())}:
+        elif path.suffix.lower() in {".okl", *(language.suffix for language in languages.values())}:
             hint = f"`kbuild init {path}` drafts a spec for it"
             reader.errors.append(Diagnostic(f"{path} is source, and kbuild builds specs", hint=hint))
         elif path.name not in SETTINGS_NAMES:

@@ -22,6 +22,8 @@ CASES = [
     (AXPY, "n: 4096", "§n:4096", "write `n: 4096`"),
     (SOFTMAX, "args:", "checks: {x: in T§[n]}\nargs:", "quote"),
     (SCALE, '["ceil_div(n, INNER_X)"]', "§[ceil_div(n, 2), ceil_div(n, 4)]", "split.*quotes"),
+    (AXPY, "name: axpy", "name:§\xa0axpy", "no-break space"),
+    (AXPY, "name: axpy", "§```yaml\nname: axpy", "Markdown fence"),
     # Keys
     (AXPY, "dtypes:", "§dtype:", "unknown key 'dtype'.*did you mean 'dtypes'"),
     (AXPY, "elementwise:", "§elementwize:", "did you mean 'elementwise'"),
