@@ -21,9 +21,9 @@ RUNNING = ["cpu", "wgpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 def _build(base, targets, kernels):
     project = Project(base / "-".join(["shipping", *targets, *kernels]).replace(":", "-"))
     shutil.copytree(SPECS, project.specs)
-    project.build(
-        *(word for name in kernels for word in ("-k", name)), targets=targets, probe=False, status=None
-    )
+    if targets == ("wgpu",):
+        (project.specs / "scalars.yaml").unlink()
+    project.build(*(word for name in kernels for word in ("-k", name)), targets=targets, probe=False)
     return project
 
 
@@ -43,7 +43,7 @@ def made_up_manifest(record, hardware, microseconds, target=None):
     """`microseconds(variant)` gives a variant's time by `n`, or None if it failed."""
     variants = []
     for variant in record.variants:
-        if variant.is_usable and variant.target.startswith(target or hardware.runtime):
+        if variant.is_usable and target in (None, variant.target):
             times = microseconds(variant)
             timings = tuple(Timing({"n": n}, time, 0.0, 1) for n, time in (times or {}).items())
             variants.append(replace(variant, status="failed" if times is None else "ok", timings=timings))
@@ -51,11 +51,12 @@ def made_up_manifest(record, hardware, microseconds, target=None):
     return Manifest(SCHEMA, hardware, None, kernels)
 
 
-def write_bundle(path, build_dir, name, manifests=(), keep=lambda variant: True):
-    """A bundle of one kernel's variants as they are, with no pruning."""
+def write_bundle(path, build_dir, name, manifests=(), target=None):
+    """A bundle of one kernel's variants as they are, with no pruning. `target` relabels them."""
     catalog = open_catalog(build_dir)
     record = catalog.record(name)
-    record = replace(record, variants=tuple(one for one in record.variants if one.is_usable and keep(one)))
+    variants = (replace(one, target=target or one.target) for one in record.variants if one.is_usable)
+    record = replace(record, variants=tuple(variants))
     binaries = {variant.binary: catalog.binary(variant) for variant in record.variants}
     path.write_bytes(bundle.pack([record], manifests, binaries))
     return path

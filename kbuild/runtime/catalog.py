@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -52,11 +53,31 @@ class Catalog(ABC):
         return [
             (
                 serial.from_json(Hardware, value.get("hardware"), origin),
-                serial.from_json(KernelRecord, value["kernels"][name], origin).restricted_to(built),
+                _findings(serial.from_json(KernelRecord, value["kernels"][name], origin), built),
             )
             for origin, value in self._manifest_values.items()
             if name in value["kernels"]
         ]
+
+
+def _findings(probed: KernelRecord, built: KernelRecord) -> KernelRecord:
+    """Only what a device found out is taken from a manifest. What runs is always the built variant."""
+    record = probed.restricted_to(built)
+    usable = {variant.key: variant for variant in built.variants if variant.is_usable}
+
+    def with_findings(found: Variant) -> Variant:
+        own = usable.get(found.key, found)
+        infos = {entry.name: entry for entry in found.entry_points}
+        return replace(
+            own,
+            status=found.status,
+            reason=found.reason,
+            checked_against=found.checked_against,
+            timings=found.timings,
+            entry_points=tuple(infos.get(entry.name, entry) for entry in own.entry_points),
+        )
+
+    return replace(record, variants=tuple(map(with_findings, record.variants)))
 
 
 class FolderCatalog(Catalog):

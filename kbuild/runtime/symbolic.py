@@ -6,7 +6,7 @@ specialise on them. Nothing is checked here: the real call does that.
 
 import math
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from kbuild.core import expr
@@ -14,7 +14,7 @@ from kbuild.core.evaluate import evaluate
 from kbuild.core.signature import Argument
 from kbuild.runtime import shapes
 
-_OPERATIONS = {
+_OPERATIONS: dict[str, Callable[[Any, Any], Any]] = {
     "+": operator.add,
     "-": operator.sub,
     "*": operator.mul,

@@ -1,0 +1,14 @@
+"""What a backend's `export` module provides, if C applications can use the backend."""
+
+from collections.abc import Mapping
+from typing import Protocol
+
+
+class Exporter(Protocol):
+    TEMPLATE: str
+    """C that defines `kb_<backend>`, a `kb_backend` as templates/export/records.c describes it."""
+    HAS_STREAMS: bool
+    PURPOSE: str
+    """The header's comment on the function that makes this backend's queue."""
+
+    def template_values(self) -> Mapping[str, object]: ...

@@ -1,0 +1,1 @@
+"""Turns a bundle into source for applications that have no Python."""

@@ -1,0 +1,59 @@
+"""Numbers, text and names as C99 spells them."""
+
+import math
+import struct
+
+from kbuild.core.dtypes import DTYPES, Number
+
+# The longest string literal that C99 promises to accept is 4,095 characters.
+MAX_STRING_BYTES = 1000
+WORDS_PER_LINE = 5
+
+_RESERVED_WORDS = """
+    alignas alignof and and_eq asm auto bitand bitor bool break case catch char char8_t char16_t char32_t
+    class co_await co_return co_yield compl concept const const_cast consteval constexpr constinit continue
+    decltype default delete do double dynamic_cast else enum explicit export extern false float for friend
+    goto if inline int long mutable namespace new noexcept not not_eq nullptr operator or or_eq private
+    protected public register reinterpret_cast requires restrict return short signed sizeof static
+    static_assert static_cast struct switch template this thread_local throw true try typedef typeid
+    typename typeof union unsigned using virtual void volatile wchar_t while xor xor_eq
+    I NULL EOF NAN INFINITY complex errno linux unix stdin stdout stderr queue
+"""
+RESERVED = frozenset(_RESERVED_WORDS.split())
+
+
+def string(text: str) -> str:
+    """`?` is escaped as well, because two of them may start a trigraph."""
+    data = text.encode(errors="replace")[:MAX_STRING_BYTES]
+    plain = (chr(byte) if 32 <= byte < 127 and chr(byte) not in '"\\?' else f"\\{byte:03o}" for byte in data)
+    return f'"{"".join(plain)}"'
+
+
+def comment(text: str) -> str:
+    """Text that cannot end the comment that holds it."""
+    printable = "".join(letter if " " <= letter <= "~" else " " for letter in text)
+    return printable.replace("*/", "* /").replace("/*", "/ *").replace("??", "? ?")
+
+
+def real(value: Number) -> str:
+    if math.isfinite(value):
+        return repr(float(value))
+    return "NAN" if math.isnan(value) else "HUGE_VAL" if value > 0 else "-HUGE_VAL"
+
+
+def element_type(dtype: str) -> str:
+    """C has no 16-bit floats, so arrays of them are their bits."""
+    if dtype in ("f32", "f64"):
+        return "float" if dtype == "f32" else "double"
+    return "uint16_t" if DTYPES[dtype].is_float else f"{DTYPES[dtype].numpy_name}_t"
+
+
+def scalar_type(dtype: str) -> str:
+    return element_type(DTYPES[dtype].accumulator.name)
+
+
+def word_lines(data: bytes) -> list[str]:
+    """64-bit words compile several times faster than bytes. A zero byte follows, to end any text."""
+    padded = data + bytes(8 - len(data) % 8)
+    words = [f"{word:#x}u," for (word,) in struct.iter_unpack("<Q", padded)]
+    return [" ".join(words[start : start + WORDS_PER_LINE]) for start in range(0, len(words), WORDS_PER_LINE)]

@@ -1,0 +1,161 @@
+/* ---- Expressions: 64-bit integers that may not overflow, and doubles ---- */
+
+KB_INLINE kb_value kb_int(kb_wide whole) { const kb_value value = {whole, 0, 0}; return value; }
+KB_INLINE kb_value kb_real(double real) { const kb_value value = {0, real, 1}; return value; }
+KB_INLINE int kb_fits(kb_wide whole) { return whole == (int64_t)whole; }
+KB_INLINE int kb_true(kb_value a) { return a.is_real ? a.real != 0 : a.whole != 0; }
+KB_INLINE int kb_any_real(kb_value a, kb_value b) { return a.is_real || b.is_real; }
+
+KB_INLINE double kb_double(kb_value a) {
+  return a.is_real ? a.real : kb_fits(a.whole) ? (double)(int64_t)a.whole : (double)a.whole;
+}
+
+KB_INLINE kb_value kb_fault(kb_run *run, const char *why) {
+  if (!run->fault) run->fault = why;
+  return kb_int(0);
+}
+
+KB_INLINE kb_value kb_overflow(kb_run *run) { return kb_fault(run, "does not fit in 64 bits"); }
+KB_INLINE kb_value kb_by_zero(kb_run *run) { return kb_fault(run, "divides by zero"); }
+KB_INLINE kb_value kb_not_whole(kb_run *run) { return kb_fault(run, "needs whole numbers"); }
+
+KB_INLINE kb_value kb_checked(kb_run *run, kb_wide whole) {
+  return kb_fits(whole) ? kb_int((int64_t)whole) : kb_overflow(run);
+}
+
+/* Below, at or above 0, or NaN where the two have no order. A long double holds every 64-bit integer. */
+KB_INLINE double kb_compare(kb_value a, kb_value b) {
+  if (kb_any_real(a, b)) {
+    const long double x = a.is_real ? a.real : (long double)a.whole, y = b.is_real ? b.real : (long double)b.whole;
+    return x < y ? -1 : x > y ? 1 : x == y ? 0 : NAN;
+  }
+  return a.whole < b.whole ? -1 : a.whole > b.whole;
+}
+
+KB_INLINE kb_value kb_result(kb_run *run, kb_value a) { return a.is_real ? a : kb_checked(run, a.whole); }
+KB_INLINE kb_value kb_min(kb_run *run, kb_value a, kb_value b) { return kb_result(run, kb_compare(b, a) < 0 ? b : a); }
+KB_INLINE kb_value kb_max(kb_run *run, kb_value a, kb_value b) { return kb_result(run, kb_compare(b, a) > 0 ? b : a); }
+KB_INLINE kb_value kb_negate(kb_run *run, kb_value a) { return a.is_real ? kb_real(-a.real) : kb_checked(run, -a.whole); }
+KB_INLINE kb_value kb_invert(kb_run *run, kb_value a) { return a.is_real ? kb_not_whole(run) : kb_checked(run, ~a.whole); }
+
+KB_INLINE kb_value kb_abs(kb_run *run, kb_value a) {
+  return a.is_real ? kb_real(fabs(a.real)) : kb_checked(run, a.whole < 0 ? -a.whole : a.whole);
+}
+
+KB_INLINE kb_value kb_add(kb_run *run, kb_value a, kb_value b) {
+  return kb_any_real(a, b) ? kb_real(kb_double(a) + kb_double(b)) : kb_checked(run, a.whole + b.whole);
+}
+
+KB_INLINE kb_value kb_subtract(kb_run *run, kb_value a, kb_value b) {
+  return kb_any_real(a, b) ? kb_real(kb_double(a) - kb_double(b)) : kb_checked(run, a.whole - b.whole);
+}
+
+KB_INLINE kb_value kb_multiply(kb_run *run, kb_value a, kb_value b) {
+  if (kb_any_real(a, b)) {
+    /* Stored, so that a compiler cannot fuse it with an addition and round once less than Python does. */
+    const volatile double product = kb_double(a) * kb_double(b);
+    return kb_real(product);
+  }
+  return kb_fits(a.whole) || kb_fits(b.whole) ? kb_checked(run, a.whole * b.whole) : kb_overflow(run);
+}
+
+/* Dividing 128 bits is a slow library call, which sizes never need. */
+KB_INLINE kb_wide kb_quotient(kb_wide a, kb_wide b) {
+  return a >= 0 && b > 0 ? (kb_wide)((uint64_t)a / (uint64_t)b) : a / b;
+}
+
+KB_INLINE kb_value kb_divide(kb_run *run, kb_value a, kb_value b) {
+  if (kb_any_real(a, b)) return kb_real(kb_double(a) / kb_double(b));
+  return b.whole ? kb_checked(run, kb_quotient(a.whole, b.whole)) : kb_by_zero(run);
+}
+
+KB_INLINE kb_value kb_remainder(kb_run *run, kb_value a, kb_value b) {
+  if (kb_any_real(a, b)) return kb_subtract(run, a, kb_multiply(run, kb_divide(run, a, b), b));
+  return b.whole ? kb_checked(run, a.whole - kb_quotient(a.whole, b.whole) * b.whole) : kb_by_zero(run);
+}
+
+KB_INLINE kb_value kb_ceil_div(kb_run *run, kb_value a, kb_value b) {
+  kb_wide quotient;
+  if (!kb_true(b)) return kb_by_zero(run);
+  if (kb_any_real(a, b)) return kb_real(ceil(kb_double(a) / kb_double(b)));
+  quotient = kb_quotient(a.whole, b.whole);
+  return kb_checked(run, quotient + (quotient * b.whole != a.whole && (a.whole < 0) == (b.whole < 0)));
+}
+
+static KB_UNUSED kb_value kb_power(kb_run *run, kb_value a, kb_value b) {
+  kb_value power = kb_int(1);
+  int turns;
+  if (kb_any_real(a, b)) return kb_not_whole(run);
+  if (b.whole < 0 || (b.whole >= 64 && (a.whole > 1 || a.whole < -1))) return kb_overflow(run);
+  /* Only -1, 0 and 1 get here with a large exponent, of which just the parity matters. */
+  for (turns = (int)(b.whole < 64 ? b.whole : 2 + b.whole % 2); turns > 0; --turns) power = kb_multiply(run, power, a);
+  return power;
+}
+
+KB_INLINE kb_value kb_shift_left(kb_run *run, kb_value a, kb_value b) {
+  if (kb_any_real(a, b)) return kb_not_whole(run);
+  return b.whole < 0 || b.whole > 63 ? kb_overflow(run) : kb_checked(run, a.whole * ((kb_wide)1 << b.whole));
+}
+
+KB_INLINE kb_value kb_shift_right(kb_run *run, kb_value a, kb_value b) {
+  if (kb_any_real(a, b)) return kb_not_whole(run);
+  return b.whole < 0 || b.whole > 63 ? kb_overflow(run) : kb_checked(run, a.whole >> b.whole);
+}
+
+#define KB_BITWISE(name, op) \
+  KB_INLINE kb_value name(kb_run *run, kb_value a, kb_value b) { \
+    return kb_any_real(a, b) ? kb_not_whole(run) : kb_checked(run, a.whole op b.whole); \
+  }
+KB_BITWISE(kb_and, &)
+KB_BITWISE(kb_or, |)
+KB_BITWISE(kb_xor, ^)
+
+/* The nearest number with that many significant bits, and no step finer than 2^finest. Ties go to even. */
+static KB_UNUSED double kb_to_precision(double real, int bits, int finest, double largest) {
+  int exponent;
+  if (!isfinite(real)) return real;
+  frexp(real, &exponent);
+  exponent = exponent - bits > finest ? exponent - bits : finest;
+  real = ldexp(rint(ldexp(real, -exponent)), exponent);
+  return fabs(real) > largest ? copysign(HUGE_VAL, real) : real;
+}
+
+KB_INLINE double kb_round(kb_dtype dtype, double real) {
+  if (dtype == KB_F16) return kb_to_precision(real, 11, -24, 65504);
+  if (dtype == KB_BF16) return kb_to_precision((float)real, 8, -133, 0x1.FEp127);
+  return dtype == KB_F32 ? (double)(float)real : real;
+}
+
+static KB_UNUSED uint64_t kb_f16_bits(double rounded) {
+  const uint64_t sign = signbit(rounded) ? 0x8000 : 0;
+  int exponent;
+  const double fraction = frexp(fabs(rounded), &exponent);
+  if (!isfinite(rounded)) return sign | (isnan(rounded) ? 0x7E00 : 0x7C00);
+  if (fabs(rounded) < 0x1p-14) return sign | (uint64_t)ldexp(fabs(rounded), 24);
+  return sign | (((uint64_t)(exponent + 13) << 10) + (uint64_t)ldexp(fraction, 11));
+}
+
+KB_INLINE uint64_t kb_float_bits(kb_dtype dtype, double real) {
+  const union { double real; uint64_t bits; } wide = {kb_round(dtype, real)};
+  const union { float real; uint32_t bits; } narrow = {(float)wide.real};
+  if (dtype == KB_F16) return kb_f16_bits(wide.real);
+  return dtype == KB_F64 ? wide.bits : dtype == KB_F32 ? narrow.bits : narrow.bits >> 16;
+}
+
+KB_INLINE kb_wide kb_wrap(kb_dtype dtype, kb_wide whole) {
+  const int spare = 64 - 8 * kb_dtypes[dtype].bytes;
+  const uint64_t high = (uint64_t)whole << spare;
+  return kb_dtypes[dtype].kind == 'u' ? (kb_wide)(high >> spare) : (kb_wide)((int64_t)high >> spare);
+}
+
+KB_INLINE kb_value kb_cast(kb_run *run, kb_dtype dtype, kb_value a) {
+  if (kb_dtypes[dtype].kind == 'f') return kb_real(kb_round(dtype, kb_double(a)));
+  if (a.is_real && !isfinite(a.real)) return kb_overflow(run);
+  return kb_checked(run, kb_wrap(dtype, a.is_real ? (kb_wide)fmod(a.real, 0x1p64) : a.whole));
+}
+
+/* A number of groups, threads, bytes or elements. */
+KB_INLINE int64_t kb_count(kb_run *run, kb_value a) {
+  if (a.is_real) a = fabs(a.real) < 0x1p63 ? kb_int((int64_t)a.real) : kb_overflow(run);
+  return a.whole < 0 ? 0 : (int64_t)kb_checked(run, a.whole).whole;
+}

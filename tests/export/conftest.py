@@ -1,0 +1,3 @@
+from shipping_kit import built
+
+__all__ = ["built"]

@@ -1,0 +1,66 @@
+"""Compiles exported C as strictly as an application might."""
+
+import ctypes
+import os
+import shutil
+import subprocess
+
+import pytest
+
+from kbuild.export import c
+from kbuild.runtime.library import open_catalog
+
+STRICT = ["-std=c99", "-Wall", "-Wextra", "-Wshadow", "-Werror", "-pedantic"]
+LIBRARIES = ["-ldl", "-lm", "-lpthread"]
+OK, BAD_ARGUMENT, UNAVAILABLE, DEVICE_ERROR = range(4)
+
+
+def run(*command, **env):
+    if not shutil.which(command[0]):
+        pytest.skip(f"{command[0]} is not installed")
+    done = subprocess.run(
+        list(map(str, command)), capture_output=True, text=True, env=os.environ | env, timeout=300
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def compile_export(source, folder, *flags):
+    """Writes k.h and k.c, and gives the object file."""
+    for name, text in c.export(open_catalog(source), "k").files.items():
+        (folder / name).write_text(text)
+    run("cc", *STRICT, *flags, "-fPIC", "-c", folder / "k.c", "-o", folder / "k.o")
+    return folder / "k.o"
+
+
+class Queue(ctypes.Structure):
+    _fields_ = (("backend", ctypes.c_int), ("stream", ctypes.c_void_p))
+
+
+class Exported:
+    """The exported functions, called from Python. A plain int is an int64_t and a plain float a float."""
+
+    def __init__(self, source, folder, *flags):
+        run("cc", "-shared", compile_export(source, folder, *flags), "-o", folder / "k.so", *LIBRARIES)
+        self.library = ctypes.CDLL(folder / "k.so")
+
+    def queue(self, backend, *stream):
+        function = self.library[f"k_{backend}"]
+        function.restype = Queue
+        return function(*map(ctypes.c_void_p, stream))
+
+    def last(self, what):
+        function = self.library[f"k_last_{what}"]
+        function.restype = ctypes.c_char_p
+        return function().decode()
+
+    def __call__(self, name, *args, queue=None):
+        return self.library[f"k_{name}"](queue or self.queue("cpu"), *map(_to_c, args))
+
+
+def _to_c(value):
+    if hasattr(value, "data_ptr"):
+        return ctypes.c_void_p(value.data_ptr())
+    if hasattr(value, "ctypes"):
+        return ctypes.c_void_p(value.ctypes.data)
+    return {int: ctypes.c_int64, float: ctypes.c_float}.get(type(value), lambda same: same)(value)
