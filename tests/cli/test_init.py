@@ -94,6 +94,16 @@ def test_each_kernel_of_a_cuda_file_gets_a_draft_that_compiles(project):
     assert project.build(targets=["cuda:sm_90"], probe=False)["statuses"] == {"built": 3}
 
 
+def test_a_draft_ties_a_templates_block_size_to_the_group_and_notes_a_missing_guard(project):
+    text = """template <int BLOCK_SIZE> __global__ void add_up(const int *x, int *total) {
+      atomicAdd(total, x[blockIdx.x * BLOCK_SIZE + threadIdx.x]);
+    }"""
+    (spec,) = drafted(project, "mine.cu", text)
+    assert spec["args"] == {"x": "in i32[n]", "total": "inout i32[]"}
+    assert (spec["entry"], spec["constraints"]) == ("add_up<INNER_X>", ["n % INNER_X == 0"])
+    assert main(["check", str(project.specs)]) == 0
+
+
 def test_an_opencl_draft_keeps_the_required_group_size(project):
     (spec,) = drafted(project, "mine.cl", OPENCL)
     assert spec["args"] == {"x": "in u8[n]", "y": "out i64[n]", "n": "u32"}

@@ -106,7 +106,7 @@ def test_one_mistake_gives_one_error_at_its_place(project, spec, old, new, words
     line, column = before.count("\n") + 1, len(before) - before.rfind("\n")
     heading, shown, caret, *_ = str(mistake).split("\n")
     assert heading.startswith(f"{project.specs / 'k.yaml'}:{line}:{column}: error: ")
-    assert shown[caret.index("^")] == (after[0] if after[0].isprintable() else " ")
+    assert shown[caret.index("^")] == (after[0] if after[0] >= " " else " ")
 
 
 def test_all_of_one_kernels_mistakes_come_at_once(project):

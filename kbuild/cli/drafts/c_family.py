@@ -31,6 +31,7 @@ _C_TYPES = {
 }
 # A template's number with no default: a usual tile, and any group may have this many threads.
 _GUESSED_CONSTANT = 32
+_GROUP_SIZE_NAME = re.compile(r"k?(block_?(size|dim)|(block|num|n)?_?threads(_?per_?block)?)", re.IGNORECASE)
 
 Words = Sequence[str]
 
@@ -105,7 +106,7 @@ def _kernel(scope: Words, head: list[str], body: Words, aliases: Mapping[str, Wo
     for own, part in zip(template_names, template, strict=True):
         if part[0] in ("typename", "class"):
             type_names.append(own)
-        else:
+        elif not _GROUP_SIZE_NAME.fullmatch(own):
             constants[own] = (
                 int(part[-1]) if part[-1].isdecimal() else _GUESSED_CONSTANT if part[0] != "bool" else 0
             )
@@ -117,9 +118,10 @@ def _kernel(scope: Words, head: list[str], body: Words, aliases: Mapping[str, Wo
             raise UsageError(
                 f"'{name}' takes a {word}, and a spec's `args` hold only numbers and arrays of them"
             )
+    instance = [own if own in (*type_names, *constants) else "INNER_X" for own in template_names]
     return FoundKernel(
         name=name,
-        entry="::".join([*scope, name]) + (f"<{', '.join(template_names)}>" if template else ""),
+        entry="::".join([*scope, name]) + (f"<{', '.join(instance)}>" if template else ""),
         parameters=parameters,
         body=" ".join(body),
         is_portable="@kernel" in head,

@@ -29,6 +29,7 @@ class Draft:
     params: dict[str, int]
     args: dict[str, str]
     grid: tuple[str, ...]
+    constraints: tuple[str, ...]
     shared_bytes: str | None
     workload: dict[str, int | float]
 
@@ -56,9 +57,16 @@ def draft_of(kernel: FoundKernel, name: str) -> Draft:
         params=kernel.constants,
         args=args,
         grid=grid,
+        constraints=() if reading.has_guard else _whole_groups(grid),
         shared_bytes="INNER_X * INNER_Y * 8" if "extern __shared__" in kernel.body else None,
         workload=workload | dict.fromkeys(reading.sizes, size),
     )
+
+
+def _whole_groups(grid: tuple[str, ...]) -> tuple[str, ...]:
+    """With no guard, a last group that is not full would run past the arrays' ends."""
+    axes = (re.fullmatch(r"ceil_div\((.+), (\w+)\)", axis) for axis in grid)
+    return tuple(f"{axis[1]} % {axis[2]} == 0" for axis in axes if axis)
 
 
 def _group(stated: tuple[int, ...] | None, axes: int) -> tuple[int, ...]:
@@ -76,6 +84,7 @@ class _Reading:
         self.limits: dict[str, str] = {
             index: limit for index, limit in reversed(guards) if limit in self.integers
         }
+        self.has_guard = bool(re.search(r" (if|for|while|min|\?) ", self.body))
         names = {one.name for one in kernel.parameters}
         self.sizes = [
             name for name in self.integers if name in self.limits.values() or _SIZE_NAME.fullmatch(name)
@@ -93,7 +102,8 @@ class _Reading:
 
     def shape(self, array: Parameter) -> str:
         indexes = re.findall(rf" {array.name} \[ ([^\[\]]+) \]", self.body)
-        if indexes and set(indexes) == {"0"} and array.lanes == 1:
+        is_total = not indexes and re.search(rf" atomic\w+ \( {array.name} ,", self.body)
+        if (is_total or set(indexes) == {"0"}) and array.lanes == 1:
             return ""
         axes = next(filter(None, map(self.axes_of, indexes)), [" * ".join(self.sizes)])
         return ", ".join([*axes[:-1], axes[-1] if array.lanes == 1 else f"{array.lanes} * {axes[-1]}"])
