@@ -54,7 +54,7 @@ class DType:
             return float(struct.unpack("<f", struct.pack("<I", _bf16_bits(value) << 16))[0])
         code = "<e" if self.name == "f16" else "<f"
         try:
-            return float(struct.unpack(code, struct.pack(code, value))[0])
+            return float(struct.unpack(code, struct.pack(code, float(value)))[0])
         except OverflowError:
             return float("inf") if value > 0 else float("-inf")
 

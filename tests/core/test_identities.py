@@ -25,3 +25,7 @@ def test_a_scalar_is_packed_as_numpy_stores_it(dtype):
     values = floats if dtype.is_float else np.int64([0, 1, -1, 300, -(2**40) - 7])
     with np.errstate(over="ignore"):
         assert b"".join(map(dtype.to_bytes, values.tolist())) == values.astype(dtype.numpy()).tobytes()
+
+
+def test_a_whole_number_too_large_for_f16_becomes_infinity():
+    assert DTYPES["f16"].convert(-70000) == -np.inf
