@@ -14,6 +14,7 @@ from pathlib import Path, PurePath
 from kbuild import backends
 from kbuild.backends import tools
 from kbuild.backends.compiling import Compiled, Toolchain
+from kbuild.backends.framing import user_file
 from kbuild.core import files
 from kbuild.core.errors import CompileError, Error, Interrupted, Unsupported
 from kbuild.core.process import Child, collect_seldom, die_with_parent
@@ -45,7 +46,10 @@ class CompilerProcess:
 
 def _lay_out(inputs: CompileInputs, folder: Path) -> Path:
     """Returns the project's folder, deep enough that paths which leave it stay within `folder`."""
-    folders = [name for name in inputs.options.include_dirs if not PurePath(name).is_absolute()]
+    # `#include "../x.h"` needs the folder that it starts from, even if no header lies there.
+    origins = filter(None, (user_file(unit.text) for unit in inputs.units))
+    searched = {*inputs.options.include_dirs, *(str(PurePath(path).parent) for path, _ in origins)}
+    folders = [name for name in searched if not PurePath(name).is_absolute()]
     depth = max((PurePath(name).parts.count(os.pardir) for name in (*inputs.headers, *folders)), default=0)
     project = folder.joinpath(*["kbuild-project"] * depth)
     for name in (os.curdir, *folders):

@@ -9,8 +9,7 @@ import pickle
 import threading
 from collections import Counter
 from collections.abc import Callable, Collection
-from concurrent.futures import CancelledError
-from contextlib import suppress
+from concurrent.futures import CancelledError, wait
 from typing import Any
 
 from distributed import KilledWorker
@@ -19,6 +18,7 @@ from kbuild.backends.compiling import Compiled
 from kbuild.core.errors import DeviceError, Error, Interrupted
 from kbuild.core.hardware import DeviceInfo
 from kbuild.fleet import service
+from kbuild.fleet.background import in_background
 from kbuild.fleet.messages import CompileJob, Member, Place, ProbeJob, Roll
 from kbuild.fleet.roster import POLL_SECONDS, Roster
 from kbuild.probe.messages import Answer
@@ -51,10 +51,12 @@ class Dispatcher:
         # As bytes, or Dask would search the records for futures.
         pickled = map(pickle.dumps, arguments)
         future = self.client.submit(function, self._command, *pickled, workers=list(addresses), pure=False)
+        # Dask's own timeout would cut short the transfer of a large result, and start it again.
+        outcome = in_background(future.result)
         try:
             while any(member.address in addresses for member in self.roster.members()):
-                with suppress(TimeoutError):
-                    return future.result(POLL_SECONDS)
+                if wait([outcome], POLL_SECONDS).done:
+                    return outcome.result()
         except (KilledWorker, CancelledError, OSError):
             pass
         finally:
@@ -127,13 +129,10 @@ class Dispatcher:
         """Has the workers free their devices and folders."""
 
         def tell() -> None:
-            with suppress(Exception):  # the scheduler may be gone
-                if addresses := [member.address for member in self.roster.members()]:
-                    self.client.run(service.leave, self._command, workers=addresses, on_error="ignore")
+            if addresses := [member.address for member in self.roster.members()]:
+                self.client.run(service.leave, self._command, workers=addresses, on_error="ignore")
 
-        telling = threading.Thread(target=tell, daemon=True)
-        telling.start()
-        telling.join(GOODBYE_SECONDS)
+        wait([in_background(tell)], GOODBYE_SECONDS)  # it fails if the scheduler is gone, which is no matter
 
 
 def _device_like(member: Member, place: Place) -> DeviceInfo | None:

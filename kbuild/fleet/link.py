@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 from kbuild.core.errors import Error, Interrupted, Unavailable
 from kbuild.core.process import die_with_parent
 from kbuild.fleet import channel
+from kbuild.fleet.background import in_background
 from kbuild.fleet.messages import CallRoll, CompileJob, Connect, Disconnect, ProbeJob, Request
 
 if TYPE_CHECKING:
@@ -50,8 +51,6 @@ def _first_cause(error: BaseException) -> str:
 
 def _answer(request: Request, connected: "Future[Dispatcher]") -> object:
     match request:
-        case Connect():
-            threading.Thread(target=_connect_into, args=(request, connected), daemon=True).start()
         case CallRoll():
             return connected.result().roll()
         case CompileJob():
@@ -61,13 +60,6 @@ def _answer(request: Request, connected: "Future[Dispatcher]") -> object:
         case Disconnect() if connected.done() and not connected.exception():
             connected.result().say_goodbye()
     return None
-
-
-def _connect_into(request: Connect, connected: "Future[Dispatcher]") -> None:
-    try:
-        connected.set_result(_connect(request))
-    except Exception as error:
-        connected.set_exception(error)
 
 
 def _serve(caller: "Connection[Any, Any]", connected: "Future[Dispatcher]") -> None:
@@ -83,8 +75,12 @@ def _serve(caller: "Connection[Any, Any]", connected: "Future[Dispatcher]") -> N
 
 
 def main() -> None:
-    connected: Future[Dispatcher] = Future()
-    for caller in channel.callers(socket.socket(fileno=0)):
+    callers = channel.callers(socket.socket(fileno=0))
+    with next(callers) as command:
+        request: Connect = command.recv()
+        command.send(None)
+    connected = in_background(lambda: _connect(request))
+    for caller in callers:
         threading.Thread(target=_serve, args=(caller, connected), daemon=True).start()
 
 

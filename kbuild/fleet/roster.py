@@ -81,7 +81,7 @@ class Roster:
 
     def members(self) -> list[Member]:
         with self._changed:
-            if self._is_lost:
+            if self._is_lost or self.client.status != "running":
                 raise Interrupted(f"the scheduler at {self.address} is gone; what was finished is kept")
             return sorted(self._members.values(), key=lambda member: member.label)
 
