@@ -65,6 +65,8 @@ def test_what_no_backend_can_run_is_refused_at_its_line(backend, body, message):
         (f"{INNER} {{\nv += x[i]; // here\ny[i] = v; }}", "from one iteration"),
         (f"{INNER} {{\nif (x[i] > 0) v = x[i]; // here\ny[i] = v; }}", "from one iteration"),
         (f"{INNER} {{\nv = v * 2 + x[i]; // here\n}} y[g] = v;", "from one iteration"),
+        (f"int m = 0; {INNER}\nm = max(m, (unsigned)i); // here\ny[g] = m;", "from one iteration"),
+        (f"int m = 0; {INNER}\nm = (char)(m + i * n); // here\ny[g] = m;", "from one iteration"),
         (f"{INNER}\nv = x[i]; // here\n{INNER} y[i] = v;", "overwrites 'v'"),
         (f"{INNER} if (i < n)\nv = x[i]; // here\n{INNER} y[i] = v;", "overwrites 'v'"),
         (f"{INNER} if (i < 3)\nv = 1; // here\nelse v = 2; y[g] = v;", "overwrites 'v'"),
@@ -153,6 +155,12 @@ def test_cuda_moves_a_vector_in_16_byte_instructions(dtype, width):
     assert accesses and all(re.search(r"\.v4\.\w32|\.v2\.\w64", access) for access in accesses)
     assert unit.plan.alignment_bytes == {"x": 16, "y": 16}
     assert (f"cvt.rn.{dtype}x2" in ptx) == (dtype in ("f16", "bf16"))
+
+
+@pytest.mark.parametrize("condition", ["i == 0", "n > 2 && g * 16 + i == n - 1", "t == 3"])
+def test_a_total_that_one_iteration_updates_needs_no_atomic(condition):
+    text = kernel(f"{GROUP} {INNER} {{ const int t = 2 * i + 1; if ({condition}) y[g] += x[i]; }}")
+    assert "atomic" not in emit("cuda", text, ARGS).text
 
 
 def test_the_plain_oracle_adds_floats_in_the_order_of_the_loop():

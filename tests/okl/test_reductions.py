@@ -128,3 +128,19 @@ def test_many_reductions_share_their_scratch_memory(backend):
       for (int i = 0; i < 48; ++i; @inner) y[i] = sums[i];
     }"""
     assert list(run(backend, body)[:48]) == [X[j : j + 250].sum() for j in range(48)]
+
+
+@pytest.mark.parametrize(
+    ("statement", "wanted"),
+    [
+        ("if (x[i] > 0) y[0] += 1;", (X > 0).sum()),
+        ("const int v = x[i]; if (v == 3) y[0] += 1;", (X == 3).sum()),
+        ("const int odd = i % 2; if (odd == 1) y[0] += 1;", X.size // 2),
+        ("if (i == 0) y[1] += 1; else y[0] += 1;", X.size - 1),
+        ("if (i != 7) y[0] += 1;", X.size - 1),
+        ("if (i > 0) y[0] += 0.5 * x[i];", X[1:].sum() / 2),
+    ],
+)
+def test_a_total_under_a_condition_that_many_iterations_meet_loses_nothing(backend, statement, wanted):
+    body = f"for (int i = 0; i < n; ++i; @tile(64, @outer, @inner)) {{ {statement} }}"
+    assert run(backend, body, X.size)[0] == wanted

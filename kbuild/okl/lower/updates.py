@@ -7,6 +7,7 @@ from dataclasses import replace
 from kbuild.core.dtypes import DTYPES
 from kbuild.okl import build, ir, walk
 from kbuild.okl.lower import edits
+from kbuild.okl.lower.ranges import as_linear
 
 _OPERATIONS = {
     **{op: op for op in ("+", "*", "&", "|", "^", "min", "max")},
@@ -71,7 +72,7 @@ def _operation(value: ir.Expr, place: ir.Load) -> str | None:
     inner = _operation(operands[holders[0]], place)
     match value:
         case ir.Cast():
-            return inner if (value.type in build.FLOATS) == (place.type in build.FLOATS) else None
+            return inner if _keeps_enough(value.type, place.type) else None
         case ir.Binary(op="!=", right=ir.Const(value=0)) if place.type == "bool":
             return inner if inner == "|" else None
         case ir.Binary(op="-") if holders != [0]:
@@ -84,7 +85,17 @@ def _operation(value: ir.Expr, place: ir.Load) -> str | None:
             op = _OPERATIONS.get(name)
         case _:
             return None
+    # As unsigned numbers, negative ones are in another order.
+    if op in ("min", "max") and value.type in build.UNSIGNED and place.type in build.SIGNED:
+        return None
     return op if inner in (op, _UNCHANGED) else None
+
+
+def _keeps_enough(through: str, type: str) -> bool:
+    """Whether a running value of `type` may pass through another type, and the updates still be reordered."""
+    if type in build.FLOATS or through in build.FLOATS:
+        return type in build.FLOATS and through in build.FLOATS
+    return build.SIZE_BYTES[through] >= build.SIZE_BYTES[type]
 
 
 def _choice(choice: ir.Select, place: ir.Load) -> str | None:
@@ -121,6 +132,48 @@ def common_stores(body: list[ir.Stmt], varying: set[ir.Var]) -> Iterator[ir.Stmt
                 yield from common_stores(block, varying)
 
 
+class _Crowd:
+    """Finds the statements that more than one iteration of a loop may run."""
+
+    def __init__(self, body: list[ir.Stmt], index: ir.Var, varying: set[ir.Var]) -> None:
+        self.varying = varying
+        self.distinct = {index}
+        """Variables that have another value in each iteration."""
+        stored = walk.written(body)
+        for stmt in walk.statements(body):
+            match stmt:
+                case ir.Declare(var, value) if value and var not in stored and self._is_distinct(value):
+                    self.distinct.add(var)
+
+    def statements(self, body: list[ir.Stmt]) -> Iterator[ir.Stmt]:
+        for stmt in body:
+            yield stmt
+            blocks = walk.blocks(stmt)
+            if isinstance(stmt, ir.If) and self._picks_one(stmt.condition):
+                blocks = (stmt.otherwise,)
+            elif isinstance(stmt, ir.If) and self._picks_one(build.unary("!", stmt.condition)):
+                blocks = (stmt.then,)
+            for block in blocks:
+                yield from self.statements(block)
+
+    def _picks_one(self, condition: ir.Expr) -> bool:
+        match condition:
+            case ir.Binary(op="&&"):
+                return self._picks_one(condition.left) or self._picks_one(condition.right)
+            case ir.Binary(op="==") if condition.left.type in build.INTEGERS:
+                return self._is_distinct(build.binary("-", condition.left, condition.right))
+        return False
+
+    def _is_distinct(self, value: ir.Expr) -> bool:
+        """Whether it is a multiple of a distinct variable, plus what all iterations share."""
+        if value.type not in build.INTEGERS:
+            return False
+        match [term for term, times in as_linear(value).items() if times and edits.reads(term, self.varying)]:
+            case [ir.Load(var=var)]:
+                return var in self.distinct
+        return False
+
+
 def with_atomic_totals(body: list[ir.Stmt], loop: ir.Parallel) -> list[ir.Stmt]:
     """Makes `total[0] += x` atomic where all iterations of the loop around `body` update one element."""
     spaces = edits.MEMORY if loop.kind == "inner" else ("global",)
@@ -137,7 +190,7 @@ def with_atomic_totals(body: list[ir.Stmt], loop: ir.Parallel) -> list[ir.Stmt]:
     own = edits.declared(body)
     contended = {
         id(stmt)
-        for stmt in common_stores(body, varying)
+        for stmt in _Crowd(body, loop.index, varying).statements(body)
         if id(stmt) in atomics
         and (atomic := atomics[id(stmt)]).var not in own
         and not (loop.axis in atomic.var.axes or edits.reads(atomic.index, varying))
@@ -156,15 +209,17 @@ def with_atomic_totals(body: list[ir.Stmt], loop: ir.Parallel) -> list[ir.Stmt]:
 def _as_atomic(store: ir.Store) -> ir.Atomic | None:
     var, value = store.var, store.value
     value = value.operand if isinstance(value, ir.Cast) else value
-    if not isinstance(value, (ir.Binary, ir.Builtin)) or value.type != build.promoted(var.type):
+    wide = build.promoted(var.type)
+    if not isinstance(value, (ir.Binary, ir.Builtin)) or not _keeps_enough(value.type, wide):
         return None
     name = value.op if isinstance(value, ir.Binary) else value.name
-    if name not in _OPERATIONS:
+    if name not in _OPERATIONS or (name in ("min", "max", "&&", "||") and value.type != wide):
         return None
-    old = build.cast(ir.Load(var, store.index, var.type), value.type)
+    old = build.cast(build.cast(ir.Load(var, store.index, var.type), wide), value.type)
     left, right = walk.operands(value)
     if right == old and name != "-":
         left, right = right, left
     if left != old or edits.reads(right, {var}):
         return None
-    return ir.Atomic("-" if name == "-" else _OPERATIONS[name], var, store.index, right, store.span)
+    op = "-" if name == "-" else _OPERATIONS[name]
+    return ir.Atomic(op, var, store.index, build.cast(right, wide), store.span)
