@@ -31,7 +31,15 @@ def seconds_each(call):
 
 
 def copy_gb_per_s(nbytes):
-    """A device-to-device copy of random data, counting the bytes read and the bytes written."""
+    """A device-to-device copy of random data, counting the bytes read and the bytes written.
+
+    It is not replayed from a graph, where a large copy runs at two thirds of the speed.
+    """
     source = torch.rand(nbytes // 4, device="cuda")
     destination = torch.empty_like(source)
-    return 2 * nbytes / seconds_each(lambda: destination.copy_(source)) / 1e9
+
+    def copies():
+        for _ in range(CALLS_PER_GRAPH):
+            destination.copy_(source)
+
+    return 2 * nbytes * CALLS_PER_GRAPH / min(elapsed_seconds(copies) for _ in range(REPLAYS)) / 1e9

@@ -15,12 +15,14 @@ from kbuild.probe.problems import Array
 from kbuild.probe.sampling import SAMPLE_SECONDS, PeakError, plateau
 
 # Groups for each core or multiprocessor: whole waves at any occupancy.
-GROUPS_PER_UNIT = {"cpu": 4, "gpu": 48}
+GROUPS_PER_UNIT = {"cpu": 4, "gpu": 24}
 # For a device that does not tell how many it has.
 ASSUMED_UNITS = {"cpu": 8, "gpu": 128}
 # As in templates/probes: lanes start from their index modulo this.
 SEEDS = 13
-FIRST_ITERATIONS = 16
+FIRST_ITERATIONS = 8
+# The first run is mostly seeding and storing. The measured one takes this many times as long.
+OUTWEIGHS_FIRST = {"cpu": 4, "gpu": 50}
 # The vector probe counts its iterations in its result, which f32 holds exactly up to here. Mesa's software
 # rasteriser also ends any loop after 65,535 turns.
 MAX_ITERATIONS = {"cpu": 2**15, "gpu": 2**20}
@@ -59,13 +61,11 @@ class _Probe:
     def measure(self) -> ArithmeticPeak:
         device, iterations = self.bench.device, FIRST_ITERATIONS
         self.check(3, scale=2)
-        most = MAX_ITERATIONS[device.info.kind]
-        while (
-            iterations < most and (seconds := device.time([Trial(self.work(iterations))])[0]) < SAMPLE_SECONDS
-        ):
-            iterations = min(
-                most, iterations << max(1, min(6, int(math.log2(2 * SAMPLE_SECONDS / max(seconds, 1e-9)))))
-            )
+        seconds = min(device.time([Trial(self.work(iterations))] * 2))
+        enough = max(SAMPLE_SECONDS, seconds * OUTWEIGHS_FIRST[device.info.kind])
+        while seconds < enough and iterations < MAX_ITERATIONS[device.info.kind]:
+            iterations *= 2
+            seconds = device.time([Trial(self.work(iterations))])[0]
         self.check(iterations, scale=1)
         ops_each = 2 * TENSOR_DEPTH if self.is_tensor else 2 if self.dtype.is_float else 1
         ops_per_s = ops_each * self.count * iterations / plateau(device, Trial(self.work(iterations)))

@@ -37,7 +37,7 @@ def measure_peaks(bench: Bench, evict: Callable[[], None]) -> Peaks:
         curve = tuple(MemoryProbe(bench, memory, evict).curve())
     with bench.buffer(4) as word:
         smallest = bench.executable(bench.probes("write")[0], {"n": 1, "value": 1})
-        overhead = seconds_each(bench.device, bench.work(smallest, {"y": word}))
+        overhead = seconds_each(bench.device, bench.work(smallest, {"y": word}), evict)
     last = curve[-1]
     arithmetic = tuple(arithmetic_peaks(bench))
     return Peaks(

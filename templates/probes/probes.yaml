@@ -26,7 +26,7 @@ kernels:
       largest: out T[]
     implementations:
       - {targets: [cpu], vector_sizes: [16], max_inner_dims: [16], reduce: {largest: max(x)}}
-      - {exclude: [cpu], max_inner_dims: [256], reduce: {largest: max(x)}}
+      - {exclude: [cpu], max_inner_dims: [256], source: read.okl}
 
   - name: kbuild_write
     <<: *streaming
@@ -58,7 +58,7 @@ kernels:
     max_inner_dims: [256]
     implementations:
       - {targets: [cpu], dtypes: [f32, f64, i32, i64], vector_sizes: [4, 8, 16], max_inner_dims: [16], source: arithmetic.okl}
-      - {exclude: [cpu], dtypes: [f32, f64, i32, i64], vector_sizes: [1, 2, 4], source: arithmetic.okl}
+      - {exclude: [cpu], dtypes: [f32, f64, i32, i64], vector_sizes: [1, 4], source: arithmetic.okl}
       # Portable source computes 16-bit floats in f32.
       - {targets: [cuda], dtypes: [f16, bf16], vector_sizes: [4], source: packed_arithmetic.cu}
 
