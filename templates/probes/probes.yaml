@@ -57,7 +57,14 @@ kernels:
     params: {CHAINS: [4]}
     max_inner_dims: [256]
     implementations:
-      - {targets: [cpu], dtypes: [f32, f64, i32, i64], vector_sizes: [4, 8, 16], max_inner_dims: [16], source: arithmetic.okl}
+      # A core has no other threads to hide behind: two pipes of latency four need eight chains, and a margin.
+      - targets: [cpu]
+        dtypes: [f32, f64, i32, i64]
+        vector_sizes: [2, 4, 8, 16]
+        constraints: [VEC * sizeof(T) >= 16, VEC * sizeof(T) <= 64]
+        params: {CHAINS: [12]}
+        max_inner_dims: [16]
+        source: arithmetic.c
       - {exclude: [cpu], dtypes: [f32, f64, i32, i64], vector_sizes: [1, 4], source: arithmetic.okl}
       # Portable source computes 16-bit floats in f32.
       - {targets: [cuda], dtypes: [f16, bf16], vector_sizes: [4], source: packed_arithmetic.cu}
