@@ -149,9 +149,8 @@ def show(card, us, ms):
     print(f"{card}: medians, axpy on {N:,} floats. Probed and run from Python and C with no compiler.")
     for what, ours, rival, theirs, unit, goal in rows:
         verdict = "" if goal is None else f"goal {goal:.2f}: {'met' if ours <= goal * theirs else 'MISSED'}"
-        print(
-            f"{what:28}{ours:8.2f} {unit}   {rival:19}{theirs:8.2f} {unit}   ratio {ours / theirs:.3f}  {verdict}"
-        )
+        times = f"{what:28}{ours:8.2f} {unit}   {rival:19}{theirs:8.2f} {unit}"
+        print(f"{times}   ratio {ours / theirs:.3f}  {verdict}")
 
 
 def main():

@@ -1,5 +1,6 @@
 """Prints the milliseconds from an open CUDA context to a first result, each time in a fresh process."""
 
+import gc
 import json
 import multiprocessing
 import os
@@ -30,6 +31,8 @@ def measure(first_call, triton_cache):
     os.environ["TRITON_CACHE_DIR"] = triton_cache
     x, y = torch.ones(N, device="cuda"), torch.ones(N, device="cuda")
     torch.cuda.synchronize()
+    # A full collection over PyTorch's objects takes 100 ms. If one is due, that is neither contender's doing.
+    gc.collect()
     start = time.perf_counter()
     first_call(x, y)
     torch.cuda.synchronize()

@@ -5,7 +5,7 @@ No framework is imported here: one whose array arrives is already loaded.
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -33,6 +33,12 @@ class Layout(NamedTuple):
     is_writable: bool = True
 
 
+class Recogniser(NamedTuple):
+    are_alike: Callable[..., bool]
+    """Whether its arguments have the types and layouts of some earlier arrays."""
+    address_of: Callable[[Any], int]
+
+
 class ArrayKind(ABC):
     is_immutable = False
     """An `inout` array of such a kind is copied, and the copy is returned."""
@@ -55,6 +61,10 @@ class ArrayKind(ABC):
 
     def stream_getter(self, place: Place) -> Callable[[], int]:
         return lambda: 0
+
+    def recogniser(self, arrays: Sequence[Any]) -> Recogniser | None:
+        """For a kind that can compare layouts much faster than it can glance at them."""
+        return None
 
 
 def dtype_name(dtype: object) -> str:
@@ -112,6 +122,17 @@ class _Torch(ArrayKind):
             return super().stream_getter(place)
         # What torch.compile's own launchers call. The public current_stream() costs as much as a launch.
         return partial(sys.modules["torch"]._C._cuda_getCurrentRawStream, place[1])
+
+    def recogniser(self, arrays: Sequence[Any]) -> Recogniser | None:
+        torch = sys.modules["torch"]
+        try:
+            # torch.compile's own check of its inputs. It is private, so calls must work without it.
+            guards = torch._C._dynamo.guards.TensorGuards(
+                *arrays, dynamic_dims_sizes=None, dynamic_dims_strides=None
+            )
+        except (AttributeError, TypeError):
+            return None
+        return Recogniser(guards.check, torch.Tensor.data_ptr)
 
 
 class _CuPy(ArrayKind):

@@ -13,6 +13,7 @@ from kbuild.runtime.arrays import Glance, is_traced, kind_of
 from kbuild.runtime.call import arrange
 from kbuild.runtime.choosing import Chooser
 from kbuild.runtime.prepared import Prepared
+from kbuild.runtime.shortcut import Shortcut, Writer, listed
 
 # Layouts remembered for each form. An application with ever new sizes must not grow without bound.
 MAX_PREPARED = 4096
@@ -23,6 +24,7 @@ class Form:
         signature = chooser.record.signature
         type_names = list(chooser.usable[0].dtypes)
         self.names = arrange(signature, type_names, len(values) - len(keywords), keywords)
+        self._keywords = keywords
         self.is_traced = any(map(is_traced, values))
         self._chooser, self._alignment_mask = chooser, chooser.alignment_bytes - 1
         arrays = {arg.name for arg in signature.arrays}
@@ -59,6 +61,36 @@ class Form:
             self._chooser.examine(dict(zip(self.names, values, strict=True)))
             raise
         return self._prepared.get(key) or self._prepare(key, values), slots
+
+    def shortcut(self, prepared: Prepared, values: Sequence[Any]) -> Shortcut | None:
+        """For a call that has just run. Only a layout that comes a second time is worth one."""
+        prepared.calls += 1
+        if prepared.calls == 2 and prepared.has_few_launches:
+            prepared.shortcut = self._write_shortcut(prepared, values)
+        return prepared.shortcut
+
+    def _write_shortcut(self, prepared: Prepared, values: Sequence[Any]) -> Shortcut | None:
+        arrays = {place: values[place] for place, _ in self._arrays}
+        kind = next(map(kind_of, arrays.values()), None)
+        if (recogniser := kind and kind.recogniser(list(arrays.values()))) is None:
+            return None
+        writer = Writer(len(self.names), self._keywords)
+        name = writer.name
+        writer.decline_if(f"not {name(recogniser.are_alike)}{listed(f'value{place}' for place in arrays)}")
+        for place, value in enumerate(values[: len(self.names)]):
+            if place in arrays:
+                offset = recogniser.address_of(value) & self._alignment_mask
+                writer.add(f"slot{place} = {name(recogniser.address_of)}(value{place})")
+                writer.decline_if(f"slot{place} & {name(self._alignment_mask)} != {name(offset)}")
+            elif value is None:
+                writer.decline_if(f"value{place} is not None")
+            elif place in self._constants:
+                if type(value) not in (int, float, str):
+                    return None
+                writer.decline_if(f"type(value{place}) is not {name(type(value))}")
+                writer.decline_if(f"{name(_frozen)}(value{place}) != {name(_frozen(value))}")
+        prepared.write(writer)
+        return writer.finish()
 
     def _prepare(self, key: Hashable, values: Sequence[Any]) -> Prepared:
         call = self._chooser.examine(dict(zip(self.names, values, strict=True)))

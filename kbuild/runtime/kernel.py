@@ -13,6 +13,7 @@ from kbuild.runtime.choosing import Chooser
 from kbuild.runtime.devices import Devices
 from kbuild.runtime.form import Form
 from kbuild.runtime.selection import Selection
+from kbuild.runtime.shortcut import Shortcut
 
 
 class Kernel:
@@ -22,6 +23,7 @@ class Kernel:
         self.name = name
         self._chooser = Chooser(name, catalog, devices)
         self._forms: dict[tuple[Any, ...], Form] = {}
+        self._latest = Shortcut()
         self._torch_ops: dict[str | None, Callable[..., Any]] = {}
         self._lock = threading.Lock()
 
@@ -38,16 +40,25 @@ class Kernel:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Runs the best variant for these arguments, and returns the `out` and `inout` arrays."""
-        values = [*args, *kwargs.values()]
+        expected = self._latest.follower
         try:
-            form = self._forms.get((*kwargs, *map(type, values))) or self._form(values, list(kwargs))
-            if form.is_traced:
-                return self._stage(form, values)
-            prepared, slots = form.find(values)
-            result = prepared.complete(values, slots)
+            if (result := expected.attempt(args, kwargs)) is None:
+                return self._call(args, kwargs)
         except ArgumentError as error:
             raise self._named(error) from None
+        self._latest = expected
+        return result
+
+    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        values = [*args, *kwargs.values()]
+        form = self._forms.get((*kwargs, *map(type, values))) or self._form(values, list(kwargs))
+        if form.is_traced:
+            return self._stage(form, values)
+        prepared, slots = form.find(values)
+        result = prepared.complete(values, slots)
         prepared.run(slots)
+        if shortcut := form.shortcut(prepared, values):
+            self._latest.follower = self._latest = shortcut
         return result
 
     def bind(self, /, *args: Any, **kwargs: Any) -> Callable[[], Any]:

@@ -17,8 +17,10 @@ from kbuild.runtime.call import Call, scalar_reader
 from kbuild.runtime.choosing import Choice
 from kbuild.runtime.devices import Devices
 from kbuild.runtime.executable import Executable
+from kbuild.runtime.shortcut import Shortcut, Writer, listed
 
 F32_MAX = 3.4028234663852886e38
+MAX_SPELLED_LAUNCHES = 4
 
 
 class Prepared:
@@ -28,6 +30,8 @@ class Prepared:
     def __init__(self, call: Call, names: Sequence[str], choice: Choice, devices: Devices) -> None:
         self.selection, self._executable = choice
         self._device = self._executable.device
+        self.shortcut: Shortcut | None = None
+        self.calls = 0
         arrays = call.signature.arrays
         absent = [arg.name for arg in arrays if arg.name not in call.passed]
         self._names = [*names, *absent]
@@ -89,6 +93,27 @@ class Prepared:
             self._run_staged(slots)
         else:
             self._run_in_place(slots)
+
+    @property
+    def has_few_launches(self) -> bool:
+        """Whether a call is nothing but a handful of launches, which a shortcut can spell out."""
+        return self._is_direct and len(self._launches) <= MAX_SPELLED_LAUNCHES and not self._copied
+
+    def write(self, writer: Writer) -> None:
+        """What `complete` and `run` do. It declines an overlap, so that `complete` can report it."""
+        name, count = writer.name, len(self._names)
+        for place, store in self._scalars:
+            writer.add(f"slot{place} = {name(store)}(value{place})")
+        for a, b, _, lowest, highest, may_be_one in self._pairs:
+            differ = f" and slot{a} != slot{b}" if may_be_one else ""
+            writer.decline_if(f"{name(lowest)} < slot{a} - slot{b} < {name(highest)}{differ}")
+        for place, make in enumerate(self._makers, count - len(self._makers)):
+            writer.add(f"value{place}, slot{place} = {name(make)}()")
+        for launcher, pick, fixed in self._launches:
+            arguments = pick([*(f"slot{place}" for place in range(count)), *map(name, fixed)])
+            writer.add(f"{name(launcher)}({listed(arguments)}, {name(self._stream)}())")
+        results = self._result([f"value{place}" for place in range(count)])
+        writer.add(f"return {results if isinstance(results, str) else listed(results)}")
 
     def repeater(self, values: list[Any], slots: list[Any], result: Any) -> Callable[[], Any]:
         """Runs these very slots again and again, at the least cost. It keeps the arrays alive."""

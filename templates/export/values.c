@@ -70,7 +70,7 @@ KB_INLINE kb_value kb_divide(kb_run *run, kb_value a, kb_value b) {
 }
 
 KB_INLINE kb_value kb_remainder(kb_run *run, kb_value a, kb_value b) {
-  if (kb_any_real(a, b)) return kb_subtract(run, a, kb_multiply(run, kb_divide(run, a, b), b));
+  if (kb_any_real(a, b)) return kb_not_whole(run);
   return b.whole ? kb_checked(run, a.whole - kb_quotient(a.whole, b.whole) * b.whole) : kb_by_zero(run);
 }
 
@@ -85,8 +85,9 @@ KB_INLINE kb_value kb_ceil_div(kb_run *run, kb_value a, kb_value b) {
 static KB_UNUSED kb_value kb_power(kb_run *run, kb_value a, kb_value b) {
   kb_value power = kb_int(1);
   int turns;
-  if (kb_any_real(a, b)) return kb_not_whole(run);
-  if (b.whole < 0 || (b.whole >= 64 && (a.whole > 1 || a.whole < -1))) return kb_overflow(run);
+  if (kb_any_real(a, b)) return kb_real(pow(kb_double(a), kb_double(b)));
+  if (b.whole < 0) return kb_fault(run, "raises a whole number to a negative power");
+  if (b.whole >= 64 && (a.whole > 1 || a.whole < -1)) return kb_overflow(run);
   /* Only -1, 0 and 1 get here with a large exponent, of which just the parity matters. */
   for (turns = (int)(b.whole < 64 ? b.whole : 2 + b.whole % 2); turns > 0; --turns) power = kb_multiply(run, power, a);
   return power;

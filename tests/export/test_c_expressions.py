@@ -13,8 +13,8 @@ from kbuild.export.plans import expression
 
 WHOLE = [0, 1, 2, 3, 7, 63, 64, 255, 2**31, 2**32 + 5, 2**53 + 1, 2**62, 2**63 - 1, 2**64 - 1]
 REAL = [0.0, 0.1, 2.5, 2049.0, 1e-7, 7e4, 1e19, 1e39, math.inf]
-ANY_OF_TWO = ["+", "-", "*", "/", "==", "!=", "<", "<=", ">", ">=", "&&", "||", "min", "max"]
-WHOLE_OF_TWO = ["%", "**", "<<", ">>", "&", "|", "^", "ceil_div"]
+ANY_OF_TWO = ["+", "-", "*", "/", "**", "==", "!=", "<", "<=", ">", ">=", "&&", "||", "min", "max"]
+WHOLE_OF_TWO = ["%", "<<", ">>", "&", "|", "^", "ceil_div"]
 
 
 def random_expression(rng, depth, is_whole):
@@ -41,7 +41,8 @@ def test_random_expressions_have_the_same_value_or_none(built, tmp_path):
         static void show(kb_value a) {
           if (run->fault) puts("none");
           else if (a.is_real) printf("real %a\\n", a.real);
-          else printf("whole %s%llu\\n", a.whole < 0 ? "-" : "", (unsigned long long)(a.whole < 0 ? -a.whole : a.whole));
+          else if (a.whole < 0) printf("whole %lld\\n", (long long)a.whole);
+          else printf("whole %llu\\n", (unsigned long long)a.whole);
           run->fault = NULL;
         }
         """

@@ -152,7 +152,8 @@ def test_the_command_writes_c_that_cpp_can_call_whatever_the_names(tmp_path):
     )
     (tmp_path / "main.cpp").write_text(
         '#include <cerrno>\n#include <cstdio>\n#include "out/my_app.h"\n'
-        "int main() { float x[] = {1, 2}, y[2]; return my_app_shift(my_app_cpu(), 3, 1, x, y, 2) || y[1] != 7; }"
+        "int main() { float x[] = {1, 2}, y[2];\n"
+        "return my_app_shift(my_app_cpu(), 3, 1, x, y, 2) || y[1] != 7; }"
     )
     run("clang", *STRICT, "-c", tmp_path / "out/my_app.c", "-o", tmp_path / "k.o")
     run("c++", *STRICT[1:], tmp_path / "main.cpp", tmp_path / "k.o", "-o", tmp_path / "main", *LIBRARIES)
@@ -171,7 +172,8 @@ def test_a_bundle_that_c_cannot_run_is_refused(built, project):
 
 def test_any_text_stays_text(tmp_path):
     text = 'a "quote", a \\, ??/ */ /* %s\n#error é'
-    source = f"#include <stdio.h>\n/* {spelling.comment(text)} */\nint main(void) {{ fputs({spelling.string(text)}, stdout); }}\n"
+    source = f"#include <stdio.h>\n/* {spelling.comment(text)} */\n"
+    source += f"int main(void) {{ fputs({spelling.string(text)}, stdout); }}\n"
     (tmp_path / "main.c").write_text(source)
     run("cc", *STRICT, tmp_path / "main.c", "-o", tmp_path / "main")
     assert run(tmp_path / "main") == text

@@ -22,7 +22,9 @@ MAIN = """
 #include <stdio.h>
 #include "k.h"
 #define AT(address) ((void *)(address))
-#define SHOW(call) do { int status = call; printf("%d %s%s %s\\n", status, k_last_error(), k_last_variant(), k_last_match()); } while (0)
+static void show(int status) {
+  printf("%d %s%s %s\\n", status, k_last_error(), k_last_variant(), k_last_match());
+}
 void mock_create_context(void *place);
 int cuCtxSetCurrent(void *context);
 static void *twenty_calls(void *result) {
@@ -65,7 +67,7 @@ def exported(several, tmp_path_factory):
 
 
 def test_scratch_fills_and_launches_go_to_the_stream_in_order(mock, exported):
-    lines = program(mock, exported, "SHOW(k_shifted_total(k_cuda(AT(9)), AT(0x1000), AT(0x2000), 130));")()
+    lines = program(mock, exported, "show(k_shifted_total(k_cuda(AT(9)), AT(0x1000), AT(0x2000), 130));")()
     assert lines[:3] == ["load cubin context=1", "allocate 520", "fill 0x2000 7 x1 stream=9"]
     assert [line.split()[2:] for line in lines[3:5]] == [["3,1,1", "64,1,1", "stream=9"]] * 2
     assert lines[5] == "free"
@@ -80,7 +82,7 @@ def test_each_type_of_scalar_reaches_the_driver_intact(mock, exported, several):
     packed = [
         DTYPES[one.dtype if one.kind == "scalar" else "u64"].to_bytes(given[one.name]) for one in params
     ]
-    body = f"SHOW(k_scalars(k_cuda(NULL), {', '.join(map(str, values))}, AT(0x1000), AT(0x2000)));"
+    body = f"show(k_scalars(k_cuda(NULL), {', '.join(map(str, values))}, AT(0x1000), AT(0x2000)));"
     lines = program(mock, exported, body)(params="".join(str(len(one)) for one in packed))
     assert lines[1:3] == ["fill 0x1000 -5 x9 stream=0", "fill 0x1004 -1 x9 stream=0"]
     assert lines[3].split()[5:] == [f"{int.from_bytes(one, 'little'):x}" for one in packed]
@@ -103,7 +105,7 @@ def test_each_context_loads_once_even_at_a_destroyed_ones_address(mock, exported
 
 
 def test_trouble_is_a_code_and_a_message(mock, exported):
-    call = program(mock, exported, "SHOW(k_add_one_f32(k_cuda(NULL), AT(0x1000), AT(0x20000), 9000));")
+    call = program(mock, exported, "show(k_add_one_f32(k_cuda(NULL), AT(0x1000), AT(0x20000), 9000));")
     assert call(init=100)[-1].startswith(f"{UNAVAILABLE} k_add_one_f32: the NVIDIA driver has no usable GPU")
     assert call(launch=1)[-1].startswith(
         f"{DEVICE_ERROR} k_add_one_f32: cuLaunchKernel failed with CUDA_ERROR_MOCK"
@@ -143,7 +145,7 @@ def tuned(built, mock, tmp_path_factory):
         for name in ("Mock GPU 1", "Mock GPU 2")
     ]
     bundle = write_bundle(folder / "k.kbundle", build_dir, "add_one", manifests)
-    body = "SHOW(k_add_one_f32(k_cuda(NULL), AT(0x10000), AT(0x20000), 5000));"
+    body = "show(k_add_one_f32(k_cuda(NULL), AT(0x10000), AT(0x20000), 5000));"
     return bundle, program(mock, compile_export(bundle, folder), body)
 
 

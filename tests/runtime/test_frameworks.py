@@ -1,6 +1,7 @@
 """PyTorch, JAX and other DLPack arrays, on the host and on CUDA."""
 
 import os
+import random
 
 import numpy as np
 import pytest
@@ -77,6 +78,48 @@ def test_a_tensor_that_does_not_fit_is_named(kernels, torch, place):
     for wrong in (a.T, a.double(), a.to("meta"), a.to_sparse()):
         with pytest.raises(kbuild.ArgumentError, match="'a'"):
             kernels["transpose"](wrong)
+
+
+def test_calls_that_repeat_in_any_order_stay_right(kernels, torch, place):
+    rng, memory = random.Random(1), torch.arange(64.0, device=place)
+    for _ in range(40):
+        count, start, turns = rng.choice([8, 12]), rng.choice([0, 1, 4]), rng.choice([1, 2])
+        x, style = memory[start : start + count], rng.randrange(3)
+        for alpha in (1.0, 2, 3.0)[: rng.choice([1, 3])]:
+            y = torch.ones_like(x)
+            args, kwargs = [
+                ((alpha, x, y), {}),
+                ((alpha,), {"y": y, "x": x}),
+                ((x, y), {"alpha": alpha, "n": count}),
+            ][style]
+            assert kernels["axpy"](*args, **kwargs) is y
+            assert torch.equal(y, alpha * x + 1)
+            assert torch.equal(kernels["add_one"](x, y=[None, y, y][style]), x + 1)
+            assert torch.equal(kernels["repeat"](turns, 1.0, x.clone()), x + sum(range(turns + 1)))
+            assert [one.item() for one in kernels["group_ends"](memory[start : start + 24])] == [
+                start,
+                start + 23,
+            ]
+
+
+def test_a_call_after_many_like_it_is_still_checked(kernels, torch, place):
+    memory = torch.zeros(64, device=place)
+    x, y = memory[:16], memory[32:48]
+    mistakes = {
+        "'x' and 'y' overlap": ((1.0, x, memory[4:20]), {}),
+        "'y' has the shape": ((1.0, x, y[:12]), {}),
+        "'y' has the dtype": ((1.0, x, y.int()), {}),
+        "'y' is not contiguous": ((1.0, x, memory[32::2]), {}),
+        "'y' is on another device": ((1.0, x, y.to("meta")), {}),
+        "'y' takes": ((1.0, x, None), {}),
+        "'alpha' takes a number": (("1", x, y), {}),
+        "'x' has the shape": ((1.0, x, y), {"n": 15}),
+    }
+    for message, (args, kwargs) in mistakes.items():
+        for _ in range(4):
+            kernels["axpy"](1.0, x, y, **dict.fromkeys(kwargs, 16))
+        with pytest.raises(kbuild.ArgumentError, match=f"^axpy: {message}"):
+            kernels["axpy"](*args, **kwargs)
 
 
 def test_host_tensors_are_copied_to_a_backend_that_cannot_reach_them(built):
