@@ -23,6 +23,12 @@ _FROM_LIBCUDACXX = (
     *("algorithm", "array", "bit", "complex", "functional"),
     *("limits", "numeric", "tuple", "type_traits", "utility"),
 )
+# <cub/cub.cuh> refuses NVRTC, as it also has the algorithms that the host launches. These are for kernels.
+_FROM_CUB = (
+    *(f"block/block_{name}" for name in ("adjacent_difference", "discontinuity", "exchange", "histogram")),
+    *(f"block/block_{name}" for name in ("load", "merge_sort", "radix_sort", "reduce", "scan", "store")),
+    *(f"warp/warp_{name}" for name in ("exchange", "load", "merge_sort", "reduce", "scan", "store")),
+)
 _C_LIBRARY_FILE = "kbuild_libc.h"
 C_LIBRARY_HEADERS = tuple(form.format(name) for name in _C_LIBRARY for form in ("{}.h", "c{}"))
 # These need none of NVRTC's optional built-ins, and may be included in any order.
@@ -39,6 +45,7 @@ def stand_ins() -> dict[str, str]:
     headers = {**dict.fromkeys(_BUILT_IN, "\n"), **c_library()}
     for name in _FROM_LIBCUDACXX:
         headers[name] = f"#include <cuda/std/{name}>\nnamespace std {{ using namespace ::cuda::std; }}\n"
+    headers["cub/cub.cuh"] = "".join(f"#include <cub/{name}.cuh>\n" for name in _FROM_CUB)
     return headers
 
 
