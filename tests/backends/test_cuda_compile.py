@@ -119,7 +119,7 @@ def test_the_hosts_usual_headers_work():
 
 def test_cub_cooperative_groups_and_tensor_cores_can_be_included():
     text = """#include <cstdint>
-    #include <cub/block/block_reduce.cuh>
+    #include <cub/cub.cuh>
     #include <cooperative_groups.h>
     #include <mma.h>
     __global__ void k(T *x, int n) {
@@ -129,6 +129,46 @@ def test_cub_cooperative_groups_and_tensor_cores_can_be_included():
     }"""
     (allocation,) = cuda(text).info.shared_memory.allocations
     assert (allocation.name, allocation.element_type) == ("storage", "Reduce::TempStorage")
+
+
+PROGRAM = """
+#include <iostream>
+#include <vector>
+#include <cstdio>
+#define CHECK(call) if ((call) != cudaSuccess) { exit(1); }
+#define SHIFTED(x) shifted(x)
+using std::cout;
+std::vector<float> results;
+struct Timer { cudaEvent_t start; Timer() { cudaEventCreate(&start); } };
+struct Pair { float a, b; };
+constexpr int three() { return 3; }
+float shifted(float x) { return x + three(); }
+void fill(std::vector<float> &v);
+namespace app {
+__global__ void k(float *x, int n) { Pair p{SHIFTED(1), 2}; x[n] = p.a + p.b; }
+template <class U> void k(U *x, int n, cudaStream_t stream) { k<<<1, 32, 0, stream>>>(x, n); }
+}
+extern "C" { void launch(float *x) { app::k<<<1, 32>>>(x, 1); } }
+int main() {  /* { */
+#ifdef VERBOSE
+  cout << "}" << '}' << std::endl;
+#endif
+  CHECK(cudaDeviceSynchronize());
+}
+"""
+
+
+def test_a_whole_program_builds_as_its_kernel_and_keeps_its_lines():
+    assert str(0x40C00000) in cuda(PROGRAM, entry="app::k").compiled.reports["ptx"]  # the bits of 6.0f
+    with pytest.raises(CompileError, match=rf"^k\.cu:{len(PROGRAM.splitlines()) + 1}: error: .*oops"):
+        cuda(PROGRAM + "__device__ int bad() { return oops; }", entry="app::k")
+
+
+def test_host_code_that_cannot_be_left_out_is_named_as_the_cause_and_can_be_guarded():
+    kernel = "__global__ void k(T *x, int n) { x[n] = 1; }\n"
+    with pytest.raises(CompileError, match="under `#ifndef __CUDACC_RTC__`"):
+        cuda(f"#include <mpi.h>\n{kernel}")
+    assert cuda(f"#ifndef __CUDACC_RTC__\n#include <mpi.h>\n#endif\n{kernel}").info.registers
 
 
 def test_quoted_includes_come_from_beside_the_file_before_the_include_folders():

@@ -26,6 +26,13 @@ _NOISE = re.compile(
     r"^(?:ptxas +(?:info|\.) .*|Remark: .*|\d+ .*detected in the compilation.*|Compilation terminated\.)?\n",
     re.MULTILINE,
 )
+_HOST_LEFT_IN = re.compile(
+    r'cannot open source file|namespace "std" has no member|"cuda[A-Z]\w*" is undefined|<<<'
+)
+_HOST_HINT = (
+    "note: only device code is compiled, with none of the host's headers. Put the host's part under "
+    "`#ifndef __CUDACC_RTC__`, and the folders of your own headers in `include_dirs`."
+)
 _TOO_MUCH_SHARED = re.compile(r"uses too much shared data \((0x\w+) bytes, (0x\w+) max\)")
 
 
@@ -105,7 +112,8 @@ def _failure(result: rtc.Result, toolchain: Toolchain, options: Options) -> Erro
             f"{int(shared[2], 16):,}, and only `extern __shared__` memory can go beyond it"
         )
     log = _EDG_PLACE.sub(r"\1:\2: \3:", _NOISE.sub("", result.log + "\n"))
-    return CompileError(tools.shorten(log) or f"NVRTC failed with status {result.status}")
+    message = tools.shorten(log) or f"NVRTC failed with status {result.status}"
+    return CompileError(f"{message}\n{_HOST_HINT}" if _HOST_LEFT_IN.search(log) else message)
 
 
 def command(toolchain: Toolchain, source: Path, options: Options) -> list[str] | None:

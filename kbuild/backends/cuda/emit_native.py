@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from kbuild.backends import kernel_wrappers
-from kbuild.backends.cuda import headers
+from kbuild.backends.cuda import headers, host_code
 from kbuild.backends.emitting import Emitted
 from kbuild.backends.native_prelude import NativeSource
 from kbuild.core.instance import Instance, NativeStep
@@ -20,4 +20,7 @@ DIALECT = kernel_wrappers.Dialect(
 def emit(
     path: str, text: str, steps: Sequence[NativeStep], instance: Instance, arch: str, sources: Sources
 ) -> Emitted:
-    return kernel_wrappers.emit(NativeSource.read(path, text, instance, sources), steps, DIALECT)
+    whole = NativeSource.read(path, text, instance, sources)
+    text = host_code.device_text(whole, [step.entry for step in steps])
+    source = whole if text == whole.text else NativeSource.read(path, text, instance, sources)
+    return kernel_wrappers.emit(source, steps, DIALECT)

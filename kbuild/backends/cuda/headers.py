@@ -29,10 +29,16 @@ _FROM_CUB = (
     *(f"block/block_{name}" for name in ("load", "merge_sort", "radix_sort", "reduce", "scan", "store")),
     *(f"warp/warp_{name}" for name in ("exchange", "load", "merge_sort", "reduce", "scan", "store")),
 )
+# Only the host's code can use these, and that is left out, so they are empty.
+HOST_ONLY = (
+    *("chrono", "ctime", "fstream", "iomanip", "iostream", "map", "memory", "random", "sstream", "stdexcept"),
+    *("string", "thread", "unordered_map", "vector", "omp.h", "sys/time.h", "time.h", "unistd.h"),
+    *("cublas_v2.h", "cuda_profiler_api.h", "thrust/device_vector.h", "thrust/host_vector.h"),
+)
 _C_LIBRARY_FILE = "kbuild_libc.h"
 C_LIBRARY_HEADERS = tuple(form.format(name) for name in _C_LIBRARY for form in ("{}.h", "c{}"))
 # These need none of NVRTC's optional built-ins, and may be included in any order.
-PLAIN = frozenset({*_BUILT_IN, "cuda_fp16.h", "cuda_bf16.h", *C_LIBRARY_HEADERS})
+PLAIN = frozenset({*_BUILT_IN, "cuda_fp16.h", "cuda_bf16.h", *C_LIBRARY_HEADERS, *HOST_ONLY})
 
 
 def c_library() -> dict[str, str]:
@@ -42,7 +48,11 @@ def c_library() -> dict[str, str]:
 
 @cache
 def stand_ins() -> dict[str, str]:
-    headers = {**dict.fromkeys(_BUILT_IN, "\n"), **c_library()}
+    headers = {
+        **dict.fromkeys(_BUILT_IN, "\n"),
+        **dict.fromkeys(HOST_ONLY, "namespace std {}\n"),
+        **c_library(),
+    }
     for name in _FROM_LIBCUDACXX:
         headers[name] = f"#include <cuda/std/{name}>\nnamespace std {{ using namespace ::cuda::std; }}\n"
     headers["cub/cub.cuh"] = "".join(f"#include <cub/{name}.cuh>\n" for name in _FROM_CUB)
