@@ -26,7 +26,7 @@ HOST = "127.0.0.1"
 # Dask serves HTTP even with no dashboard, and by default on every address.
 PRIVATE = ("--host", HOST, "--no-dashboard", "--dashboard-address", f"{HOST}:0")
 START_SECONDS = 60
-# Local and fleet builds take turns, and the faster of each counts.
+# Local and fleet builds take turns, so that a noisy spell falls on both.
 REPEATS = 2
 PROBED_SPEC = """\
 name: axpy
@@ -117,7 +117,7 @@ def compare(bench: Bench, address: str, kernels: int) -> dict[str, Any]:
         if found != expected:
             sys.exit("the fleet's binaries differ from the local build's")
         print(f"  -j {count}: {local[-1]:.2f} s; {count} workers: {seconds:.2f} s", *notes, sep="\n    ")
-    ratio = min(fleet) / min(local)
+    ratio = sum(fleet) / sum(local)
     print(f"the fleet takes {ratio:.2f}x the time; all {len(found)} binaries are equal", flush=True)
     return {"workers": count, "local_seconds": local, "fleet_seconds": fleet, "ratio": ratio}
 

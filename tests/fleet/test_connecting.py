@@ -11,6 +11,16 @@ import kbuild
 
 pytest.importorskip("distributed", reason="needs the extra 'distributed'")
 
+# With a thread, kbuild cannot fork, so its children do not simply inherit the settings.
+WITH_SETTINGS = """
+import sys, threading, dask, kbuild
+address, certificate, key = sys.argv[1:]
+threading.Thread(target=threading.Event().wait, daemon=True).start()
+tls = {"ca-file": certificate, "client": {"cert": certificate, "key": key}}
+with dask.config.set({"distributed.comm.tls": tls}):
+    print(kbuild.build(targets="cpu", probe=False, scheduler=address).compiled)
+"""
+
 
 def test_a_local_build_imports_neither_dask_nor_the_fleet(project):
     project.write("double.yaml", DOUBLE)
@@ -71,10 +81,10 @@ def test_tls_works_and_a_scheduler_that_dies_leaves_finished_work_kept(tmp_path)
 
         project.env |= tls_settings(stranger[0], *stranger)
         assert "certificate" in project.kbuild(*command, status=2).stderr.lower()
-        project.env |= tls_settings(trusted, trusted, key)
-        assert project.json(*command)["compiled"] == 2
+        assert project.run([sys.executable, "-c", WITH_SETTINGS, command[-1], trusted, key]).stdout == "2\n"
         assert {job["by"] for job in cluster.records.take("compiles")} == {"only"}
 
+        project.env |= tls_settings(trusted, trusted, key)
         project.edit("double.yaml", "[1, 4]", "[1, 4, 8]")
         done, _ = cluster.with_a_kill(
             "compile", lambda: project.kbuild(*command, status=1), victim="scheduler"

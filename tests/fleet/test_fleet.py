@@ -202,8 +202,17 @@ def test_a_worker_killed_while_compiling_costs_a_retry(local, cluster, tmp_path)
 def test_a_worker_killed_while_timing_costs_a_retry(copy, cluster):
     cluster.start_worker("spare", **WORKERS["right"])
     cluster.wait_for_workers()
-    result, _ = cluster.with_a_kill("timing", lambda: copy.json("probe", *on(cluster)))
+    result, _ = cluster.with_a_kill("timing-Beta", lambda: copy.json("probe", *on(cluster)))
     assert (result["timed"], result["statuses"]) == (2 * VARIANTS, {"ok": VARIANTS})
+
+
+def test_losing_the_only_device_of_a_kind_is_an_error_that_spares_the_other_kinds(copy, cluster):
+    cluster.start_worker("lone", FLEET_GPUS="Gamma:3")
+    cluster.wait_for_workers()
+    result, _ = cluster.with_a_kill("timing-Gamma", lambda: copy.json("probe", *on(cluster), status=1))
+    assert [Path(path).stem for path in result["manifests"]] == [ALPHA, BETA]
+    (error,) = result["errors"]
+    assert "Gamma_par1 cannot be probed: on worker lone " in error
 
 
 def test_a_worker_with_another_kbuild_or_compiler_is_refused_by_name(copy, cluster, tmp_path_factory):

@@ -46,7 +46,7 @@ def make_up_gpus(cards):
 
     class Card(driver.CpuDevice):
         def time(self, trials):
-            stall_if_trapped("timing")
+            stall_if_trapped(f"timing-{self.info.hardware.name}")
             start = time.time()
             seconds = super().time(trials)
             record("timings", slot=self.info.slot, start=start, end=time.time(), parent=os.getppid())
