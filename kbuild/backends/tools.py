@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -9,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from kbuild.backends.framing import user_file
-from kbuild.core.errors import CompileError, Interrupted, Unavailable
+from kbuild.core.errors import CompileError, Crashed, Interrupted, Unavailable
 
 # A broken template can give megabytes of errors, and each failed variant stores its own.
 MAX_LOG_LINES = 60
@@ -18,9 +19,12 @@ _SIGNAL_STATUS = 128
 _MACHINE_FAULT = re.compile(
     r"No space left on device|Disk quota exceeded|File too large|File size limit exceeded"
     r"|Cannot allocate memory|out of memory|memory exhausted|Resource temporarily unavailable"
-    r"|Too many open files|Input/output error|(?:Killed|Terminated|Interrupt|Hangup) signal"
-    r"|terminated with signal|unable to execute command|failed due to signal"
+    r"|Too many open files|Input/output error|(?:Killed|Terminated|Interrupt|Hangup) signal|bad_alloc"
 )
+# How a compiler's driver tells that a program of its own died, and that it was of a crash.
+_DIED = re.compile(r"terminated with signal|unable to execute command|failed due to signal")
+_CRASHED = re.compile(r"Segmentation fault|Aborted|Illegal instruction|internal compiler error")
+_CRASH_SIGNALS = (signal.SIGSEGV, signal.SIGABRT, signal.SIGILL)
 _QUOTED_SOURCE = re.compile(r"^ *\d* \|.*|^.*#error.*", re.MULTILINE)
 
 
@@ -44,7 +48,16 @@ def _folder(path: Path) -> str:
 
 
 def blames_machine(log: str) -> bool:
-    return _MACHINE_FAULT.search(_QUOTED_SOURCE.sub("", log)) is not None
+    return _says(_MACHINE_FAULT, log) or _says(_DIED, log)
+
+
+def _says(pattern: re.Pattern[str], log: str) -> bool:
+    return pattern.search(_QUOTED_SOURCE.sub("", log)) is not None
+
+
+def _has_crashed(status: int, log: str) -> bool:
+    by_signal = -status in _CRASH_SIGNALS or status - _SIGNAL_STATUS in _CRASH_SIGNALS
+    return (by_signal or _says(_CRASHED, log)) and not _says(_MACHINE_FAULT, log)
 
 
 @contextmanager
@@ -72,6 +85,8 @@ def run(command: Sequence[str], folder: Path | None = None) -> str:
     log = done.stderr.decode(errors="replace")
     if folder:
         log = log.replace(f"{folder}{os.sep}", "")
+    if _has_crashed(done.returncode, log):
+        raise Crashed(f"{Path(command[0]).name} crashed (status {done.returncode})\n{shorten(log)}".strip())
     if not 0 < done.returncode <= _SIGNAL_STATUS or blames_machine(log):
         raise Interrupted(f"{command[0]} did not finish (status {done.returncode})\n{shorten(log)}".strip())
     raise CompileError(shorten(log) or f"{command[0]} failed with status {done.returncode}")

@@ -111,6 +111,10 @@ class Interrupted(Error):
     """A compiler was killed or ran out of room. This says nothing about the source, so it is never stored."""
 
 
+class Crashed(Interrupted):
+    """A compiler died of its own fault. The variant fails, and the next `kbuild` tries it again."""
+
+
 class Unavailable(UsageError):
     """A toolchain, driver or device is not on this machine. The message says in one line how to get it."""
 

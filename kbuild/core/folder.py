@@ -61,6 +61,8 @@ class BatchSummary:
     binaries: dict[str, str]
     statuses: dict[str, int]
     variants_sha256: str
+    has_crashed: bool = False
+    """Whether a variant failed since its compiler crashed, which may not happen again."""
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from kbuild import backends
 from kbuild.backends.compiling import Compiled, Options, Toolchain
 from kbuild.backends.emitting import Emitted
 from kbuild.core import files, serial
-from kbuild.core.errors import CompileError, FormatError, Interrupted, Unsupported
+from kbuild.core.errors import CompileError, Crashed, FormatError, Interrupted, Unsupported
 from kbuild.core.folder import BatchSummary, BatchVariants, BuildFolder
 from kbuild.core.manifest import EntryPoint, Variant
 from kbuild.core.sources import Sources
@@ -51,6 +51,7 @@ class Batch:
         self.placed: set[str] = set()
         self.compiled: set[str] = set()
         """The variants that a compiler really ran for."""
+        self.has_crashed = False
 
     def run(self) -> BatchSummary:
         by_kernel: dict[str, tuple[Variant, ...]] = {}
@@ -67,6 +68,7 @@ class Batch:
             binaries={one.binary: one.binary_sha256 for one in variants if one.binary and one.binary_sha256},
             statuses=dict(Counter(variant.status for variant in variants)),
             variants_sha256=files.digest(second_line),
+            has_crashed=self.has_crashed,
         )
         files.write_if_changed(self.folder.result_path(self.name), serial.dumps(summary) + second_line)
         return summary
@@ -174,8 +176,9 @@ class Batch:
                 compiled = self.elsewhere(self.backend, toolchain, emitted, options)
             else:
                 compiled = self.backend.compiler().compile(toolchain, emitted, options)
-        except (CompileError, Unsupported) as error:
+        except (CompileError, Crashed, Unsupported) as error:
             if len(units) == 1:
+                self.has_crashed |= isinstance(error, Crashed)
                 return [_refused(units[0].variant, error)]
             halves = units[: len(units) // 2], units[len(units) // 2 :]
             return [variant for half in halves for variant in self._compile(toolchain, half, options)]
@@ -212,7 +215,7 @@ class Batch:
         return variant
 
 
-def _refused(variant: Variant, error: CompileError | Unsupported) -> Variant:
+def _refused(variant: Variant, error: CompileError | Crashed | Unsupported) -> Variant:
     return replace(
         variant, status="skipped" if isinstance(error, Unsupported) else "failed", reason=str(error)
     )

@@ -14,7 +14,7 @@ def set_aside_path(folder: BuildFolder, batch: str) -> Path:
 
 
 def stale_batches(folder: BuildFolder) -> list[str]:
-    """Those whose result is missing, damaged, or not that of its job and inputs as they are now."""
+    """Those whose result is missing, damaged, of a crash, or not of its job and inputs as they are now."""
     digest_of = cache(files.file_digest)
 
     @cache
@@ -26,7 +26,8 @@ def stale_batches(folder: BuildFolder) -> list[str]:
             summary = folder.summary(batch)
             root = folder.path / summary.root
             return (
-                digest_of(folder.job_path(batch)) == summary.job_sha256
+                not summary.has_crashed
+                and digest_of(folder.job_path(batch)) == summary.job_sha256
                 and all(digest_of(root / path) == sha256 for path, sha256 in summary.inputs.items())
                 and all(digest_of(folder.path / path) == sha256 for path, sha256 in summary.binaries.items())
                 and all(name in names_in(place) for place, name in map(os.path.split, summary.sources))

@@ -10,7 +10,7 @@ from backend_kit import SCALE, SCALE_ARGS, build, device, instance, local_arch, 
 
 from kbuild.backends.compiling import Options
 from kbuild.backends.cpu import compile, host, inspect
-from kbuild.core.errors import CompileError, DeviceError, Interrupted, Unavailable, Unsupported
+from kbuild.core.errors import CompileError, Crashed, DeviceError, Interrupted, Unavailable, Unsupported
 
 ARGS = "x: inout T[n]; n: i32"
 
@@ -82,13 +82,26 @@ def test_a_missing_compiler_is_named_with_what_to_install(monkeypatch):
         compile.find()
 
 
-@pytest.mark.parametrize("script", ["kill -9 $$", "echo 'as: No space left on device' >&2; exit 1"])
-def test_a_killed_compiler_or_a_full_disk_is_not_the_sources_fault(monkeypatch, script):
+@pytest.mark.parametrize(
+    ("script", "is_crash"),
+    [
+        ("kill -9 $$", False),
+        ("echo 'as: No space left on device' >&2; exit 1", False),
+        ("echo 'LLVM ERROR: out of memory' >&2; exit 134", False),
+        ("exit 134", True),
+        (
+            "echo 'cc: Segmentation fault signal terminated program cc1' >&2; exit 4",
+            True,
+        ),
+    ],
+)
+def test_a_killed_compiler_or_a_full_disk_is_not_the_sources_fault(monkeypatch, script, is_crash):
     unit = build("cpu", SCALE["cpu"], instance(SCALE_ARGS)).unit
     use_compiler(monkeypatch, script)
     broken = replace(toolchain("cpu"), settings=toolchain("cpu").settings | {"command": "'./my cc'"})
-    with pytest.raises(Interrupted):
+    with pytest.raises(Interrupted) as raised:
         compile.compile(broken, [unit], Options(local_arch("cpu")))
+    assert isinstance(raised.value, Crashed) == is_crash
 
 
 def test_a_type_works_or_is_unsupported_as_the_compiler_says():

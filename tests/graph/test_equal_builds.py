@@ -121,12 +121,13 @@ def test_clean_builds_are_the_same_bytes_in_any_folder_with_any_jobs(request, tm
     assert [name for name in first | second if first.get(name) != second.get(name)] == []
 
 
-def test_one_bad_variant_fails_alone_in_its_batch(built):
-    built.edit("portable.yaml", "dtypes:", "params: {P: [1, 2, 3, 4, 5]}\ndtypes:")
+def test_one_bad_variant_fails_alone_in_its_batch_and_only_a_crash_is_tried_again(built):
+    built.edit("portable.yaml", "dtypes:", "params: {P: [1, 2, 3, 4, 5, 6]}\ndtypes:")
     built.edit("portable.okl", "@kernel", "#if P == 2\n#error the front end refuses\n#endif\n@kernel")
     built.wrap_compiler("""
         for word in "$@"; do
           case $word in *.c) grep -q P4 "$word" && echo "error: the compiler refuses" >&2 && exit 1;; esac
+          case $word in *.c) grep -q P6 "$word" && [ ! -e ../mended ] && ulimit -c 0 && kill -SEGV $$;; esac
         done
     """)
     built.compiled(status=1)
@@ -134,6 +135,11 @@ def test_one_bad_variant_fails_alone_in_its_batch(built):
     assert [name for name, one in records.items() if one["status"] == "built"] == ["P1", "P3", "P5"]
     assert "the front end refuses" in records["P2"]["reason"]
     assert "the compiler refuses" in records["P4"]["reason"]
+    assert "crashed" in records["P6"]["reason"]
+    (built.root / "mended").touch()
+    failures = built.build(probe=False, status=1)["failures"]
+    assert [one["entrypoint_name"][-2:] for one in failures] == ["P2", "P4"]
+    assert built.compiled(status=1) == 0
 
 
 @pytest.mark.parametrize(
