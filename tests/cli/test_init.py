@@ -104,6 +104,20 @@ def test_a_draft_ties_a_templates_block_size_to_the_group_and_notes_a_missing_gu
     assert main(["check", str(project.specs)]) == 0
 
 
+@pytest.mark.parametrize(
+    ("opening", "entry", "group"),
+    [("template <int B>", "sums<INNER_X>", 256), ("constexpr int B = 64;", "sums", 64)],
+)
+def test_a_draft_has_the_group_that_cub_was_told_and_a_result_for_each_row(project, opening, entry, group):
+    body = """__global__ void sums(const float *x, float *y, int rows, int cols) {
+      int row = blockIdx.x;
+      y[row] = cub::BlockReduce<float, B>().Sum(x[row * cols + threadIdx.x]);
+    }"""
+    (spec,) = drafted(project, "mine.cu", f"{opening} {body}")
+    assert (spec.get("entry", "sums"), spec["max_inner_dims"]) == (entry, [group])
+    assert (spec["args"]["x"], spec["args"]["y"]) == ("in f32[rows, cols]", "out f32[rows]")
+
+
 def test_an_opencl_draft_keeps_the_required_group_size(project):
     (spec,) = drafted(project, "mine.cl", OPENCL)
     assert spec["args"] == {"x": "in u8[n]", "y": "out i64[n]", "n": "u32"}

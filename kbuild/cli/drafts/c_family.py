@@ -32,6 +32,8 @@ _C_TYPES = {
 # A template's number with no default: a usual tile, and any group may have this many threads.
 _GUESSED_CONSTANT = 32
 _GROUP_SIZE_NAME = re.compile(r"k?(block_?(size|dim)|(block|num|n)?_?threads(_?per_?block)?)", re.IGNORECASE)
+# CUB's collectives give wrong results in a group of another size than they were told.
+_CUB_GROUP_SIZE = re.compile(r"\bBlock[A-Z]\w+ < [\w: ]+ , (\w+) [,>]")
 
 Words = Sequence[str]
 
@@ -102,11 +104,12 @@ def _kernel(scope: Words, head: list[str], body: Words, aliases: Mapping[str, Wo
         _split(before[2 : before.index(">")]) if before[:2] == ["template", "<"] and ">" in before else []
     )
     template_names = [part[part.index("=") - 1] if "=" in part else part[-1] for part in template]
+    cub_sizes = _CUB_GROUP_SIZE.findall(" ".join(body))
     type_names, constants = [], {}
     for own, part in zip(template_names, template, strict=True):
         if part[0] in ("typename", "class"):
             type_names.append(own)
-        elif not _GROUP_SIZE_NAME.fullmatch(own):
+        elif not (_GROUP_SIZE_NAME.fullmatch(own) or own in cub_sizes):
             constants[own] = (
                 int(part[-1]) if part[-1].isdecimal() else _GUESSED_CONSTANT if part[0] != "bool" else 0
             )
@@ -125,7 +128,7 @@ def _kernel(scope: Words, head: list[str], body: Words, aliases: Mapping[str, Wo
         parameters=parameters,
         body=" ".join(body),
         is_portable="@kernel" in head,
-        group=_group(before, known),
+        group=_group(before, known) or _numbers([[size] for size in cub_sizes[:1]], known),
         type_names=tuple(dict.fromkeys([*type_names, *unbound])),
         constants=constants,
     )
@@ -135,11 +138,13 @@ def _group(words: list[str], aliases: Mapping[str, Words]) -> tuple[int, ...] | 
     for word, axes in (("__launch_bounds__", 1), ("reqd_work_group_size", 3)):
         if word in words[:-1]:
             start = words.index(word) + 1
-            parts = _split(words[start + 1 : _closing(words, start)])[:axes]
-            sizes = ["".join(aliases.get(part[0], part) if len(part) == 1 else part) for part in parts]
-            if sizes and all(size.isdecimal() for size in sizes):
-                return tuple(map(int, sizes))
+            return _numbers(_split(words[start + 1 : _closing(words, start)])[:axes], aliases)
     return None
+
+
+def _numbers(parts: Sequence[Words], aliases: Mapping[str, Words]) -> tuple[int, ...] | None:
+    sizes = ["".join(aliases.get(part[0], part) if len(part) == 1 else part) for part in parts]
+    return tuple(map(int, sizes)) if sizes and all(size.isdecimal() for size in sizes) else None
 
 
 def _parameter(words: list[str], aliases: Mapping[str, Words], kernel: str) -> Parameter:

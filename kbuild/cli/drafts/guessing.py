@@ -90,6 +90,8 @@ class _Reading:
             name for name in self.integers if name in self.limits.values() or _SIZE_NAME.fullmatch(name)
         ]
         self.sizes = self.sizes or [next(name for name in ("n", "count", "elements") if name not in names)]
+        for row in re.findall(r" (\w+) = (?:blockIdx \. x|get_group_id \( 0 \)) [;,]", self.body):
+            self.limits.setdefault(row, self.sizes[0])
 
     def role(self, array: Parameter) -> str:
         uses = len(re.findall(rf"(?<!\.) {array.name}(?= )", self.body))
