@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
@@ -300,7 +301,9 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     if argv[0] == "--json" and argv[1:]:
         argv = [*argv[1:], "--json"]
     if argv[0] not in (*commands, "-h", "--help", "--version"):
-        if not Path(argv[0]).exists() and argv[0].isalpha() and (hint := did_you_mean(argv[0], commands)):
+        if argv[0].rstrip("/") == "specs" and not os.path.lexists("specs"):
+            raise UsageError("there is no specs/ here; `kbuild init` starts a project")
+        if argv[0].isalpha() and not os.path.lexists(argv[0]) and (hint := did_you_mean(argv[0], commands)):
             parser.error(f"'{argv[0]}' is no command, file or folder; {hint}")
         argv = ["build", *argv]
     return parser.parse_args(argv)

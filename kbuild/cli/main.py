@@ -23,12 +23,18 @@ def guarded(command: Callable[[Console], int], console: Console) -> int:
     except (Error, OSError) as error:
         status = 2 if isinstance(error, UsageError | FormatError) else 1
         errors = error.diagnostics if isinstance(error, SpecError) else ()
-        console.note(str(error) if errors else f"kbuild: error: {error}")
-        console.answer({"exit_status": status, "errors": list(map(str, errors or [error]))})
+        console.note(str(error) if errors else f"kbuild: error: {_message(error)}")
+        console.answer({"exit_status": status, "errors": list(map(str, errors or [_message(error)]))})
         return status
     except KeyboardInterrupt:
         console.note("kbuild: interrupted; what was finished is kept")
         return INTERRUPTED
+
+
+def _message(error: Exception) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    return str(error)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

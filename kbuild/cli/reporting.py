@@ -15,7 +15,7 @@ def report(arguments: Namespace, console: Console) -> int:
     if output.is_dir():
         raise UsageError(f"{output} is a folder; name a file, such as {output / 'report.html'}")
     html = page.render(open_build(arguments.build_dir)).encode(errors="replace")
-    files.write(output, html)
+    files.write_output(output, html)
     console.answer({"report": str(output), "bytes": len(html)}, f"wrote {output} ({text.size(len(html))})")
     return 0
 

@@ -1,11 +1,9 @@
 """`kbuild bundle` and `kbuild export`."""
 
 from argparse import Namespace
-from pathlib import Path
 
 from kbuild.cli.console import Console
 from kbuild.core import files
-from kbuild.core.errors import UsageError
 from kbuild.report import text
 from kbuild.runtime.bundle import BundleCatalog
 from kbuild.runtime.bundling import make_bundle
@@ -14,7 +12,7 @@ from kbuild.runtime.library import open_catalog
 
 def bundle(arguments: Namespace, console: Console) -> int:
     data = make_bundle([open_catalog(folder) for folder in arguments.folders])
-    _write(arguments.output, data)
+    files.write_output(arguments.output, data)
     made = BundleCatalog(data, str(arguments.output))
     variants = [variant for name in made.names for variant in made.record(name).variants]
     targets = sorted({variant.target for variant in variants})
@@ -45,7 +43,7 @@ def export(arguments: Namespace, console: Console) -> int:
     made = c.export(catalog, arguments.name or c.default_name(arguments.bundle.absolute().stem))
     paths = [str(arguments.output / name) for name in made.files]
     for name, source in made.files.items():
-        _write(arguments.output / name, source.encode())
+        files.write_output(arguments.output / name, source.encode())
     lines = [
         f"{', '.join(paths)}: {text.count(len(made.functions), 'function')} for {', '.join(made.backends)}"
     ]
@@ -55,10 +53,3 @@ def export(arguments: Namespace, console: Console) -> int:
         lines.append(f"  kernels that only those have: {', '.join(made.left_out_kernels)}")
     console.answer({**vars(made), "files": paths}, "\n".join(lines))
     return 0
-
-
-def _write(path: Path, data: bytes) -> None:
-    try:
-        files.write(path, data)
-    except OSError as error:
-        raise UsageError(f"cannot write {path}: {error.strerror}") from None

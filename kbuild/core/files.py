@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from kbuild.core.errors import UsageError
+
 TEMPORARY_SUFFIX = ".kbuild-tmp"
 CACHE_VARIABLE = "KBUILD_CACHE_DIR"
 
@@ -36,6 +38,17 @@ def write(path: Path, data: bytes | str, *, mtime_ns: int | None = None) -> None
     except BaseException:
         temporary.unlink(missing_ok=True)
         raise
+
+
+def write_output(path: Path, data: bytes) -> None:
+    """For a file that the user named. A rename would replace a link, a pipe or a device of that name."""
+    try:
+        if path.exists() and not path.is_file():
+            path.write_bytes(data)
+        else:
+            write(Path(os.path.realpath(path)), data)
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}") from None
 
 
 def write_if_changed(path: Path, data: bytes | str) -> bool:

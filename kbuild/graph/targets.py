@@ -1,12 +1,13 @@
 """Decides what to build for."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from kbuild import backends
 from kbuild.backends.compiling import Toolchain
 from kbuild.backends.survey import DEVICES, TOOLCHAIN, Survey, survey
-from kbuild.core.errors import Unavailable
+from kbuild.core.errors import Unavailable, UsageError
 from kbuild.core.hardware import Target
 from kbuild.graph.request import Request
 from kbuild.spec.kernel import Implementation
@@ -55,10 +56,21 @@ class Targets:
 
 def parse_target(text: str) -> Target:
     target = Target.parse(text)
+    # An OpenCL arch can be any word, so a mistyped backend would pass for one.
+    if not target.arch and not text.isalpha() and (owner := _owner_of_arch(text)):
+        raise UsageError(f"'{text}' is an arch, and needs its backend; did you mean '{owner}:{text}'?")
     backend = backends.get(target.backend)
     if target.arch:
         backend.compiler().check_arch(target.arch)
     return target
+
+
+def _owner_of_arch(arch: str) -> str | None:
+    for name, backend in backends.BACKENDS.items():
+        with suppress(UsageError):
+            backend.compiler().check_arch(arch)
+            return name
+    return None
 
 
 def choose_targets(request: Request, needs: Needs, meanwhile: Callable[[], None] = lambda: None) -> Targets:

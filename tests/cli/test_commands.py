@@ -81,6 +81,7 @@ def test_every_commands_help_has_an_example(capsys, command):
         (["chek", "specs"], "did you mean 'check'"),
         (["specs", "-j", "0"], "1 or more"),
         (["specs", "--target", "cdua"], "did you mean 'cuda'"),
+        (["specs", "--target", "sm_90"], "did you mean 'cuda:sm_90'"),
         (["specs", "-k", "double_ti"], "did you mean 'double_it'"),
         (["specs/k.cu"], "kbuild init specs/k.cu"),
         (["info"], "not a build folder"),
@@ -97,6 +98,28 @@ def test_bad_usage_exits_2_with_the_reason_also_in_json(project, monkeypatch, ca
     output = capsys.readouterr()
     assert words in output.err
     assert words in json.loads(output.out)["errors"][0]
+
+
+def test_a_folder_with_no_specs_is_told_how_to_start(project, monkeypatch, capsys):
+    monkeypatch.chdir(project.root)
+    assert main(["specs"]) == 2
+    assert "`kbuild init`" in capsys.readouterr().err
+
+
+def test_the_systems_errors_are_plain_words(project, capsys):
+    spec = project.write("k.yaml", DOUBLE)
+    assert main([str(spec), "-B", str(spec / "build")]) == 1
+    assert capsys.readouterr().err == f"kbuild: error: {spec}/build/.kbuild: Not a directory\n"
+
+
+def test_an_output_is_written_through_a_link_or_a_pipe(built, tmp_path):
+    link, (reading, writing) = tmp_path / "link.html", os.pipe()
+    link.symlink_to("real.html")
+    for output in (str(link), f"/dev/fd/{writing}"):
+        assert main(["report", "-B", str(built.build_dir), "-o", output]) == 0
+    os.close(writing)
+    with os.fdopen(reading, "rb") as pipe:
+        assert pipe.read() == (tmp_path / "real.html").read_bytes()
 
 
 def test_help_imports_nothing_slow(project):
