@@ -24,6 +24,8 @@ _SEAL_BYTES = 64
 
 @dataclass(frozen=True)
 class Contents:
+    """What bundle.json holds."""
+
     schema: int
     kernels: dict[str, str]
     """The member that holds each kernel's record."""

@@ -72,7 +72,7 @@ class Form:
     def _write_shortcut(self, prepared: Prepared, values: Sequence[Any]) -> Shortcut | None:
         arrays = {place: values[place] for place, _ in self._arrays}
         kind = next(map(kind_of, arrays.values()), None)
-        if (recogniser := kind and kind.recogniser(list(arrays.values()))) is None:
+        if kind is None or (recogniser := kind.recogniser(list(arrays.values()))) is None:
             return None
         writer = Writer(len(self.names), self._keywords)
         name = writer.name

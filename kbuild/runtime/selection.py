@@ -53,7 +53,7 @@ class Ranking(NamedTuple):
     def for_sizes(self, sizes: Mapping[str, Number]) -> list[Selection]:
         """The best first. The caller takes the first whose constraints and alignment hold."""
         nearest = sorted(
-            self.by_workload, key=lambda timed: int(log_distance(timed[0], sizes) * DISTANCE_STEPS)
+            self.by_workload, key=lambda timed: log_distance(timed[0], sizes) * DISTANCE_STEPS // 1
         )
         ordered = [*(selection for _, selections in nearest for selection in selections), *self.untimed]
         return list({selection.variant.key: selection for selection in ordered}.values())

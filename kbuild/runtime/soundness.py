@@ -6,6 +6,7 @@ from kbuild.core import expr
 from kbuild.core import plan as plans
 from kbuild.core.dtypes import DTYPES, with_accumulator
 from kbuild.core.errors import FormatError
+from kbuild.core.evaluate import INT_LIMIT
 from kbuild.core.manifest import KernelRecord, Variant
 from kbuild.core.signature import Signature
 
@@ -58,6 +59,10 @@ def _variant_faults(signature: Signature, variant: Variant) -> Iterator[str]:
         yield "takes an array as a scalar"
     if any(size < 1 or size & (size - 1) for size in variant.plan.alignment_bytes.values()):
         yield "has an alignment that is no power of two"
+    if any(
+        not 0 < variant.tuning.get(name, 1) < INT_LIMIT for name in ("VEC", "INNER_X", "INNER_Y", "INNER_Z")
+    ):
+        yield "has a vector or a group of no size"
     entries = {entry.name for entry in variant.entry_points}
     for step in steps:
         if isinstance(step, plans.Launch) and (

@@ -197,7 +197,7 @@ def test_records_that_make_no_sense_raise_only_kbuilds_errors(tmp_path):
         value = json.loads(members[name])
         holder, key = rng.choice(list(places_in(value)))
         holder[key] = rng.choice(
-            [None, -1, 0, 2**70, 1.5, "", "x", "f64", "n +", "f(n)", "\0", [], {}, "drop"]
+            [None, -1, 0, 2**70, 1.5, 1e999, "", "x", "f64", "n +", "f(n)", "\0", [], {}, "drop"]
         )
         if holder[key] == "drop":
             del holder[key]

@@ -29,7 +29,8 @@ def cupy(kernels):
 def test_a_call_queues_on_pytorchs_current_stream(kernels, torch):
     x, y = torch.zeros(1000, device="cuda"), torch.zeros(1000, device="cuda")
     bound = kernels["axpy"].bind(1, x, y)
-    kernels["axpy"](2, x, y)
+    for _ in range(3):
+        kernels["axpy"](2, x, y)
     x.fill_(0)
     torch.cuda.synchronize()
     with torch.cuda.stream(stream := torch.cuda.Stream()):
