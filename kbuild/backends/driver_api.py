@@ -105,7 +105,11 @@ class DriverDevice(Device):
 
     @abstractmethod
     def launch_call(
-        self, function: Function, dispatch: Dispatch, memory: "ctypes.Array[Any]", pointers: object
+        self,
+        function: Function,
+        dispatch: Dispatch,
+        memory: "ctypes.Array[Any]",
+        pointers: "ctypes.Array[Any]",
     ) -> Callable[[], int]:
         """The driver's launch, with every argument bound. It reads the stream from `memory`."""
 

@@ -152,10 +152,15 @@ class CudaDevice(DriverDevice):
             self.api.function("CtxPopCurrent")(byref(context))
 
     def launch_call(
-        self, function: Function, dispatch: Dispatch, memory: "ctypes.Array[Any]", pointers: object
+        self,
+        function: Function,
+        dispatch: Dispatch,
+        memory: "ctypes.Array[Any]",
+        pointers: "ctypes.Array[Any]",
     ) -> Callable[[], int]:
-        # ctypes pays for each argument, and this has four where cuLaunchKernel has eleven.
-        return partial(self.api.function("LaunchKernelEx"), memory, function.handle, pointers, None)
+        # ctypes pays for each argument. This has four where cuLaunchKernel has eleven, all converted ahead.
+        handle = c_void_p.from_param(function.handle.value)
+        return partial(self.api.function("LaunchKernelEx"), byref(memory), handle, byref(pointers), None)
 
     def load(self, variant: Variant, binary: bytes) -> Module:
         handle = c_void_p()

@@ -97,7 +97,11 @@ class HipDevice(DriverDevice):
         return super().load(variant, binary)
 
     def launch_call(
-        self, function: Function, dispatch: Dispatch, memory: "ctypes.Array[Any]", pointers: object
+        self,
+        function: Function,
+        dispatch: Dispatch,
+        memory: "ctypes.Array[Any]",
+        pointers: "ctypes.Array[Any]",
     ) -> Callable[[], int]:
         for groups, size, axis in zip(dispatch.grid, dispatch.group, "xyz", strict=True):
             if groups * size > MAX_AXIS_THREADS:
