@@ -48,9 +48,9 @@ OKL = """
 """
 WGSL = """
 struct Params { gain: f32, count: u32, _pad: vec2<f32> }
-@group(0) @binding(1) var<storage, read_write> result: array<vec2f>;
-@group(0) @binding(0) var<storage, read> data: array<f32>;
-@group(0) @binding(2) var<uniform> params: Params;
+@group(0) @binding(2) var<storage, read_write> result: array<vec2f>;
+@group(0) @binding(1) var<storage, read> data: array<f32>;
+@group(0) @binding(0) var<uniform> params: Params;
 
 @compute @workgroup_size(64)
 fn main(@builtin(global_invocation_id) gid: vec3<u32>) {
@@ -139,7 +139,7 @@ def test_a_wgsl_draft_takes_the_files_name_and_runs(project):
     need("wgpu")
     project.build(targets=["wgpu"], probe=False)
     data = np.arange(1000, dtype=np.float32)
-    np.testing.assert_array_equal(project.load()["_2_fold"](data, gain=3)[1::2], 3 * data)
+    np.testing.assert_array_equal(project.load()["_2_fold"](data=data, gain=3)[1::2], 3 * data)
 
 
 @pytest.mark.parametrize(

@@ -78,7 +78,7 @@ def _features(module: wgsl.Module) -> tuple[str, ...]:
 class _Shader:
     def __init__(self, path: str, text: str, instance: Instance) -> None:
         self.path, self.instance = path, instance
-        self.text = _with_overrides_fixed(text, instance)
+        self.text = _with_uniform_last(_with_overrides_fixed(text, instance))
         self.module = wgsl.parse(self.text)
         self.additions = list(self._additions())
         self.reflection = Reflection(wgsl.parse("\n".join([self.text, *self.additions])))
@@ -185,6 +185,20 @@ def _with_overrides_fixed(text: str, instance: Instance) -> str:
             fixed = f"const {typed} = {_literal(name, instance.constants[name])};"
             edits.append(Edit(declaration.tokens[0].start, declaration.tokens[-1].end, fixed))
     return _apply(text, edits)
+
+
+def _with_uniform_last(text: str) -> str:
+    """Many shaders bind their scalars before their arrays. The arrays keep their order."""
+    reflection = Reflection(wgsl.parse(text))
+    bound = [one for one in reflection.declarations.values() if "binding" in one.attributes]
+    by_number = {}
+    with suppress(Unknown):
+        by_number = {reflection.attribute(one, "binding"): one for one in bound}
+    if by_number.keys() != set(range(len(bound))):
+        return text  # checking the bindings says what is wrong
+    order = sorted(range(len(bound)), key=lambda number: "uniform" in by_number[number].qualifiers)
+    moved = {new: by_number[old].attributes["binding"] for new, old in enumerate(order) if new != old}
+    return _apply(text, [Edit(place.start, place.end, f"@binding({new})") for new, place in moved.items()])
 
 
 def _apply(text: str, edits: Sequence[Edit]) -> str:
