@@ -1,5 +1,6 @@
 """Reads specs and finds all that is wrong with them. It runs no compiler and none of their code."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import chdir
 from dataclasses import replace
@@ -19,6 +20,7 @@ from kbuild.spec.project import Project, read_project
 # Types hardly depend on a constant's value. A mistake that only a later one shows fails that variant.
 SPECIALISATIONS_CHECKED = 4
 EXPANDED_WHEN_REFUSING = 5_000
+_PYTHON_HABIT = re.compile(r"\*\*|\b(?:np|numpy|math|torch|jnp)\.")
 
 
 def _target_problem(target: str) -> str | None:
@@ -120,7 +122,10 @@ def _in_the_spec(kernel: Kernel, body: Body, diagnostic: Diagnostic) -> Diagnost
     span = diagnostic.span
     if span is None or not any(_holds(snippet, span) for snippet in snippets):
         span = snippets[-1].span
-    return replace(diagnostic, span=replace(span, file=str(Path(kernel.root, span.file))))
+    hint = diagnostic.hint
+    if any(_holds(snippet, span) and _PYTHON_HABIT.search(snippet.text) for snippet in snippets):
+        hint = hint or "a body is C, not Python: write pow(x, 2), fmax(x, 0) or exp(x)"
+    return replace(diagnostic, span=replace(span, file=str(Path(kernel.root, span.file))), hint=hint)
 
 
 def _holds(snippet: Snippet, span: Span) -> bool:

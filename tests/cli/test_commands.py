@@ -106,6 +106,12 @@ def test_a_folder_with_no_specs_is_told_how_to_start(project, monkeypatch, capsy
     assert "`kbuild init`" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("python", ["x ** 2", "np.maximum(x, 0)"])
+def test_python_in_a_body_is_named_as_the_mistake(project, capsys, python):
+    assert main(["check", str(project.write("k.yaml", DOUBLE.replace("2 * x", python)))]) == 2
+    assert "a body is C, not Python" in capsys.readouterr().err
+
+
 def test_the_systems_errors_are_plain_words(project, capsys):
     spec = project.write("k.yaml", DOUBLE)
     assert main([str(spec), "-B", str(spec / "build")]) == 1
