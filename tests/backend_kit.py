@@ -20,7 +20,7 @@ from kbuild.core.plan import resolve
 from kbuild.core.signature import Argument
 from kbuild.core.sources import Sources
 
-RUNNING = ["cpu", "wgpu", pytest.param("cuda", marks=pytest.mark.gpu)]
+RUNNING = ["cpu", "wgpu", "opencl", "sycl", pytest.param("cuda", marks=pytest.mark.gpu)]
 
 
 @cache
@@ -157,6 +157,32 @@ void k(const T *x, T *y, float factor, int n) {
     "cuda": """
 extern "C" __global__ void k(const T *x, T *y, float factor, int n) {
   int i = blockIdx.x * INNER_X + threadIdx.x;
+  if (i < n) y[i] = (T)((ACC)x[i] * factor);
+}""",
+    "hip": """
+#include <hip/hip_runtime.h>
+__global__ void k(const T *x, T *y, float factor, int n) {
+  int i = blockIdx.x * INNER_X + threadIdx.x;
+  if (i < n) y[i] = (T)((ACC)x[i] * factor);
+}""",
+    "opencl": """
+__kernel void k(__global const T *x, __global T *y, float factor, int n) {
+  int k = get_global_id(0);
+  if (k < n) y[k] = (T)((ACC)x[k] * factor);
+}""",
+    "sycl": """
+#include <sycl/sycl.hpp>
+void k(sycl::nd_item<1> item, const T *x, T *y, float factor, int n) {
+  int i = item.get_global_id(0);
+  if (i < n) y[i] = (T)((ACC)x[i] * factor);
+}""",
+    "metal": """
+#include <metal_stdlib>
+using namespace metal;
+kernel void k(device const T *x [[buffer(0)]], device T *y [[buffer(1)]],
+              constant float &factor [[buffer(2)]], constant int &n [[buffer(3)]],
+              uint3 lane [[thread_position_in_threadgroup]], uint3 group [[threadgroup_position_in_grid]]) {
+  int i = group.x * INNER_X + lane.x;
   if (i < n) y[i] = (T)((ACC)x[i] * factor);
 }""",
     "wgpu": """

@@ -79,7 +79,8 @@ def compile_units(backend, units):
     with tempfile.TemporaryDirectory() as folder:
         source, library = Path(folder, "emulated.cpp"), Path(folder, "emulated.so")
         source.write_text("\n".join([*texts, *(runner for unit in units for runner in runners(unit))]))
-        flags = ["-std=c++17", "-w", "-shared", "-fPIC", "-fno-gnu-unique", f"-I{HEADERS}"]
-        subprocess.run(["g++", *flags, "-include", LANGUAGES[backend], source, "-o", library], check=True)
+        flags = ["-std=c++17", "-w", "-shared", "-fPIC", "-fno-gnu-unique", "-fno-semantic-interposition"]
+        flags += [f"-I{HEADERS}", "-include", LANGUAGES[backend]]
+        subprocess.run(["g++", *flags, source, "-o", library], check=True)
         binary = library.read_bytes()
     return [Emulated(unit, binary) for unit in units]

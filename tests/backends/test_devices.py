@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 
 import numpy as np
 import pytest
@@ -15,6 +16,13 @@ from kbuild.core.instance import NativeStep
 from kbuild.core.plan import resolve
 
 everywhere = pytest.mark.parametrize("backend", RUNNING)
+# The tests of these two backends cover the same with fewer runs of their compilers.
+except_slow = pytest.mark.parametrize("backend", [one for one in RUNNING if one not in ("opencl", "sycl")])
+
+
+@cache
+def scale(backend):
+    return build(backend, SCALE[backend], instance(SCALE_ARGS, in_place=True))
 
 
 @everywhere
@@ -53,7 +61,7 @@ def test_one_part_of_a_buffer_is_copied_to_another(backend):
     assert to_host(dev, whole, np.int32)[1024:1035].tolist() == [*range(10), 1034]
 
 
-@everywhere
+@except_slow
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
 def test_native_source_is_right_at_any_length(backend, dtype):
     name = f"f{8 * np.dtype(dtype).itemsize}"
@@ -66,7 +74,7 @@ def test_native_source_is_right_at_any_length(backend, dtype):
 @everywhere
 def test_an_output_may_be_the_input(backend):
     dev = device(backend)
-    built = build(backend, SCALE[backend], instance(SCALE_ARGS, in_place=True))
+    built = scale(backend)
     x = to_device(dev, np.arange(300, dtype=np.float32))
     (launch,) = built.launches({"x": x, "y": x}, factor=2, n=300)
     launch()
@@ -74,7 +82,7 @@ def test_an_output_may_be_the_input(backend):
     assert np.array_equal(to_host(dev, x, np.float32), 4 * np.arange(300))
 
 
-@everywhere
+@except_slow
 def test_one_function_serves_several_steps(backend):
     dev = device(backend)
     step = NativeStep("k", ("ceil_div(n, INNER_X)",))
@@ -89,7 +97,7 @@ def test_one_function_serves_several_steps(backend):
 @everywhere
 def test_threads_share_a_launcher_without_mixing_their_arguments(backend):
     dev = device(backend)
-    built = build(backend, SCALE[backend], instance(SCALE_ARGS))
+    built = scale(backend)
     (dispatch,) = resolve(built.unit.plan, {"factor": 1, "n": 8}).dispatches
     launcher = dev.launcher(dev.load(built.variant, built.compiled.binary), built.variant, dispatch)
 
@@ -106,7 +114,7 @@ def test_threads_share_a_launcher_without_mixing_their_arguments(backend):
 @everywhere
 def test_each_trial_runs_after_its_setup_and_gets_a_time(backend):
     dev = device(backend)
-    built = build(backend, SCALE[backend], instance(SCALE_ARGS))
+    built = scale(backend)
     x, y = dev.allocate(400), dev.allocate(400)
     (launch,) = built.launches({"x": x, "y": y}, factor=2, n=100)
     trials = [Trial(launch, lambda k=k: dev.fill(x, np.float32(k).tobytes())) for k in range(70)]
@@ -120,7 +128,7 @@ def test_each_trial_runs_after_its_setup_and_gets_a_time(backend):
 @everywhere
 def test_the_timer_sees_the_work_and_not_the_setup(backend):
     dev, n = device(backend), 16_000_000
-    built = build(backend, SCALE[backend], instance(SCALE_ARGS))
+    built = scale(backend)
     buffers = {"x": dev.allocate(4 * n), "y": dev.allocate(4 * n)}
     (large,) = built.launches(buffers, factor=2, n=n)
     seconds = dev.time([Trial(large), Trial(lambda: None, setup=large)] * 3)
@@ -146,7 +154,7 @@ def test_a_device_describes_itself_as_it_is_listed_and_runs_its_own_arch(backend
     assert dev.preference("gfx942") is None
 
 
-@pytest.mark.parametrize("backend", ["cpu", "cuda", "wgpu"])
+@pytest.mark.parametrize("backend", backends.BACKENDS)
 def test_a_device_module_imports_nothing_heavy(backend):
     script = f"import sys, kbuild.backends.{backend}.device; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
@@ -156,6 +164,7 @@ def test_a_device_module_imports_nothing_heavy(backend):
         "yaml",
         "numpy",
         "wgpu",
+        "pyopencl",
         "subprocess",
         f"kbuild.backends.{backend}.compile",
     }

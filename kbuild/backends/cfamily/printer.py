@@ -180,7 +180,8 @@ class CPrinter(Printer):
 
     def _declaration(self, stmt: ir.Declare) -> str:
         if stmt.value is None:
-            return self._declarator(stmt.var)
+            is_zeroed = self.dialect.zeroes_scalars and stmt.var.count is None
+            return self._declarator(stmt.var) + " = 0" * is_zeroed
         const = "" if stmt.var in self.use.stored else "const "
         return f"{const}{self._declarator(stmt.var)} = {self.expr(stmt.value)}"
 

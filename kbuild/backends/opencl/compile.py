@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,7 @@ DEFAULT_ARCH = ""
 BATCH_SIZE = 32
 
 _ARCH = re.compile(r"[a-z0-9-]+(\.[a-z0-9-]+)?")
+_PLAIN_PATH = re.compile(r"[\w./][\w./-]*", re.ASCII)
 # What a compiler says of each type that a device may lack.
 _OPTIONAL_TYPES = {
     "cl_khr_fp64": ("f64", re.compile(r"cl_khr_fp64|'double'")),
@@ -57,21 +59,24 @@ def _device(arch: str) -> Any:
     return by_arch[arch]
 
 
-def _include_flags(text: str, options: Options) -> list[str]:
+def _include_folders(text: str, options: Options) -> list[Path]:
     origin = user_file(text)
-    return [
-        f"-I{folder}" for folder in ([Path(origin[0]).parent] if origin else []) + [*options.include_dirs]
-    ]
+    return [*([Path(origin[0]).parent] if origin else []), *map(Path, options.include_dirs)]
 
 
-def _quoted(flag: str) -> str:
-    """A driver takes its options as one string, and knows double quotes but no escapes."""
-    if '"' in flag and flag.startswith("-I"):
-        raise CompileError(f"OpenCL cannot include from {flag[2:]}, whose name has a double quote")
-    return f'-I "{flag[2:]}"' if flag.startswith("-I") and re.search(r"\s", flag) else flag
+@contextmanager
+def _plain_names(folders: Sequence[Path]) -> Iterator[dict[Path, Path]]:
+    """A driver takes its options as one string, and not all know quotes. So odd names become links."""
+    with tools.scratch_folder() as scratch:
+        names = {}
+        for number, folder in enumerate(folders):
+            names[folder] = folder if _PLAIN_PATH.fullmatch(str(folder)) else scratch / str(number)
+            if names[folder] != folder:
+                names[folder].symlink_to(folder.absolute())
+        yield names
 
 
-def _flags(device: Any, units: Sequence[Emitted], options: Options) -> str:
+def _flags(device: Any, units: Sequence[Emitted], options: Options) -> list[str]:
     flags = ["-w", "-cl-kernel-arg-info"]
     if options.fast_math:
         flags.append("-cl-fast-relaxed-math")
@@ -82,8 +87,7 @@ def _flags(device: Any, units: Sequence[Emitted], options: Options) -> str:
     if includes := [path for unit in units for path in unit.includes]:
         # Some drivers cache a build by its text and options, and would miss a change in a header.
         flags.append(f"-DKBUILD_INCLUDES=0x{digest(*(str(file_digest(Path(one))) for one in includes))[:15]}")
-        flags += _include_flags(units[0].text, options)
-    return " ".join(map(_quoted, [*flags, *options.flags]))
+    return [*flags, *options.flags]
 
 
 def compile(toolchain: Toolchain, units: Sequence[Emitted], options: Options) -> Compiled:
@@ -114,14 +118,19 @@ def _with_total(entry: EmittedEntry, usage: Usage) -> Info:
 
 
 def _build(device: Any, units: Sequence[Emitted], options: Options) -> Any:
-    cl = platforms.api()
-    program = platforms.new_program(platforms.context(device), "\n".join(unit.text for unit in units))
-    try:
-        program._build(os.fsencode(_flags(device, units, options)), [device])
-    except cl.Error as error:
-        if error.code not in (cl.status_code.BUILD_PROGRAM_FAILURE, cl.status_code.INVALID_BUILD_OPTIONS):
-            raise
-        raise _failure(program.get_build_info(device, cl.program_build_info.LOG), device) from None
+    cl, text = platforms.api(), "\n".join(unit.text for unit in units)
+    program = platforms.new_program(platforms.context(device), text)
+    with _plain_names(_include_folders(text, options)) as folders:
+        flags = [*_flags(device, units, options), *(f"-I{name}" for name in folders.values())]
+        try:
+            program._build(os.fsencode(" ".join(flags)), [device])
+        except cl.Error as error:
+            if error.code not in (cl.status_code.BUILD_PROGRAM_FAILURE, cl.status_code.INVALID_BUILD_OPTIONS):
+                raise
+            log = program.get_build_info(device, cl.program_build_info.LOG)
+            for folder, name in folders.items():
+                log = log.replace(f"{name}/", f"{folder}/")
+            raise _failure(log, device) from None
     return program
 
 
@@ -150,5 +159,5 @@ def _usage(program: Any, device: Any, unit: Emitted, entry: EmittedEntry) -> Usa
 def command(toolchain: Toolchain, source: Path, options: Options) -> list[str] | None:
     """A driver is a library. This is the clang command that reads the source the same way, for editors."""
     text = source.read_text(errors="replace") if source.is_file() else ""
-    includes = _include_flags(text, options)
+    includes = tools.include_flags(text, options.include_dirs)
     return ["clang", "-x", "cl", "-cl-std=CL1.2", *includes, *options.flags, "-fsyntax-only", str(source)]

@@ -1,0 +1,1 @@
+// hipRTC has all of this built in, and so has hip.h.
