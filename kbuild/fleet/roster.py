@@ -63,10 +63,9 @@ class Roster:
             answer = self.client.run(service.report, code_sha256(), self.questions, workers=[address])[
                 address
             ]
-        except ImportError as error:
-            answer = f"it has no kbuild, or a different one ({error})"
-        except Exception as error:  # whatever another release, or a dying worker, may raise
-            answer = f"it gives no report ({type(error).__name__}: {error})"
+        except Exception as error:  # Dask passes on a worker's failure to import as a bare Exception
+            is_missing = "No module named" in str(error) and "kbuild" in str(error)
+            answer = "it has no kbuild, or a different one" if is_missing else f"it gives no report ({error})"
         with self._changed:
             if self._asked_at.pop(address, None) is None:
                 return  # it has left

@@ -223,12 +223,16 @@ def test_a_worker_with_another_kbuild_or_compiler_is_refused_by_name(copy, clust
     shutil.copy(repository / "build.ninja.in", other)
     (other / "kbuild" / "newer.py").write_text("# a later release\n")
     cluster.start_worker("newer", other)
+    (empty := other / "empty" / "kbuild").mkdir(parents=True)
+    (empty / "__init__.py").touch()
+    cluster.start_worker("bare", empty.parent)
     cluster.start_worker("odd", CC="cc -funsigned-char")
     cluster.wait_for_workers()
 
     copy.edit("../common/amount.h", "3", "4")
     notes = copy.build(*on(cluster), probe=False)["notes"]
     assert any("worker newer " in note and "a different kbuild" in note for note in notes)
+    assert any("worker bare " in note and "has no kbuild" in note for note in notes)
     assert any("worker odd " in note and "refused for compiling cpu" in note for note in notes)
     assert set() < {job["by"] for job in cluster.records.take("compiles")} <= set(WORKERS)
 
