@@ -139,11 +139,12 @@ PROGRAM = """
 #define SHIFTED(x) shifted(x)
 using std::cout;
 std::vector<float> results;
-struct Timer { cudaEvent_t start; Timer() { cudaEventCreate(&start); } };
+struct Timer { cudaEvent_t start; Timer() { cudaEventCreate(&start); } ~Timer(); };
+Timer::~Timer() { cudaEventDestroy(start); }
 struct Pair { float a, b; };
 constexpr int three() { return 3; }
 float shifted(float x) { return x + three(); }
-void fill(std::vector<float> &v);
+template <class A = std::allocator<float>> void fill(std::vector<float, A> &v);
 namespace app {
 __global__ void k(float *x, int n) { Pair p{SHIFTED(1), 2}; x[n] = p.a + p.b; }
 template <class U> void k(U *x, int n, cudaStream_t stream) { k<<<1, 32, 0, stream>>>(x, n); }

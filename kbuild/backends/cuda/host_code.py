@@ -16,11 +16,12 @@ _FOR_DEVICE = frozenset({"__global__", "__device__", "__constant__", "__shared__
 _HOST_CALL = re.compile(r"<<<|\bmain\s*\(|\bcuda(?:Malloc|Free|Mem|Event|Stream|Get|DeviceSync)\w*\s*\(")
 _LITERAL = re.compile(r""""(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n]){1,4}'""")
 _SCOPE = re.compile(r"\b(?:namespace[\w\s:]*|extern\s*)$")
-_TEMPLATE_HEADER = re.compile(r"^\s*template\s*<[^<>]*>")
+_TEMPLATE_HEADER = re.compile(r"^\s*template\s*<(?:[^<>]|<[^<>]*>)*>")
 _SEMICOLON = re.compile(r"\s*;")
-# Of a type, a `using` declaration, a function, and a variable from the host's library.
+# Of a type, its constructor, a `using` declaration, a function, and a variable from the host's library.
 _NAMES = (
     re.compile(r"\s*(?:struct|class)\s+(\w+)[^(=]*\{.*\}\s*;$", re.DOTALL),
+    re.compile(r"\s*(\w+)::~?\1\s*\("),
     re.compile(r"\s*using\s+std::(?:\w+::)*(\w+)\s*;"),
     re.compile(r"(?![^(]*\b(?:operator|typedef|using)\b)[^(={]*[\w>*&]\s+[*&]*(\w+)(?:::\w+)?\s*\("),
     re.compile(r"\s*(?:(?:static|const)\s+)*std::[^(={,]*\s(\w+)\s*[;={]"),
