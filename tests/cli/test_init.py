@@ -118,6 +118,12 @@ def test_a_draft_has_the_group_that_cub_was_told_and_a_result_for_each_row(proje
     assert (spec["args"]["x"], spec["args"]["y"]) == ("in f32[rows, cols]", "out f32[rows]")
 
 
+def test_a_draft_of_a_square_matrix_has_a_workload_that_fits_in_memory(project):
+    text = "__global__ void k(float *x, int n) { int r = 0; if (r < n) x[r * n + threadIdx.x] = 0; }"
+    (spec,) = drafted(project, "mine.cu", text)
+    assert (spec["args"]["x"], spec["workloads"]) == ("out f32[n, n]", [{"n": 1024}])
+
+
 def test_an_opencl_draft_keeps_the_required_group_size(project):
     (spec,) = drafted(project, "mine.cl", OPENCL)
     assert spec["args"] == {"x": "in u8[n]", "y": "out i64[n]", "n": "u32"}

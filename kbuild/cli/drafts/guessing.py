@@ -13,7 +13,7 @@ from kbuild.core.dtypes import DTYPES
 _SIZE_NAME = re.compile(
     r"[nmk]|n[xyz]|n_?[a-z]*s|.*(num|count|size|len|rows|cols|width|height|entries|dim).*", re.IGNORECASE
 )
-# By the number of sizes: about a million elements in an array of them all, and a multiple of any group.
+# By the number of sizes or axes: about a million elements in all, and a multiple of any group.
 _WORKLOAD_SIZES = {1: 2**20, 2: 1024, 3: 128}
 _SMALL_SIZE = 16
 _GROUPS = {1: (256,), 2: (16, 16), 3: (8, 8, 4)}
@@ -42,7 +42,8 @@ def draft_of(kernel: FoundKernel, name: str) -> Draft:
     if set(roles.values()) == {"in"}:
         roles |= {one.name: "inout" for one in kernel.parameters if one.is_array and not one.is_const}
     args |= {own: f"{roles[own]} {args[own]}[{shape}]" for own, shape in shapes.items()}
-    size = _WORKLOAD_SIZES.get(len(reading.sizes), _SMALL_SIZE)
+    rank = max([len(reading.sizes), *(shape.count(",") + 1 for shape in shapes.values())])
+    size = _WORKLOAD_SIZES.get(rank, _SMALL_SIZE)
     scalars = [one for one in kernel.parameters if not one.is_array]
     workload: dict[str, int | float] = {
         one.name: 1 if one.name in reading.integers else 1.5 for one in scalars
