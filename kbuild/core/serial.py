@@ -19,10 +19,6 @@ def dumps(record: object, *, indent: int | None = None) -> str:
     return json.dumps(record, default=vars, indent=indent, separators=None if indent else (",", ":")) + "\n"
 
 
-def to_json(record: object) -> Any:
-    return json.loads(dumps(record))
-
-
 def from_json(kind: type[T], value: Any, origin: object = "the data") -> T:
     """Builds a record. Unknown fields are ignored, so a format can gain optional ones."""
     try:
