@@ -7,7 +7,8 @@ import textwrap
 from pathlib import Path
 
 import numpy as np
-from project_kit import KBUILD, Project
+import yaml
+from project_kit import KBUILD, REPOSITORY, Project
 
 import kbuild
 
@@ -55,18 +56,29 @@ VARIANTS = 6
 COMMAND = (*KBUILD, "specs", "--target", "cpu", "--no-probe")
 
 
+def install_with_one_probe(folder):
+    """A copy of kbuild that builds but cannot time. All the probes would be most of each new build."""
+    for name in ("kbuild", "templates"):
+        shutil.copytree(REPOSITORY / name, folder / name)
+    shutil.copy(REPOSITORY / "build.ninja.in", folder)
+    path = folder / "templates" / "probes" / "probes.yaml"
+    (probe,) = (one for one in yaml.safe_load(path.read_text())["kernels"] if one["name"] == "kbuild_copy")
+    path.write_text(yaml.safe_dump(probe, sort_keys=False))
+    return folder
+
+
 class GraphProject(Project):
     """It has a cache of its own, so what a build compiles does not depend on other tests."""
 
-    def __init__(self, root):
+    def __init__(self, root, installed):
         super().__init__(root)
-        self.cache = root / "cache"
-        self.env = {"KBUILD_CACHE_DIR": str(self.cache)}
+        self.cache, self.installed = root / "cache", installed
+        self.env = {"KBUILD_CACHE_DIR": str(self.cache), "PYTHONPATH": str(installed)}
 
     def copy(self, root, *, with_build=True):
         left_out = shutil.ignore_patterns(*([] if with_build else ["build"]))
         shutil.copytree(self.root, root, ignore=left_out, dirs_exist_ok=True)
-        return GraphProject(root)
+        return GraphProject(root, self.installed)
 
     def compiled(self, *options, status=0):
         return self.build(*options, probe=False, status=status)["compiled"]

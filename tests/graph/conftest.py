@@ -1,12 +1,17 @@
 import pytest
-from graph_kit import FACTORS, FILES, VARIANTS, GraphProject
+from graph_kit import FACTORS, FILES, VARIANTS, GraphProject, install_with_one_probe
 from project_kit import need
 
 
 @pytest.fixture(scope="session")
-def original(tmp_path_factory):
+def installed(tmp_path_factory):
+    return install_with_one_probe(tmp_path_factory.mktemp("installed"))
+
+
+@pytest.fixture(scope="session")
+def original(tmp_path_factory, installed):
     need("cpu")
-    project = GraphProject(tmp_path_factory.mktemp("original"))
+    project = GraphProject(tmp_path_factory.mktemp("original"), installed)
     for name, text in FILES.items():
         project.write(name, text)
     assert project.compiled() == VARIANTS

@@ -70,9 +70,9 @@ def entry_points(project):
 
 
 @pytest.fixture(scope="module")
-def on_cuda(tmp_path_factory):
+def on_cuda(tmp_path_factory, installed):
     need("cuda", to_run=False)
-    project, rng = GraphProject(tmp_path_factory.mktemp("cuda")), random.Random(0)
+    project, rng = GraphProject(tmp_path_factory.mktemp("cuda"), installed), random.Random(0)
     for name, text in SOURCES.items():
         project.write(name, text)
     for name in BODIES:

@@ -5,7 +5,6 @@ import shutil
 
 import pytest
 from graph_kit import ARGS, FACTORS, VARIANTS, tree
-from project_kit import REPOSITORY
 
 EDITS = {
     "nested include": ("second/inner.h", "3", "7", {"native": 7, "portable": 7}, 2),
@@ -60,10 +59,7 @@ def test_another_arch_is_compiled_for_afresh(built):
 
 
 def test_a_change_to_kbuild_itself_compiles_again_but_moving_it_does_not(built):
-    elsewhere = built.root / "another kbuild: $x"
-    for name in ("kbuild", "templates"):
-        shutil.copytree(REPOSITORY / name, elsewhere / name)
-    shutil.copy(REPOSITORY / "build.ninja.in", elsewhere)
+    elsewhere = shutil.copytree(built.installed, built.root / "another kbuild: $x")
     (built.root / "link").symlink_to(elsewhere)
     built.env["PYTHONPATH"] = str(built.root / "link")
     assert built.compiled("-k", "native") == 0
@@ -75,7 +71,7 @@ def test_a_change_to_kbuild_itself_compiles_again_but_moving_it_does_not(built):
 @pytest.fixture(scope="module")
 def timed_original(original, tmp_path_factory):
     project = original.copy(tmp_path_factory.mktemp("timed"))
-    # Peaks are measured once for the whole test run, in the cache that all tests share.
+    # The real kbuild, and the cache that all tests share, where its probes and peaks are made once.
     project.env = {}
     assert project.build()["timed"] == VARIANTS
     return project
