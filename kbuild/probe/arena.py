@@ -9,17 +9,26 @@ import numpy as np
 from kbuild.backends.running import VIEW_ALIGNMENT_BYTES, Buffer
 from kbuild.core.dtypes import DTYPES
 from kbuild.probe.bench import Bench, as_bytes
-from kbuild.probe.problems import Array, Problem
+from kbuild.probe.problems import Array, Problem, Signs
 from kbuild.runtime.executable import Executable
 
 GUARD_BYTES = VIEW_ALIGNMENT_BYTES
 # Repeated, this byte is an ordinary number in every dtype, so a stray `y[n] += x[n]` changes it, as it
 # would not change a NaN. Each array adds its position, so that a stray copy shows too.
 GUARD_BYTE = 0x42
+# Around positive inputs the guards are negative, so that a minimum that reads past the end shows.
+SIGN_BIT = 0x80
 
 
-def poison_byte(dtype: str) -> int:
-    """Repeated, a NaN that no arithmetic makes, or an unlikely integer."""
+def poison_byte(dtype: str, signs: Signs) -> int:
+    """Repeated, a NaN that no arithmetic makes, or an unlikely integer.
+
+    A maximum or minimum passes over NaN. So inputs of one sign get the far end of the range instead.
+    """
+    if signs == "negative":
+        return 0x7B
+    if signs == "positive":
+        return 0 if DTYPES[dtype].kind == "unsigned" else 0xFB
     return 0xFF if DTYPES[dtype].is_float else 0xA5
 
 
@@ -84,12 +93,14 @@ class Arena:
         for position, arg in enumerate(problem.arrays):
             self.live[arg.name] = self.guarded(problem.nbytes(arg), position)
             self.pristine[arg.name] = self.guarded(problem.nbytes(arg), position)
-            self.pristine[arg.name].write(bench, inputs[arg.name] if arg.is_input else poison_byte(arg.dtype))
+            content = inputs[arg.name] if arg.is_input else poison_byte(arg.dtype, problem.signs)
+            self.pristine[arg.name].write(bench, content)
         self.restore(*self.live)
 
     def guarded(self, nbytes: int, position: int) -> Guarded:
         whole = self.memory.enter_context(self.bench.buffer(Guarded.whole_bytes(nbytes)))
-        return Guarded(whole, nbytes, GUARD_BYTE + position % 8)
+        sign = SIGN_BIT if self.problem.signs == "positive" else 0
+        return Guarded(whole, nbytes, sign + GUARD_BYTE + position % 8)
 
     def restore(self, *names: str) -> None:
         for name in names:
@@ -108,5 +119,5 @@ class Arena:
         """Runs with outputs and scratch poisoned, and every input as it was at first."""
         self.restore(*self.live)
         for guarded in self.scratch(executable).values():
-            guarded.write(self.bench, poison_byte("f32"))
+            guarded.write(self.bench, poison_byte("f32", self.problem.signs))
         executable.run(self.buffers(executable), {})

@@ -47,7 +47,7 @@ class CaseProbe:
             one for one in bench.folder.variants(ask.kernel, self.kernel.batches) if variant_id(one) in wanted
         ]
         self.variants = sorted((one for one in self.all if not self.device.lacks(one)), key=promise)
-        self.checker = Checker(bench, self.kernel, ask.options.timeout_seconds, report)
+        self.checker = Checker(bench, self.kernel, self.variants, ask.options.timeout_seconds, report)
         self.timings: dict[str, list[Timing]] = {}
         self.winners: list[tuple[Winner, int]] = []
         self.skipped: list[SkippedWorkload] = []
@@ -92,12 +92,16 @@ class CaseProbe:
         by_sizes: dict[tuple[object, ...], tuple[Problem, dict[str, Variant]]] = {}
         for variant in self.variants:
             for problem in problems.edge_problems(self.kernel.signature, variant, base):
-                by_sizes.setdefault(tuple(problem.values.values()), (problem, {}))[1][variant_id(variant)] = (
-                    variant
-                )
+                _, takers = by_sizes.setdefault((problem.signs, *problem.values.values()), (problem, {}))
+                takers[variant_id(variant)] = variant
         for problem, variants in sorted(by_sizes.values(), key=lambda pair: pair[0].footprint_bytes):
-            with ExitStack() as memory:
-                self.checker.check(problem, list(variants.values()), memory)
+            try:
+                with ExitStack() as memory:
+                    self.checker.check(problem, list(variants.values()), memory)
+            except OracleError:
+                # Few references are written for an empty array, such as `y[n - K + 1]` at a small n.
+                if not self.kernel.testing.reference or all(map(problem.nbytes, problem.arrays)):
+                    raise
 
     def _problems(self, workloads: Sequence[Workload]) -> Iterator[Problem]:
         info = self.device.info

@@ -17,7 +17,7 @@ from kbuild.probe.bench import Bench
 from kbuild.probe.judge import Judge, is_poison
 from kbuild.probe.messages import Activity, variant_id
 from kbuild.probe.problems import Array, Problem
-from kbuild.probe.tolerance import tolerance_for, wrong_places
+from kbuild.probe.tolerance import Tolerances, reduction_length, wrong_places
 from kbuild.probe.user_code import OracleError
 
 # A problem this large gets the timeout once more, and so on.
@@ -26,14 +26,22 @@ BYTES_PER_TIMEOUT = 64 << 20
 ORACLE_PATIENCE = 30
 # Variants whose outputs are compared to find the majority, where nothing better is known.
 VOTERS = 7
+# From about this many terms, an f32 sum taken in order drifts further than any tolerance allows.
+DRIFTING_TERMS = 1 << 22
 
 
 class Checker:
     def __init__(
-        self, bench: Bench, kernel: IndexedKernel, timeout_seconds: float, report: Callable[[Activity], None]
+        self,
+        bench: Bench,
+        kernel: IndexedKernel,
+        variants: Sequence[Variant],
+        timeout_seconds: float,
+        report: Callable[[Activity], None],
     ) -> None:
-        self.bench, self.kernel, self.testing = bench, kernel, kernel.testing
+        self.bench, self.kernel, self.variants, self.testing = bench, kernel, variants, kernel.testing
         self.timeout_seconds, self.report = timeout_seconds, report
+        self.tolerances = Tolerances(kernel.testing)
         self.faults: dict[str, str] = {}
         self.refusals: dict[str, str] = {}
         """Why a variant would not take a problem, in case it takes none."""
@@ -61,10 +69,14 @@ class Checker:
         inputs = self.inputs(problem)
         arena = Arena(self.bench, problem, inputs, memory)
         oracle, wanted = self._wanted(arena, inputs, takers)
-        judge = Judge(arena, wanted, self.testing)
+        judge = Judge(arena, wanted, self.tolerances)
         for variant in takers:
-            if variant_id(variant) not in self.faults and self._passes(judge, variant):
-                self.oracles.setdefault(variant_id(variant), set()).add(oracle)
+            if (name := variant_id(variant)) in self.faults:
+                continue
+            if self._passes(judge, variant):
+                self.oracles.setdefault(name, set()).add(oracle)
+            elif name in self.faults and oracle == "portable" and _may_drift(problem):
+                self.faults[name] += "; so long a sum may drift in the portable source, so add a `reference`"
         return arena
 
     def _passes(self, judge: Judge, variant: Variant) -> bool:
@@ -91,7 +103,7 @@ class Checker:
         for plain in self.bench.folder.variants(problem.signature.name, self.kernel.oracle_batches):
             if plain.case == takers[0].case and self._host.runs(plain) and problem.refusal(plain) is None:
                 return "portable", self._plain_outputs(problem, inputs, plain)
-        return "variants", self._majority_outputs(arena, takers)
+        return "variants", self._majority_outputs(arena)
 
     @cached_property
     def _host(self) -> Bench:
@@ -102,7 +114,7 @@ class Checker:
     ) -> dict[str, Array]:
         self.announce("running the portable source as plain C", problem, None, ORACLE_PATIENCE)
         with ExitStack() as memory:
-            judge = Judge(Arena(self._host, problem, inputs, memory), {}, self.testing)
+            judge = Judge(Arena(self._host, problem, inputs, memory), {}, self.tolerances)
             executable = self._host.executable(plain, problem.values)
             judge.arena.run_afresh(executable)
             outputs = judge.outputs()
@@ -110,10 +122,11 @@ class Checker:
                 raise OracleError(f"as plain C, {fault}")
             return outputs
 
-    def _majority_outputs(self, arena: Arena, takers: Sequence[Variant]) -> dict[str, Array]:
-        judge = Judge(arena, {}, self.testing)
+    def _majority_outputs(self, arena: Arena) -> dict[str, Array]:
+        """Any variant may vote. An edge size may be one variant's alone, and it would agree with itself."""
+        judge = Judge(arena, {}, self.tolerances)
         votes: list[dict[str, Array]] = []
-        for variant in takers:
+        for variant in (one for one in self.variants if variant_id(one) not in self.faults):
             if len(votes) < VOTERS and self._passes(judge, variant):
                 if fault := _unwritten(judge, outputs := judge.outputs()):
                     self.faults[variant_id(variant)] = fault
@@ -131,11 +144,16 @@ class Checker:
     def _agree(self, problem: Problem, got: Mapping[str, Array], wanted: Mapping[str, Array]) -> bool:
         return not any(
             wrong_places(
-                got[arg.name], wanted[arg.name], tolerance_for(problem, arg, wanted[arg.name], self.testing)
+                got[arg.name], wanted[arg.name], self.tolerances.of(problem, arg, wanted[arg.name])
             ).size
             for arg in problem.arrays
             if arg.is_output
         )
+
+
+def _may_drift(problem: Problem) -> bool:
+    floats = (arg for arg in problem.arrays if arg.is_output and DTYPES[arg.dtype].is_float)
+    return any(reduction_length(problem, arg) >= DRIFTING_TERMS for arg in floats)
 
 
 def _unwritten(judge: Judge, outputs: Mapping[str, Array]) -> str | None:
@@ -143,7 +161,7 @@ def _unwritten(judge: Judge, outputs: Mapping[str, Array]) -> str | None:
     for arg in judge.problem.arrays:
         dtype = DTYPES[arg.dtype]
         if arg.role == "out" and (dtype.is_float or dtype.size_bytes >= 4):
-            places = np.flatnonzero(is_poison(outputs[arg.name], arg.dtype))
+            places = np.flatnonzero(is_poison(outputs[arg.name], arg.dtype, judge.problem.signs))
             if places.size:
                 place = judge.place(arg, int(places[0]))
                 return f"it never writes {place} at {judge.problem}; fill it with `= 0`, or make it `inout`"

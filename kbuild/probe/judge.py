@@ -8,32 +8,30 @@ import numpy as np
 from kbuild.backends.running import Buffer
 from kbuild.core.dtypes import DTYPES, Number
 from kbuild.core.signature import Argument
-from kbuild.core.testing import Testing
 from kbuild.probe.arena import GUARD_BYTES, Arena, Guarded, poison_byte
 from kbuild.probe.bench import as_bytes
-from kbuild.probe.problems import Array
-from kbuild.probe.tolerance import Tolerance, tolerance_for, wrong_places
+from kbuild.probe.problems import Array, Signs
+from kbuild.probe.tolerance import Tolerance, Tolerances, wrong_places
 from kbuild.runtime.executable import Executable
 
 # Arrays smaller than this come to the host in less time than a comparison takes to launch.
 COMPARE_ON_DEVICE_BYTES = 1 << 20
 
 
-def is_poison(values: Array, dtype: str) -> Array:
-    """Which elements still hold the poison."""
+def is_poison(values: Array, dtype: str, signs: Signs) -> Array:
+    """Which elements still hold the poison. Where that is 0, nothing tells them from results."""
     as_rows = np.asarray(as_bytes(values)).reshape(-1, DTYPES[dtype].size_bytes)
-    return np.asarray((as_rows == poison_byte(dtype)).all(axis=1))
+    poison = poison_byte(dtype, signs)
+    return np.asarray((as_rows == poison).all(axis=1) & (poison != 0))
 
 
 class Judge:
     """Judges the runs in one arena. With no `wanted`, it looks only at what a kernel must not touch."""
 
-    def __init__(self, arena: Arena, wanted: Mapping[str, Array], testing: Testing) -> None:
+    def __init__(self, arena: Arena, wanted: Mapping[str, Array], tolerances: Tolerances) -> None:
         self.arena, self.bench, self.problem, self.wanted = arena, arena.bench, arena.problem, wanted
         outputs = [arg for arg in self.problem.arrays if arg.name in wanted]
-        self.tolerances = {
-            arg.name: tolerance_for(self.problem, arg, wanted[arg.name], testing) for arg in outputs
-        }
+        self.tolerances = {arg.name: tolerances.of(self.problem, arg, wanted[arg.name]) for arg in outputs}
         self._comparers = {variant.dtypes["T"]: variant for variant in self.bench.probes("compare")}
         self._on_device: dict[str, Guarded] = {}
         self._pristine: dict[str, Array] = {}
@@ -96,9 +94,10 @@ class Judge:
         if not places.size:
             return None
         first = int(places[0])
-        note = (
-            " (never written)" if not arg.is_input and is_poison(got[first : first + 1], arg.dtype)[0] else ""
+        is_unwritten = (
+            not arg.is_input and is_poison(got[first : first + 1], arg.dtype, self.problem.signs)[0]
         )
+        note = " (never written)" if is_unwritten else ""
         return (
             f"wrong result at {self.problem}: {self.place(arg, first)}: got {got[first]!s}{note}, "
             f"wanted {wanted[first]!s}; {places.size:,} of {got.size:,} elements differ"

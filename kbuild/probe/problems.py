@@ -5,8 +5,8 @@ import math
 import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +21,7 @@ from kbuild.runtime.executable import plan_of
 from kbuild.runtime.shapes import shape_of
 
 Array = NDArray[Any]
+Signs = Literal["mixed", "negative", "positive"]
 
 # Both signs, past the bend of the usual activations, and off centre so that long sums do not cancel.
 FLOAT_RANGE = (-2.0, 3.0)
@@ -47,6 +48,9 @@ class Problem:
     """The workload with scalars in their dtypes, and the specialisation."""
     types: dict[str, str]
     shapes: dict[str, tuple[int, ...]]
+    signs: Signs = "mixed"
+    """Of the random inputs. With one sign, a maximum or minimum that starts from the wrong value shows."""
+    is_edge: bool = False
 
     @classmethod
     def of(cls, signature: Signature, case: Variant, workload: Workload) -> "Problem":
@@ -61,7 +65,8 @@ class Problem:
         )
 
     def __str__(self) -> str:
-        return ", ".join(f"{name}={self.values[name]}" for name in self.signature.sizes) or "its only size"
+        sizes = ", ".join(f"{name}={self.values[name]}" for name in self.signature.sizes) or "its only size"
+        return sizes if self.signs == "mixed" else f"{sizes} with {self.signs} inputs"
 
     def nbytes(self, arg: Argument) -> int:
         return math.prod(self.shapes[arg.name]) * DTYPES[arg.dtype].size_bytes
@@ -106,7 +111,10 @@ def edge_problems(signature: Signature, variant: Variant, base: Workload) -> Ite
         wishes += [dict.fromkeys(sizes, 1), {name: 64 + small for name, small in bystanders.items()}]
     for wish in wishes:
         if (problem := _nearest_allowed(signature, variant, base, wish, bystanders)) is not None:
-            yield problem
+            yield replace(problem, is_edge=True)
+    if (problem := _nearest_allowed(signature, variant, base, bystanders, bystanders)) is not None:
+        yield replace(problem, is_edge=True, signs="negative")
+        yield replace(problem, is_edge=True, signs="positive")
 
 
 def _nearest_allowed(
@@ -133,13 +141,15 @@ def _nearest_allowed(
     return None
 
 
-def random_array(rng: np.random.Generator, dtype: DType, shape: tuple[int, ...]) -> Array:
+def random_array(rng: np.random.Generator, dtype: DType, shape: tuple[int, ...], signs: Signs) -> Array:
     count = min(math.prod(shape), RANDOM_PERIOD)
     if dtype.is_float:
-        values = rng.uniform(*FLOAT_RANGE, size=count)
+        low, high = FLOAT_RANGE
+        values = rng.uniform(0 if signs == "positive" else low, 0 if signs == "negative" else high, count)
     else:
-        signs = rng.choice([-1, 1] if dtype.kind == "signed" else [1], size=count)
-        values = rng.integers(*INTEGER_RANGE, size=count) * signs
+        factors = {"mixed": [-1, 1], "negative": [-1], "positive": [1]}[signs]
+        factor = rng.choice(factors if dtype.kind == "signed" else [1], size=count)
+        values = rng.integers(*INTEGER_RANGE, size=count) * factor
     return np.resize(values.astype(dtype.numpy()), shape)
 
 

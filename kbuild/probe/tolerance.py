@@ -42,20 +42,37 @@ def reduction_length(problem: Problem, output: Argument) -> int:
     return max([1, *rows, *(math.prod(shape) // count for shape in inputs)])
 
 
-def tolerance_for(problem: Problem, output: Argument, wanted: Array, testing: Testing) -> Tolerance:
+def _default_rtol(problem: Problem, output: Argument) -> float:
     dtype = DTYPES[output.dtype]
-    rtol = testing.rtol
-    if rtol is None and dtype.is_float:
-        inputs = [DTYPES[arg.dtype] for arg in problem.arrays if arg.is_input and DTYPES[arg.dtype].is_float]
-        coarsest = min((one.accumulator for one in (dtype, *inputs)), key=lambda one: one.size_bytes).name
-        growth = EPSILON[coarsest] * math.sqrt(reduction_length(problem, output))
-        rtol = max(DEFAULT_RTOL[dtype.name], DEFAULT_RTOL[coarsest]) + growth
-    rtol = rtol or 0.0
-    if testing.atol is not None:
-        return Tolerance(rtol, testing.atol)
-    return Tolerance(
-        rtol, rtol * max(_typical(wanted), 1.0 if wanted.size < FEW else 0.0) + _smallest(dtype.name)
-    )
+    if not dtype.is_float:
+        return 0.0
+    inputs = [DTYPES[arg.dtype] for arg in problem.arrays if arg.is_input and DTYPES[arg.dtype].is_float]
+    coarsest = min((one.accumulator for one in (dtype, *inputs)), key=lambda one: one.size_bytes).name
+    growth = EPSILON[coarsest] * math.sqrt(reduction_length(problem, output))
+    return max(DEFAULT_RTOL[dtype.name], DEFAULT_RTOL[coarsest]) + growth
+
+
+class Tolerances:
+    """The tolerances of one case. Its edge sizes come first, and show how large each output tends to be."""
+
+    def __init__(self, testing: Testing) -> None:
+        self._testing = testing
+        self._largest_at_edges: dict[str, float] = {}
+
+    def of(self, problem: Problem, output: Argument, wanted: Array) -> Tolerance:
+        rtol = _default_rtol(problem, output) if self._testing.rtol is None else self._testing.rtol
+        if self._testing.atol is not None:
+            return Tolerance(rtol, self._testing.atol)
+        return Tolerance(rtol, rtol * self._magnitude(problem, output, wanted) + _smallest(output.dtype))
+
+    def _magnitude(self, problem: Problem, output: Argument, wanted: Array) -> float:
+        typical, seen = _typical(wanted), self._largest_at_edges.get(output.name, 0.0)
+        if problem.is_edge:
+            self._largest_at_edges[output.name] = max(seen, typical)
+        if wanted.size >= FEW:
+            return typical
+        is_always_small = not problem.is_edge and 0 < seen < 1
+        return max(typical, seen if is_always_small else 1.0)
 
 
 def _smallest(dtype: str) -> float:

@@ -86,10 +86,10 @@ def make_inputs(problem: Problem, function: PythonFunction | None, root: Path) -
         if not isinstance(given, Mapping) or not given.keys() <= wanted.keys():
             raise OracleError(f"{function.name} must return a dict with some of: {', '.join(wanted)}")
         made = {name: _as_array(value, wanted[name], problem, function) for name, value in given.items()}
-    return {
-        name: made[name] if name in made else random_array(rng, DTYPES[arg.dtype], problem.shapes[name])
-        for name, arg in wanted.items()
-    }
+    for name, arg in wanted.items():
+        if name not in made:
+            made[name] = random_array(rng, DTYPES[arg.dtype], problem.shapes[name], problem.signs)
+    return made
 
 
 def reference_outputs(

@@ -18,8 +18,8 @@ from kbuild.spec.models import DEVICE_KINDS, KernelModel, ToleranceModel
 DEFAULT_ELEMENTS = {"cpu": 2**20, "gpu": 2**24}
 # With more sizes than one array has, as in a matrix product, the work outgrows the arrays.
 DEFAULT_VOLUME = {"cpu": 2**24, "gpu": 2**30}
-# Neither 0 nor 1, which would hide a scalar that is ignored.
-DEFAULT_SCALAR = 1.5
+# Neither 0 nor 1, which would hide a scalar that is ignored. Each next is 1 more, so that a swap shows.
+FIRST_DEFAULT_SCALAR = 1.5
 
 
 def read_testing(model: KernelModel, signature: Signature, context: Context) -> Testing:
@@ -82,6 +82,7 @@ class _Workloads:
         self.model, self.signature = model, signature
         self.floats = [arg.name for arg in signature.scalars if self.takes_floats(arg.dtype)]
         self.integers = [arg.name for arg in signature.scalars if arg.name not in self.floats]
+        self.defaults = {name: FIRST_DEFAULT_SCALAR + place for place, name in enumerate(self.floats)}
 
     def takes_floats(self, dtype: str) -> bool:
         return any(DTYPES[name].is_float for name in arguments.dtypes_behind(dtype, self.model))
@@ -100,7 +101,7 @@ class _Workloads:
         if not unknown and (missing := [name for name in required if name not in given]):
             listed = ", ".join(f"'{name}'" for name in missing)
             context.error(f"the workload gives no value for {listed}", f"add `{missing[0]}: VALUE`")
-        given = dict.fromkeys(self.floats, DEFAULT_SCALAR) | given
+        given = self.defaults | given
         return {name: self.value(name, given[name], context.at(name)) for name in known if name in given}
 
     def value(self, name: str, value: Number, context: Context) -> Number:
@@ -130,7 +131,7 @@ class _Workloads:
         size = 2
         while self.signature.sizes and self.fits(2 * size, kind):
             size *= 2
-        return (dict.fromkeys(self.signature.sizes, size) | dict.fromkeys(self.floats, DEFAULT_SCALAR),)
+        return (dict.fromkeys(self.signature.sizes, size) | self.defaults,)
 
     def fits(self, size: int, kind: str) -> bool:
         values = {name: max(values) for name, values in self.model.specialize.items()}

@@ -41,6 +41,22 @@ void faulty(T *x, T *y, T *work, int n) {
 }
 """
 
+EXTREMES = {
+    "starts_at_0": (1, "negative"),
+    "starts_at_the_output": (2, "negative"),
+    "starts_at_the_other_output": (3, "positive"),
+    "reads_past_the_end": (4, "positive"),
+}
+
+EXTREME = """
+void extreme(const T *x, T *high, T *low, int n) {
+  T most = FAULT == 1 && n > 1 ? 0 : FAULT == 2 ? *high : x[0], least = FAULT == 3 ? *low : x[0];
+  for (int i = 0; i < n; ++i) most = most > x[i] ? most : x[i];
+  for (int i = 0; i < n + (FAULT == 4); ++i) least = least < x[i] ? least : x[i];
+  *high = most, *low = least;
+}
+"""
+
 SPECS = """
 x-vector: &vector
   dtypes: [f32]
@@ -88,6 +104,44 @@ kernels:
   - &rough {name: rough, <<: *vector, elementwise: y = 2.001 * x, reference: "references.py:twice"}
   - {<<: *rough, name: tolerated, tolerance: 1e-3}
   - {name: huge, <<: *vector, elementwise: y = 2 * x, workloads: [{n: 100}, {n: 2**50}]}
+
+  - name: extreme
+    <<: *vector
+    dtypes: [f32, i32]
+    params: {FAULT: [0, 1, 2, 3, 4]}
+    args: {x: "in T[n]", high: "out T[]", low: "out T[]", n: i32}
+    source: extreme.c
+    reference: references.py:extremes
+
+  - name: long_sum
+    <<: *vector
+    args: {x: "in T[n]", y: "out T[] = 0", n: i32}
+    source: {portable: long_sum.okl, cpu: long_sum.c}
+    workloads: [{n: 2**23}]
+
+  - name: own_edge
+    <<: *vector
+    params: {TILE: [8, 16, 64]}
+    source: own_edge.c
+
+  - name: tiny_total
+    <<: *vector
+    params: {FACTOR: [3, 2]}
+    args: {x: "in T[n]", y: "out T[]"}
+    reduce: {y: sum(FACTOR * 1e-12 * x)}
+    reference: references.py:tiny_total
+
+  - name: swapped_scalars
+    <<: *vector
+    args: {a: f32, b: f32, x: "in T[n]", y: "out T[n]"}
+    elementwise: y = b * x + a
+    reference: references.py:line
+
+  - name: pairs
+    <<: *vector
+    args: {x: "in T[n]", y: "out T[n - 1]", n: i32}
+    source: pairs.c
+    reference: references.py:pairs
 
   - name: whole_fours
     <<: *vector
@@ -140,11 +194,32 @@ def indices(rng, n, entries):
 
 def gather(table, indices):
     return table[indices]
+
+def extremes(x):
+    return x.max(), x.min()
+
+def tiny_total(x):
+    return 2e-12 * x.sum()
+
+def line(a, b, x):
+    return a * x + b
+
+def pairs(x):
+    import numpy
+    return numpy.convolve(x, [1, 1], "valid")
 """
 
 EACH = "for (int i = 0; i < n; ++i; @tile(16, @outer, @inner))"
 SOURCES = {
     "faulty.c": FAULTY,
+    "extreme.c": EXTREME,
+    "long_sum.okl": f"@kernel void long_sum(const T *x, T *y, int n) {{"
+    f" {EACH} {{ @atomic *y += x[i] * x[i]; }} }}",
+    "long_sum.c": "void long_sum(const T *x, T *y, int n) {"
+    " double sum = 0; while (n--) sum += x[n] * x[n]; *y = sum; }",
+    "own_edge.c": "void own_edge(const T *x, T *y, int n) {"
+    " for (int i = 0; i < n; ++i) y[i] = TILE == 64 && n == 65 ? 0 : x[i]; }",
+    "pairs.c": "void pairs(const T *x, T *y, int n) { while (--n) y[n - 1] = x[n - 1] + x[n]; }",
     "references.py": REFERENCES,
     "helpers.py": "FACTOR = 2",
     "factor.c": "void twice(const T *x, T *y, int n) { for (int i = 0; i < n; ++i) y[i] = FACTOR * x[i]; }",
@@ -225,6 +300,36 @@ def test_a_reference_of_the_wrong_shape_is_named(built):
 def test_a_small_error_fails_unless_the_spec_tolerates_it(built):
     assert verdicts(built, "rough") == [("failed", None)]
     assert verdicts(built, "tolerated") == [("ok", "reference")]
+
+
+@pytest.mark.parametrize("fault", EXTREMES)
+def test_a_maximum_or_minimum_that_takes_in_a_stray_value_fails_on_inputs_of_one_sign(built, fault):
+    number, signs = EXTREMES[fault]
+    variants = built.kernels["extreme"]["variants"]
+    assert [one["status"] for one in variants if one["tuning"]["FAULT"] == 0] == ["ok", "ok"]
+    for_f32, for_i32 = (one for one in variants if one["tuning"]["FAULT"] == number)
+    assert f"at n=3 with {signs} inputs" in for_f32["reason"]
+    assert for_i32["status"] == "failed"
+
+
+def test_with_no_oracle_the_others_vote_at_one_variants_own_edge(built):
+    assert verdicts(built, "own_edge") == [("ok", "variants"), ("ok", "variants"), ("failed", None)]
+
+
+def test_a_failure_says_so_where_the_portable_sum_itself_may_have_drifted(built):
+    assert re.search("wrong result at n=8388608.*may drift.*add a `reference`", reason(built, "long_sum"))
+
+
+def test_a_single_tiny_result_is_judged_on_its_own_scale(built):
+    assert verdicts(built, "tiny_total") == [("failed", None), ("ok", "reference")]
+
+
+def test_scalars_that_a_workload_leaves_out_differ_so_that_a_swap_shows(built):
+    assert verdicts(built, "swapped_scalars") == [("failed", None)]
+
+
+def test_a_reference_need_not_cope_with_an_edge_that_empties_an_array(built):
+    assert verdicts(built, "pairs") == [("ok", "reference")]
 
 
 def test_a_workload_too_big_for_the_device_is_skipped_by_name(built):
