@@ -1,8 +1,9 @@
 """Turns an `elementwise` or `reduce` body into portable source, by a template."""
 
 import json
+import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from kbuild.core import expr, templates
@@ -24,6 +25,8 @@ _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 class Declared:
     text: str
     literal_type: str
+    signature: Signature
+    """Without the fills that the text does itself."""
     scratch: tuple[Argument, ...]
     preconditions: tuple[str, ...]
 
@@ -38,6 +41,8 @@ class Operand:
     extent: Extent
     is_read: bool
     is_written: bool
+    start: str
+    """An element's first value, where it is not read."""
 
 
 @dataclass(frozen=True)
@@ -76,7 +81,7 @@ def declare(signature: Signature, body: Body, choice: Choice) -> Declared:
     names = _Names(taken.union(results, body.defines, *used.values()))
     where = snippets[-1].span
     shape, is_by_row, operands = _layout(signature, choice, bool(results), where)
-    compute = _compute_type(operands)
+    compute = _compute_type(operands, bool(results))
     passes = [
         Pass(
             _placed(reduction.operand),
@@ -119,7 +124,9 @@ def declare(signature: Signature, body: Body, choice: Choice) -> Declared:
     )
     vector_size = choice.tuning["VEC"]
     preconditions = (f"({shape[-1]}) % {vector_size} == 0",) if is_by_row and vector_size > 1 else ()
-    return Declared(text, literal_type, scratch, preconditions)
+    unread = {one.name for one in operands if not one.is_read}
+    args = tuple(replace(arg, fill=None) if arg.name in unread else arg for arg in signature.args)
+    return Declared(text, literal_type, replace(signature, args=args), scratch, preconditions)
 
 
 def _identifiers(snippet: Snippet) -> set[str]:
@@ -169,13 +176,26 @@ def _layout(
                 message, where, "an input may also span just the last axis, all but it, or none"
             )
         value_type = DTYPES[arg.dtype].accumulator.name
-        is_read = arg.is_input or arg.fill is not None
-        operands.append(Operand(arg.name, arg.dtype, value_type, extents[arg.shape], is_read, arg.is_output))
+        # With no reduction, an output may be an input too, which a fill before the launch would wipe out.
+        is_read = arg.is_input or (reduces and arg.fill is not None)
+        operands.append(
+            Operand(arg.name, arg.dtype, value_type, extents[arg.shape], is_read, arg.is_output, _start(arg))
+        )
     has_total = any(one.extent == "single" and one.is_written for one in operands)
     has_rows = any(one.extent in ("row", "column") for one in operands)
     if has_total and has_rows:
         raise SourceError("a reduction over everything cannot take arrays of one row or column", where)
     return shape, has_rows or (reduces and len(shape) > 1 and not has_total), operands
+
+
+def _start(arg: Argument) -> str:
+    if arg.fill is None:
+        return "0"
+    dtype = DTYPES[arg.dtype]
+    value = dtype.convert(arg.fill)
+    if not dtype.is_float:
+        return f"({dtype.name}){value % 2 ** (8 * dtype.size_bytes)}u"
+    return repr(value) if math.isfinite(value) else repr(value).upper().replace("INF", "INFINITY")
 
 
 def _check_outputs(operands: list[Operand], last: Pass, results: list[str], where: Span) -> None:
@@ -189,9 +209,13 @@ def _check_outputs(operands: list[Operand], last: Pass, results: list[str], wher
             raise SourceError(f"every element would update '{one.name}'; make it an `out` array", where)
 
 
-def _compute_type(operands: list[Operand]) -> str:
+def _compute_type(operands: list[Operand], reduces: bool) -> str:
     dtypes = [DTYPES[one.value_type] for one in operands]
     widest = max(dtypes, key=lambda dtype: (dtype.is_float, dtype.size_bytes))
+    if reduces and widest.size_bytes == 4 and not widest.is_float:
+        names, kinds = {dtype.name for dtype in dtypes}, {dtype.kind for dtype in dtypes}
+        if "u32" in names and "signed" in kinds:
+            return "i64"  # neither type orders the values of both
     return widest.name if widest.size_bytes >= 4 else "i32"
 
 

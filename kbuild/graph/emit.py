@@ -36,7 +36,7 @@ def emit(
         entry, literal_type = body.steps[0].entry, None
         if body.is_declarative:
             declared = declarative.declare(signature, body, choice)
-            instance = _instance(signature, body, choice, declared.scratch)
+            instance = _instance(declared.signature, body, choice, declared.scratch)
             entry, text, literal_type = declarative.ENTRY, declared.text, declared.literal_type
             preconditions += declared.preconditions
         else:

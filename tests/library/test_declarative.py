@@ -23,6 +23,11 @@ kernels:
       if (shifted > lane) { tile = shifted; above = 1; } else tile = -shifted / n
     workloads: [{n: 1, lane: 1}]
 
+  - name: filled
+    <<: *matrix
+    args: {x: "in T[n]", y: "out T[n] = -inf", sign: "out i32[n] = -1", half_y: "out f16[n] = 0.1"}
+    elementwise: if (x > 0) { y = x; sign = 1; half_y = x / 2; }
+
   - name: in_acc
     dtypes: [f16]
     args: {x: "in T[n]", y: "out T[n]"}
@@ -48,6 +53,11 @@ kernels:
     args: {x: "in T[rows, cols]", width: "out T[]"}
     reduce: {low: min(x), high: max(x)}
     elementwise: width = high - low
+
+  - name: masked_max
+    <<: *matrix
+    args: {mask: "in u32[n]", x: "in i32[n]", top: "out i32[]"}
+    reduce: {top: "max(mask ? x : -100)"}
 
   - name: standardise
     <<: *matrix
@@ -92,6 +102,14 @@ def test_statements_may_branch_use_any_name_and_set_several_outputs(kernels, n):
     assert above.tolist() == (x - 0.5 > 1).tolist()
 
 
+def test_a_filled_output_starts_as_its_fill_even_when_it_is_the_input(kernels):
+    x = np.array([-1, 2, 0, 4, -5], np.float32)
+    _, sign, half_y = kernels["filled"](x, y=x)
+    assert x.tolist() == [-np.inf, 2, -np.inf, 4, -np.inf]
+    assert sign.tolist() == [-1, 1, -1, 1, -1]
+    assert half_y.tolist() == np.array([0.1, 1, 0.1, 2, 0.1], np.float16).tolist()
+
+
 def test_16_bit_floats_are_computed_in_f32(kernels):
     x = np.array([2, -3, 100], np.float16)
     assert kernels["in_acc"](x).tolist() == x.tolist()
@@ -113,6 +131,10 @@ def test_a_dot_product_is_right_at_any_length_and_the_same_every_time(kernels, n
 def test_an_output_of_one_element_makes_a_reduction_span_every_axis(kernels):
     x = np.arange(-700, -700 + 31 * 17, dtype=np.int32).reshape(31, 17)
     assert kernels["spread"](x) == 31 * 17 - 1
+
+
+def test_signed_values_keep_their_order_beside_an_unsigned_array(kernels):
+    assert kernels["masked_max"](np.array([1, 1, 0], np.uint32), np.array([-3, 5, 9], np.int32)) == 5
 
 
 @pytest.mark.parametrize("n", LENGTHS)
