@@ -95,10 +95,10 @@ def declare(signature: Signature, body: Body, choice: Choice) -> Declared:
         for reduction in body.reductions
     ]
     stated = used[body.statements] if body.statements else set()
-    last = Pass(
-        f"{_placed(body.statements)};" if body.statements else "",
-        tuple(one for one in operands if one.name in stated - {*results}),
-    )
+    code = f"{_placed(body.statements)};" if body.statements else ""
+    if stated & {"break", "continue"}:  # they would leave the template's loop, and skip its stores
+        code = f"do {{ {code} }} while (0);"
+    last = Pass(code, tuple(one for one in operands if one.name in stated - {*results}))
     _check_outputs(operands, last, results, where)
     partials = [names[f"{name}_partials"] for name in results if not is_by_row]
     scratch = tuple(Argument(name, "scratch", compute, (str(MAX_PARTIALS + 1),)) for name in partials)
@@ -161,13 +161,13 @@ def _layout(
     signature: Signature, choice: Choice, reduces: bool, where: Span
 ) -> tuple[tuple[str, ...], bool, list[Operand]]:
     """The full shape, whether the work goes row by row, and how each array lies against that shape."""
-    shape = max((arg.shape for arg in signature.arrays), key=len)
+    shape = max((arg.shape for arg in signature.arrays), key=lambda own: (len(own), own[-1:] != ("1",)))
     operands = []
     for arg in (arg.typed(choice.types) for arg in signature.arrays):
-        extents: dict[tuple[str, ...], Extent] = {shape[:-1]: "row"}
+        extents: dict[tuple[str, ...], Extent] = {shape[:-1]: "row", (*shape[:-1], "1"): "row"}
         if not arg.is_output:
             extents[shape[-1:]] = "column"
-        extents[()] = "single"
+        extents[()] = extents[("1",)] = "single"
         extents[shape] = "full"
         if arg.shape not in extents or (arg.is_output and arg.shape != shape and not reduces):
             own, full = ", ".join(arg.shape), ", ".join(shape)

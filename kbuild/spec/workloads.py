@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from kbuild.core import expr
-from kbuild.core.dtypes import DTYPES, Number
+from kbuild.core.dtypes import DTYPES, DType, Number
 from kbuild.core.errors import did_you_mean
 from kbuild.core.evaluate import INT_LIMIT, bind, evaluate
 from kbuild.core.signature import Signature
@@ -87,6 +87,10 @@ class _Workloads:
     def takes_floats(self, dtype: str) -> bool:
         return any(DTYPES[name].is_float for name in arguments.dtypes_behind(dtype, self.model))
 
+    def scalar_dtypes(self, name: str) -> list[DType]:
+        own = (arg.dtype for arg in self.signature.scalars if arg.name == name)
+        return [DTYPES[one] for dtype in own for one in arguments.dtypes_behind(dtype, self.model)]
+
     def read(self, workloads: Sequence[Workload], context: Context) -> tuple[Workload, ...]:
         read = [self.read_one(workload, context.at(index)) for index, workload in enumerate(workloads)]
         return tuple({tuple(workload.items()): workload for workload in read}.values())
@@ -105,13 +109,17 @@ class _Workloads:
         return {name: self.value(name, given[name], context.at(name)) for name in known if name in given}
 
     def value(self, name: str, value: Number, context: Context) -> Number:
+        dtypes = self.scalar_dtypes(name)
         if name in self.floats:
+            if not math.isfinite(value) and not all(dtype.is_float for dtype in dtypes):
+                context.error(f"'{name}' may be an integer, so it cannot be {value}")
             return value
         if name in self.model.specialize:
             if value not in self.model.specialize[name]:
                 context.error(f"{value} is not one of the values of '{name}' under `specialize`")
             return value
-        if not math.isfinite(value) or value != int(value) or abs(value) >= INT_LIMIT:
+        is_u64 = dtypes == [DTYPES["u64"]] and name not in self.signature.sizes
+        if not math.isfinite(value) or value != int(value) or abs(value) >= INT_LIMIT * (2 if is_u64 else 1):
             context.error(f"'{name}' takes a 64-bit whole number, not {value}")
             return 1
         if value < 0 and name in self.signature.sizes:

@@ -26,7 +26,7 @@ kernels:
   - name: filled
     <<: *matrix
     args: {x: "in T[n]", y: "out T[n] = -inf", sign: "out i32[n] = -1", half_y: "out f16[n] = 0.1"}
-    elementwise: if (x > 0) { y = x; sign = 1; half_y = x / 2; }
+    elementwise: if (x <= 0) continue; y = x; sign = 1; half_y = x / 2
 
   - name: in_acc
     dtypes: [f16]
@@ -56,7 +56,7 @@ kernels:
 
   - name: masked_max
     <<: *matrix
-    args: {mask: "in u32[n]", x: "in i32[n]", top: "out i32[]"}
+    args: {top: "out i32[1]", mask: "in u32[n]", x: "in i32[n]"}
     reduce: {top: "max(mask ? x : -100)"}
 
   - name: standardise
@@ -69,7 +69,7 @@ kernels:
     <<: *matrix
     max_inner_dims: [8, 4]
     params: {KEEP: [2]}
-    args: {x: "in T[rows, cols]", y: "out T[rows, cols]", least: "out T[rows]", mean: "out T[rows]"}
+    args: {x: "in T[rows, cols]", y: "out T[rows, cols]", least: "out T[rows]", mean: "out T[rows, 1]"}
     reduce: {least: min(x), total: sum(x - least)}
     elementwise: mean = least + total / cols; y = x - mean
 """
@@ -134,7 +134,7 @@ def test_an_output_of_one_element_makes_a_reduction_span_every_axis(kernels):
 
 
 def test_signed_values_keep_their_order_beside_an_unsigned_array(kernels):
-    assert kernels["masked_max"](np.array([1, 1, 0], np.uint32), np.array([-3, 5, 9], np.int32)) == 5
+    assert kernels["masked_max"](mask=np.array([1, 1, 0], np.uint32), x=np.array([-3, 5, 9], np.int32)) == [5]
 
 
 @pytest.mark.parametrize("n", LENGTHS)
@@ -150,7 +150,7 @@ def test_rows_shorter_and_longer_than_the_kept_part_are_right(kernels, shape):
     x = values(*shape)
     y, least, mean = kernels["centre_rows"](x)
     assert_close(least, x.min(axis=1))
-    assert_close(mean, x.mean(axis=1))
+    assert_close(mean, x.mean(axis=1, keepdims=True))
     assert_close(y, x - x.mean(axis=1, keepdims=True))
 
 
@@ -161,6 +161,11 @@ def test_rows_shorter_and_longer_than_the_kept_part_are_right(kernels, shape):
         ('y: "out f32[m]"', "elementwise: y = x", r"'y' has the shape \[m\], which does not fit \[n\]"),
         ('y: "out f32[n]"', "elementwise: y = x; }", "'}' cannot stand here"),
         ('y: "out f32[n]"', "elementwise: x = y", r"k\.yaml:3:\d+: error"),
+        (
+            'y: "out T[n]", a: T',
+            "elementwise: y = a\ndtypes: [f32, i32]\nworkloads: [{n: 1, a: .inf}]",
+            "'a' may be an integer, so it cannot be inf",
+        ),
         ('y: "out f32[n]"', "reduce: {y: sum(x)}", "names both a reduction and an array"),
         ('y: "out f32[]"', "reduce: {y: sum(x) + max(x)}", r"'\)' cannot stand here"),
         ('y: "out f32[]"', "reduce: {y: mean(x)}", r"sum\(...\), max\(...\) or min\(...\)"),

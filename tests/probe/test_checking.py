@@ -119,6 +119,12 @@ kernels:
     source: {portable: long_sum.okl, cpu: long_sum.c}
     workloads: [{n: 2**23}]
 
+  - name: hashed
+    args: {x: "in u64[n]", seed: u64, y: "out u64[n]"}
+    elementwise: y = x * seed
+    reference: references.py:hashed
+    workloads: [{n: 10, seed: 0x9E3779B97F4A7C15}]
+
   - name: own_edge
     <<: *vector
     params: {TILE: [8, 16, 64]}
@@ -200,6 +206,9 @@ def extremes(x):
 
 def tiny_total(x):
     return 2e-12 * x.sum()
+
+def hashed(x, seed):
+    return x * seed
 
 def line(a, b, x):
     return a * x + b
@@ -318,6 +327,10 @@ def test_with_no_oracle_the_others_vote_at_one_variants_own_edge(built):
 
 def test_a_failure_says_so_where_the_portable_sum_itself_may_have_drifted(built):
     assert re.search("wrong result at n=8388608.*may drift.*add a `reference`", reason(built, "long_sum"))
+
+
+def test_a_u64_scalar_takes_its_whole_range_in_a_workload(built):
+    assert verdicts(built, "hashed") == [("ok", "reference")]
 
 
 def test_a_single_tiny_result_is_judged_on_its_own_scale(built):
