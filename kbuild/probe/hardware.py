@@ -21,6 +21,11 @@ from kbuild.probe.supervisor import Station, Supervisor, WorkerLost
 
 Progress = Callable[[str], None]
 
+# No winner is this many times faster than a CPU's peaks, unless they were measured while it was busy.
+IMPOSSIBLE_SHARE = 3
+# A smaller workload's time is mostly the launch, which says nothing of the peaks.
+TELLING_BYTES = 64 << 10
+
 
 @dataclass(frozen=True)
 class Probed:
@@ -82,6 +87,8 @@ class HardwareProbe:
                     cleanup.enter_context(machine_lock(shared=False))
                 peaks = peaks or self._measure_peaks(targets)
                 self._probe(pending)
+                if peaks and self.device.kind == "cpu":
+                    peaks = self._believable(peaks, targets, [case for case, _ in pending])
         self.store.forget_the_rest()
         kernels = {
             name: self._probed(record, [case for case in cases if case.kernel == name], peaks)
@@ -154,6 +161,26 @@ class HardwareProbe:
             self.store.save_peaks(targets, peaks)
         return peaks
 
+    def _believable(self, peaks: Peaks, targets: tuple[str, ...], cases: Sequence[_Case]) -> Peaks:
+        """Measures again if a winner far outruns the peaks, and keeps the set that it outruns less."""
+
+        def highest_share(candidate: Peaks) -> float:
+            winners = (winner for case in cases for winner in self._winners(case, candidate))
+            return max((one.roofline_share or 0 for one in winners if one.bytes >= TELLING_BYTES), default=0)
+
+        if highest_share(peaks) > IMPOSSIBLE_SHARE:
+            peaks = min(peaks, self._measure_peaks(targets) or peaks, key=highest_share)
+            self.store.save_peaks(targets, peaks)
+            self.peaks_problem = None
+        return peaks
+
+    def _winners(self, case: _Case, peaks: Peaks | None) -> Iterator[Winner]:
+        result, signature = self.results[case.name], self.folder.index.kernels[case.kernel].signature
+        for winner, footprint in zip(result.winners, result.footprint_bytes, strict=True):
+            dtype = signature.arrays[0].typed(with_accumulator(winner.dtypes)).dtype
+            share = roofline.share(peaks, winner, dtype, footprint, self.options.caches) if peaks else None
+            yield replace(winner, roofline_share=share)
+
     def _probe(self, pending: Sequence[tuple[_Case, tuple[Winner, ...]]]) -> None:
         waiting: queue.SimpleQueue[tuple[int, tuple[_Case, tuple[Winner, ...]]] | None] = queue.SimpleQueue()
         for item in [*enumerate(pending), *[None] * len(self.supervisors)]:
@@ -187,12 +214,6 @@ class HardwareProbe:
             if (outcome := outcomes.get(variant_id(variant))) is not None:
                 variant = outcome.applied_to(variant)
             variants.append(variant)
-        winners = []
-        for winner, footprint in (
-            pair for result in results for pair in zip(result.winners, result.footprint_bytes, strict=True)
-        ):
-            dtype = record.signature.arrays[0].typed(with_accumulator(winner.dtypes)).dtype
-            share = roofline.share(peaks, winner, dtype, footprint, self.options.caches) if peaks else None
-            winners.append(replace(winner, roofline_share=share))
+        winners = tuple(winner for case in cases for winner in self._winners(case, peaks))
         skipped = tuple(one for result in results for one in result.skipped_workloads)
-        return replace(record, variants=tuple(variants), winners=tuple(winners), skipped_workloads=skipped)
+        return replace(record, variants=tuple(variants), winners=winners, skipped_workloads=skipped)

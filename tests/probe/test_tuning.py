@@ -12,6 +12,7 @@ from backend_kit import device
 from project_kit import DOUBLE, KBUILD, REPOSITORY, need
 
 from kbuild.core.folder import BuildFolder
+from kbuild.core.manifest import MemoryPoint, Peaks
 from kbuild.core.testing import ProbeOptions
 from kbuild.probe.hardware import HardwareProbe
 
@@ -40,6 +41,12 @@ def cpu():
     need("cpu")
 
 
+@pytest.fixture
+def own_cache(project, monkeypatch):
+    """A test that runs beside this one may measure the shared cache's peaks again."""
+    monkeypatch.setenv("KBUILD_CACHE_DIR", str(project.root / "cache"))
+
+
 def test_each_dtype_specialisation_and_workload_has_its_own_winner(project):
     project.write("slow.yaml", SLOW_SPEC)
     project.write("slow.c", SLOW)
@@ -59,7 +66,7 @@ def test_each_dtype_specialisation_and_workload_has_its_own_winner(project):
         assert one["roofline_share"] > 0
 
 
-def test_a_manifest_is_kept_until_its_kernel_its_driver_or_its_hardware_changes(project):
+def test_a_manifest_is_kept_until_its_kernel_its_driver_or_its_hardware_changes(project, own_cache):
     project.write("a.yaml", DOUBLE)
     project.write("b.yaml", DOUBLE.replace("double_it", "other"))
     assert project.build()["timed"] == 4
@@ -116,7 +123,7 @@ def test_a_budget_times_the_likeliest_winner_and_the_manifest_names_the_rest(pro
     assert project.manifest()["caches"] == "warm"
 
 
-def test_peaks_cover_each_dtype_and_the_curve_and_are_cached_with_the_memory_size(project):
+def test_peaks_cover_each_dtype_and_the_curve_and_are_cached_with_the_memory_size(project, own_cache):
     (found,) = project.json("peaks", "--target", "cpu")
     peaks, info = found["peaks"], device("cpu").info
     assert {one["dtype"] for one in peaks["arithmetic"] if one["ops_per_s"] > 0} == {
@@ -134,6 +141,21 @@ def test_peaks_cover_each_dtype_and_the_curve_and_are_cached_with_the_memory_siz
         os.environ["KBUILD_CACHE_DIR"], "peaks", f"{info.hardware.id_with_memory(info.memory_bytes)}.json"
     )
     assert peaks in json.loads(stored.read_text())["by_key"].values()
+
+
+def test_cpu_peaks_that_a_winner_far_outruns_are_measured_again(project, own_cache):
+    project.write("a.yaml", DOUBLE.replace("1000", "100000"))
+    project.build(probe=False)
+    folder = BuildFolder(project.build_dir)
+    said = []
+    probe = HardwareProbe(folder, [device("cpu").info], ProbeOptions(), said.append)
+    crawl = 1e-6
+    busy = Peaks(crawl, crawl, crawl, 1.0, (), (MemoryPoint(1 << 20, crawl, crawl, crawl, crawl),))
+    probe.store.save_peaks(folder.index.targets, busy)
+    peaks = probe.run().manifest.peaks
+    assert [message.rpartition(": ")[2] for message in said] == ["double_it f32", "measuring the peaks"]
+    assert peaks.arithmetic
+    assert probe.store.peaks(folder.index.targets) == peaks
 
 
 def test_a_probe_that_computes_the_wrong_thing_gives_no_peaks_and_nothing_is_cached(project):
