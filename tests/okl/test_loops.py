@@ -313,3 +313,24 @@ def test_spare_threads_of_a_fixed_group_leave_a_loop_with_the_others(backend):
       }
     }"""
     assert_starts_with(run(backend, body, 5, bound=(40,)), np.arange(48) % 5)
+
+
+@pytest.mark.parametrize("n", [0, 1, 4, 7])
+def test_unrolling_changes_no_result(backend, n):
+    text = """@kernel void k(const int n, int *y) {
+      for (int g = 0; g < 1; ++g; @outer) for (int t = 0; t < 1; ++t; @inner) {
+        int outliving;
+        #pragma unroll
+        for (outliving = 1; outliving < 20; outliving *= 3) y[0] += outliving;
+        y[1] = outliving;
+        #pragma unroll
+        for (int i = 3; i >= 0; --i) {
+          #pragma unroll
+          for (int j = 0; j < 4; ++j) { if (j > i) break; y[2] += 10 * i + j; }
+        }
+        #pragma unroll 3
+        for (int i = 0; i < n; ++i) { const int square = i * i; if (i == 2) continue; y[3] += square; }
+      }
+    }"""
+    y = build(backend, text, "n: i32; y: inout i32[m]").run(n=n, m=4, y=np.zeros(4, np.int32))["y"]
+    assert y.tolist() == [13, 27, 210, sum(i * i for i in range(n) if i != 2)]

@@ -1,11 +1,14 @@
 """Portable source as one WGSL module."""
 
+from dataclasses import replace
+
 from kbuild.backends.emitting import Emitted
 from kbuild.backends.framing import comment
 from kbuild.backends.printing import rows_of, updates_in_place
 from kbuild.backends.wgpu.accesses import AccessPrinter, is_held_as_bits
 from kbuild.backends.wgpu.expressions import FEATURES, INPUTS, LOOSE
 from kbuild.backends.wgpu.storage import WORD_BYTES, plan_storage
+from kbuild.backends.wgpu.unrolling import unrolled
 from kbuild.backends.wrapping import wrapped
 from kbuild.core.dtypes import DTYPES
 from kbuild.core.errors import Span
@@ -18,7 +21,19 @@ from kbuild.okl.program import Entry, Machine, Program
 # The rest is missing from WGSL, or gives up on arguments that C defines (pow, tanh), or is allowed an error
 # far beyond C's (log near 1, sinh near 0). Some of these come from the prelude.
 _NATIVE_F64 = frozenset(("sqrt", "fabs", "floor", "ceil", "trunc", "rint", "fma", "remainder"))
-_NATIVE_F32 = _NATIVE_F64 | {"exp", "exp2", "rsqrt", "sin", "cos", "tan", "asin", "acos", "atan", "atan2"}
+_NATIVE_F32 = _NATIVE_F64 | {
+    "exp",
+    "exp2",
+    "rsqrt",
+    "sin",
+    "cos",
+    "tan",
+    "asin",
+    "acos",
+    "atan",
+    "atan2",
+    "erf",
+}
 _MACHINE = Machine(
     index_type="i32",
     narrow_literals=True,
@@ -37,6 +52,9 @@ def machine(arch: str) -> Machine:
 
 
 def emit(program: Program, instance: Instance, arch: str) -> Emitted:
+    program = replace(
+        program, entries=tuple(replace(one, body=unrolled(one.body)) for one in program.entries)
+    )
     printer = ModulePrinter(program)
     bindings = printer.bindings()
     definitions = [printer.entry(entry) for entry in program.entries]
@@ -106,9 +124,9 @@ class ModulePrinter(AccessPrinter):
         head = [self._mark(entry.span)]
         for var in entry.shared:
             self.type(var.type)
-            head.append(
-                f"var<workgroup> {self.name(var, in_module=True)}: {_array(self.storage[var].item, var)};"
-            )
+            storage = self.storage[var]
+            items = replace(var, count=var.count and var.count // storage.vector)
+            head.append(f"var<workgroup> {self.name(var, in_module=True)}: {_array(storage.item, items)};")
         with self.definition(entry.name) as lines:
             self._nested(entry.body)
         inputs = [

@@ -126,6 +126,8 @@ class ExpressionPrinter(Printer):
             if build.SIZE_BYTES[source] >= 4:
                 return f"bitcast<{self.type(call.type)}>({listed})"
             return self.from_bits(self.to_bits(listed, source), call.type)
+        if name == "erf":
+            return f"{self.helper('erf_f32')}({listed})"
         if name == "remainder":
             return f"{self.helper(name, call.type)}({listed})"
         if name in ("sin", "cos", "tan") and call.type == "f32":

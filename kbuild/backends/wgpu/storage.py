@@ -46,13 +46,19 @@ def plan_storage(program: Program) -> dict[ir.Var, Storage]:
     return {var: _storage(var, stmts) for var, stmts in accesses.items()}
 
 
+def _is_stored_in_vectors(var: ir.Var, accesses: list[ir.Stmt]) -> bool:
+    is_wide = (isinstance(one, ir.WideLoad | ir.WideStore) and edits.width(one) > 1 for one in accesses)
+    return (var.count or 1) % MAX_VECTOR_CELLS == 0 and all(is_wide)
+
+
 def _storage(var: ir.Var, accesses: list[ir.Stmt]) -> Storage:
     size = build.SIZE_BYTES[var.type]
     atomics = [stmt for stmt in accesses if isinstance(stmt, ir.Atomic)]
     if atomics and size > WORD_BYTES:
         raise Unsupported(str(Diagnostic(f"WGSL has no atomics on {var.type}", atomics[0].span)))
     whole = "i32" if held_as(var.type) == "i32" else "u32"
-    if var.space == "shared":
+    # A store to one lane may rewrite its whole vector, so shared vectors are for whole stores only.
+    if var.space == "shared" and (size < WORD_BYTES or not _is_stored_in_vectors(var, accesses)):
         return Storage(whole, is_atomic=True) if atomics else Storage(held_as(var.type))
     is_packed = var.type in HELD_AS or (var.type == "f16" and bool(atomics))
     per_cell = WORD_BYTES // size if is_packed else 1
