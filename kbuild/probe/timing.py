@@ -15,7 +15,10 @@ from kbuild.probe.bench import Bench
 ASSUMED_CACHE_BYTES = {"cpu": 32 << 20, "gpu": 128 << 20}
 # A server reports the whole socket's cache, of which one process gets a part.
 MAX_EVICTED_BYTES = {"cpu": 96 << 20, "gpu": 512 << 20}
-WARM_UP_SECONDS = 0.05
+# The least and the most.
+WARM_UP_SECONDS = {"cpu": (0.0, 0.05), "gpu": (0.2, 1.0)}
+BUSY_SECONDS = 0.02
+MAX_TURNS_AT_ONCE = 32
 CACHE_LINE_BYTES = 64
 
 
@@ -46,9 +49,19 @@ def make_evictor(bench: Bench, memory: ExitStack) -> Callable[[], None]:
 
 def warm_up(device: Device, trial: Trial) -> None:
     """Runs until the clocks have risen and the first slow dispatches are over."""
-    deadline, readings = time.perf_counter() + WARM_UP_SECONDS, device.time([trial])
-    while time.perf_counter() < deadline and not (device.info.kind == "cpu" and race.has_plateaued(readings)):
-        readings += device.time([trial])
+    start, readings = time.perf_counter(), device.time([trial])
+    least, most = WARM_UP_SECONDS[device.info.kind]
+    while (spent := time.perf_counter() - start) < most and (
+        spent < least or not race.has_plateaued(readings)
+    ):
+        readings.append(min(device.time([trial] * _turns_at_once(device, readings[-1]))))
+
+
+def _turns_at_once(device: Device, seconds_each: float) -> int:
+    """Under Vulkan a GPU lowers its clocks if it waits for the host between turns."""
+    if device.info.kind == "cpu":
+        return 1
+    return int(np.clip(BUSY_SECONDS / max(seconds_each, 1e-9), 1, MAX_TURNS_AT_ONCE))
 
 
 def run_race(
@@ -78,6 +91,7 @@ def run_race(
         announce(None)
         turns += 1
         order = racing[turns % len(racing) :] + racing[: turns % len(racing)]
+        order *= min(turns, _turns_at_once(device, sum(samples[name][-1] for name in racing)))
         for name, taken in zip(order, device.time([trials[name] for name in order]), strict=True):
             samples[name].append(taken)
         racing = race.still_racing({name: samples[name] for name in racing})
