@@ -4,14 +4,16 @@ kbuild specs/ && python benchmarks/kernels.py build [PART...]
 """
 
 import argparse
+import itertools
 import statistics
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from gpu_timing import CALLS_PER_GRAPH, REPLAYS, copy_gb_per_s, seconds_each
+from gpu_timing import REPLAYS, copy_gb_per_s, seconds_each
 from torch.nn import functional
 
 import kbuild
@@ -19,6 +21,7 @@ from kbuild import backends
 from kbuild.backends.running import Trial
 from kbuild.core.folder import BuildFolder
 from kbuild.probe.bench import Bench, as_bytes
+from kbuild.probe.timing import make_evictor, warm_up
 from kbuild.report.text import table
 
 SHAPE = (16384, 4096)
@@ -28,6 +31,7 @@ DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16}
 # On the norm of the error over the norm of the result: a few roundings in each type.
 ERROR_ALLOWED = {torch.float32: 2e-6, torch.bfloat16: 4e-3}
 EPS = 1e-5
+INPUT_COPIES = 5
 
 
 @dataclass(frozen=True)
@@ -76,7 +80,10 @@ def rates(kernels, case, arrays, peers, timer):
     result = kernel(*arrays, *case.scalars)
     error = check(case.name, result, case.peer, arrays)
     moved = sum(array.nbytes for array in (*arrays, result))
-    calls = [lambda: kernel(*arrays, *case.scalars), *(lambda peer=peer: peer(*arrays) for peer in peers)]
+    # Calls take copies in turn, so that nobody finds part of the input still in the cache.
+    copies = itertools.cycle([[array.clone() for array in arrays] for _ in range(INPUT_COPIES)])
+    contenders = [lambda *own: kernel(*own, *case.scalars), *peers]
+    calls = [lambda contender=contender: contender(*next(copies)) for contender in contenders]
     return [moved / timer(call) / 1e9 for call in calls], error
 
 
@@ -141,18 +148,17 @@ def device_rate(build, backend, case, arrays):
     )
     device = backends.get(backend).driver().open_device()
     sizes = {"n": on_host[0].size, "rows": SHAPE[0], "cols": SHAPE[1], "eps": EPS}
-    executable = Bench(device, BuildFolder(build)).executable(
-        kernel.select(*on_host, *case.scalars).variant, sizes
-    )
+    bench = Bench(device, BuildFolder(build))
+    executable = bench.executable(kernel.select(*on_host, *case.scalars).variant, sizes)
     buffers = {name: device.allocate(nbytes) for name, nbytes in executable.schedule.scratch_bytes.items()}
     for arg, array in zip(kernel.signature.arrays, [*on_host, result], strict=True):
         buffers[arg.name] = device.allocate(array.nbytes)
         device.upload(buffers[arg.name], as_bytes(array))
-    trial = Trial(
-        lambda: [executable.run(buffers, {}) for _ in range(CALLS_PER_GRAPH)],
-        lambda: executable.run(buffers, {}),
-    )
-    seconds = statistics.median(device.time([trial] * 2 * REPLAYS)[REPLAYS:]) / CALLS_PER_GRAPH
+    # As the tuner times: one launch, queued behind a read that empties the cache.
+    with ExitStack() as memory:
+        trial = Trial(bench.work(executable, buffers), make_evictor(bench, memory))
+        warm_up(device, trial)
+        seconds = statistics.median(device.time([trial] * 4 * REPLAYS))
     for buffer in buffers.values():
         device.free(buffer)
     return sum(array.nbytes for array in (*on_host, result)) / seconds / 1e9

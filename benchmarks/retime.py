@@ -19,8 +19,9 @@ from kbuild.probe.bench import Bench
 from kbuild.probe.problems import Problem
 from kbuild.report.text import assignments, table
 
-SAMPLES = 200
-EVICTED_BYTES = 256 << 20
+SAMPLES = 150
+# Far more than the cache, so that the GPU is still reading it when the timed launch has been queued.
+EVICTED_BYTES = 1 << 30
 
 
 def random_tensor(arg, shape):

@@ -9,9 +9,11 @@ x-rows: &rows
     # A group to a row.
     - targets: [cuda]
       vector_sizes: [1, 4, 8]
-      max_inner_dims: [[128], [256], [512]]
-      params: {KEEP: [2, 4, 8]}
-      constraints: [INNER_X * KEEP * VEC == 4096, VEC == 1 or VEC * sizeof(T) == 16]
+      max_inner_dims: [[128], [256], [512], [1024]]
+      params: {KEEP: [1, 2, 4, 8]}
+      constraints:
+        - INNER_X * KEEP * VEC == 4096
+        - VEC * sizeof(T) == 16 or VEC == 1 and KEEP == 8
     # Half a warp to a row.
     - targets: [cuda]
       vector_sizes: [4, 8]

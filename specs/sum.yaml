@@ -7,7 +7,10 @@ reduce:
   total: sum(x)
 vector_sizes: [4]
 implementations:
-  - {targets: [cuda], vector_sizes: [4, 8], max_inner_dims: [[256], [1024]]}
+  - targets: [cuda]
+    vector_sizes: [8, 16]
+    max_inner_dims: [[256], [1024]]
+    constraints: [VEC * sizeof(T) <= 32]
   - {targets: [cpu], vector_sizes: [16], max_inner_dims: [1]}
 reference: references.py:total
 flops: n
