@@ -12,9 +12,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from kbuild.backends import packing, shared_library
 from kbuild.backends.cfamily.dialect import TYPES
 from kbuild.backends.emitting import Emitted
+from kbuild.backends.shared.devices import packing, shared_library
 from kbuild.core.plan import resolve
 
 HEADERS = Path(__file__).with_name("emulated")

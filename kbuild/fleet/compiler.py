@@ -12,9 +12,9 @@ from multiprocessing.connection import Connection, Pipe
 from pathlib import Path, PurePath
 
 from kbuild import backends
-from kbuild.backends import tools
 from kbuild.backends.compiling import Compiled, Toolchain
-from kbuild.backends.framing import user_file
+from kbuild.backends.shared.compilers import tools
+from kbuild.backends.shared.text.framing import user_file
 from kbuild.core import files
 from kbuild.core.errors import CompileError, Error, Interrupted, Unsupported
 from kbuild.core.process import Child, collect_seldom, die_with_parent

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Sequence
 
-from kbuild.backends import c_text
+from kbuild.backends.shared.native import c_text
 from kbuild.core.sources import Sources
 from kbuild.spec.kernel import Body
 

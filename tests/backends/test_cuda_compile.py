@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 from backend_kit import SCALE, SCALE_ARGS, build, emit, instance, toolchain
 
-from kbuild.backends import elf
 from kbuild.backends.compiling import Options
 from kbuild.backends.cuda import archs, compile, inspect, occupancy
+from kbuild.backends.shared.compilers import elf
 from kbuild.core.errors import CompileError, SourceError, Unavailable, Unsupported, UsageError
 from kbuild.core.info import Allocation
 from kbuild.core.instance import NativeStep

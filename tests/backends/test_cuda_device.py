@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from backend_kit import SCALE, SCALE_ARGS, build, device, instance, local_arch, to_device, to_host
 
-from kbuild.backends import driver_api
+from kbuild.backends.shared.devices import driver_api
 from kbuild.core.errors import ArgumentError
 from kbuild.core.instance import NativeStep
 

@@ -11,11 +11,11 @@ import okl_kit
 import pytest
 from backend_kit import SCALE, SCALE_ARGS, build, emit, instance, toolchain
 
-from kbuild.backends import driver_api
 from kbuild.backends.compiling import Options
 from kbuild.backends.hip import archs, device, rocm
 from kbuild.backends.hip import compile as compiler
 from kbuild.backends.hip import inspect as inspector
+from kbuild.backends.shared.devices import driver_api
 from kbuild.core.dtypes import DTYPES
 from kbuild.core.errors import CompileError, Unsupported, UsageError
 from kbuild.core.info import Allocation

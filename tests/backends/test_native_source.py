@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 from backend_kit import emit, instance
 
-from kbuild.backends import call_graph, framing
+from kbuild.backends.shared.compilers import call_graph
+from kbuild.backends.shared.text import framing
 from kbuild.core.errors import ArgumentError
 from kbuild.core.instance import NativeStep
 from kbuild.core.plan import resolve

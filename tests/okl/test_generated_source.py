@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from okl_kit import EVERY_ACCESS, EVERY_ACCESS_ARGS, build, compile_now, emit, variant
 
-from kbuild.backends.wrapping import MAX_COLUMNS, wrapped
+from kbuild.backends.shared.text.wrapping import MAX_COLUMNS, wrapped
 from kbuild.core.errors import CompileError
 
 ARGS = "n: i32; x: in f32[n]; y: out f32[n]"

@@ -6,8 +6,8 @@ from functools import cache
 
 from kbuild.backends.cfamily.dialect import Dialect
 from kbuild.backends.emitting import Emitted
-from kbuild.backends.framing import GENERATED, comment, line_directive
-from kbuild.backends.printing import (
+from kbuild.backends.shared.text.framing import GENERATED, comment, line_directive
+from kbuild.backends.shared.text.printing import (
     OWN_PREFIX,
     Printer,
     decimal,

@@ -8,10 +8,10 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from kbuild.backends import tools
 from kbuild.backends.compiling import Compiled, Options, Toolchain
 from kbuild.backends.cpu import host
 from kbuild.backends.emitting import Emitted
+from kbuild.backends.shared.compilers import tools
 from kbuild.core.errors import CompileError, Unavailable, Unsupported, UsageError, did_you_mean
 from kbuild.core.files import digest
 

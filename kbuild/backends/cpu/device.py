@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from kbuild.backends import packing, shared_library
 from kbuild.backends.cpu import host
-from kbuild.backends.host_memory import HostMemoryDevice
 from kbuild.backends.running import Launcher
+from kbuild.backends.shared.devices import packing, shared_library
+from kbuild.backends.shared.devices.host_memory import HostMemoryDevice
 from kbuild.core.errors import DeviceError, Unavailable
 from kbuild.core.hardware import DeviceInfo, Target
 from kbuild.core.manifest import Variant

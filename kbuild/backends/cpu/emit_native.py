@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from kbuild.backends import native_plan
 from kbuild.backends.emitting import Emitted
-from kbuild.backends.native_prelude import NativeSource
+from kbuild.backends.shared.native import native_plan
+from kbuild.backends.shared.native.native_prelude import NativeSource
 from kbuild.core.instance import Instance, NativeStep
 from kbuild.core.plan import Launch
 from kbuild.core.sources import Sources

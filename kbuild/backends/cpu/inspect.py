@@ -5,9 +5,9 @@ import shutil
 from collections.abc import Sequence
 from dataclasses import replace
 
-from kbuild.backends import call_graph, elf, tools
 from kbuild.backends.compiling import Compiled
 from kbuild.backends.emitting import Emitted
+from kbuild.backends.shared.compilers import call_graph, elf, tools
 from kbuild.core.errors import Unavailable, Unsupported
 from kbuild.core.info import FunctionInfo, Info
 

@@ -5,12 +5,12 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from kbuild.backends import rtc, tools
 from kbuild.backends.compiling import Compiled, Options, Toolchain
 from kbuild.backends.cuda import archs, headers, toolkit
 from kbuild.backends.emitting import Emitted
-from kbuild.backends.framing import user_file
-from kbuild.backends.native_batching import BATCH_MACRO
+from kbuild.backends.shared.compilers import rtc, tools
+from kbuild.backends.shared.native.native_batching import BATCH_MACRO
+from kbuild.backends.shared.text.framing import user_file
 from kbuild.core.errors import CompileError, Error, Unsupported, UsageError, did_you_mean
 
 DEFAULT_ARCH = "sm_90"

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from kbuild.backends.cuda import archs
-from kbuild.backends.driver_api import Api, DriverDevice, Function, Limits, Module
 from kbuild.backends.running import Buffer
+from kbuild.backends.shared.devices.driver_api import Api, DriverDevice, Function, Limits, Module
 from kbuild.core.errors import DeviceError, Unavailable
 from kbuild.core.hardware import DeviceInfo, Hardware
 from kbuild.core.manifest import Variant

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from kbuild.backends import driver_api
 from kbuild.backends.cuda import archs, device
+from kbuild.backends.shared.devices import driver_api
 
 TEMPLATE = "export/cuda.c.j2"
 HAS_STREAMS = True

@@ -8,9 +8,9 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from kbuild.backends import c_text
 from kbuild.backends.cuda.headers import HOST_ONLY
-from kbuild.backends.native_prelude import NativeSource
+from kbuild.backends.shared.native import c_text
+from kbuild.backends.shared.native.native_prelude import NativeSource
 
 _FOR_DEVICE = frozenset({"__global__", "__device__", "__constant__", "__shared__"})
 _HOST_CALL = re.compile(r"<<<|\bmain\s*\(|\bcuda(?:Malloc|Free|Mem|Event|Stream|Get|DeviceSync)\w*\s*\(")

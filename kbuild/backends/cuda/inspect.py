@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from kbuild.backends import c_text, call_graph, elf, mangling, tools
 from kbuild.backends.compiling import Compiled
 from kbuild.backends.cuda import archs, occupancy, reports, toolkit
 from kbuild.backends.emitting import Emitted, EmittedEntry
-from kbuild.backends.shared_types import SharedTypes
+from kbuild.backends.shared.compilers import call_graph, elf, mangling, tools
+from kbuild.backends.shared.native import c_text
+from kbuild.backends.shared.native.shared_types import SharedTypes
 from kbuild.core.errors import CompileError, Unavailable, Unsupported
 from kbuild.core.info import Allocation, Info, SharedMemory
 

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field
 
-from kbuild.backends.call_graph import INDIRECT
+from kbuild.backends.shared.compilers.call_graph import INDIRECT
 
 _FUNCTION = re.compile(r"^(?:\.\w+ )*\.(?:entry|func) +(?:\([^)]*\) *)?([\w$]+)\(", re.MULTILINE)
 _SHARED = re.compile(r"\.shared \.align \d+ (?:\.v(\d) )?\.[a-z]+(\d+) ([\w$]+)(?:\[(\d*)\])?;")

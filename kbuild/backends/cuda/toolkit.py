@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from kbuild.backends.rtc import RuntimeCompiler
+from kbuild.backends.shared.compilers.rtc import RuntimeCompiler
 from kbuild.core.errors import Unavailable
 from kbuild.core.files import digest, file_digest
 

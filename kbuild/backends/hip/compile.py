@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-from kbuild.backends import rtc, tools
 from kbuild.backends.compiling import Compiled, Options, Toolchain
 from kbuild.backends.emitting import Emitted
-from kbuild.backends.framing import user_file
 from kbuild.backends.hip import archs, headers, rocm
-from kbuild.backends.native_batching import BATCH_MACRO
+from kbuild.backends.shared.compilers import rtc, tools
+from kbuild.backends.shared.native.native_batching import BATCH_MACRO
+from kbuild.backends.shared.text.framing import user_file
 from kbuild.core.errors import CompileError, Error, Interrupted, Unsupported, UsageError, did_you_mean
 from kbuild.core.files import digest
 

@@ -9,9 +9,16 @@ from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
 
-from kbuild.backends.driver_api import STREAM_OFFSET, Api, DriverDevice, Function, Limits, Module
 from kbuild.backends.hip import rocm
 from kbuild.backends.running import Buffer
+from kbuild.backends.shared.devices.driver_api import (
+    STREAM_OFFSET,
+    Api,
+    DriverDevice,
+    Function,
+    Limits,
+    Module,
+)
 from kbuild.core.errors import ArgumentError, DeviceError, Unavailable
 from kbuild.core.hardware import DeviceInfo, Hardware, Target
 from kbuild.core.manifest import Variant

@@ -3,8 +3,8 @@
 import ctypes
 from ctypes import CFUNCTYPE, byref, c_char_p, c_uint64, c_void_p
 
-from kbuild.backends import elf
 from kbuild.backends.hip import rocm
+from kbuild.backends.shared.compilers import elf
 from kbuild.core.errors import Unavailable
 
 WORD_BYTES = 4

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Sequence
 
-from kbuild.backends import kernel_wrappers
 from kbuild.backends.cuda.headers import macro_names
 from kbuild.backends.emitting import Emitted
 from kbuild.backends.hip import headers
-from kbuild.backends.native_prelude import NativeSource
+from kbuild.backends.shared.native import kernel_wrappers
+from kbuild.backends.shared.native.native_prelude import NativeSource
 from kbuild.core.instance import Instance, NativeStep
 from kbuild.core.sources import Sources
 

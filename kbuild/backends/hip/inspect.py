@@ -9,11 +9,11 @@ from typing import Any
 
 import msgpack
 
-from kbuild.backends import call_graph, elf, mangling
 from kbuild.backends.compiling import Compiled
 from kbuild.backends.emitting import Emitted, EmittedEntry
 from kbuild.backends.hip import archs, disassembler
-from kbuild.backends.limits import GroupLimits
+from kbuild.backends.shared.compilers import call_graph, elf, mangling
+from kbuild.backends.shared.compilers.limits import GroupLimits
 from kbuild.core.errors import CompileError
 from kbuild.core.info import Info, SharedMemory
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from kbuild.backends import prefixes
+from kbuild.backends.shared.compilers import prefixes
 from kbuild.core.errors import Unavailable
 
 _INSTALL = "install ROCm 6 or later (or conda-forge's hip-runtime-amd and rocm-device-libs), or set ROCM_PATH"

@@ -5,9 +5,9 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from kbuild.backends import tools
 from kbuild.backends.compiling import Compiled, Options, Toolchain
 from kbuild.backends.emitting import Emitted
+from kbuild.backends.shared.compilers import tools
 from kbuild.core.errors import CompileError, Unavailable, UsageError
 from kbuild.core.files import digest
 

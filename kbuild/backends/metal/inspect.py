@@ -3,10 +3,10 @@
 import shutil
 from collections.abc import Sequence
 
-from kbuild.backends import tools
 from kbuild.backends.compiling import Compiled
 from kbuild.backends.emitting import Emitted
-from kbuild.backends.limits import GroupLimits
+from kbuild.backends.shared.compilers import tools
+from kbuild.backends.shared.compilers.limits import GroupLimits
 from kbuild.core.errors import Unavailable, Unsupported
 from kbuild.core.info import Info
 

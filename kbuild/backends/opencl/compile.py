@@ -8,13 +8,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from kbuild.backends import tools
 from kbuild.backends.compiling import Compiled, Options, Toolchain
 from kbuild.backends.emitting import Emitted, EmittedEntry
-from kbuild.backends.framing import user_file
-from kbuild.backends.limits import GroupLimits
 from kbuild.backends.opencl import arguments, platforms
 from kbuild.backends.opencl.inspect import Usage
+from kbuild.backends.shared.compilers import tools
+from kbuild.backends.shared.compilers.limits import GroupLimits
+from kbuild.backends.shared.text.framing import user_file
 from kbuild.core import serial
 from kbuild.core.errors import CompileError, Error, Interrupted, Unsupported, UsageError
 from kbuild.core.files import digest, file_digest

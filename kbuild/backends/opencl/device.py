@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
-from kbuild.backends import packing
 from kbuild.backends.opencl import platforms
 from kbuild.backends.running import Buffer, Device, Launcher, Trial
+from kbuild.backends.shared.devices import packing
 from kbuild.core.dtypes import DTYPES
 from kbuild.core.errors import ArgumentError, DeviceError, Unavailable
 from kbuild.core.hardware import DeviceInfo, Target

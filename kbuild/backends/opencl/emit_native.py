@@ -3,11 +3,11 @@
 import re
 from collections.abc import Sequence
 
-from kbuild.backends import kernel_renaming
-from kbuild.backends.c_text import Declaration
 from kbuild.backends.emitting import Emitted
-from kbuild.backends.native_prelude import NativeSource
 from kbuild.backends.opencl.arguments import SPELLINGS
+from kbuild.backends.shared.native import kernel_renaming
+from kbuild.backends.shared.native.c_text import Declaration
+from kbuild.backends.shared.native.native_prelude import NativeSource
 from kbuild.core.instance import Instance, NativeStep
 from kbuild.core.sources import Sources
 

@@ -4,10 +4,10 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from kbuild.backends import tools
 from kbuild.backends.compiling import Compiled, Options, Toolchain
 from kbuild.backends.emitting import Emitted
-from kbuild.backends.native_batching import BATCH_MACRO
+from kbuild.backends.shared.compilers import tools
+from kbuild.backends.shared.native.native_batching import BATCH_MACRO
 from kbuild.backends.sycl import oneapi
 from kbuild.core.errors import CompileError, Unavailable, UsageError
 from kbuild.core.files import digest, file_digest

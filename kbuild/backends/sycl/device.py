@@ -15,10 +15,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from kbuild.backends import packing
 from kbuild.backends.cpu import host
-from kbuild.backends.host_memory import HostMemoryDevice
 from kbuild.backends.running import Buffer, Launcher
+from kbuild.backends.shared.devices import packing
+from kbuild.backends.shared.devices.host_memory import HostMemoryDevice
 from kbuild.backends.sycl import oneapi, server
 from kbuild.core.errors import DeviceError, Unavailable
 from kbuild.core.hardware import DeviceInfo, Hardware

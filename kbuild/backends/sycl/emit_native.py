@@ -4,10 +4,10 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from kbuild.backends import native_batching, native_plan
 from kbuild.backends.emitting import Emitted
-from kbuild.backends.native_prelude import NativeSource
-from kbuild.backends.source_info import SourceInfo
+from kbuild.backends.shared.native import native_batching, native_plan
+from kbuild.backends.shared.native.native_prelude import NativeSource
+from kbuild.backends.shared.native.source_info import SourceInfo
 from kbuild.core.errors import SourceError
 from kbuild.core.instance import Instance, NativeStep
 from kbuild.core.plan import Launch

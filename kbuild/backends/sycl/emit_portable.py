@@ -6,7 +6,7 @@ from kbuild.backends.cfamily.dialect import OPERATION_NAMES, TYPES
 from kbuild.backends.cfamily.printer import CPrinter, print_program
 from kbuild.backends.cfamily.spaces import FETCH_OPERATIONS, SharedVariable, SpacesDialect
 from kbuild.backends.emitting import Emitted
-from kbuild.backends.printing import render_piece
+from kbuild.backends.shared.text.printing import render_piece
 from kbuild.core.instance import Instance
 from kbuild.okl import build, ir
 from kbuild.okl.program import Entry, Machine, Program

@@ -4,10 +4,10 @@ import shutil
 from collections.abc import Sequence
 from dataclasses import replace
 
-from kbuild.backends import call_graph, mangling, tools
 from kbuild.backends.compiling import Compiled
 from kbuild.backends.emitting import Emitted, EmittedEntry
-from kbuild.backends.limits import GroupLimits
+from kbuild.backends.shared.compilers import call_graph, mangling, tools
+from kbuild.backends.shared.compilers.limits import GroupLimits
 from kbuild.backends.sycl import oneapi, spirv
 from kbuild.core.errors import CompileError, Unavailable
 from kbuild.core.info import Info

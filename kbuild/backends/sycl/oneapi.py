@@ -3,7 +3,7 @@
 import shutil
 from pathlib import Path
 
-from kbuild.backends import prefixes
+from kbuild.backends.shared.compilers import prefixes
 from kbuild.core.errors import Unavailable
 
 _COMPILER_FOLDER = "compiler/latest"

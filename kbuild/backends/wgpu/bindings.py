@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from kbuild.backends import native_plan, packing
+from kbuild.backends.shared.devices import packing
+from kbuild.backends.shared.native import native_plan
 from kbuild.backends.wgpu import wgsl
 from kbuild.backends.wgpu.pipelines import UNIFORM_PADDING_BYTES
 from kbuild.backends.wgpu.reflect import SCALARS, Reflection, Unknown, round_up

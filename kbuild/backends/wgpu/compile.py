@@ -4,10 +4,10 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from kbuild.backends import tools
 from kbuild.backends.compiling import Compiled, Options, Toolchain
 from kbuild.backends.emitting import Emitted
-from kbuild.backends.framing import GENERATED, line_directive, user_file
+from kbuild.backends.shared.compilers import tools
+from kbuild.backends.shared.text.framing import GENERATED, line_directive, user_file
 from kbuild.backends.wgpu import adapters, inspect
 from kbuild.backends.wgpu.pipelines import create_pipeline
 from kbuild.core.errors import CompileError, Interrupted, SourceError, Span, Unsupported, UsageError

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
-from kbuild.backends import packing
 from kbuild.backends.running import Buffer, Device, Launcher, Trial
+from kbuild.backends.shared.devices import packing
 from kbuild.backends.wgpu import adapters
 from kbuild.backends.wgpu.commands import Commands
 from kbuild.backends.wgpu.launching import STORAGE_USAGE, WORD_BYTES, Module, WgpuLauncher, padded

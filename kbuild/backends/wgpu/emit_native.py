@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from kbuild.backends import native_plan
 from kbuild.backends.emitting import Emitted
-from kbuild.backends.framing import GENERATED, comment, line_directive
+from kbuild.backends.shared.native import native_plan
+from kbuild.backends.shared.text.framing import GENERATED, comment, line_directive
 from kbuild.backends.wgpu import wgsl
 from kbuild.backends.wgpu.bindings import BindingChecker
 from kbuild.backends.wgpu.reflect import SCALARS, Reflection, Unknown

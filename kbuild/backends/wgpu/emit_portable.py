@@ -3,13 +3,13 @@
 from dataclasses import replace
 
 from kbuild.backends.emitting import Emitted
-from kbuild.backends.framing import comment
-from kbuild.backends.printing import rows_of, updates_in_place
+from kbuild.backends.shared.text.framing import comment
+from kbuild.backends.shared.text.printing import rows_of, updates_in_place
+from kbuild.backends.shared.text.wrapping import wrapped
 from kbuild.backends.wgpu.accesses import AccessPrinter, is_held_as_bits
 from kbuild.backends.wgpu.expressions import FEATURES, INPUTS, LOOSE
 from kbuild.backends.wgpu.storage import WORD_BYTES, plan_storage
 from kbuild.backends.wgpu.unrolling import unrolled
-from kbuild.backends.wrapping import wrapped
 from kbuild.core.dtypes import DTYPES
 from kbuild.core.errors import Span
 from kbuild.core.instance import Instance

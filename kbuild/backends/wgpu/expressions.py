@@ -7,7 +7,7 @@ range even in code that never runs. So such constants are passed through a funct
 import math
 from abc import abstractmethod
 
-from kbuild.backends.printing import Printer, decimal
+from kbuild.backends.shared.text.printing import Printer, decimal
 from kbuild.backends.wgpu.reserved import RESERVED
 from kbuild.backends.wgpu.storage import HELD_AS, held_as
 from kbuild.core.dtypes import DTYPES

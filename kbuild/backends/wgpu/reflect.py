@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
-from kbuild.backends import call_graph
+from kbuild.backends.shared.compilers import call_graph
 from kbuild.backends.wgpu import wgsl
 from kbuild.backends.wgpu.wgsl import Declaration, Module, Tokens
 from kbuild.core.dtypes import DTYPES

@@ -4,8 +4,8 @@ import ctypes
 import mmap
 from contextlib import suppress
 
-from kbuild.backends.packing import address_of
 from kbuild.backends.running import Buffer, Device
+from kbuild.backends.shared.devices.packing import address_of
 from kbuild.core.errors import DeviceError
 
 ALIGNMENT_BYTES = 256

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from kbuild.backends.framing import user_file
+from kbuild.backends.shared.text.framing import user_file
 from kbuild.core.errors import CompileError, Crashed, Interrupted, Unavailable
 
 # A broken template can give megabytes of errors, and each failed variant stores its own.

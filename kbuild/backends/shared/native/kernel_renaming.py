@@ -7,11 +7,11 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from kbuild.backends import native_plan
-from kbuild.backends.c_text import Declaration
 from kbuild.backends.emitting import Emitted
-from kbuild.backends.native_prelude import NativeSource
-from kbuild.backends.source_info import SourceInfo
+from kbuild.backends.shared.native import native_plan
+from kbuild.backends.shared.native.c_text import Declaration
+from kbuild.backends.shared.native.native_prelude import NativeSource
+from kbuild.backends.shared.native.source_info import SourceInfo
 from kbuild.core.errors import SourceError, Span
 from kbuild.core.instance import NativeStep
 

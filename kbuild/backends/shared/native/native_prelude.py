@@ -5,9 +5,9 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from kbuild.backends import c_text
-from kbuild.backends.c_text import Declaration, SourceFile
-from kbuild.backends.framing import GENERATED, comment, line_directive
+from kbuild.backends.shared.native import c_text
+from kbuild.backends.shared.native.c_text import Declaration, SourceFile
+from kbuild.backends.shared.text.framing import GENERATED, comment, line_directive
 from kbuild.core import templates
 from kbuild.core.dtypes import Number
 from kbuild.core.errors import SourceError, Span, did_you_mean

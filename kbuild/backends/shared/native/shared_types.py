@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterable
 
-from kbuild.backends import c_text, mangling
+from kbuild.backends.shared.compilers import mangling
+from kbuild.backends.shared.native import c_text
 from kbuild.core.dtypes import DTYPES, canonical_dtype
 from kbuild.core.info import Allocation
 

@@ -9,8 +9,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
-from kbuild.backends import c_text, call_graph, shared_types
-from kbuild.backends.native_prelude import NativeSource
+from kbuild.backends.shared.compilers import call_graph
+from kbuild.backends.shared.native import c_text, shared_types
+from kbuild.backends.shared.native.native_prelude import NativeSource
 from kbuild.core.evaluate import bind, evaluate
 from kbuild.core.expr import ExprError
 from kbuild.core.info import Allocation, FunctionInfo, Info, SharedMemory

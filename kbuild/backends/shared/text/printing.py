@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 
-from kbuild.backends import call_graph
 from kbuild.backends.emitting import EmittedEntry
-from kbuild.backends.variable_use import VariableUse
-from kbuild.backends.wrapping import wrapped
+from kbuild.backends.shared.compilers import call_graph
+from kbuild.backends.shared.text.variable_use import VariableUse
+from kbuild.backends.shared.text.wrapping import wrapped
 from kbuild.core import templates
 from kbuild.core.dtypes import DTYPES
 from kbuild.core.info import Allocation, Info, SharedMemory

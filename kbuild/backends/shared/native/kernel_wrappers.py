@@ -8,11 +8,11 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from kbuild.backends import c_text, native_batching, native_plan
-from kbuild.backends.c_text import Declaration
 from kbuild.backends.emitting import Emitted, EmittedEntry
-from kbuild.backends.native_prelude import NativeSource
-from kbuild.backends.source_info import SourceInfo
+from kbuild.backends.shared.native import c_text, native_batching, native_plan
+from kbuild.backends.shared.native.c_text import Declaration
+from kbuild.backends.shared.native.native_prelude import NativeSource
+from kbuild.backends.shared.native.source_info import SourceInfo
 from kbuild.core.dtypes import DTYPES
 from kbuild.core.instance import NativeStep
 from kbuild.core.plan import Launch

@@ -8,9 +8,9 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from kbuild.backends import c_text
-from kbuild.backends.c_text import Directive, SourceFile
-from kbuild.backends.native_prelude import NativeSource, Prelude
+from kbuild.backends.shared.native import c_text
+from kbuild.backends.shared.native.c_text import Directive, SourceFile
+from kbuild.backends.shared.native.native_prelude import NativeSource, Prelude
 
 BATCH_MACRO = "KBUILD_BATCH"
 

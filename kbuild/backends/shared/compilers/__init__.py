@@ -1,0 +1,1 @@
+"""Finds and drives compilers, and reads what they make."""

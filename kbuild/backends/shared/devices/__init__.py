@@ -1,0 +1,1 @@
+"""Parts of devices. Applications import these, so they import nothing heavy."""

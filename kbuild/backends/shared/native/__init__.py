@@ -1,0 +1,1 @@
+"""Frames users' own source, in the languages that are like C."""

@@ -1,0 +1,1 @@
+"""Writes generated source: names, lines, and users' text within it."""
