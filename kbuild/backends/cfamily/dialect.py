@@ -70,8 +70,6 @@ class Dialect(ABC):
     shared_qualifiers = ""
     pointer_qualifiers = ""
     restrict = "restrict"
-    zeroes_scalars = False
-    """Whether a scalar that is declared with no value gets one all the same."""
 
     def is_reserved(self, name: str) -> bool:
         return name in RESERVED

@@ -180,8 +180,9 @@ class CPrinter(Printer):
 
     def _declaration(self, stmt: ir.Declare) -> str:
         if stmt.value is None:
-            is_zeroed = self.dialect.zeroes_scalars and stmt.var.count is None
-            return self._declarator(stmt.var) + " = 0" * is_zeroed
+            # Compilers mishandle a scalar that only some threads have set before a barrier, though only those
+            # read it. NVRTC reuses it for an equal expression in all threads, and Intel's runtime crashes.
+            return self._declarator(stmt.var) + " = 0" * (stmt.var.count is None)
         const = "" if stmt.var in self.use.stored else "const "
         return f"{const}{self._declarator(stmt.var)} = {self.expr(stmt.value)}"
 

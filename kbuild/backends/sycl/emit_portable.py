@@ -38,8 +38,6 @@ class SyclDialect(SpacesDialect):
     }
     table_qualifiers = "static constexpr"
     restrict = "__restrict__"
-    # Intel's CPU runtime can crash vectorising a value that only some threads have set before a barrier.
-    zeroes_scalars = True
 
     def is_reserved(self, name: str) -> bool:
         return super().is_reserved(name) or name in _RESERVED or name.startswith("M_")
