@@ -143,7 +143,8 @@ def test_nvidias_driver_comes_first_and_tells_of_registers_and_code(dev):
 
 
 def python(script, *, under=()):
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join([str(TESTS), str(TESTS / "okl")])}
+    folders = [str(TESTS), str(TESTS / "okl"), os.environ.get("PYTHONPATH")]
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, folders))}
     done = subprocess.run(
         [*under, sys.executable, "-c", script], capture_output=True, text=True, env=environment
     )
