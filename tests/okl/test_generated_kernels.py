@@ -1,20 +1,31 @@
 """Every backend gives what the same loops give as plain C. KBUILD_TEST_EXAMPLES=N makes it a long run."""
 
 import ctypes
+import math
 import os
+import re
 import shutil
 import subprocess
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import kernel_generator as generator
 import numpy as np
 import okl_kit
 import pytest
+from hypothesis import HealthCheck, Phase, given, seed, settings
+from hypothesis import strategies as st
 
 # Compilers take far longer to start than to compile one more kernel.
 BATCH = 8
 KERNELS = int(os.environ.get("KBUILD_TEST_EXAMPLES", 2 * BATCH))
+# Hypothesis also draws the constants in imported source. None is this large, so edits do not move the draws.
+FAR = 7**30
+SEEDS = st.integers(FAR, FAR + 2**32).map(lambda drawn: drawn - FAR)
+BATCHES = st.lists(SEEDS, min_size=BATCH, max_size=BATCH, unique=True)
+# With `slot` left unset in the idle threads, NVRTC 13 made them store through it.
+PARTLY_SET_INDEX_SEED = 23
 SIZES = {"a": generator.INPUTS, "b": generator.GROUPS * generator.MAX_SLOTS, "c": generator.TALLIES}
 
 
@@ -38,25 +49,73 @@ def as_plain_c(kernels):
         return ctypes.CDLL(str(library))
 
 
+@contextmanager
+def blaming(number, kernel):
+    try:
+        yield
+    except Exception as error:
+        error.add_note("\n".join([f"The kernel of seed {number}:", *kernel.okl]))
+        raise
+
+
+def emit(backend, number, kernel):
+    with blaming(number, kernel):
+        variant = okl_kit.variant(generator.ARGS, name=kernel.name)
+        return okl_kit.emit(backend, "\n".join(kernel.okl), variant, entry=kernel.name)
+
+
+def compare(built, plain):
+    expected = inputs(np.random.default_rng(0))
+    actual = built.run(n=generator.N, m=generator.M, **SIZES, **expected)
+    plain(generator.N, generator.M, *(ctypes.c_void_p(array.ctypes.data) for array in expected.values()))
+    for name, array in expected.items():
+        np.testing.assert_array_equal(actual[name], array, err_msg=f"'{name}' differs")
+
+
 def check(backend, seeds):
-    kernels = [generator.generate(number, f"k{number}") for number in seeds]
-    texts = ["\n".join(kernel.okl) for kernel in kernels]
-    units = [
-        okl_kit.emit(backend, text, okl_kit.variant(generator.ARGS, name=kernel.name), entry=kernel.name)
-        for kernel, text in zip(kernels, texts, strict=True)
-    ]
-    plain = as_plain_c(kernels)
-    for kernel, text, built in zip(kernels, texts, okl_kit.compile_units(backend, units), strict=True):
-        expected = inputs(np.random.default_rng(0))
-        actual = built.run(n=generator.N, m=generator.M, **SIZES, **expected)
-        plain[kernel.name](
-            generator.N, generator.M, *(ctypes.c_void_p(a.ctypes.data) for a in expected.values())
-        )
-        for name, array in expected.items():
-            np.testing.assert_array_equal(actual[name], array, err_msg=f"'{name}' differs after\n{text}")
+    kernels = {number: generator.generate(number, f"k{number}") for number in seeds}
+    units = [emit(backend, number, kernel) for number, kernel in kernels.items()]
+    plain = as_plain_c(kernels.values())
+    for (number, kernel), built in zip(kernels.items(), okl_kit.compile_units(backend, units), strict=True):
+        with blaming(number, kernel):
+            compare(built, plain[kernel.name])
 
 
 @pytest.mark.parametrize("backend", okl_kit.RUNNING)
-@pytest.mark.parametrize("start", range(0, KERNELS, BATCH))
-def test_a_generated_kernel_gives_what_its_loops_give_as_plain_c(backend, start):
-    check(backend, range(start, start + BATCH))
+def test_a_generated_kernel_gives_what_its_loops_give_as_plain_c(backend):
+    failures = []
+
+    @seed(20260101)
+    @settings(
+        max_examples=math.ceil(KERNELS / BATCH),
+        deadline=None,
+        database=None,
+        phases=[Phase.generate],
+        report_multiple_bugs=False,
+        suppress_health_check=list(HealthCheck),
+    )
+    @given(seeds=BATCHES)
+    def each_batch(seeds):
+        # Hypothesis repeats a failure. After a fault a GPU fails every kernel, so the blame would move.
+        if not failures:
+            try:
+                check(backend, seeds)
+            except Exception as error:
+                failures.append(error)
+        if failures:
+            raise failures[0]
+
+    each_batch()
+
+
+@pytest.mark.parametrize("backend", [pytest.param("cuda", marks=pytest.mark.gpu), "hip"])
+def test_an_index_that_only_some_threads_keep_across_a_barrier_is_not_used_by_the_others(backend):
+    check(backend, [PARTLY_SET_INDEX_SEED])
+
+
+def test_cuda_source_leaves_no_scalar_of_a_thread_unset():
+    """The fault that the test above is for shows only on a GPU. Its cause shows anywhere."""
+    text = emit("cuda", PARTLY_SET_INDEX_SEED, generator.generate(PARTLY_SET_INDEX_SEED, "k")).text
+    kernel = text[text.index("__global__") :]
+    assert "int slot = 0;" in kernel
+    assert not re.findall(r"(?m)^ *(?:bool|int|unsigned|float) \w+;", kernel)
