@@ -24,9 +24,17 @@ NANOSECOND = 1e-9
 
 
 @dataclass(frozen=True)
+class Kernel:
+    handle: Any
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    scalars: dict[int, bytes] = field(default_factory=dict)
+    """The scalar arguments as they are now set. Setting one costs pyopencl more than a launch does."""
+
+
+@dataclass(frozen=True)
 class Module:
     program: Any
-    kernels: dict[str, tuple[Any, threading.Lock]] = field(default_factory=dict)
+    kernels: dict[str, Kernel] = field(default_factory=dict)
     """A kernel holds its arguments, so one thread at a time sets them and queues it."""
 
 
@@ -63,10 +71,10 @@ class OpenClDevice(Device):
             program._build(b"", [self._device])
         return Module(program)
 
-    def _kernel(self, module: Module, entry: str) -> tuple[Any, threading.Lock]:
+    def _kernel(self, module: Module, entry: str) -> Kernel:
         if entry not in module.kernels:
             with self._doing(f"find the kernel {entry}"):
-                module.kernels.setdefault(entry, (self._cl.Kernel(module.program, entry), threading.Lock()))
+                module.kernels.setdefault(entry, Kernel(self._cl.Kernel(module.program, entry)))
         return module.kernels[entry]
 
     def _check(self, variant: Variant, dispatch: Dispatch) -> None:
@@ -81,7 +89,8 @@ class OpenClDevice(Device):
 
     def launcher(self, module: Module, variant: Variant, dispatch: Dispatch) -> Launcher:
         self._check(variant, dispatch)
-        kernel, lock = self._kernel(module, dispatch.entry)
+        found = self._kernel(module, dispatch.entry)
+        kernel, lock, scalars = found.handle, found.lock, found.scalars
         packers = [
             struct.Struct(DTYPES[param.dtype].struct_code).pack if param.kind == "scalar" else None
             for param in packing.plan_of(variant).params
@@ -95,7 +104,11 @@ class OpenClDevice(Device):
             try:
                 with lock:
                     for index, (pack, value) in enumerate(zip(packers, values, strict=True)):
-                        set_arg(index, pack(value) if pack else value)
+                        if pack is None:
+                            set_arg(index, value)
+                        elif (packed := pack(value)) != scalars.get(index):
+                            set_arg(index, packed)
+                            scalars[index] = packed
                     if takes_shared:
                         set_arg(len(packers), shared)
                     self._queued(enqueue(queue, kernel, threads, dispatch.group))
