@@ -5,8 +5,8 @@ args:
   b: out T[cols, rows]
 source: transpose.okl
 vector_sizes: [1, 4]
-max_inner_dims: [16, 16]
-constraints: [rows % VEC == 0, cols % VEC == 0]
+max_inner_dims: [[8, 8], [16, 16]]
+constraints: [rows % VEC == 0, cols % VEC == 0, VEC > 1 or INNER_X >= 16]
 implementations:
   - {targets: [cuda], vector_sizes: [1], max_inner_dims: [64, 4]}
   - {targets: [cuda], vector_sizes: [4, 8], max_inner_dims: [[8, 8], [16, 8], [16, 16]], constraints: [VEC * sizeof(T) <= 16]}

@@ -71,8 +71,8 @@ def test_a_change_to_kbuild_itself_compiles_again_but_moving_it_does_not(built):
 @pytest.fixture(scope="module")
 def timed_original(original, tmp_path_factory):
     project = original.copy(tmp_path_factory.mktemp("timed"))
-    # The real kbuild, and the cache that all tests share, where its probes and peaks are made once.
-    project.env = {}
+    # The real kbuild. Its cache is its own, since another test's run may measure the peaks again.
+    project.env = {"KBUILD_CACHE_DIR": str(tmp_path_factory.mktemp("timed-cache"))}
     assert project.build()["timed"] == VARIANTS
     return project
 
@@ -80,7 +80,7 @@ def timed_original(original, tmp_path_factory):
 @pytest.fixture
 def timed(timed_original, tmp_path):
     project = timed_original.copy(tmp_path)
-    project.env = {}
+    project.env = dict(timed_original.env)
     return project
 
 
