@@ -14,8 +14,12 @@ import kernel_generator as generator
 import numpy as np
 import okl_kit
 import pytest
+from backend_kit import toolchain
 from hypothesis import HealthCheck, Phase, given, seed, settings
 from hypothesis import strategies as st
+
+from kbuild import backends
+from kbuild.backends.compiling import Options
 
 # Compilers take far longer to start than to compile one more kernel.
 BATCH = 8
@@ -26,6 +30,8 @@ SEEDS = st.integers(FAR, FAR + 2**32).map(lambda drawn: drawn - FAR)
 BATCHES = st.lists(SEEDS, min_size=BATCH, max_size=BATCH, unique=True)
 # With `slot` left unset in the idle threads, NVRTC 13 made them store through it.
 PARTLY_SET_INDEX_SEED = 23
+# It loads an input or an output, and then comes a barrier. NVRTC 13 moved both loads past it.
+MERGED_LOAD_SEED = 46
 SIZES = {"a": generator.INPUTS, "b": generator.GROUPS * generator.MAX_SLOTS, "c": generator.TALLIES}
 
 
@@ -119,3 +125,10 @@ def test_cuda_source_leaves_no_scalar_of_a_thread_unset():
     kernel = text[text.index("__global__") :]
     assert "int slot = 0;" in kernel
     assert not re.findall(r"(?m)^ *(?:bool|int|unsigned|float) \w+;", kernel)
+
+
+def test_nvrtc_takes_no_load_as_constant_where_a_barrier_orders_global_memory():
+    unit = emit("cuda", MERGED_LOAD_SEED, generator.generate(MERGED_LOAD_SEED, "k"))
+    ptx = backends.get("cuda").compiler().compile(toolchain("cuda"), [unit], Options("sm_90")).reports["ptx"]
+    assert "ld.global" in ptx
+    assert "ld.global.nc" not in ptx

@@ -97,8 +97,9 @@ class CPrinter(Printer):
             if param.kind == "scalar":
                 declarations.append(f"const {self.types[var.type]} {self.name(var)}")
                 continue
-            # A compiler may move accesses through a restrict pointer across a barrier.
-            is_alone = not (self.instance.in_place or (param.kind == "write" and entry.fences_global))
+            # A compiler may move accesses through a restrict pointer across a barrier. That goes for
+            # inputs too: NVRTC merges one branch's load of an input with the other's of an output.
+            is_alone = not (self.instance.in_place or entry.fences_global)
             restrict = f"{self.dialect.restrict} " if is_alone else ""
             const = "const " if param.kind == "read" else ""
             declarations.append(
