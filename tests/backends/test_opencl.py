@@ -131,15 +131,22 @@ def test_nvidias_driver_comes_first_and_tells_of_registers_and_code(dev):
     if not dev.info.arch.startswith("nvidia"):
         pytest.skip("there is no NVIDIA OpenCL driver")
     assert dev.info.kind == "gpu"
+    arch = dev.info.arch
     # The second build would meet the driver's cache.
     script = (
         "from backend_kit import *;"
-        "print(build('opencl', SCALE['opencl'], instance(SCALE_ARGS)).info.registers)"
+        f"print(build('opencl', SCALE['opencl'], instance(SCALE_ARGS), arch='{arch}').info.registers)"
     )
     for _ in range(2):
         assert int(python(script).stdout) > 0
     built = build("opencl", SCALE["opencl"], instance(SCALE_ARGS))
     assert "mul.f32" in inspector.disassemble(built.compiled.binary, "k_f32").replace(".rn", "")
+
+
+def test_an_error_from_nvidias_driver_points_at_the_users_line():
+    text = 'prelude\n#line 1 "k.cl"\none\n#line 20\ntwenty\nmissing\n'
+    log = "<kernel>:6:11: error: undeclared\n<kernel>:1:1: note: here"
+    assert compiler.with_users_places(log, text) == "k.cl:21:11: error: undeclared\n<kernel>:1:1: note: here"
 
 
 def python(script, *, under=()):

@@ -132,3 +132,14 @@ def test_nvrtc_takes_no_load_as_constant_where_a_barrier_orders_global_memory():
     ptx = backends.get("cuda").compiler().compile(toolchain("cuda"), [unit], Options("sm_90")).reports["ptx"]
     assert "ld.global" in ptx
     assert "ld.global.nc" not in ptx
+
+
+def test_nvrtc_takes_no_load_as_constant_where_an_output_is_read():
+    text = """@kernel void k(const int n, const int *x, int *y) {
+      for (int i = 0; i < n; ++i; @tile(32, @outer, @inner))
+        for (int k = 0; k < n; ++k) y[i] = 3 * (x[k] > i ? y[i] : x[i]) + k;
+    }"""
+    unit = okl_kit.emit("cuda", text, okl_kit.variant("n: i32; x: in i32[n]; y: inout i32[n]"))
+    ptx = backends.get("cuda").compiler().compile(toolchain("cuda"), [unit], Options("sm_90")).reports["ptx"]
+    assert "ld.global" in ptx
+    assert "ld.global.nc" not in ptx

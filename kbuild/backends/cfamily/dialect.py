@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, ClassVar
 
-from kbuild.okl import ir
+from kbuild.okl import ir, walk
 from kbuild.okl.front.maths import BUILTINS
 from kbuild.okl.lower import edits
 from kbuild.okl.program import Entry
@@ -73,6 +73,11 @@ class Dialect(ABC):
 
     def is_reserved(self, name: str) -> bool:
         return name in RESERVED
+
+    def may_restrict(self, entry: Entry) -> bool:
+        """NVIDIA's compiler merges one branch's load of a restrict input with the other's of an output, and
+        then reads both through the read-only cache. So an entry that reads an output gets no `restrict`."""
+        return not any(var.space == "global" for var in walk.read(entry.body) & walk.written(entry.body))
 
     @abstractmethod
     def entry(self, printer: "CPrinter", entry: Entry) -> None:

@@ -92,15 +92,14 @@ class CPrinter(Printer):
 
     def parameters(self, entry: Entry) -> list[str]:
         """Names the parameters, and gives their declarations."""
+        # A compiler may move accesses through a restrict pointer across a barrier.
+        is_alone = not (self.instance.in_place or entry.fences_global) and self.dialect.may_restrict(entry)
+        restrict = f"{self.dialect.restrict} " if is_alone else ""
         declarations = []
         for var, param in zip(self.program.params, self.program.plan.params, strict=True):
             if param.kind == "scalar":
                 declarations.append(f"const {self.types[var.type]} {self.name(var)}")
                 continue
-            # A compiler may move accesses through a restrict pointer across a barrier. That goes for
-            # inputs too: NVRTC merges one branch's load of an input with the other's of an output.
-            is_alone = not (self.instance.in_place or entry.fences_global)
-            restrict = f"{self.dialect.restrict} " if is_alone else ""
             const = "const " if param.kind == "read" else ""
             declarations.append(
                 f"{self.dialect.pointer_qualifiers}{const}{self._type(var)} *{restrict}{self.name(var)}"

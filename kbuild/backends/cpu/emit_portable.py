@@ -53,6 +53,9 @@ class CpuDialect(Dialect):
     prelude = "c/prelude.j2"
     types: ClassVar = {**TYPES, "bool": "_Bool"}
 
+    def may_restrict(self, entry: Entry) -> bool:
+        return True
+
     def function_qualifiers(self, function: ir.Function) -> str:
         is_small = len(walk.functions(function.body)) <= MAX_INLINED_CALLEES
         return "static inline __attribute__((always_inline))" if is_small else "static inline"

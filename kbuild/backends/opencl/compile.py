@@ -14,7 +14,7 @@ from kbuild.backends.opencl import arguments, platforms
 from kbuild.backends.opencl.inspect import Usage
 from kbuild.backends.shared.compilers import tools
 from kbuild.backends.shared.compilers.limits import GroupLimits
-from kbuild.backends.shared.text.framing import user_file
+from kbuild.backends.shared.text.framing import place_of_line, user_file
 from kbuild.core import serial
 from kbuild.core.errors import CompileError, Error, Interrupted, Unsupported, UsageError
 from kbuild.core.files import digest, file_digest
@@ -32,6 +32,7 @@ _OPTIONAL_TYPES = {
     "cl_khr_fp16": ("f16 arithmetic", re.compile(r"cl_khr_fp16|'(?:__private )?half'")),
     "cl_khr_int64_base_atomics": ("64-bit atomics", re.compile(r"atom_cmpxchg")),
 }
+_NVIDIA_PLACE = re.compile(r"^<kernel>:(\d+)", re.MULTILINE)
 _POCL_PLACE = re.compile(r"^(error|warning): (.+?:\d+:\d+)(?: <Spelling=.*?>)?:", re.MULTILINE)
 # PoCL gives the same figure for every kernel.
 _MAKES_UP_PRIVATE_BYTES = "Portable Computing Language"
@@ -46,7 +47,13 @@ def covers(arch: str, wanted: str) -> bool:
     return wanted in ("", arch, arch.partition(".")[0])
 
 
+def _bypass_driver_cache() -> None:
+    """A hit in NVIDIA's cache has an empty log, and the log has the registers. It reads this as it starts."""
+    os.environ.setdefault("CUDA_CACHE_DISABLE", "1")
+
+
 def find() -> Toolchain:
+    _bypass_driver_cache()
     devices = platforms.handles()
     drivers = dict.fromkeys(f"{device.platform.name} {device.driver_version}" for device in devices)
     return Toolchain(", ".join(drivers), digest(*sorted(drivers), *sorted({one.version for one in devices})))
@@ -91,8 +98,7 @@ def _flags(device: Any, units: Sequence[Emitted], options: Options) -> list[str]
 
 
 def compile(toolchain: Toolchain, units: Sequence[Emitted], options: Options) -> Compiled:
-    # A hit in NVIDIA's cache comes with an empty log, and the log has the registers and spills.
-    os.environ.setdefault("CUDA_CACHE_DISABLE", "1")
+    _bypass_driver_cache()
     cl, device = platforms.api(), _device(options.arch)
     limits = GroupLimits(
         device.name, device.max_work_group_size, tuple(device.max_work_item_sizes), device.local_mem_size
@@ -130,8 +136,13 @@ def _build(device: Any, units: Sequence[Emitted], options: Options) -> Any:
             log = program.get_build_info(device, cl.program_build_info.LOG)
             for folder, name in folders.items():
                 log = log.replace(f"{name}/", f"{folder}/")
-            raise _failure(log, device) from None
+            raise _failure(with_users_places(log, text), device) from None
     return program
+
+
+def with_users_places(log: str, text: str) -> str:
+    """NVIDIA's driver ignores #line, and counts the lines of the whole text."""
+    return _NVIDIA_PLACE.sub(lambda match: place_of_line(text, int(match[1])) or match[0], log)
 
 
 def _failure(log: str, device: Any) -> Error:

@@ -118,11 +118,12 @@ def _wrapper(
 ) -> Wrapper:
     # A template that is named without arguments has to deduce them, which it cannot from a stand-in.
     deduces = declaration is not None and "<" not in entry and "template" in c_text.words(declaration.prefix)
+    # Only a kernel's own parameters lead to the read-only cache. It is the author's choice, as with nvcc.
+    asks_for_restrict = source.mentions("__restrict__") or source.mentions("__restrict")
     parameters, arguments = [], []
     for arg in source.instance.args:
         name, spelling = f"{arg.name}_", dialect.spellings[arg.dtype]
-        # Nothing else writes to an input, and saying so lets its loads use the read-only cache.
-        restrict = "__restrict__ " if arg.role == "in" and not source.instance.in_place else ""
+        restrict = "__restrict__ " if arg.role == "in" and asks_for_restrict else ""
         parameters.append(f"{spelling} *{restrict}{name}" if arg.is_array else f"{spelling} {name}")
         kind = "array" if arg.is_array else "scalar"
         arguments.append(name if deduces else f"kbuild::{kind}<{spelling}>{{{name}}}")
