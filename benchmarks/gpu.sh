@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs the GPU tests and the benchmarks on a machine with an NVIDIA GPU: benchmarks/gpu.sh [STEP...]
-# Beside kbuild it needs PyTorch, Triton, CuPy, JAX, nvcc, nvidia-ml-py and Kernel Tuner.
+# Beside kbuild it needs PyTorch, Triton, CuPy, JAX, nvcc, nvidia-ml-py, Kernel Tuner and the extras.
 set -u
 cd "$(dirname "$0")/.." || exit
 python=${PYTHON:-python3}
@@ -18,7 +18,7 @@ step() {
 }
 
 status=0
-for name in ${*:-tests build kernels retime peaks tuning launch build_speed}; do
+for name in ${*:-tests build kernels retime peaks tuning launch build_speed fleet}; do
   echo "== $name"
   step "$name" || status=1
 done
