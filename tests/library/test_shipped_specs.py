@@ -27,8 +27,6 @@ KERNELS = [
 ]
 OWN_ARCH = {"cuda": "cuda:sm_90a", "hip": "hip:gfx942"}
 
-pytestmark = pytest.mark.xdist_group("shipped_specs")
-
 
 def copy_of_specs(folder):
     project = Project(folder)

@@ -16,7 +16,7 @@ import pytest
 
 from kbuild import backends
 from kbuild.core import files
-from kbuild.core.errors import Error, Unsupported
+from kbuild.core.errors import Error
 
 
 class StandIn:
@@ -73,11 +73,7 @@ def kernels_are_prebuilt(request):
         prebuild(request.session, backend)
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_call(item):
-    try:
-        return (yield)
-    except Unsupported as error:
-        if parameters_of(item).get("backend") == "metal" and "Metal has no f64" in str(error):
-            pytest.skip("Metal has no f64")
-        raise
+def pytest_collection_modifyitems(items):
+    """Metal has no f64. That it says so is tested with the backend."""
+    lacking = {"backend": "metal", "dtype": "f64"}.items()
+    items[:] = [item for item in items if not lacking <= parameters_of(item).items()]

@@ -240,8 +240,6 @@ SOURCES = {
     f" {EACH} y[i] = table[indices[i]]; }}",
 }
 
-pytestmark = pytest.mark.xdist_group("checking")
-
 
 @pytest.fixture(scope="module")
 def built(tmp_path_factory):
