@@ -13,8 +13,7 @@ from kbuild.okl.lower import edits
 from kbuild.okl.program import Entry
 
 WORD_BYTES = 4
-TYPES = {
-    "bool": "bool",
+NUMBER_TYPES = {
     "i8": "char",
     "u8": "uchar",
     "i16": "short",
@@ -54,7 +53,7 @@ class AtomicPiece:
 
 
 class SpacesDialect(Dialect):
-    types: ClassVar = TYPES
+    types: ClassVar = {"bool": "bool", **NUMBER_TYPES}
     literal_suffixes: ClassVar = {"u32": "u", "i64": "l", "u64": "ul", "f32": "f"}
     namespace = ""
     """Of the built-in functions."""

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 
+from kbuild.backends.cfamily.spaces import NUMBER_TYPES
 from kbuild.backends.emitting import Emitted
 from kbuild.backends.shared.native import kernel_renaming
 from kbuild.backends.shared.native.c_text import Declaration
@@ -12,19 +13,8 @@ from kbuild.core.errors import SourceError, Unsupported
 from kbuild.core.instance import Instance, NativeStep
 from kbuild.core.sources import Sources
 
-SPELLINGS = {
-    "f16": "half",
-    "bf16": "bfloat",
-    "f32": "float",
-    "i8": "char",
-    "u8": "uchar",
-    "i16": "short",
-    "u16": "ushort",
-    "i32": "int",
-    "u32": "uint",
-    "i64": "long",
-    "u64": "ulong",
-}
+SPELLINGS = {**NUMBER_TYPES, "f16": "half", "bf16": "bfloat"}
+del SPELLINGS["f64"]
 _BOUND = "max_total_threads_per_threadgroup"
 _BUFFER = re.compile(r"\bbuffer\s*\(\s*(\d+)\s*\)")
 

@@ -3,25 +3,13 @@
 import re
 from typing import Any
 
+from kbuild.backends.cfamily.spaces import NUMBER_TYPES
 from kbuild.backends.emitting import Emitted, EmittedEntry
 from kbuild.backends.opencl.platforms import api
 from kbuild.core.errors import CompileError
 from kbuild.core.plan import Param
 
-SPELLINGS = {
-    "f16": "half",
-    "bf16": "ushort",
-    "f32": "float",
-    "f64": "double",
-    "i8": "char",
-    "u8": "uchar",
-    "i16": "short",
-    "u16": "ushort",
-    "i32": "int",
-    "u32": "uint",
-    "i64": "long",
-    "u64": "ulong",
-}
+SPELLINGS = {**NUMBER_TYPES, "f16": "half"}
 _TYPEDEF = re.compile(r"^typedef (\w+) (\w+);$", re.MULTILINE)
 
 
