@@ -2,9 +2,9 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from kbuild.backends.survey import Survey
 from kbuild.cli.console import Console
@@ -20,6 +20,9 @@ from kbuild.graph.sweep import claim, sweep
 from kbuild.graph.targets import Targets
 from kbuild.probe.machine import MachineResult, probe_machine
 
+if TYPE_CHECKING:
+    from kbuild.fleet.session import Fleet
+
 PathLike = str | os.PathLike[str]
 
 
@@ -32,19 +35,40 @@ def holding(folder: BuildFolder, console: Console) -> Iterator[None]:
         yield
 
 
+class _ThisMachine:
+    """Does the compiling and probing that a `Fleet` does with `--scheduler`."""
+
+    probe = staticmethod(probe_machine)
+
+    def with_devices(self, request: Request) -> Request:
+        return request
+
+    def compile_all(self, folder: BuildFolder, targets: Targets, jobs: int | None, *, is_quiet: bool) -> int:
+        return ninja.compile_all(folder, jobs, is_quiet=is_quiet)
+
+    def notes(self) -> list[str]:
+        return []
+
+
+def _workplace(scheduler: str | None, request: Request) -> "AbstractContextManager[_ThisMachine | Fleet]":
+    if scheduler is None:
+        return nullcontext(_ThisMachine())
+    from kbuild.fleet import session  # a local build never imports the fleet
+
+    return session.for_building(scheduler, request)
+
+
 def run(
     request: Request, folder: BuildFolder, jobs: int | None, console: Console, scheduler: str | None = None
 ) -> BuildResult:
     limit_bytes()  # refuses a bad setting now, and not after the compiling
     claim(folder)
-    if scheduler is not None:
-        from kbuild.cli import distributing
-
-        return distributing.build(scheduler, request, folder, jobs, console)
-    with holding(folder, console):
+    with _workplace(scheduler, request) as place, holding(folder, console):
+        request = place.with_devices(request)
         targets = update_graph(request, folder)
-        compiled = ninja.compile_all(folder, jobs, is_quiet=console.is_quiet)
-        result = last_step(request, folder, console, targets.surveys, compiled, targets.left_out)
+        compiled = place.compile_all(folder, targets, jobs, is_quiet=console.is_quiet)
+        notes = (*targets.left_out, *place.notes())
+        result = last_step(request, folder, console, targets.surveys, compiled, notes, place.probe)
         ninja.note_as_made(folder, "build.ninja", ninja.STAMP)
         return result
 
