@@ -33,6 +33,25 @@ def compile_export(source, folder, *flags):
     return folder / "k.o"
 
 
+def scalars_of_each_type(real):
+    """The arguments of the kernel `scalars`, as Python takes them and as `Exported` does."""
+    pairs = [
+        (ctypes.c_int32, -128),
+        (ctypes.c_double, 0.1),
+        (ctypes.c_int32, 255),
+        (ctypes.c_int32, -32768),
+        (ctypes.c_uint64, 2**64 - 2),
+        (ctypes.c_int32, 65535),
+        (ctypes.c_float, real),
+        (ctypes.c_float, real),
+        (ctypes.c_int64, -(2**63)),
+        (ctypes.c_float, real),
+        (ctypes.c_int32, -(2**31)),
+        (ctypes.c_uint32, 2**32 - 1),
+    ]
+    return [value for _, value in pairs], [kind(value) for kind, value in pairs]
+
+
 class Queue(ctypes.Structure):
     _fields_ = (("backend", ctypes.c_int), ("stream", ctypes.c_void_p))
 

@@ -2,12 +2,12 @@
 
 import random
 from concurrent.futures import ThreadPoolExecutor
-from ctypes import c_double, c_int32, c_uint32, c_uint64
+from ctypes import c_int32
 
 import numpy as np
 import pytest
 from backend_kit import device
-from export_kit import BAD_ARGUMENT, LIBRARIES, OK, STRICT, UNAVAILABLE, Exported, run
+from export_kit import BAD_ARGUMENT, LIBRARIES, OK, STRICT, UNAVAILABLE, Exported, run, scalars_of_each_type
 from numpy.testing import assert_array_equal
 from project_kit import Project, need
 from shipping_kit import made_up_manifest, write_bundle
@@ -45,23 +45,9 @@ def test_each_kind_of_plan_gives_its_result(c):
 @pytest.mark.parametrize("real", [0.1, -65519.0, 65520.0, 2.0**-24 * 1.5, -0.0, 3.4e38, 1e-40, float("nan")])
 def test_each_type_of_scalar_arrives_as_it_does_from_python(c, built, real):
     real = float(np.float32(real))
-    values = [-128, 0.1, 255, -32768, 2**64 - 2, 65535, real, real, -(2**63), real, -(2**31), 2**32 - 1]
-    kinds = [
-        c_int32,
-        c_double,
-        c_int32,
-        c_int32,
-        c_uint64,
-        c_int32,
-        float,
-        float,
-        int,
-        float,
-        c_int32,
-        c_uint32,
-    ]
+    values, typed = scalars_of_each_type(real)
     whole, reals = np.zeros(9, np.int64), np.zeros(4)
-    assert c("scalars", *(kind(value) for kind, value in zip(kinds, values, strict=True)), whole, reals) == OK
+    assert c("scalars", *typed, whole, reals) == OK
     wanted = built("cpu").load()["scalars"](*values)
     assert (whole.tobytes(), reals.tobytes()) == (wanted[0].tobytes(), wanted[1].tobytes())
 

@@ -3,13 +3,23 @@
 import random
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from ctypes import byref, c_double, c_int32, c_uint32, c_uint64, c_void_p
+from ctypes import byref, c_int32, c_uint64, c_void_p
 from pathlib import Path
 
 import numpy as np
 import pytest
 from backend_kit import device
-from export_kit import BAD_ARGUMENT, DEVICE_ERROR, LIBRARIES, OK, UNAVAILABLE, Exported, compile_export, run
+from export_kit import (
+    BAD_ARGUMENT,
+    DEVICE_ERROR,
+    LIBRARIES,
+    OK,
+    UNAVAILABLE,
+    Exported,
+    compile_export,
+    run,
+    scalars_of_each_type,
+)
 from shipping_kit import made_up_manifest, write_bundle
 
 from kbuild.core.dtypes import DTYPES
@@ -199,23 +209,8 @@ def test_kernels_run_on_a_stream_and_in_a_graph(on_gpu):
 @pytest.mark.gpu
 def test_each_type_of_scalar_arrives_on_a_gpu(on_gpu, built):
     torch = pytest.importorskip("torch")
-    values = [-128, 0.1, 255, -32768, 2**64 - 2, 65535, 0.1, 0.1, -(2**63), 0.1, -(2**31), 2**32 - 1]
-    kinds = [
-        c_int32,
-        c_double,
-        c_int32,
-        c_int32,
-        c_uint64,
-        c_int32,
-        float,
-        float,
-        int,
-        float,
-        c_int32,
-        c_uint32,
-    ]
+    values, typed = scalars_of_each_type(0.1)
     whole, real = torch.zeros(9, dtype=torch.int64).cuda(), torch.zeros(4, dtype=torch.float64).cuda()
-    typed = (kind(value) for kind, value in zip(kinds, values, strict=True))
     assert on_gpu("scalars", *typed, whole, real, queue=on_gpu.queue("cuda", 0)) == OK
     assert [whole.tolist(), real.tolist()] == [list(one) for one in built("cuda").load()["scalars"](*values)]
 
