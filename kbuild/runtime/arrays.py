@@ -99,9 +99,12 @@ class _NumPy(ArrayKind):
 class _Torch(ArrayKind):
     def glance(self, array: Any, mask: int) -> tuple[int, tuple[Hashable, ...]]:
         address = array.data_ptr()
-        return address, (array.shape, array.dtype, array.device, array.is_contiguous(), address & mask)
+        is_plain = array.is_contiguous() and not array.is_neg()
+        return address, (array.shape, array.dtype, array.device, is_plain, address & mask)
 
     def layout(self, array: Any) -> Layout:
+        if array.is_neg():  # as the `.imag` of a conjugate is
+            raise ArgumentError("it holds its values negated; pass its resolve_neg()")
         gpu = DLPACK_ROCM if sys.modules["torch"].version.hip else DLPACK_CUDA
         device_type = {"cpu": DLPACK_CPU, "cuda": gpu}.get(array.device.type, UNREACHABLE)
         place = (device_type, array.device.index or 0)

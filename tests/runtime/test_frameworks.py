@@ -80,6 +80,14 @@ def test_a_tensor_that_does_not_fit_is_named(kernels, torch, place):
             kernels["transpose"](wrong)
 
 
+def test_a_tensor_that_is_negated_lazily_is_refused(kernels, torch, place):
+    x = torch.ones(4, device=place)
+    for _ in range(3):
+        kernels["add_one"](x)
+    with pytest.raises(kbuild.ArgumentError, match=r"'x'.*resolve_neg"):
+        kernels["add_one"](torch._neg_view(x))
+
+
 def test_calls_that_repeat_in_any_order_stay_right(kernels, torch, place):
     rng, memory = random.Random(1), torch.arange(64.0, device=place)
     for _ in range(40):
