@@ -7,26 +7,13 @@ from typing import ClassVar
 
 from kbuild.backends.cfamily.dialect import OPERATION_NAMES, Dialect
 from kbuild.backends.cfamily.printer import WIDE_ALIGNMENT_BYTES, CPrinter
+from kbuild.backends.shared.text.type_names import NUMBER_TYPES
 from kbuild.okl import build, ir, walk
 from kbuild.okl.front.maths import PREDICATES
 from kbuild.okl.lower import edits
 from kbuild.okl.program import Entry
 
 WORD_BYTES = 4
-NUMBER_TYPES = {
-    "i8": "char",
-    "u8": "uchar",
-    "i16": "short",
-    "u16": "ushort",
-    "i32": "int",
-    "u32": "uint",
-    "i64": "long",
-    "u64": "ulong",
-    "f16": "ushort",
-    "bf16": "ushort",
-    "f32": "float",
-    "f64": "double",
-}
 FETCH_OPERATIONS = ("+", "-", "&", "|", "^", "min", "max")
 
 

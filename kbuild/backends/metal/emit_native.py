@@ -4,11 +4,11 @@ import math
 import re
 from collections.abc import Sequence
 
-from kbuild.backends.cfamily.spaces import NUMBER_TYPES
 from kbuild.backends.emitting import Emitted
 from kbuild.backends.shared.native import kernel_renaming
 from kbuild.backends.shared.native.c_text import Declaration
 from kbuild.backends.shared.native.native_prelude import NativeSource
+from kbuild.backends.shared.text.type_names import NUMBER_TYPES
 from kbuild.core.errors import SourceError, Unsupported
 from kbuild.core.instance import Instance, NativeStep
 from kbuild.core.sources import Sources
