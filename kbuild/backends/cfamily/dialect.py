@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, ClassVar
 
+from kbuild.backends.shared.text.type_names import C_TYPES
 from kbuild.okl import ir, walk
 from kbuild.okl.front.maths import BUILTINS
 from kbuild.okl.lower import edits
@@ -27,21 +28,7 @@ RESERVED = frozenset(
     (*_KEYWORDS.split(), *_PREDEFINED.split(), *BUILTINS, *(f"{name}f" for name in BUILTINS))
 )
 
-TYPES = {
-    "bool": "bool",
-    "i8": "signed char",
-    "u8": "unsigned char",
-    "i16": "short",
-    "u16": "unsigned short",
-    "i32": "int",
-    "u32": "unsigned",
-    "i64": "long long",
-    "u64": "unsigned long long",
-    "f16": "unsigned short",
-    "bf16": "unsigned short",
-    "f32": "float",
-    "f64": "double",
-}
+TYPES = {"bool": "bool", **C_TYPES, "f16": "unsigned short", "bf16": "unsigned short"}
 """f16 and bf16 are held as their bits, which needs no header and no extension."""
 OPERATION_NAMES = {
     "+": "add",

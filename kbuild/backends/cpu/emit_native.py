@@ -6,6 +6,7 @@ from dataclasses import replace
 from kbuild.backends.emitting import Emitted
 from kbuild.backends.shared.native import native_plan
 from kbuild.backends.shared.native.native_prelude import NativeSource
+from kbuild.backends.shared.text.type_names import C_TYPES
 from kbuild.core.instance import Instance, NativeStep
 from kbuild.core.plan import Launch
 from kbuild.core.sources import Sources
@@ -14,14 +15,7 @@ from kbuild.core.sources import Sources
 SPELLINGS = {
     "f16": "_Float16",
     "bf16": "__bf16",
-    "f32": "float",
-    "f64": "double",
-    "i8": "signed char",
-    "u8": "unsigned char",
-    "i16": "short",
-    "u16": "unsigned short",
-    "i32": "int",
-    "u32": "unsigned",
+    **C_TYPES,
     "i64": "__INT64_TYPE__",
     "u64": "__UINT64_TYPE__",
 }

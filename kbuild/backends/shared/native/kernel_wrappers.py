@@ -13,23 +13,13 @@ from kbuild.backends.shared.native import c_text, native_batching, native_plan
 from kbuild.backends.shared.native.c_text import Declaration
 from kbuild.backends.shared.native.native_prelude import NativeSource
 from kbuild.backends.shared.native.source_info import SourceInfo
+from kbuild.backends.shared.text.type_names import C_TYPES
 from kbuild.core.dtypes import DTYPES
 from kbuild.core.instance import NativeStep
 from kbuild.core.plan import Launch
 from kbuild.core.signature import Argument
 
-INTEGER_AND_WIDE_SPELLINGS = {
-    "f32": "float",
-    "f64": "double",
-    "i8": "signed char",
-    "u8": "unsigned char",
-    "i16": "short",
-    "u16": "unsigned short",
-    "i32": "int",
-    "u32": "unsigned int",
-    "i64": "long long",
-    "u64": "unsigned long long",
-}
+INTEGER_AND_WIDE_SPELLINGS = {**C_TYPES, "u32": "unsigned int"}
 _LANE_BYTES = {"char": 1, "short": 2, "half": 2, "bfloat16": 2, "int": 4, "float": 4, "double": 8, "long": 8}
 _VECTOR_POINTER = re.compile(rf"({'|'.join(_LANE_BYTES)})([24])\b[\w\s]*\*")
 
