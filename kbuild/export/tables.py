@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
+from kbuild.backends.shared.devices.packing import plan_of
 from kbuild.core import plan as plans
 from kbuild.core.dtypes import DTYPES, Number, with_accumulator
 from kbuild.core.hardware import Hardware, Target
@@ -11,7 +12,6 @@ from kbuild.core.manifest import KernelRecord, Variant
 from kbuild.core.signature import Argument, Signature
 from kbuild.export.plans import PlanWriter
 from kbuild.runtime.catalog import Catalog
-from kbuild.runtime.executable import plan_of
 from kbuild.runtime.selection import rank
 
 T = TypeVar("T")

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from kbuild.backends.running import Buffer, Device
+from kbuild.backends.shared.devices.packing import plan_of
 from kbuild.core import plan as plans
 from kbuild.core.dtypes import Number
 from kbuild.core.folder import BuildFolder
 from kbuild.core.hardware import Target
 from kbuild.core.manifest import Variant
 from kbuild.probe.problems import Array
-from kbuild.runtime.executable import Executable, plan_of
+from kbuild.runtime.executable import Executable
 
 
 def as_bytes(array: Array) -> memoryview:

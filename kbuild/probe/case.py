@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from kbuild.backends.running import Trial
+from kbuild.backends.shared.devices.packing import plan_of
 from kbuild.core import plan as plans
 from kbuild.core.errors import ArgumentError
 from kbuild.core.evaluate import bind, evaluate
@@ -22,7 +23,6 @@ from kbuild.probe.messages import Activity, AskCase, CaseResult, Outcome, varian
 from kbuild.probe.problems import Problem
 from kbuild.probe.timing import run_race
 from kbuild.probe.user_code import OracleError
-from kbuild.runtime.executable import plan_of
 from kbuild.runtime.selection import promise
 
 # With no budget, how long the leaders of one workload may race after each variant has had a turn.

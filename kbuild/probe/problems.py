@@ -11,13 +11,13 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from kbuild.backends.shared.devices.packing import plan_of
 from kbuild.core import plan as plans
 from kbuild.core.dtypes import DTYPES, DType, Number, with_accumulator
 from kbuild.core.errors import ArgumentError
 from kbuild.core.manifest import Variant
 from kbuild.core.signature import Argument, Signature
 from kbuild.core.testing import Workload
-from kbuild.runtime.executable import plan_of
 from kbuild.runtime.shapes import shape_of
 
 Array = NDArray[Any]

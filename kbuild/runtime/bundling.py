@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import PurePosixPath
 
+from kbuild.backends.shared.devices.packing import plan_of
 from kbuild.core import plan as plans
 from kbuild.core.errors import UsageError
 from kbuild.core.hardware import Target
 from kbuild.core.manifest import KernelRecord, Manifest, Variant
 from kbuild.runtime import bundle
 from kbuild.runtime.catalog import Catalog
-from kbuild.runtime.executable import plan_of
 from kbuild.runtime.selection import promise, rank
 
 # Limits at which devices that run the same binary differ. A variant past one needs a fallback below it.

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from kbuild.backends.running import Device
+from kbuild.backends.shared.devices.packing import plan_of
 from kbuild.core import plan as plans
 from kbuild.core.dtypes import DTYPES
 from kbuild.core.errors import ArgumentError, DeviceError, Unavailable
@@ -14,7 +15,7 @@ from kbuild.runtime.arrays import ON_HOST
 from kbuild.runtime.call import Call, examine
 from kbuild.runtime.catalog import Catalog
 from kbuild.runtime.devices import Devices
-from kbuild.runtime.executable import Executable, plan_of
+from kbuild.runtime.executable import Executable
 from kbuild.runtime.selection import Ranking, Selection, rank
 
 # What every framework's allocator gives a new array: malloc's alignment on the host, and cudaMalloc's.

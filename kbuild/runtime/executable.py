@@ -5,16 +5,12 @@ from operator import itemgetter
 from typing import Any
 
 from kbuild.backends.running import Buffer, Device, Launcher
+from kbuild.backends.shared.devices.packing import plan_of
 from kbuild.core.dtypes import Number
 from kbuild.core.manifest import Variant
-from kbuild.core.plan import Param, Plan, Schedule
+from kbuild.core.plan import Param, Schedule
 
 Pick = Callable[[list[Any]], Sequence[Any]]
-
-
-def plan_of(variant: Variant) -> Plan:
-    assert variant.plan is not None, "only a variant that was built can run"
-    return variant.plan
 
 
 def _picker(places: Sequence[int]) -> Pick:
