@@ -24,6 +24,8 @@ from kbuild.backends.compiling import Options
 # Compilers take far longer to start than to compile one more kernel.
 BATCH = 8
 KERNELS = int(os.environ.get("KBUILD_TEST_EXAMPLES", 2 * BATCH))
+# A long run is cut into tests of this many kernels, so that `pytest -n` shares them out.
+PART = 8 * BATCH
 # Hypothesis also draws the constants in imported source. None is this large, so edits do not move the draws.
 FAR = 7**30
 SEEDS = st.integers(FAR, FAR + 2**32).map(lambda drawn: drawn - FAR)
@@ -87,13 +89,14 @@ def check(backend, seeds):
             compare(built, plain[kernel.name])
 
 
+@pytest.mark.parametrize("first", range(0, KERNELS, PART))
 @pytest.mark.parametrize("backend", okl_kit.RUNNING)
-def test_a_generated_kernel_gives_what_its_loops_give_as_plain_c(backend):
+def test_a_generated_kernel_gives_what_its_loops_give_as_plain_c(backend, first):
     failures = []
 
-    @seed(20260101)
+    @seed(20260101 + first)
     @settings(
-        max_examples=math.ceil(KERNELS / BATCH),
+        max_examples=math.ceil(min(PART, KERNELS - first) / BATCH),
         deadline=None,
         database=None,
         phases=[Phase.generate],
