@@ -255,6 +255,8 @@ class Function:
     type: str
     span: Span
     body: list[Stmt] = field(default_factory=list)
+    stands_for: str | None = None
+    """The `Builtin` that it computes, if it is from templates/maths.okl."""
 
 
 @dataclass(slots=True)

@@ -71,7 +71,7 @@ def _update(ctx: Context, store: ir.Store, read_before: set[ir.Var]) -> list[ir.
 
     if is_target(store.value):
         return []
-    op, operands = _operation(expressions.unemulated(ctx, store.value), var.type)
+    op, operands = _operation(expressions.unemulated(store.value), var.type)
     if op in _COMMUTATIVE and is_target(operands[1]):
         operands = operands[::-1]
     if op in _OPERATIONS and is_target(operands[0]):

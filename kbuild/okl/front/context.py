@@ -121,8 +121,6 @@ class Context:
         self.root_numbers: dict[ir.Var, int] = {}
         self.functions: dict[int, ir.Function] = {}
         """By the `id` of their syntax."""
-        self.emulated: dict[ir.Function, str] = {}
-        """The maths function that each of these stands in for."""
 
     def descend(self, span: Span) -> None:
         self.depth += 1

@@ -230,7 +230,7 @@ def _assign(ctx: Context, node: syntax.Assign, is_used: bool = True) -> Value:
     if is_used and not node.gives_old_value:
         result = value = memory.frozen(ctx, memory.convert(ctx, value, target.type, span), span)
     memory.write(ctx, target, value, span)
-    if ctx.emulated and ctx.level == "inner":
+    if ctx.machine.emulated and ctx.level == "inner":
         _keep_reduction(ctx)
     return result
 
@@ -243,16 +243,16 @@ def _old_value(ctx: Context, value: RValue, span: Span) -> RValue:
 
 def _keep_reduction(ctx: Context) -> None:
     """The lowering knows `m = fmax(m, x)` by its builtin, so an emulated one is put back."""
-    store = ctx.block[-1]
+    store = ctx.block[-1] if ctx.block else None
     if isinstance(store, ir.Store) and store.var in ctx.reducible:
-        store.value = unemulated(ctx, store.value)
+        store.value = unemulated(store.value)
 
 
-def unemulated(ctx: Context, value: ir.Expr) -> ir.Expr:
+def unemulated(value: ir.Expr) -> ir.Expr:
     if isinstance(value, ir.Cast):
-        return ir.Cast(unemulated(ctx, value.operand), value.type)
-    if isinstance(value, ir.Call) and ctx.emulated.get(value.function) in ("fmin", "fmax"):
-        return ir.Builtin(ctx.emulated[value.function], value.args, value.type)
+        return ir.Cast(unemulated(value.operand), value.type)
+    if isinstance(value, ir.Call) and value.function.stands_for in ("fmin", "fmax"):
+        return ir.Builtin(value.function.stands_for, value.args, value.type)
     return value
 
 

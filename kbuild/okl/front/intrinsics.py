@@ -99,7 +99,7 @@ def _emulate(ctx: Context, name: str, type: str, args: tuple[ir.Expr, ...], span
     helper = _library(type).names[_PORTABLE + name]
     assert isinstance(helper, Helper)
     function = calls.as_function(library, helper)
-    ctx.emulated[function] = name
+    function.stands_for = name
     return ir.Call(function, args, function.type)
 
 

@@ -9,6 +9,7 @@ from kbuild.core.expr import names, unparse
 from kbuild.core.instance import Instance
 from kbuild.okl import build, ir, walk
 from kbuild.okl.lower import edits
+from kbuild.okl.lower.crowds import Crowds
 from kbuild.okl.lower.host import HostCode
 from kbuild.okl.lower.nest import lower_nest
 from kbuild.okl.lower.scalars import HostScalars
@@ -30,10 +31,11 @@ def lower(kernel: ir.Kernel, instance: Instance, machine: Machine) -> Program:
     )
     written = {var for var in walk.written(kernel.body) if var.space == "global"}
     entries: list[Entry] = []
+    crowds = Crowds(kernel)
 
     def launch(nest: ir.Parallel) -> None:
         name = instance.entry_names(count)[len(entries)]
-        entries.append(lower_nest(nest, name, host, instance, machine, written))
+        entries.append(lower_nest(nest, name, host, instance, machine, written, crowds))
 
     HostCode(kernel, host, instance.in_place, launch).run()
     if len(entries) < count:

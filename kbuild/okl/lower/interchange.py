@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from kbuild.okl import build, ir, walk
-from kbuild.okl.lower import edits
+from kbuild.okl.lower import edits, updates
 from kbuild.okl.lower.ranges import as_linear
 
 # Fewer iterations do not fill a vector, and hardly jump.
@@ -45,10 +45,26 @@ def swap_strided_loops(loop: ir.Parallel, carried: set[ir.Var]) -> list[ir.Stmt]
             continue
         before, later = loop.body[:position], loop.body[position + 1 :]
         if strided := _strided(stmt, later, loop.index, fixed, changing):
+            if _depends_on_order(loop):
+                break
             return _swap(loop, before, strided, later[1:], fixed, carried) or [loop]
         if stmt.var not in stored and _is_steady(value := _expanded(stmt.value, fixed), changing):
             fixed[stmt.var] = value
     return [loop]
+
+
+def _depends_on_order(loop: ir.Parallel) -> bool:
+    """Whether all iterations store to one place, other than by a reduction."""
+    varying, local = edits.dependents(loop.body, [loop.index]), edits.declared(loop.body)
+    common = {
+        stmt.var
+        for stmt in walk.statements(loop.body)
+        if isinstance(stmt, (ir.Store, ir.WideStore))
+        and stmt.var not in local
+        and loop.axis not in stmt.var.axes
+        and not edits.reads(stmt.index, varying)
+    }
+    return any(updates.reduction_operation(loop.body, var) is None for var in common)
 
 
 def _expanded(expr: ir.Expr, fixed: dict[ir.Var, ir.Expr]) -> ir.Expr:

@@ -1,11 +1,14 @@
 """Lowers one outermost @outer nest to an entry point and its launch."""
 
+from dataclasses import replace
+
 from kbuild.core import plan
 from kbuild.core.instance import Instance
 from kbuild.okl import ir
-from kbuild.okl.lower import edits, grid, updates
+from kbuild.okl.lower import contention, edits, grid
 from kbuild.okl.lower.axes import assign_axes
 from kbuild.okl.lower.barriers import place_barriers
+from kbuild.okl.lower.crowds import Crowds, runs_once
 from kbuild.okl.lower.layout import choose_layout
 from kbuild.okl.lower.ranges import Ranges
 from kbuild.okl.lower.scalars import HostScalars
@@ -24,13 +27,18 @@ def lower_nest(
     instance: Instance,
     machine: Machine,
     written_arrays: set[ir.Var],
+    crowds: Crowds,
 ) -> Entry:
     """Adds the launch, and the steps that it needs first, to the host's."""
     ranges = Ranges(nest, host)
     axes, body = grid.peel(nest, ranges, instance.in_place)
-    for axis in axes:
-        if not (isinstance(axis.count, ir.Const) and axis.count.value <= 1):
-            body = updates.with_atomic_totals(body, axis.loop)
+    try:
+        body = _without_races(body, axes, crowds)
+    except contention.OrderMatters:
+        if not machine.serial:
+            raise
+        # One group runs the whole nest, in order.
+        axes, body = [grid.Axis(replace(nest, index=ir.Var("group", "i32")), edits.ONE)], [nest]
     body = split_loops(assign_axes(body), threaded=False)
     stated = next(filter(None, (axis.loop.max_inner_dims for axis in axes)), instance.max_inner_dims)
 
@@ -40,7 +48,7 @@ def lower_nest(
         host.steps.append(plan.Launch(name))
         return Entry(name, placed.body, nest.span, shared=tuple(shared), groups=placed.groups)
 
-    body, fences_global = place_barriers(resolve_sharing(body), instance.in_place)
+    body, fences_global = place_barriers(resolve_sharing(body, crowds), instance.in_place)
     layout = choose_layout(body, stated, ranges, machine)
     body, shared = map_to_threads(body, layout, machine, nest.span)
     if machine.proves_uniformity:
@@ -49,3 +57,10 @@ def lower_nest(
     host.steps.append(plan.Launch(name, placed.launch, tuple(map(host.text, layout.group))))
     group = edits.constants(layout.group)
     return Entry(name, placed.body, nest.span, group, layout.bound, tuple(shared), fences_global)
+
+
+def _without_races(body: list[ir.Stmt], axes: list[grid.Axis], crowds: Crowds) -> list[ir.Stmt]:
+    loops = [axis.loop for axis in axes if not runs_once(axis.count)]
+    for loop in loops:
+        body = contention.settle(body, loop, crowds, [other.index for other in loops if other is not loop])
+    return body

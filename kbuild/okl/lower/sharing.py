@@ -8,8 +8,9 @@ from dataclasses import replace
 
 from kbuild.core.errors import SourceError
 from kbuild.okl import build, ir, walk
-from kbuild.okl.lower import edits, updates
+from kbuild.okl.lower import contention, edits, updates
 from kbuild.okl.lower.axes import axis_of
+from kbuild.okl.lower.crowds import Crowds
 
 LEADER = ir.Builtin("leader", (), "bool")
 """Stands for "this is the first of the threads that run this code", until the threads are known."""
@@ -17,12 +18,13 @@ LEADER = ir.Builtin("leader", (), "bool")
 MAX_REDUCED_ELEMENTS = 64
 
 
-def resolve_sharing(body: list[ir.Stmt]) -> list[ir.Stmt]:
-    return _Sharing().block(body, frozenset())
+def resolve_sharing(body: list[ir.Stmt], crowds: Crowds) -> list[ir.Stmt]:
+    return _Sharing(crowds).block(body, frozenset())
 
 
 class _Sharing:
-    def __init__(self) -> None:
+    def __init__(self, crowds: Crowds) -> None:
+        self.crowds = crowds
         self.partials: set[ir.Var] = set()
 
     def block(self, body: list[ir.Stmt], axes: frozenset[int]) -> list[ir.Stmt]:
@@ -61,7 +63,7 @@ class _Sharing:
                 after.append(ir.Store(var, index, folded, span))
         if items:
             after.insert(len(items), ir.Reduce(span, items=tuple(items), axes=edits.AXES - axes))
-        body = updates.with_atomic_totals(body, loop)
+        body = contention.settle(body, loop, self.crowds)
         if not loop.innermost:
             body = self.block(body, axes | {axis})
         return [*before, replace(loop, body=body), *after]

@@ -7,7 +7,6 @@ from dataclasses import replace
 from kbuild.core.dtypes import DTYPES
 from kbuild.okl import build, ir, walk
 from kbuild.okl.lower import edits
-from kbuild.okl.lower.ranges import as_linear
 
 _OPERATIONS = {
     **{op: op for op in ("+", "*", "&", "|", "^", "min", "max")},
@@ -17,7 +16,9 @@ _OPERATIONS = {
     "fmin": "min",
     "fmax": "max",
 }
-_UNCHANGED = ""
+_ONE_WAY = ("-", "/", "<<", ">>")
+"""Updates by these may be reordered too, but the place must be on the left."""
+UNCHANGED = ""
 
 
 def identity(op: str, type: str) -> ir.Const:
@@ -39,7 +40,7 @@ def update_operation(stmt: ir.Stmt, var: ir.Var) -> str | None:
             stmt = replace(store, value=ir.Select(stmt.condition, store.value, old, var.type))
     if not isinstance(stmt, ir.Store) or stmt.var is not var or edits.reads(stmt.index, {var}):
         return None
-    op = _operation(stmt.value, ir.Load(var, stmt.index, var.type))
+    op = folding(stmt.value, ir.Load(var, stmt.index, var.type))
     return op if op and (var.type != "bool" or op in "&|") else None
 
 
@@ -60,16 +61,17 @@ def reduction_operation(body: list[ir.Stmt], var: ir.Var) -> str | None:
     return operations.pop() if len(operations) == 1 else None
 
 
-def _operation(value: ir.Expr, place: ir.Load) -> str | None:
+def folding(value: ir.Expr, place: ir.Load) -> str | None:
+    """The one operation by which `value` folds others into the place's, or `UNCHANGED`."""
     if value == place:
-        return _UNCHANGED
+        return UNCHANGED
     if isinstance(value, ir.Select):
         return _choice(value, place)
     operands = walk.operands(value)
     holders = [position for position, operand in enumerate(operands) if edits.reads(operand, {place.var})]
     if len(holders) != 1:
         return None
-    inner = _operation(operands[holders[0]], place)
+    inner = folding(operands[holders[0]], place)
     match value:
         case ir.Cast():
             return inner if _keeps_enough(value.type, place.type) else None
@@ -88,7 +90,7 @@ def _operation(value: ir.Expr, place: ir.Load) -> str | None:
     # As unsigned numbers, negative ones are in another order.
     if op in ("min", "max") and value.type in build.UNSIGNED and place.type in build.SIGNED:
         return None
-    return op if inner in (op, _UNCHANGED) else None
+    return op if inner in (op, UNCHANGED) else None
 
 
 def _keeps_enough(through: str, type: str) -> bool:
@@ -132,94 +134,26 @@ def common_stores(body: list[ir.Stmt], varying: set[ir.Var]) -> Iterator[ir.Stmt
                 yield from common_stores(block, varying)
 
 
-class _Crowd:
-    """Finds the statements that more than one iteration of a loop may run."""
-
-    def __init__(self, body: list[ir.Stmt], index: ir.Var, varying: set[ir.Var]) -> None:
-        self.varying = varying
-        self.distinct = {index}
-        """Variables that have another value in each iteration."""
-        stored = walk.written(body)
-        for stmt in walk.statements(body):
-            match stmt:
-                case ir.Declare(var, value) if value and var not in stored and self._is_distinct(value):
-                    self.distinct.add(var)
-
-    def statements(self, body: list[ir.Stmt]) -> Iterator[ir.Stmt]:
-        for stmt in body:
-            yield stmt
-            blocks = walk.blocks(stmt)
-            if isinstance(stmt, ir.If) and self._picks_one(stmt.condition):
-                blocks = (stmt.otherwise,)
-            elif isinstance(stmt, ir.If) and self._picks_one(build.unary("!", stmt.condition)):
-                blocks = (stmt.then,)
-            for block in blocks:
-                yield from self.statements(block)
-
-    def _picks_one(self, condition: ir.Expr) -> bool:
-        match condition:
-            case ir.Binary(op="&&"):
-                return self._picks_one(condition.left) or self._picks_one(condition.right)
-            case ir.Binary(op="==") if condition.left.type in build.INTEGERS:
-                return self._is_distinct(build.binary("-", condition.left, condition.right))
-        return False
-
-    def _is_distinct(self, value: ir.Expr) -> bool:
-        """Whether it is a multiple of a distinct variable, plus what all iterations share."""
-        if value.type not in build.INTEGERS:
-            return False
-        match [term for term, times in as_linear(value).items() if times and edits.reads(term, self.varying)]:
-            case [ir.Load(var=var)]:
-                return var in self.distinct
-        return False
-
-
-def with_atomic_totals(body: list[ir.Stmt], loop: ir.Parallel) -> list[ir.Stmt]:
-    """Makes `total[0] += x` atomic where all iterations of the loop around `body` update one element."""
-    spaces = edits.MEMORY if loop.kind == "inner" else ("global",)
-    stores = [
-        stmt for stmt in walk.statements(body) if isinstance(stmt, ir.Store) and stmt.var.space in spaces
-    ]
-    atomics = {id(store): atomic for store in stores if (atomic := _as_atomic(store))}
-    if not atomics:
-        return body
-    own_spaces = ("exclusive",) if loop.kind == "inner" else ("exclusive", "shared")
-    varying = edits.dependents(
-        body, [loop.index, *(var for var in walk.read(body) if var.space in own_spaces)]
-    )
-    own = edits.declared(body)
-    contended = {
-        id(stmt)
-        for stmt in _Crowd(body, loop.index, varying).statements(body)
-        if id(stmt) in atomics
-        and (atomic := atomics[id(stmt)]).var not in own
-        and not (loop.axis in atomic.var.axes or edits.reads(atomic.index, varying))
-    }
-
-    def block(stmts: list[ir.Stmt]) -> list[ir.Stmt]:
-        result: list[ir.Stmt] = []
-        for stmt in stmts:
-            stmt = edits.with_private_step(stmt) if isinstance(stmt, ir.Loop) else stmt
-            result.append(atomics[id(stmt)] if id(stmt) in contended else walk.map_blocks(stmt, block))
-        return result
-
-    return block(body) if contended else body
-
-
-def _as_atomic(store: ir.Store) -> ir.Atomic | None:
+def as_atomic(store: ir.Store) -> ir.Atomic | None:
+    """`y = y op x` as an atomic, if several such updates give the same in any order."""
     var, value = store.var, store.value
     value = value.operand if isinstance(value, ir.Cast) else value
     wide = build.promoted(var.type)
+    if isinstance(value, ir.Call) and value.function.stands_for:
+        value = ir.Builtin(value.function.stands_for, value.args, value.type)
     if not isinstance(value, (ir.Binary, ir.Builtin)) or not _keeps_enough(value.type, wide):
         return None
     name = value.op if isinstance(value, ir.Binary) else value.name
-    if name not in _OPERATIONS or (name in ("min", "max", "&&", "||") and value.type != wide):
+    if name not in (*_OPERATIONS, *_ONE_WAY):
         return None
-    old = build.cast(build.cast(ir.Load(var, store.index, var.type), wide), value.type)
+    if value.type != wide and name in ("min", "max", "&&", "||", "/", ">>", "<<"):
+        return None
+    place = ir.Load(var, store.index, var.type)
+    old = build.cast(build.cast(place, wide), value.type)
     left, right = walk.operands(value)
-    if right == old and name != "-":
+    if right == old and name not in _ONE_WAY:
         left, right = right, left
-    if left != old or edits.reads(right, {var}):
+    if left != old or place in walk.loads(right):
         return None
-    op = "-" if name == "-" else _OPERATIONS[name]
+    op = name if name in _ONE_WAY else _OPERATIONS[name]
     return ir.Atomic(op, var, store.index, build.cast(right, wide), store.span)
