@@ -132,9 +132,13 @@ class _Exchange:
             # A few threads each fold a column into its first cell, which no other column touches.
             columns = 1 << (math.isqrt(most).bit_length() - 1)
             heads_column = build.binary("&&", is_real, build.arithmetic("<", self.rank, columns))
-            steps += edits.guarded(
-                heads_column, self._gather(scratch, start, self.rank, size, columns), self.span
-            )
+            if isinstance(size, ir.Const) and size.value % columns == 0:
+                # Every column is as long, so the loop is unrolled and its reads overlap.
+                top = build.arithmetic("+", start, self.rank)
+                fold = self._gather(scratch, top, edits.ZERO, size, columns)
+            else:
+                fold = self._gather(scratch, start, self.rank, size, columns)
+            steps += edits.guarded(heads_column, fold, self.span)
             steps += self._publish(scratch, build.arithmetic("+", start, self.rank), heads_column)
             size = build.builtin("min", (size, build.const(columns)), "i32")
         # Spare threads need the result too, since it may decide whether they reach a barrier.
