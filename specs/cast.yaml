@@ -4,7 +4,7 @@ args:
   x: in T[n]
   y: out U[n]
 elementwise: y = x
-vector_sizes: [4]
+vector_sizes: [4, 8]
 implementations:
   - dtypes: {T: [f32], U: [f16, bf16]}
   - dtypes: {T: [f16, bf16], U: [f32]}

@@ -8,9 +8,10 @@ reduce:
 vector_sizes: [4]
 implementations:
   - targets: [cuda]
-    vector_sizes: [8, 16]
+    vector_sizes: [4, 8]
     max_inner_dims: [[256], [1024]]
-    constraints: [VEC * sizeof(T) <= 32]
+    params: {KEEP: [4, 8]}
+    constraints: [VEC * sizeof(T) == 16]
   - {targets: [cpu], vector_sizes: [16], max_inner_dims: [1]}
 reference: references.py:total
 flops: n

@@ -16,6 +16,10 @@ from kbuild.spec.kernel import Body, Choice, Snippet
 ENTRY = "declared_body"
 # Partial results of a reduction over everything: enough groups to fill any GPU, few enough for one to finish.
 MAX_PARTIALS = 2048
+# The vectors that a thread asks for before it needs the first. With 4, one wave of threads saturates an H200.
+LOADS_IN_FLIGHT = 4
+# So that a group of 256 reads all the partials in one wait.
+PARTIALS_IN_FLIGHT = 8
 
 Extent = Literal["full", "column", "row", "single"]
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
@@ -100,33 +104,57 @@ def declare(signature: Signature, body: Body, choice: Choice) -> Declared:
         code = f"do {{ {code} }} while (0);"
     last = Pass(code, tuple(one for one in operands if one.name in stated - {*results}))
     _check_outputs(operands, last, results, where)
-    partials = [names[f"{name}_partials"] for name in results if not is_by_row]
-    scratch = tuple(Argument(name, "scratch", compute, (str(MAX_PARTIALS + 1),)) for name in partials)
+    # A param that the user's code names is theirs, and not a knob of the templates.
+    mentioned = set().union(*used.values())
+    kept, split = (0 if name in mentioned else _knob(choice, name, where) for name in ("KEEP", "SPLIT"))
+    split = (split if is_by_row else split or MAX_PARTIALS) if results else 0
+    scratch = _partials(
+        [names[f"{name}_partials"] for name in results if split], compute, shape, is_by_row, split
+    )
     literal_type = (
         compute if DTYPES[compute].is_float else "f64" if DTYPES[compute].size_bytes == 8 else "f32"
     )
     text = templates.render(
-        f"declarative/{'rows' if is_by_row else 'all' if results else 'elementwise'}.okl.j2",
+        f"declarative/{'split' if split else 'rows' if is_by_row else 'elementwise'}.okl.j2",
         entry=ENTRY,
         parameters=_parameters(signature, choice, scratch, compute),
         n=names,
         compute=compute,
         rows=_c_product(shape[:-1], where),
-        columns=_c_product(shape[-1:], where),
-        count=_c_product(shape, where),
+        length=_c_product(shape[-1:] if is_by_row else shape, where),
+        is_by_row=is_by_row,
         reductions=passes,
         last=last,
         stored_results=[one for one in operands if one.name in results],
         axes="xyz"[: len(choice.max_inner_dims or "x")],
         keepable=[one for one in operands if one.is_read and one.extent == "full"],
-        kept=choice.tuning.get("KEEP", 0),
-        max_partials=MAX_PARTIALS,
+        is_threaded=math.prod(choice.max_inner_dims or ()) > 1,
+        kept=kept,
+        split=split,
+        loads_in_flight=LOADS_IN_FLIGHT,
+        partials_in_flight=PARTIALS_IN_FLIGHT,
     )
     vector_size = choice.tuning["VEC"]
     preconditions = (f"({shape[-1]}) % {vector_size} == 0",) if is_by_row and vector_size > 1 else ()
     unread = {one.name for one in operands if not one.is_read}
     args = tuple(replace(arg, fill=None) if arg.name in unread else arg for arg in signature.args)
     return Declared(text, literal_type, replace(signature, args=args), scratch, preconditions)
+
+
+def _knob(choice: Choice, name: str, where: Span) -> int:
+    value = choice.tuning.get(name, 0)
+    if value < 0 or value != int(value):
+        raise SourceError(f"the param {name} is a count, so it cannot be {value}", where)
+    return int(value)
+
+
+def _partials(
+    names: list[str], dtype: str, shape: tuple[str, ...], is_by_row: bool, split: int
+) -> tuple[Argument, ...]:
+    """Each row has a partial for each of its `ceil_div(split, rows)` groups, and then its result."""
+    rows = " * ".join(f"({axis})" for axis in shape[:-1]) if is_by_row else ""
+    count = f"{split} + 2 * {rows}" if rows else str(split + 1)
+    return tuple(Argument(name, "scratch", dtype, (count,)) for name in names)
 
 
 def _identifiers(snippet: Snippet) -> set[str]:

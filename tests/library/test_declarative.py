@@ -65,13 +65,41 @@ kernels:
     reduce: {total: sum(x), worst: max(fabs(x - total / n))}
     elementwise: mean = total / n; y = (x - mean) / (1 + worst)
 
-  - name: centre_rows
+  - &centre_rows
+    name: centre_rows
     <<: *matrix
     max_inner_dims: [8, 4]
     params: {KEEP: [2]}
     args: {x: "in T[rows, cols]", y: "out T[rows, cols]", least: "out T[rows]", mean: "out T[rows, 1]"}
     reduce: {least: min(x), total: sum(x - least)}
     elementwise: mean = least + total / cols; y = x - mean
+
+  - {<<: *centre_rows, name: centre_streamed_rows, max_inner_dims: [4, 2], params: {}}
+  - {<<: *centre_rows, name: centre_split_rows, max_inner_dims: [4], params: {SPLIT: [70]}}
+
+  - &rescale
+    name: rescale_kept_rows
+    <<: *matrix
+    dtypes: [i32]
+    max_inner_dims: [4, 2]
+    params: {KEEP: [2]}
+    args: {x: "inout T[b, rows, cols]", weight: "in T[cols]", shift: "in T[b, rows]"}
+    reduce: {total: sum(x * weight)}
+    elementwise: x = 1000 * x * weight / total + shift
+
+  - {<<: *rescale, name: rescale_split_rows, params: {KEEP: [2], SPLIT: [20]}}
+
+  - name: kept_axpy
+    <<: *matrix
+    params: {KEEP: [3]}
+    args: {x: "in T[n]", y: "inout T[n]"}
+    elementwise: y += 2 * x
+
+  - name: own_params
+    <<: *matrix
+    params: {KEEP: [-2], SPLIT: [0.5]}
+    args: {x: "in T[n]", total: "out T[]"}
+    reduce: {total: sum(x * KEEP * SPLIT)}
 """
 
 LENGTHS = [1, 3, 127, 128, 129, 70001]
@@ -145,13 +173,45 @@ def test_later_reductions_and_the_last_step_see_earlier_ones(kernels, n):
     assert_close(y, (x - x.mean()) / (1 + abs(x - x.mean()).max()))
 
 
-@pytest.mark.parametrize("shape", [(0, 4), (1, 1), (5, 3), (9, 60), (4, 64), (3, 68), (2, 1001)])
-def test_rows_shorter_and_longer_than_the_kept_part_are_right(kernels, shape):
-    x = values(*shape)
-    y, least, mean = kernels["centre_rows"](x)
-    assert_close(least, x.min(axis=1))
-    assert_close(mean, x.mean(axis=1, keepdims=True))
-    assert_close(y, x - x.mean(axis=1, keepdims=True))
+ROW_FORMS = ["centre_rows", "centre_streamed_rows", "centre_split_rows"]
+
+
+@pytest.mark.parametrize("name", ROW_FORMS)
+def test_rows_shorter_and_longer_than_a_groups_part_are_right(kernels, name):
+    for shape in [(0, 4), (1, 1), (5, 3), (9, 60), (4, 64), (3, 68), (2, 1001), (1, 4484), (71, 132)]:
+        x = values(*shape)
+        y, least, mean = kernels[name](x)
+        assert_close(least, x.min(axis=1))
+        assert_close(mean, x.mean(axis=1, keepdims=True))
+        assert_close(y, x - x.mean(axis=1, keepdims=True))
+
+
+@pytest.mark.parametrize("name", ROW_FORMS)
+def test_an_empty_row_gives_the_identity(kernels, name):
+    _, least, _ = kernels[name](values(3, 0))
+    assert least.tolist() == [np.inf] * 3
+
+
+@pytest.mark.parametrize("name", ["rescale_kept_rows", "rescale_split_rows"])
+def test_rows_are_updated_in_place_once_however_few_threads_they_need(kernels, name):
+    for shape in [(1, 1, 1), (1, 3, 4), (3, 3, 20), (1, 5, 33), (2, 2, 700)]:
+        rng = np.random.default_rng(0)
+        x, weight, shift = (rng.integers(1, 9, own, np.int32) for own in (shape, shape[-1:], shape[:-1]))
+        wanted = 1000 * x * weight // (x * weight).sum(-1, keepdims=True) + shift[..., None]
+        kernels[name](x, weight, shift)
+        np.testing.assert_array_equal(x, wanted)
+
+
+@pytest.mark.parametrize("n", [0, 383, 384, 385, 5000])
+def test_a_thread_may_keep_several_vectors_of_an_elementwise_kernel(kernels, n):
+    x, y = values(n), values(n)[::-1].copy()
+    wanted = y + 2 * x
+    kernels["kept_axpy"](x, y)
+    assert_close(y, wanted)
+
+
+def test_a_param_that_the_body_names_is_not_a_knob(kernels):
+    assert kernels["own_params"](np.arange(5, dtype=np.float32)) == -10
 
 
 @pytest.mark.parametrize(
@@ -168,6 +228,11 @@ def test_rows_shorter_and_longer_than_the_kept_part_are_right(kernels, shape):
         ),
         ('y: "out f32[n]"', "reduce: {y: sum(x)}", "names both a reduction and an array"),
         ('y: "out f32[]"', "reduce: {y: sum(x) + max(x)}", r"'\)' cannot stand here"),
+        (
+            'y: "out f32[]"',
+            "reduce: {y: sum(x)}\nparams: {SPLIT: [-1]}",
+            "SPLIT is a count, so it cannot be -1",
+        ),
         ('y: "out f32[]"', "reduce: {y: mean(x)}", r"sum\(...\), max\(...\) or min\(...\)"),
     ],
 )
