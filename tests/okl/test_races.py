@@ -100,7 +100,7 @@ def as_plain_c(tmp_path_factory):
     def run(text, dtype):
         if (text, dtype) not in results:
             plain = f"#include <math.h>\ntypedef {'float' if dtype == 'f32' else 'int'} T;\n{text}"
-            for attribute in ("; @tile(64, @outer, @inner)", "; @outer", "; @inner", "@kernel"):
+            for attribute in ("; @tile(64, @outer, @inner)", "; @outer", "; @inner", "@kernel", "@shared"):
                 plain = plain.replace(attribute, "")
             path = tmp_path_factory.mktemp("races") / "k.so"
             command = ["cc", "-shared", "-fPIC", "-xc", "-", "-lm", "-o", path]
@@ -178,3 +178,41 @@ def test_a_gpu_refuses_what_cannot_be_reordered(loop, statement):
 )
 def test_a_loop_in_which_one_iteration_does_the_work_is_not_refused(loop, as_plain_c):
     assert_as_in_c("wgpu", source(loop, ["r[0] = r[0] * 2 + x[i];"]), "i32", as_plain_c)
+
+
+@pytest.mark.parametrize("backend", RUNNING)
+def test_a_variable_that_one_iteration_sets_is_reduced_before_and_after(backend, as_plain_c):
+    updates = """for (int i = 0; i < 64; ++i; @inner) {
+      if (x[i] > most) most = x[i];
+      sum = sum + x[i] + 1; sum += 0; idle += 0;
+      any = any || x[i] > 40; all = all && x[i] > 0; all &= x[i] < 0;
+    }"""
+    text = f"""#include <stdbool.h>
+    @kernel void k(const int n, const T *x, T *y) {{
+      for (int g = 0; g < 1; ++g; @outer) {{
+        T most = 0, idle = 3; long sum = 0; bool any = false, all = true;
+        {updates}
+        y[0] = most; y[1] = sum; y[2] = any; y[3] = all;
+        for (int i = 0; i < 64; ++i; @inner) if (i == 1) {{ most = sum = x[i]; any = false; all = true; }}
+        {updates}
+        y[4] = most; y[5] = sum; y[6] = any; y[7] = all; y[8] = idle;
+      }}
+    }}"""
+    assert_as_in_c(backend, text, "i32", as_plain_c)
+
+
+@pytest.mark.parametrize("backend", RUNNING)
+def test_shared_truth_values_gather_every_iteration(backend, as_plain_c):
+    text = """#include <stdbool.h>
+    @kernel void k(const int n, const T *x, T *y) {
+      for (int g = 0; g < 1; ++g; @outer) {
+        @shared bool any[2], all[2];
+        any[0] = any[1] = false; all[0] = all[1] = true;
+        for (int i = 0; i < n; ++i; @inner) {
+          any[0] = any[0] || x[i] == 90; any[1] |= x[i] == 90;
+          all[0] = all[0] && x[i] != 90; all[1] &= x[i] != 90;
+        }
+        y[0] = any[0]; y[1] = any[1]; y[2] = all[0]; y[3] = all[1];
+      }
+    }"""
+    assert_as_in_c(backend, text, "i32", as_plain_c)

@@ -282,8 +282,12 @@ def _atomics(store: ir.Store, op: str) -> list[ir.Stmt]:
     if plain := updates.as_atomic(store):
         return [plain]
     if op in (*running.NO_FOLDS, running.SAME):
-        return _logical(store, place)
+        return [] if place.type == "bool" else _logical(store, place)
     share = _with(store.value, place, updates.identity(op, place.type))
+    if place.type == "bool":
+        # All who store at all store the same, so no atomic is needed.
+        decides, result = (share, build.TRUE) if op == "|" else (build.unary("!", share), build.FALSE)
+        return [ir.If(decides, [replace(store, value=result)], [], store.span)] if op in ("|", "&") else []
     # The conversion back to a narrow element is the atomic's.
     if isinstance(share, ir.Cast) and share.operand.type == build.promoted(place.type):
         share = share.operand

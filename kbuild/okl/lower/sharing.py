@@ -26,6 +26,8 @@ class _Sharing:
     def __init__(self, crowds: Crowds) -> None:
         self.crowds = crowds
         self.partials: set[ir.Var] = set()
+        self.moved: set[ir.Var] = set()
+        """The scalars that an earlier loop sent to shared memory. A later one may still reduce them."""
 
     def block(self, body: list[ir.Stmt], axes: frozenset[int]) -> list[ir.Stmt]:
         result: list[ir.Stmt] = []
@@ -42,13 +44,19 @@ class _Sharing:
         after: list[ir.Stmt] = []
         items: list[tuple[str, ir.Var]] = []
         body = loop.body
+        if any(map(_changes_nothing, walk.statements(body))):
+            body = _without_idle_stores(body)
+            loop = replace(loop, body=body)
         for var, store in edits.escaping(body).items():
-            if var.space in edits.MEMORY or axis in var.axes or var in self.partials:
+            is_moved = var in self.moved and var.axes == axes
+            if (var.space in edits.MEMORY and not is_moved) or axis in var.axes or var in self.partials:
                 continue
             op = updates.reduction_operation(body, var) if (var.count or 1) <= MAX_REDUCED_ELEMENTS else None
             if op is None:
-                _check_shareable(var, store, loop)
+                if not is_moved:
+                    _check_shareable(var, store, loop)
                 var.space = "shared"
+                self.moved.update([var] if var.count is None else [])
                 continue
             partial = ir.Var(f"{var.name}_part", var.type, count=var.count, span=var.span, axes=axes)
             self.partials.add(partial)
@@ -67,6 +75,17 @@ class _Sharing:
         if not loop.innermost:
             body = self.block(body, axes | {axis})
         return [*before, replace(loop, body=body), *after]
+
+
+def _changes_nothing(stmt: ir.Stmt) -> bool:
+    """`s = s`, which is what `s += 0` folds to."""
+    if not isinstance(stmt, ir.Store) or stmt.var.volatile:
+        return False
+    return isinstance(stmt.value, ir.Load) and (stmt.value.var, stmt.value.index) == (stmt.var, stmt.index)
+
+
+def _without_idle_stores(body: list[ir.Stmt]) -> list[ir.Stmt]:
+    return [walk.map_blocks(stmt, _without_idle_stores) for stmt in body if not _changes_nothing(stmt)]
 
 
 def _elements(var: ir.Var) -> list[ir.Expr | None]:

@@ -76,7 +76,7 @@ def folding(value: ir.Expr, place: ir.Load) -> str | None:
         case ir.Cast():
             return inner if _keeps_enough(value.type, place.type) else None
         case ir.Binary(op="!=", right=ir.Const(value=0)) if place.type == "bool":
-            return inner if inner == "|" else None
+            return inner if inner in ("|", "&") else None
         case ir.Binary(op="-") if holders != [0]:
             return None
         case ir.Binary(op="&&" | "||") if place.type != "bool":
