@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Literal, Protocol
 
-from kbuild.core.errors import Span
+from kbuild.core.errors import Diagnostic, Span, Unsupported
 from kbuild.core.info import Info
 from kbuild.core.instance import Instance, NativeStep
 from kbuild.core.plan import Plan
@@ -12,6 +12,8 @@ from kbuild.core.sources import Sources
 
 if TYPE_CHECKING:
     from kbuild.okl.program import Machine, Program
+
+Resource = Literal["threads", "shared memory"]
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,36 @@ class EmittedEntry:
     """None if that is decided at run time."""
     info: Info
     """What the source alone tells. The inspector completes it, and the compiler's figures win."""
+
+
+@dataclass(frozen=True)
+class Demand:
+    """Where portable source asks for one entry point's threads or shared memory."""
+
+    resource: Resource
+    amounts: tuple[int, ...]
+    """The whole, and then for threads each axis."""
+    span: Span
+    hint: str
+
+
+class OverLimit(Unsupported):
+    """A group needs more of something than the target has."""
+
+    def __init__(self, message: str, resource: Resource, amount: int) -> None:
+        super().__init__(message, resource, amount)
+        self.message, self.resource, self.amount = message, resource, amount
+
+    def __str__(self) -> str:
+        return self.message
+
+    def located(self, demands: Sequence[Demand]) -> Unsupported:
+        """The same with a place. A compiler may count more than we do, and then the largest stands in."""
+        own = [demand for demand in demands if demand.resource == self.resource]
+        if not own:
+            return self
+        cause = max(own, key=lambda demand: (self.amount in demand.amounts, demand.amounts))
+        return Unsupported(str(Diagnostic(self.message, cause.span, cause.hint)))
 
 
 @dataclass(frozen=True)
@@ -39,6 +71,7 @@ class Emitted:
     """The user's files that the backend's compiler will read for itself."""
     origins: tuple[Span | None, ...] = ()
     """Where each line of `text` comes from, in a language that has no `#line`."""
+    demands: tuple[Demand, ...] = ()
 
 
 class PortableEmitter(Protocol):

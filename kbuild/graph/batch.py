@@ -12,7 +12,7 @@ from pathlib import Path, PurePath
 
 from kbuild import backends
 from kbuild.backends.compiling import Compiled, Options, Toolchain
-from kbuild.backends.emitting import Emitted
+from kbuild.backends.emitting import Emitted, OverLimit
 from kbuild.core import files, serial
 from kbuild.core.errors import CompileError, Crashed, FormatError, Interrupted, Unsupported
 from kbuild.core.folder import BatchSummary, BatchVariants, BuildFolder
@@ -129,11 +129,13 @@ class Batch:
                 plan=emitted.plan,
                 entry_points=tuple(EntryPoint(entry.name, entry.info) for entry in emitted.entries),
             )
-            self.backend.inspector().check_limits(
-                emitted, [entry.info for entry in emitted.entries], options.arch
-            )
         except (CompileError, Unsupported) as error:
             return _refused(variant, error)
+        try:
+            infos = [entry.info for entry in emitted.entries]
+            self.backend.inspector().check_limits(emitted, infos, options.arch)
+        except (CompileError, Unsupported) as error:
+            return _refused(variant, error, emitted)
         return _Unit(variant, emitted, key)
 
     def _key(self, work: Work, emitted: Emitted, options: Options) -> str:
@@ -179,7 +181,7 @@ class Batch:
         except (CompileError, Crashed, Unsupported) as error:
             if len(units) == 1:
                 self.has_crashed |= isinstance(error, Crashed)
-                return [_refused(units[0].variant, error)]
+                return [_refused(units[0].variant, error, emitted[0])]
             halves = units[: len(units) // 2], units[len(units) // 2 :]
             return [variant for half in halves for variant in self._compile(toolchain, half, options)]
         for path in {path for one in emitted for path in one.includes}:
@@ -211,11 +213,15 @@ class Batch:
         try:
             self.backend.inspector().check_limits(unit.emitted, infos, self.job.target.arch)
         except Unsupported as error:
-            return _refused(variant, error)
+            return _refused(variant, error, unit.emitted)
         return variant
 
 
-def _refused(variant: Variant, error: CompileError | Crashed | Unsupported) -> Variant:
+def _refused(
+    variant: Variant, error: CompileError | Crashed | Unsupported, emitted: Emitted | None = None
+) -> Variant:
+    if isinstance(error, OverLimit) and emitted:
+        error = error.located(emitted.demands)
     return replace(
         variant, status="skipped" if isinstance(error, Unsupported) else "failed", reason=str(error)
     )

@@ -1,9 +1,11 @@
 """Turns one variant, in any body form, into a backend's source and a whole launch plan."""
 
+import math
+from collections.abc import Iterator
 from dataclasses import replace
 
 from kbuild import backends
-from kbuild.backends.emitting import Emitted
+from kbuild.backends.emitting import Demand, Emitted
 from kbuild.core import expr
 from kbuild.core.evaluate import bind
 from kbuild.core.hardware import Target
@@ -14,9 +16,10 @@ from kbuild.core.sources import Sources
 from kbuild.graph import declarative
 from kbuild.graph.flag_headers import flag_headers
 from kbuild.graph.jinja_source import render_source
+from kbuild.okl import demands
 from kbuild.okl.compiler import compile_kernel
 from kbuild.okl.front import translate
-from kbuild.okl.program import Machine
+from kbuild.okl.program import Machine, Program
 from kbuild.spec.kernel import Body, Choice
 
 # The file name in an error that lies in a template and not in the user's own text.
@@ -48,6 +51,8 @@ def emit(
             path, text, entry, instance, machine, sources, literal_type=literal_type, plain=plain
         )
         emitted = backend.portable().emit(program, instance, target.arch)
+        if not body.is_declarative:
+            emitted = replace(emitted, demands=tuple(_demands(program, emitted)))
     steps = (*_opening_steps(instance, preconditions), *emitted.plan.steps)
     by_flags = flag_headers(body, emitted.text, body.flags.get(target.backend, ()), sources)
     includes = tuple(dict.fromkeys([*emitted.includes, *by_flags]))
@@ -66,6 +71,15 @@ def type_check(signature: Signature, body: Body, choice: Choice, sources: Source
         sources,
         literal_type=declared.literal_type,
     )
+
+
+def _demands(program: Program, emitted: Emitted) -> Iterator[Demand]:
+    for entry, described in zip(program.entries, emitted.entries, strict=True):
+        if entry.group and (cause := demands.of_threads(entry)):
+            yield Demand("threads", (math.prod(entry.group), *entry.group), cause.span, cause.hint)
+        if cause := demands.of_shared_memory(entry):
+            total = described.info.shared_memory.total_bytes or 0
+            yield Demand("shared memory", (total,), cause.span, cause.hint)
 
 
 def _instance(
@@ -92,6 +106,7 @@ def _instance(
         include_dirs=body.include_dirs,
         in_place=signature.in_place,
         fast_math=body.fast_math,
+        evict_last=body.evict_last,
     )
 
 

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from kbuild.backends.compiling import Compiled
-from kbuild.backends.emitting import Emitted
+from kbuild.backends.emitting import Emitted, OverLimit
 from kbuild.backends.shared.compilers import call_graph, elf, tools
-from kbuild.core.errors import Unavailable, Unsupported
+from kbuild.core.errors import Unavailable
 from kbuild.core.info import FunctionInfo, Info
 
 # A group's shared arrays live on a thread's stack, which can be as small as 2 MiB.
@@ -73,7 +73,8 @@ def _without_graph(entry: str, info: Info, stacks: dict[str, int | None]) -> tup
 def check_limits(unit: Emitted, infos: Sequence[Info], arch: str) -> None:
     for info in infos:
         if (total := info.shared_memory.total_bytes or 0) > MAX_SHARED_BYTES:
-            raise Unsupported(f"it needs {total:,} bytes of shared memory; the limit is {MAX_SHARED_BYTES:,}")
+            message = f"it needs {total:,} bytes of shared memory; the limit is {MAX_SHARED_BYTES:,}"
+            raise OverLimit(message, "shared memory", total)
 
 
 def disassemble(binary: bytes, entry: str) -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from kbuild.backends.compiling import Compiled, Options, Toolchain
 from kbuild.backends.cuda import archs, headers, toolkit
-from kbuild.backends.emitting import Emitted
+from kbuild.backends.emitting import Emitted, OverLimit
 from kbuild.backends.shared.compilers import rtc, tools
 from kbuild.backends.shared.native.native_batching import BATCH_MACRO
 from kbuild.backends.shared.text.framing import user_file
@@ -107,9 +107,11 @@ def _failure(result: rtc.Result, toolchain: Toolchain, options: Options) -> Erro
     if result.status == rtc.INVALID_OPTION and "--gpu-architecture" in result.log:
         return Unsupported(f"{toolchain.description} does not build for {options.arch}")
     if shared := _TOO_MUCH_SHARED.search(result.log):
-        return Unsupported(
+        return OverLimit(
             f"it needs {int(shared[1], 16):,} bytes of static shared memory; the limit is "
-            f"{int(shared[2], 16):,}, and only `extern __shared__` memory can go beyond it"
+            f"{int(shared[2], 16):,}, and only `extern __shared__` memory can go beyond it",
+            "shared memory",
+            int(shared[1], 16),
         )
     log = _EDG_PLACE.sub(r"\1:\2: \3:", _NOISE.sub("", result.log + "\n"))
     message = tools.shorten(log) or f"NVRTC failed with status {result.status}"

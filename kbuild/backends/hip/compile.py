@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 
 from kbuild.backends.compiling import Compiled, Options, Toolchain
-from kbuild.backends.emitting import Emitted
+from kbuild.backends.emitting import Emitted, OverLimit
 from kbuild.backends.hip import archs, headers, rocm
 from kbuild.backends.shared.compilers import rtc, tools
 from kbuild.backends.shared.native.native_batching import BATCH_MACRO
@@ -77,8 +77,10 @@ def compile(toolchain: Toolchain, units: Sequence[Emitted], options: Options) ->
 def _failure(log: str, toolchain: Toolchain, options: Options) -> Error:
     if shared := _TOO_MUCH_SHARED.search(log):
         needed, limit = map(int, shared.groups())
-        return Unsupported(
-            f"it needs {needed:,} bytes of shared memory; the limit of {options.arch} is {limit:,}"
+        return OverLimit(
+            f"it needs {needed:,} bytes of shared memory; the limit of {options.arch} is {limit:,}",
+            "shared memory",
+            needed,
         )
     if _UNKNOWN_ARCH.search(log):
         return Unsupported(f"{toolchain.description} does not build for {options.arch}")

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from kbuild.core.errors import Unavailable
 from kbuild.core.hardware import DeviceInfo, Hardware
@@ -104,21 +104,32 @@ def missing_feature(device: Any, features: Iterable[str]) -> str | None:
     return next((f"the device lacks {name}" for name in features if name not in device.features), None)
 
 
-def exceeded_limit(device: Any, params: Sequence[Param], group: Sequence[int], info: Info) -> str | None:
+_Resource = Literal["threads", "shared memory", "arrays"]
+
+
+class Excess(NamedTuple):
+    reason: str
+    resource: _Resource
+    amount: int
+
+
+def exceeded_limit(device: Any, params: Sequence[Param], group: Sequence[int], info: Info) -> Excess | None:
     """wgpu itself does not check workgroup memory, and its other messages do not give the figures."""
     shared = info.shared_memory
     granules = sum(math.ceil(allocation.bytes / WORKGROUP_GRANULE_BYTES) for allocation in shared.allocations)
     shared_bytes = max(granules * WORKGROUP_GRANULE_BYTES, shared.total_bytes or 0)
-    needs = [
-        (shared_bytes, "bytes of workgroup memory", "max-compute-workgroup-storage-size"),
-        (sum(param.kind != "scalar" for param in params), "arrays", "max-storage-buffers-per-shader-stage"),
-        (math.prod(group), "threads in a group", "max-compute-invocations-per-workgroup"),
+    arrays = sum(param.kind != "scalar" for param in params)
+    needs: list[tuple[int, _Resource, str, str]] = [
+        (shared_bytes, "shared memory", "bytes of workgroup memory", "max-compute-workgroup-storage-size"),
+        (arrays, "arrays", "arrays", "max-storage-buffers-per-shader-stage"),
+        (math.prod(group), "threads", "threads in a group", "max-compute-invocations-per-workgroup"),
     ]
     needs += [
-        (size, f"threads along {axis}", f"max-compute-workgroup-size-{axis}")
+        (size, "threads", f"threads along {axis}", f"max-compute-workgroup-size-{axis}")
         for size, axis in zip(group, "xyz", strict=False)
     ]
-    for amount, what, limit in needs:
+    for amount, resource, what, limit in needs:
         if amount > device.limits[limit]:
-            return f"it needs {amount:,} {what}; the device's limit is {device.limits[limit]:,}"
+            reason = f"it needs {amount:,} {what}; the device's limit is {device.limits[limit]:,}"
+            return Excess(reason, resource, amount)
     return None

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from kbuild.backends.compiling import Compiled, Options, Toolchain
-from kbuild.backends.emitting import Emitted
+from kbuild.backends.emitting import Emitted, OverLimit
 from kbuild.backends.shared.compilers import tools
 from kbuild.backends.shared.text.framing import GENERATED, line_directive, user_file
 from kbuild.backends.wgpu import adapters, inspect
@@ -47,13 +47,14 @@ def compile(toolchain: Toolchain, units: Sequence[Emitted], options: Options) ->
 
     text = "\n".join(unit.text for unit in units)
     for unit in units:
-        reasons = [adapters.missing_feature(device, unit.features)]
-        reasons += [
-            adapters.exceeded_limit(device, unit.plan.params, entry.group or (), inspect.read(unit, entry))
-            for entry in unit.entries
-        ]
-        if reason := next(filter(None, reasons), None):
+        if reason := adapters.missing_feature(device, unit.features):
             raise Unsupported(reason)
+        for entry in unit.entries:
+            info = inspect.read(unit, entry)
+            if excess := adapters.exceeded_limit(device, unit.plan.params, entry.group or (), info):
+                if excess.resource == "arrays":
+                    raise Unsupported(excess.reason)
+                raise OverLimit(excess.reason, excess.resource, excess.amount)
     try:
         module = device.create_shader_module(
             label=units[0].entries[0].name if units[0].entries else "", code=text

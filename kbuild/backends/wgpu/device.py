@@ -1,6 +1,7 @@
 """Runs WGSL through wgpu. There is one queue, so streams are ignored."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any
 
@@ -37,7 +38,8 @@ class WgpuDevice(Device):
         reasons = [adapters.missing_feature(self.handle, variant.features)]
         for entry in variant.entry_points:
             group = [int(size) if size.isdigit() else 1 for size in groups.get(entry.name, ())]
-            reasons.append(adapters.exceeded_limit(self.handle, plan.params, group, entry.info))
+            if excess := adapters.exceeded_limit(self.handle, plan.params, group, entry.info):
+                reasons.append(excess.reason)
         return next(filter(None, reasons), None)
 
     def load(self, variant: Variant, binary: bytes) -> Module:
@@ -59,6 +61,9 @@ class WgpuDevice(Device):
                 pipeline = create_pipeline(self.handle, module.handle, dispatch.entry, plan.params)
                 module.pipelines[dispatch.entry] = pipeline
         return WgpuLauncher(self._commands, module, plan, dispatch)
+
+    def gathering(self) -> AbstractContextManager[None]:
+        return self._commands.gathering()
 
     def argument(self, buffer: Buffer) -> Buffer:
         return buffer

@@ -34,6 +34,8 @@ class Layout:
     bound: tuple[int, ...] | None
     flat_size: ir.Expr | None = None
     """Where the hardware's group is one row of threads that the kernel divides into axes, its length."""
+    longest: ir.Parallel | None = None
+    """The loop that asks for the most threads, unless a stated bound alone decides their number."""
 
     @property
     def group(self) -> tuple[ir.Expr, ...]:
@@ -117,7 +119,20 @@ class _Chooser:
                 self.stated is not None and len(self.stated) >= levels and use.range.exact is not None
             )
             use.loop.strided = not (fits or use.pinned or (is_required and use.loop.axis != WHOLE_GROUP))
-        return layout
+        if self.stated is not None and self.is_fixed:
+            return layout
+        return replace(layout, longest=self._longest(layout))
+
+    def _longest(self, layout: Layout) -> ir.Parallel | None:
+        def threads(use: _Use) -> tuple[int, int]:
+            extent = layout.extents[axis_of(use.loop)]
+            limit = use.range.limit or layout.capacity
+            return int(extent.value) if isinstance(extent, ir.Const) else limit, limit
+
+        uses = [use for on_axis in self.by_axis for use in on_axis]
+        if not uses or (self.stated is not None and max(uses, key=threads).range.limit is None):
+            return None
+        return max(uses, key=threads).loop
 
     def _within_axis_bounds(self, bound: tuple[int, ...]) -> Layout:
         sizes = []

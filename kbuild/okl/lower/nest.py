@@ -5,11 +5,12 @@ from dataclasses import replace
 from kbuild.core import plan
 from kbuild.core.instance import Instance
 from kbuild.okl import ir
+from kbuild.okl.demands import Cause, ThreadedEntry
 from kbuild.okl.lower import contention, edits, grid
 from kbuild.okl.lower.axes import assign_axes
 from kbuild.okl.lower.barriers import place_barriers
 from kbuild.okl.lower.crowds import Crowds, runs_once
-from kbuild.okl.lower.layout import choose_layout
+from kbuild.okl.lower.layout import Layout, choose_layout
 from kbuild.okl.lower.ranges import Ranges
 from kbuild.okl.lower.scalars import HostScalars
 from kbuild.okl.lower.serial import run_in_order
@@ -56,7 +57,19 @@ def lower_nest(
     placed = grid.place(axes, body, host, machine)
     host.steps.append(plan.Launch(name, placed.launch, tuple(map(host.text, layout.group))))
     group = edits.constants(layout.group)
-    return Entry(name, placed.body, nest.span, group, layout.bound, tuple(shared), fences_global)
+    cause = _cause_of_size(nest, layout, stated)
+    return ThreadedEntry(
+        name, placed.body, nest.span, group, layout.bound, tuple(shared), fences_global, sized_by=cause
+    )
+
+
+def _cause_of_size(nest: ir.Parallel, layout: Layout, stated: tuple[int, ...] | None) -> Cause:
+    if layout.longest is None:
+        bound = "@max_inner_dims" if nest.max_inner_dims else "the spec's max_inner_dims"
+        return Cause(nest.span, f"the group's size comes from {bound}; lower it")
+    if stated is None and edits.constants([layout.longest.count]) is None and layout.flat_size:
+        return Cause(layout.longest.span, "this loop's range is not constant; bound it with @max_inner_dims")
+    return Cause(layout.longest.span, "this is the group's longest @inner loop; shorten it, or use @tile")
 
 
 def _without_races(body: list[ir.Stmt], axes: list[grid.Axis], crowds: Crowds) -> list[ir.Stmt]:

@@ -4,8 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from kbuild.backends.emitting import Emitted
-from kbuild.core.errors import Unsupported
+from kbuild.backends.emitting import Emitted, OverLimit, Resource
 from kbuild.core.info import Info
 
 
@@ -18,13 +17,15 @@ class GroupLimits:
 
     def check(self, unit: Emitted, infos: Sequence[Info]) -> None:
         for entry, info in zip(unit.entries, infos, strict=True):
-            self._check(math.prod(entry.group or ()), self.threads, "threads in a group")
+            self._check(math.prod(entry.group or ()), self.threads, "threads in a group", "threads")
             for size, limit, axis in zip(entry.group or (), self.axes, "xyz", strict=False):
-                self._check(size, limit, f"threads along {axis}")
+                self._check(size, limit, f"threads along {axis}", "threads")
             listed = sum(allocation.bytes for allocation in info.shared_memory.allocations)
             least = info.shared_memory.total_bytes or listed + (entry.dynamic_shared_bytes or 0)
-            self._check(least, self.shared_bytes, "bytes of shared memory")
+            self._check(least, self.shared_bytes, "bytes of shared memory", "shared memory")
 
-    def _check(self, amount: int, limit: int, what: str) -> None:
+    def _check(self, amount: int, limit: int, what: str, resource: Resource) -> None:
         if amount > limit:
-            raise Unsupported(f"it needs {amount:,} {what}; the limit of {self.owner} is {limit:,}")
+            raise OverLimit(
+                f"it needs {amount:,} {what}; the limit of {self.owner} is {limit:,}", resource, amount
+            )
