@@ -26,6 +26,7 @@ REFERENCES = {
 EXACT = ("round", "fmod", "fmin", "fmax", "copysign", "isnan", "isinf")
 ULPS = {**dict.fromkeys(EXACT, 0), "erfc": 8, "tan": 5}
 USUAL_ULPS = 4
+WHOLE = np.arange(-120.0, 121)
 # The software adapter takes long to compile f64, so it gets the functions that the others are built on.
 IN_WGSL = [pair for pair in LIBRARY if pair[1] == "f32" or pair[0] in (*EXACT, "exp", "log", "sin")]
 VECTORISED_ULPS = {"exp": 1.5, "log": 1.5, "tanh": 2, "erf": 2, "sin": 2.5, "cos": 2.5}
@@ -39,7 +40,7 @@ def names(backend, dtype):
 def inputs(dtype):
     rng, kind = np.random.default_rng(0), DTYPES[dtype].numpy()
     info = np.finfo(kind)
-    special = [0, 0.5, 1, 2, 2.5, 3, 1000, np.inf, np.nan, info.max, info.tiny, info.smallest_subnormal]
+    special = [0.0, 0.5, 1, 2, 2.5, 3, 1000, np.inf, np.nan, info.max, info.tiny, info.smallest_subnormal]
     special = np.array(special + [-value for value in special], kind)
 
     def spread():
@@ -49,8 +50,9 @@ def inputs(dtype):
         usual = [rng.uniform(-limit, limit, 4000) for limit in (1, 4, 30, 1.1 * np.log(info.max))]
         return np.concatenate([anywhere, *usual, np.arange(1000) * np.pi / 2]).astype(kind)
 
-    x = np.concatenate([np.repeat(special, len(special)), spread()])
-    return x, np.concatenate([np.tile(special, len(special)), rng.permutation(spread())])
+    x = np.concatenate([np.repeat(special, len(special)), spread(), WHOLE**3, np.full(WHOLE.size, 2)])
+    w = np.concatenate([np.tile(special, len(special)), rng.permutation(spread()), WHOLE, WHOLE])
+    return x.astype(kind), w.astype(kind)
 
 
 @cache
@@ -104,6 +106,21 @@ def test_each_function_holds_in_wgsl_too(name, dtype):
     assert errors.max() <= 3 * ULPS.get(name, USUAL_ULPS), [
         values[errors.argmax()] for values in inputs(dtype)
     ]
+
+
+@pytest.mark.parametrize("dtype", ["f32", "f64"])
+def test_zeros_keep_their_sign(dtype):
+    for name in set(names("cpu", dtype)) - {"fmin", "fmax"}:  # C lets these two give either zero
+        got, expected = results("cpu", dtype)[name], errors_in_ulps("cpu", name, dtype)[1]
+        zeros = (got == 0) & (expected == 0)
+        np.testing.assert_array_equal(np.signbit(got[zeros]), np.signbit(expected[zeros]), err_msg=name)
+
+
+@pytest.mark.parametrize("dtype", ["f32", "f64"])
+def test_powers_of_two_and_roots_of_cubes_are_exact(dtype):
+    got = results("cpu", dtype)
+    np.testing.assert_array_equal(got["pow"][-WHOLE.size :], 2**WHOLE)
+    np.testing.assert_array_equal(got["cbrt"][-2 * WHOLE.size : -WHOLE.size], WHOLE)
 
 
 def test_a_function_that_neither_the_machine_nor_the_library_has_is_unsupported():
