@@ -9,7 +9,8 @@ from kbuild.okl.front.parser import Parser
 
 
 def holds(tokens: list[Token], expander: Expander, span: Span) -> bool:
-    expanded = _replace_defined(expander.expand(_protect_defined(tokens)), expander)
+    """The tokens' macros are already expanded."""
+    expanded = _replace_defined(tokens, expander)
     numbers = [
         Token(NUMBER, str(int(token.text == "true")), token.span) if token.kind == NAME else token
         for token in expanded
@@ -18,15 +19,6 @@ def holds(tokens: list[Token], expander: Expander, span: Span) -> bool:
     node = parser.expression()
     parser.expect_end()
     return _is_true(_value(node, is_live=True))
-
-
-def _protect_defined(tokens: list[Token]) -> list[Token]:
-    result = []
-    is_operand = False
-    for token in tokens:
-        result.append(Token(token.kind, token.text, token.span, token.spaced, final=is_operand))
-        is_operand = token.text == "defined" or (is_operand and token.text == "(")
-    return result
 
 
 def _replace_defined(tokens: list[Token], expander: Expander) -> list[Token]:

@@ -4,6 +4,7 @@ A token that comes from a macro's body is located where the macro is used; an ar
 """
 
 from collections.abc import Callable
+from itertools import count
 from typing import NamedTuple
 
 from kbuild.core.errors import SourceError, Span
@@ -11,7 +12,9 @@ from kbuild.okl.front import limits
 from kbuild.okl.front.lexer import END, NAME, NUMBER, OTHER, STRING, Token, kind_of, spell
 
 _VARIADIC = "__VA_ARGS__"
-_POSITIONS = ("__LINE__", "__FILE__")
+_OPTIONAL = "__VA_OPT__"
+_COMPUTED = ("__LINE__", "__FILE__", "__COUNTER__")
+HAS_INCLUDE = "__has_include"
 
 
 class Macro(NamedTuple):
@@ -23,7 +26,7 @@ class Macro(NamedTuple):
     """Whether the body is used just as it is."""
 
 
-BUILT_IN = {name: Macro(name, None, False, [], False) for name in _POSITIONS}
+BUILT_IN = {name: Macro(name, None, False, [], False) for name in (*_COMPUTED, HAS_INCLUDE)}
 
 
 def define(tokens: list[Token], span: Span) -> Macro:
@@ -73,11 +76,20 @@ class Expander:
         self._active: set[str] = set()
         self._spent = 0
         self._depth = 0
+        self._counter = count()
+        self._in_condition = False
 
     def spend(self, tokens: int, span: Span) -> None:
         self._spent += tokens
         if self._spent > limits.TOKENS:
             raise SourceError(f"the source expands to more than the limit of {limits.TOKENS:,} tokens", span)
+
+    def expand_condition(self, tokens: list[Token]) -> list[Token]:
+        """Leaves the operand of `defined` alone, even if a macro gives the `defined`."""
+        self._in_condition = True
+        result = self.expand(tokens)
+        self._in_condition = False
+        return result
 
     def expand(self, tokens: list[Token], more: Callable[[], list[Token]] = _nothing) -> list[Token]:
         """`more` gives the text after the next directives, for a call whose arguments run past them."""
@@ -90,7 +102,7 @@ class Expander:
                 output.append(token)
             elif token.kind is END:
                 self._active.discard(token.text)
-            elif token.final or token.text in self._active:
+            elif token.final or token.text in self._active or (self._in_condition and _asks_defined(output)):
                 output.append(Token(NAME, token.text, token.span, token.spaced, final=True))
             elif not self._call(macros[token.text], token, pending, more):
                 output.append(token)
@@ -101,10 +113,7 @@ class Expander:
         if macro.plain:
             result = [Token(token.kind, token.text, span, token.spaced) for token in macro.body]
         elif macro is BUILT_IN.get(macro.name):
-            is_line = macro.name == "__LINE__"
-            result = [
-                Token(NUMBER, str(span.line), span) if is_line else Token(STRING, _quote(span.file), span)
-            ]
+            result = [self._built_in(macro.name, span)]
         elif macro.params is None:
             result = self._substitute(macro, macro.body, {}, span)
         else:
@@ -113,7 +122,11 @@ class Expander:
             if not pending or pending[-1].text != "(":
                 return False
             arguments = _match(macro, self._arguments(macro, use, pending, more), span)
-            result = self._substitute(macro, _options(macro, arguments), arguments, span)
+            body = macro.body
+            if macro.variadic and any(token.text == _OPTIONAL for token in body):
+                body = _options(body, bool(self._expand_argument(arguments[macro.params[-1]], span)))
+                arguments[_OPTIONAL] = []
+            result = self._substitute(macro, body, arguments, span)
         self.spend(len(result) + 1, span)
         if result and result[0].spaced != use.spaced:
             result[0] = Token(result[0].kind, result[0].text, result[0].span, use.spaced, result[0].final)
@@ -121,6 +134,13 @@ class Expander:
         pending.append(Token(END, macro.name, span))
         pending.extend(result[::-1])
         return True
+
+    def _built_in(self, name: str, span: Span) -> Token:
+        if name == HAS_INCLUDE:  # It counts as defined, and is left for the #if.
+            return Token(NAME, name, span, final=True)
+        if name == "__FILE__":
+            return Token(STRING, _quote(span.file), span)
+        return Token(NUMBER, str(span.line if name == "__LINE__" else next(self._counter)), span)
 
     def _arguments(
         self, macro: Macro, use: Token, pending: list[Token], more: Callable[[], list[Token]]
@@ -175,9 +195,8 @@ class Expander:
                 _join(result, piece, is_rest=macro.variadic and (text,) == (macro.params or ())[-1:])
             else:
                 joinable = bool(piece)
-                result += [Token(t.kind, t.text, t.span, token.spaced, t.final) for t in piece[:1]] + piece[
-                    1:
-                ]
+                result += [Token(t.kind, t.text, t.span, token.spaced, t.final) for t in piece[:1]]
+                result += piece[1:]
         return result
 
     def _expand_argument(self, tokens: list[Token], span: Span) -> list[Token]:
@@ -187,6 +206,11 @@ class Expander:
         result = self.expand(tokens)
         self._depth -= 1
         return result
+
+
+def _asks_defined(before: list[Token]) -> bool:
+    texts = [token.text for token in before[-2:]]
+    return texts[-1:] == ["defined"] or texts == ["defined", "("]
 
 
 def _match(macro: Macro, arguments: list[list[Token]], span: Span) -> dict[str, list[Token]]:
@@ -200,20 +224,20 @@ def _match(macro: Macro, arguments: list[list[Token]], span: Span) -> dict[str, 
     return dict(zip(params, arguments, strict=True))
 
 
-def _options(macro: Macro, arguments: dict[str, list[Token]]) -> list[Token]:
-    """The body, with each `__VA_OPT__(...)` opened or left out."""
-    if _VARIADIC not in arguments:
-        return macro.body
-    body, depth = [], 0
-    for before, token in zip([None, *macro.body], macro.body, strict=False):
-        opens = token.text == "(" and before is not None and before.text == "__VA_OPT__"
-        if depth or opens:
-            depth += (token.text == "(") - (token.text == ")")
-            if depth and not opens and arguments[_VARIADIC]:
-                body.append(token)
-        elif token.text != "__VA_OPT__":
-            body.append(token)
-    return body
+def _options(body: list[Token], are_wanted: bool) -> list[Token]:
+    """The body with each `__VA_OPT__(...)` opened, or else as its name alone, which stands for nothing."""
+    result, depth = [], 0
+    for before, token in zip([None, *body], body, strict=False):
+        opens = token.text == "(" and before is not None and before.text == _OPTIONAL
+        if not (depth or opens):
+            result.append(token)
+            continue
+        depth += (token.text == "(") - (token.text == ")")
+        if depth and not opens and are_wanted:
+            if result[-1].text == _OPTIONAL:
+                result.pop()
+            result.append(token)
+    return result
 
 
 def _join(result: list[Token], piece: list[Token], is_rest: bool) -> None:

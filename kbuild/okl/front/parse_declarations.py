@@ -9,9 +9,22 @@ _RESTRICT = ("restrict", "__restrict", "__restrict__")
 _QUALIFIERS = {
     **{word: word for word in ("const", "volatile", "static", "typedef")},
     **dict.fromkeys(("constexpr", "__constant__"), "const"),
-    **dict.fromkeys((*_RESTRICT, "inline", "extern", "register", "__inline__"), ""),
-    **dict.fromkeys(("__device__", "__host__", "__forceinline__"), ""),
+    **dict.fromkeys((*_RESTRICT, "inline", "extern", "register", "__inline", "__inline__"), ""),
+    **dict.fromkeys(("__device__", "__host__", "__forceinline__", "__noinline__"), ""),
 }
+HINT = "__attribute__"
+# `aligned` and `packed` are not among them, since they would move a struct's members.
+_HARMLESS_HINTS = (
+    "always_inline",
+    "noinline",
+    "flatten",
+    "unused",
+    "const",
+    "pure",
+    "hot",
+    "cold",
+    "fallthrough",
+)
 _INTEGER_BITS = {"char": 8, "short": 16, "": 32, "long": 64, "long long": 64}
 _OTHER_TYPES = {
     "float": "f32",
@@ -39,9 +52,25 @@ class DeclarationParser(ExpressionParser):
 
     def attributes(self) -> list[syntax.Attribute]:
         found = []
-        while self.token.kind == ATTRIBUTE:
-            found.append(self.attribute())
+        while self.token.kind == ATTRIBUTE or self.token.text == HINT:
+            if not self.skip_hints():
+                found.append(self.attribute())
         return found
+
+    def skip_hints(self) -> bool:
+        """Moves past a `__attribute__((...))` that changes no result. Any other is an error."""
+        if not self.accept(HINT):
+            return False
+        self.expect("(")
+        self.expect("(")
+        while self.token.kind == NAME:
+            word = self.take()
+            if word.text.strip("_") not in _HARMLESS_HINTS:
+                raise SourceError(f"{HINT}(({word.text})) is not supported", word.span, "leave it out")
+            self.accept(",")
+        self.expect(")")
+        self.expect(")")
+        return True
 
     def attribute(self) -> syntax.Attribute:
         token = self.take()
@@ -86,8 +115,8 @@ class DeclarationParser(ExpressionParser):
                 words.add(_QUALIFIERS[self.take().text])
             elif text in _TYPE_WORDS and base is None:
                 type_words.append(self.take().text)
-            elif self.token.kind == ATTRIBUTE:
-                marks.append(self.attribute())
+            elif self.token.kind == ATTRIBUTE or text == HINT:
+                marks += self.attributes()
             elif base is None and not type_words:
                 base = self.named_type()
             else:
@@ -133,9 +162,21 @@ class DeclarationParser(ExpressionParser):
         outer_names, self.names = self.names, dict(self.names)
         fields = []
         while not self.accept("}"):
-            fields.append(self.declaration(self.specifiers()))
+            if not self.accept(";"):
+                fields.append(self.field())
         self.names = outer_names
         return syntax.Record(tag, fields, keyword.span)
+
+    def field(self) -> syntax.Declaration:
+        specifiers = self.specifiers()
+        base = specifiers.base
+        if self.token.text == ";" and isinstance(base, syntax.Record) and base.tag is None:
+            raise SourceError("a struct within a struct needs a member's name", base.span)
+        # A member's name hides nothing, so `half half;` may be followed by another `half`.
+        names, self.names = self.names, dict(self.names)
+        field = self.declaration(specifiers)
+        self.names = names
+        return field
 
     def enumeration(self) -> syntax.Enumeration:
         tag, members = self.tag(), []
@@ -167,7 +208,8 @@ class DeclarationParser(ExpressionParser):
                 marks += self.attributes()
             derivations.append(syntax.Derivation(op.text, None, is_const, op.span))
         inner = syntax.Declarator("", [], [], self.token.span)
-        if self.token.text == "(" and self.peek().text in ("*", "&"):
+        is_named = needs_name and self.peek().kind == NAME
+        if self.token.text == "(" and (self.peek().text in ("*", "&") or is_named):
             self.descend()
             self.take()
             inner = self.declarator(needs_name)
@@ -183,6 +225,8 @@ class DeclarationParser(ExpressionParser):
         found = []
         while self.token.text == "[":
             span = self.take().span
+            while self.token.text in ("static", "const", *_RESTRICT):  # as in a parameter `a[static 3]`
+                self.take()
             size = None if self.token.text == "]" else self.assignment()
             self.expect("]")
             found.append(syntax.Derivation("[", size, False, span))

@@ -196,7 +196,7 @@ class ExpressionParser(ABC):
                 depth += {"<": 1, ">": -1}.get(self.take().text, 0)
 
     def starts_pointer_to_array(self) -> bool:
-        return self.peek().text == "*" and self.peek(2).text == ")"
+        return self.peek().text == "*" and self.peek(2).text in (")", "const", "volatile")
 
     def prefix(self, op: Token) -> syntax.Expr:
         if op.text == "sizeof":
@@ -238,6 +238,8 @@ class ExpressionParser(ABC):
             raise self.expected("an expression")
         node = self.expression()
         self.expect(")")
+        if isinstance(node, syntax.Name) and self.token.text == "(":  # `(max)(a, b)` keeps a macro away
+            return self.call(Token(NAME, node.text, node.span), None)
         return node
 
     def named(self) -> syntax.Expr:

@@ -6,10 +6,28 @@ from functools import partial
 from kbuild.core.errors import SourceError
 from kbuild.okl.front import attributes, syntax
 from kbuild.okl.front.lexer import ATTRIBUTE, END, NAME, STRING
-from kbuild.okl.front.parse_declarations import DeclarationParser
+from kbuild.okl.front.parse_declarations import HINT, DeclarationParser
 from kbuild.okl.front.parse_expressions import KEYWORDS
 
 _ASSERTIONS = ("static_assert", "_Static_assert")
+
+Item = syntax.Declaration | syntax.Assertion | syntax.Function
+
+
+def _after_their_structs(items: list[Item]) -> list[Item]:
+    """Moves `struct S;` and `typedef struct S T;` from before the definition of `S` to just after it."""
+    records = {
+        position: (item.specifiers.base, item)
+        for position, item in enumerate(items)
+        if isinstance(item, syntax.Declaration) and isinstance(item.specifiers.base, syntax.Record)
+    }
+    definitions = {base.tag: position for position, (base, _) in records.items() if base.fields is not None}
+    places = {position: (position, 0) for position in range(len(items))}
+    for position, (base, item) in records.items():
+        is_forward = base.fields is None and definitions.get(base.tag, 0) > position
+        if is_forward and ("typedef" in item.specifiers.words or not item.declarators):
+            places[position] = definitions[base.tag], 1
+    return [items[position] for position in sorted(places, key=places.__getitem__)]
 
 
 class Parser(DeclarationParser):
@@ -31,7 +49,7 @@ class Parser(DeclarationParser):
                 unit.items.append(self.assertion())
             else:
                 unit.items.append(self.alias() if self.starts_alias() else self.definition())
-        return unit
+        return unit._replace(items=_after_their_structs(unit.items))
 
     def skip_kernel(self) -> None:
         while self.token.text not in ("{", ";"):
@@ -105,7 +123,7 @@ class Parser(DeclarationParser):
 
     def statement(self) -> syntax.Stmt:
         self.descend()
-        has_marks = self.token.kind == ATTRIBUTE or self.token.text == syntax.UNROLL
+        has_marks = self.token.kind == ATTRIBUTE or self.token.text in (syntax.UNROLL, HINT)
         node = self.marked_statement() if has_marks else self.plain_statement()
         self.depth -= 1
         return node
@@ -121,7 +139,8 @@ class Parser(DeclarationParser):
         marks = self.attributes()
         while self.token.text == syntax.UNROLL:
             marks += [self.unroll(), *self.attributes()]
-        node = self.plain_statement()
+        is_last = self.token.text in ("}", "case", "default")
+        node = syntax.Block([], span) if is_last else self.plain_statement()
         if isinstance(node, syntax.Loop):
             node.attributes.extend(marks)
             return node

@@ -80,6 +80,7 @@ class _Preprocessor:
         self.files: list[_File] = []
         self.once: set[str] = set()
         self.includes = 0
+        self.pushed: dict[str, list[macros.Macro | None]] = {}
 
     def run(self, path: str, text: str) -> list[Token]:
         self.files.append(_File(path, iter(scan(path, text))))
@@ -136,7 +137,30 @@ class _Preprocessor:
     def test(self, name: Token, rest: list[Token]) -> bool:
         if name.text.endswith("def"):
             return (_macro_name(name, rest) in self.expander.macros) != name.text.endswith("ndef")
-        return name.text == "else" or conditions.holds(rest, self.expander, name.span)
+        if name.text == "else":
+            return True
+        # Once before, so that a file's name is not expanded, and once for those that macros give.
+        expanded = self.expander.expand_condition(self.with_includes_tested(rest))
+        return conditions.holds(self.with_includes_tested(expanded), self.expander, name.span)
+
+    def with_includes_tested(self, tokens: list[Token]) -> list[Token]:
+        """Replaces each `__has_include(...)` by its answer."""
+        if self.expander.macros.get(macros.HAS_INCLUDE) is not macros.BUILT_IN[macros.HAS_INCLUDE]:
+            return tokens
+        output, pending = [], tokens[::-1]
+        while pending:
+            token = pending.pop()
+            if token.text == macros.HAS_INCLUDE and pending and pending[-1].text == "(":
+                operand = []
+                while pending and pending[-1].text != ")":
+                    operand.append(pending.pop())
+                if not pending:
+                    raise SourceError(f"the '(' of {token.text} is never closed", token.span)
+                pending.pop()
+                name, path = self.find(self.files[-1], token, operand[1:])
+                token = Token(NUMBER, str(int(path is not None or name in _STANDARD_HEADERS)), token.span)
+            output.append(token)
+        return output
 
     def directive(self, file: _File, run: Run, name: Token, rest: list[Token]) -> None:
         match name.text:
@@ -151,13 +175,17 @@ class _Preprocessor:
                 self.line(file, run, name, self.expander.expand(rest))
             case "error":
                 raise SourceError(f"#error {spell(rest)}".rstrip(), name.span)
-            case "warning":
+            case "warning" | "ident":
                 pass
+            case _ if name.kind == NUMBER:  # `# 12 "file" flags`, as another preprocessor leaves it
+                number = Token(NUMBER, name.text.lstrip("0") or "1", name.span)
+                self.line(file, run, name, [number, *rest[:1]])
             case _:
                 hint = did_you_mean(name.text, _DIRECTIVES)
                 raise SourceError(f"unknown directive '#{name.text}'", name.span, hint)
 
-    def include(self, file: _File, directive: Token, rest: list[Token]) -> None:
+    def find(self, file: _File, directive: Token, rest: list[Token]) -> tuple[str, str | None]:
+        """The name that the tokens give, and the file to read for it, if any."""
         if rest and rest[0].kind == NAME:
             rest = self.expander.expand(rest)
         text, span = spell(rest), rest[0].span if rest else directive.span
@@ -165,9 +193,14 @@ class _Preprocessor:
             raise SourceError('expected "file" or <file>', span)
         name = text[1:-1]
         if text[0] == "<" and name in _STANDARD_HEADERS:
-            return
+            return name, None
         beside = str(PurePath(file.path).parent)
-        path = self.sources.find(name, (beside, *self.folders) if text[0] == '"' else (*self.folders, beside))
+        folders = (beside, *self.folders) if text[0] == '"' else (*self.folders, beside)
+        return name, self.sources.find(name, folders)
+
+    def include(self, file: _File, directive: Token, rest: list[Token]) -> None:
+        name, path = self.find(file, directive, rest)
+        span = rest[0].span
         if path is None and name not in _STANDARD_HEADERS:
             raise SourceError(f"cannot find '{name}'", span, "list its folder under include_dirs")
         if path is None or path in self.once:
@@ -199,11 +232,22 @@ class _Preprocessor:
         word = tokens[0].text if tokens else ""
         if word == "once":
             self.once.add(path)
+        if word in ("push_macro", "pop_macro") and [token.kind for token in tokens[2:3]] == [STRING]:
+            self.push_or_pop(word, literals.string(tokens[2].text))
         if word not in ("unroll", "nounroll"):
             return []
         span = tokens[0].span
         count = tokens[1:] if word == "unroll" else [Token(NUMBER, "1", span)]
         return [Token(OTHER, UNROLL, span), *count, Token(OTHER, UNROLL_END, span)]
+
+    def push_or_pop(self, word: str, name: str) -> None:
+        defined, saved = self.expander.macros, self.pushed.setdefault(name, [])
+        if word == "push_macro":
+            saved.append(defined.get(name))
+        elif saved:
+            defined.pop(name, None)
+            if macro := saved.pop():
+                defined[name] = macro
 
     def pragma_operators(self, tokens: list[Token]) -> list[Token]:
         output, pending = [], tokens[::-1]

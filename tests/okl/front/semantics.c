@@ -133,3 +133,15 @@ CASE(long_chains_keep_their_order) {
   if (a == -4) r[1] = -1; TEN(ARM) TEN(ARM) else r[1] = 99;
   r[2] = state;
 }
+struct Later;
+typedef struct Later Early;
+typedef int Count;
+struct Later { Count Count;; Count other; };
+static __inline __attribute__((always_inline, unused)) int (twice)(const int v[static 2]) { return 2 * v[1]; }
+#define twice(v) 0
+CASE(rarer_declarators) {
+  Early (e) = {a, b};
+  int (v)[6] __attribute__((unused)) = {a, b, c, 4, 5, 6};
+  r[0] = e.Count - e.other; r[1] = (twice)(v) + twice(v); r[2] = ((int (*const)[3])v)[a & 1][1];
+  switch (c) { case 1: r[3] = 1; __attribute__((fallthrough)); case 2: r[3] += 2; }
+}

@@ -20,6 +20,8 @@ IN_A_BODY = [
     ("if (i) »return;", "cannot return from within a parallel loop"),
     ("»goto end;", "goto is not supported"),
     ("float v[4]; »v[4] = 0;", "element 4 is outside 'v'"),
+    ("struct S { »struct { int a; }; int b; };", "needs a member's name"),
+    ("float v[4] __attribute__((»aligned(16)));", "is not supported"),
     ("float v[»n];", "known at compile time"),
     ("int a; float »a;", "already declared"),
     ("float4 v; y[i] = v.»q;", "no lane 'q'"),

@@ -22,6 +22,16 @@ TEXTS = {
     "variadics": "#define v(a,...) a(__VA_ARGS__) #__VA_ARGS__\n#define n(r...) r\nv(f) v(f,1, (2,3)) n(1,2)",
     "optional commas": "#define o(a,...) a __VA_OPT__(,(x)) __VA_ARGS__\n#define c(a,...) a,##__VA_ARGS__\n"
     "o(1) o(1,2) c(1) c(1,2)",
+    "options see expansions": "#define E\n#define o(a,r...) a##__VA_OPT__(b) c __VA_OPT__(,) r\n"
+    "o(a) o(a,E) o(a,1)",
+    "defined within a macro": "#define X 0\n#define D defined(X) && defined X\n#if D\n1\n#endif",
+    "has_include": "#define H(f) __has_include(f)\n"
+    '#if defined(__has_include) && __has_include(<math.h>) && !H("gone.h")\n1\n#endif',
+    "counter": "#define c(a) a __COUNTER__\nc(__COUNTER__) __COUNTER__",
+    "pushed macros": '#define A 1\n#pragma push_macro("A")\n#pragma push_macro("B")\n#undef A\n#define B 2\n'
+    'A B\n#pragma pop_macro("A")\n#pragma pop_macro("B")\nA B',
+    "line markers": '# 12 "other.c"\n__LINE__ __FILE__',
+    "escapes": r"#if '\e' == 27 && '\x041' == 65" "\n1\n#endif",
     "splices and comments": "#define lo\\\nng 1 /* a\nb */ + 2 // c\\\nd\nlong a/**/b __LINE__",
     "conditions": "#define A 2\n#if A*3 == 6 && !defined B && defined(A)\n1\n#elif 1/0\n2\n#else\n3\n#endif",
     "64 bits": "#if -1 < 0u\n1\n#elif 1 << 40 > 0xffffffff && (0 && 1/0 || 'a' == 97)\n2\n#endif",
@@ -89,6 +99,10 @@ def test_unroll_takes_macros_in_both_spellings():
     assert [loop.unroll for loop in find(result, ir.Loop)] == [6, 3, 0, None]
 
 
+def test_an_unroll_that_no_statement_follows_does_nothing():
+    assert len(find(front(kernel("y[i] = 1;\n#pragma unroll\n")), ir.Store)) == 1
+
+
 def test_the_specs_defines_may_have_parameters():
     result = front(kernel("y[i] = TWICE(N);"), defines={"TWICE(v)": "(2 * v)"}, constants={"N": -4})
     assert [store.value for store in find(result, ir.Store)] == [ir.Const(-8.0, "f32")]
@@ -105,6 +119,7 @@ def test_the_specs_defines_may_have_parameters():
         ("#»defne A", "did you mean 'define'"),
         ("#»error no f16", "no f16"),
         ('#include »"gone.h"', "cannot find 'gone.h'"),
+        ('#if »__has_include("a.h"\n#endif', "never closed"),
         ("#define f(a, »a) a", "different names"),
         ("#define f(a) »#b", "followed by a parameter"),
         ("#define f(a) a\n »f(1, 2)", "takes 1 arguments, not 2"),
