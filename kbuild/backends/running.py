@@ -3,6 +3,7 @@
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -71,6 +72,10 @@ class Device(ABC):
     def complete_info(self, module: Any, entry: str, info: Info, dynamic_shared_bytes: int) -> Info:
         """Adds what only a device can say about an entry point."""
         return info
+
+    def gathering(self) -> AbstractContextManager[None]:
+        """Around the launches of one call, for a device that does better to send them off together."""
+        return nullcontext()
 
     def argument(self, buffer: Buffer) -> Any:
         return buffer.handle + buffer.offset

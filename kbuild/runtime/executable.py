@@ -41,8 +41,9 @@ class Executable:
 
     def launch(self, arguments: list[Any], stream: int) -> None:
         """Just the launches, given what a launcher takes for each of `open_params`."""
-        for launcher, fixed in self._launches:
-            launcher(self._in_order(arguments + fixed), stream)
+        with self.device.gathering():
+            for launcher, fixed in self._launches:
+                launcher(self._in_order(arguments + fixed), stream)
 
     def launches_from(self, places: Mapping[str, int], length: int) -> list[tuple[Launcher, Pick, list[Any]]]:
         """For a caller that has each of `open_params` at its place in a list of that length.

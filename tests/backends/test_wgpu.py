@@ -3,13 +3,15 @@
 import os
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import backend_kit
 import numpy as np
 import pytest
-from backend_kit import SCALE, SCALE_ARGS, build, device, emit, instance, to_host
+from backend_kit import SCALE, SCALE_ARGS, build, device, emit, instance, to_device, to_host
 
 from kbuild.backends.wgpu import adapters
+from kbuild.backends.wgpu.commands import LAUNCHES_PER_SUBMISSION
 from kbuild.backends.wgpu.device import open_device
 from kbuild.core.errors import ArgumentError, SourceError, Unsupported
 from kbuild.core.info import Allocation
@@ -159,3 +161,17 @@ def test_opening_a_device_prints_nothing():
 def test_opengl_is_never_taken_in_the_place_of_vulkan():
     done = open_in_new_process("import wgpu; ", VK_DRIVER_FILES=os.devnull, VK_ICD_FILENAMES=os.devnull)
     assert "Unavailable: wgpu found no Vulkan" in done.stderr and "mesa-vulkan-drivers" in done.stderr
+
+
+@pytest.mark.parametrize(("count", "submissions"), [(3, 1), (2 * LAUNCHES_PER_SUBMISSION + 1, 3)])
+def test_a_calls_launches_run_in_order_and_share_submissions(monkeypatch, count, submissions):
+    built, wgpu = build("wgpu", VECTORS, instance("x: inout T[n]"), ONCE), device("wgpu")
+    buffer = to_device(wgpu, np.zeros(4096, np.float32))
+    (launch,) = built.launches({"x": buffer})
+    submit = Mock(wraps=wgpu.handle.queue.submit)
+    monkeypatch.setattr(wgpu.handle.queue, "submit", submit)
+    with wgpu.gathering():
+        for _ in range(count):
+            launch()
+    assert submit.call_count == submissions
+    assert set(to_host(wgpu, buffer, np.float32)) == {count}

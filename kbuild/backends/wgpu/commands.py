@@ -1,4 +1,4 @@
-"""Records wgpu commands: submitted at once, but held back while timing so the host leaves no gaps."""
+"""Records wgpu commands: submitted with each call, but held back while timing so the host leaves no gaps."""
 
 import threading
 from collections.abc import Iterator, Sequence
@@ -10,6 +10,7 @@ from kbuild.core.errors import DeviceError
 
 # A query set holds at most 4096 timestamps, and a short submission keeps the driver's watchdog content.
 TRIALS_PER_SUBMISSION = 64
+LAUNCHES_PER_SUBMISSION = 64
 TIMESTAMP_BYTES = 8
 
 
@@ -21,7 +22,10 @@ class Commands:
         self._errors = (wgpu.GPUError, wgpu.GPUPipelineError, RuntimeError, ValueError)
         self._lock = threading.RLock()
         self._encoder: Any = None
+        self._pass: Any = None
         self._is_holding = False
+        self._is_gathering = False
+        self._unsent_launches = 0
         self._retired: list[Any] = []
         self.first_dispatches = 0
         """Counts pipelines run for the first time, which is when some drivers really compile them."""
@@ -33,19 +37,60 @@ class Commands:
             try:
                 yield
             except self._errors as error:
-                self._encoder = None
+                self._encoder = self._pass = None
                 raise DeviceError(f"wgpu: {' '.join(str(error).split())}") from None
 
     @contextmanager
     def recording(self) -> Iterator[Any]:
+        """The encoder, outside any pass."""
         with self.guarded():
-            if self._encoder is None:
-                self._encoder = self.device.create_command_encoder()
-            yield self._encoder
-            if not self._is_holding:
-                self.flush()
+            self._end_pass()
+            yield self._open_encoder()
+            self._send_if_due()
+
+    @contextmanager
+    def computing(self, label: str) -> Iterator[Any]:
+        """A compute pass for one dispatch. WebGPU orders the dispatches of a pass as it does passes."""
+        with self.guarded():
+            if self._pass is None:
+                self._pass = self._open_encoder().begin_compute_pass(label=label)
+            yield self._pass
+            self._unsent_launches += 1
+            self._send_if_due()
+
+    @contextmanager
+    def gathering(self) -> Iterator[None]:
+        """The launches within share a pass and a submission, each of which costs microseconds."""
+        with self.guarded():
+            was_gathering, self._is_gathering = self._is_gathering, True
+            try:
+                # After an error of wgpu's, this drops what was recorded before it can be sent.
+                with self.guarded():
+                    yield
+            finally:
+                self._is_gathering = was_gathering
+                self._send_if_due()
+
+    def _open_encoder(self) -> Any:
+        if self._encoder is None:
+            self._encoder = self.device.create_command_encoder()
+        return self._encoder
+
+    def _end_pass(self) -> None:
+        compute, self._pass = self._pass, None
+        if compute is not None:
+            compute.end()
+
+    def _send_if_due(self) -> None:
+        if self._is_gathering and self._unsent_launches < LAUNCHES_PER_SUBMISSION:
+            return
+        self._end_pass()
+        self._unsent_launches = 0
+        if not self._is_holding:
+            self.flush()
 
     def flush(self) -> None:
+        self._end_pass()
         encoder, self._encoder = self._encoder, None
         if encoder is not None:
             self.device.queue.submit([encoder.finish()])

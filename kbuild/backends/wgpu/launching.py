@@ -58,29 +58,30 @@ class WgpuLauncher:
         buffers: list[Buffer] = [values[index] for index, _ in self._arrays]
         scalars = self._uniform.pack(*(values[index] for index in self._scalars))
         key = (scalars, *((buffer.handle, buffer.offset, buffer.nbytes) for buffer in buffers))
-        with self._commands.recording() as encoder:
+        with self._commands.gathering():
             if self._last is None or self._last.key != key:
                 self._last = self._bind(key, buffers, scalars)
-            self._record(encoder, self._last)
+            self._record(self._last)
 
-    def _record(self, encoder: Any, bound: _Bound) -> None:
+    def _record(self, bound: _Bound) -> None:
         entry = self._dispatch.entry
         for stand_in in bound.stand_ins:
             original = stand_in.original
-            encoder.copy_buffer_to_buffer(
-                original.handle, original.offset, stand_in.handle, 0, padded(original.nbytes)
-            )
-        compute = encoder.begin_compute_pass(label=entry)
-        compute.set_pipeline(self._pipeline.handle)
-        compute.set_bind_group(0, bound.group)
-        compute.dispatch_workgroups(*self._dispatch.grid)
-        compute.end()
+            with self._commands.recording() as encoder:
+                encoder.copy_buffer_to_buffer(
+                    original.handle, original.offset, stand_in.handle, 0, padded(original.nbytes)
+                )
+        with self._commands.computing(entry) as compute:
+            compute.set_pipeline(self._pipeline.handle)
+            compute.set_bind_group(0, bound.group)
+            compute.dispatch_workgroups(*self._dispatch.grid)
         for stand_in in bound.stand_ins:
             original = stand_in.original
             if stand_in.is_written:
-                encoder.copy_buffer_to_buffer(
-                    stand_in.handle, 0, original.handle, original.offset, padded(original.nbytes)
-                )
+                with self._commands.recording() as encoder:
+                    encoder.copy_buffer_to_buffer(
+                        stand_in.handle, 0, original.handle, original.offset, padded(original.nbytes)
+                    )
         if entry not in self._module.dispatched:
             self._module.dispatched.add(entry)
             self._commands.first_dispatches += 1
