@@ -25,7 +25,7 @@ from kbuild.probe.timing import make_evictor, warm_up
 from kbuild.report.text import table
 
 SHAPE = (16384, 4096)
-UNTUNED_SHAPES = [(16384, 4095), (64, 1048576), (1048576, 64)]
+UNTUNED_SHAPES = [(16384, 4095), (1024, 50257), (64, 1048576), (1048576, 64)]
 CPU_SHAPE = (4096, 4096)
 DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16}
 # On the norm of the error over the norm of the result: a few roundings in each type.

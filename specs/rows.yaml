@@ -1,28 +1,44 @@
 # Kernels that reduce each row. A thread keeps KEEP vectors in registers, so a row of up to
 # INNER_X * KEEP * VEC elements is read once. A longer one is right too, and is read again from the cache.
+x-cuda: &cuda
+  targets: [cuda]
+  vector_sizes: [4, 8]
+  constraints: [VEC * sizeof(T) == 16]
+  evict_last: true
+
 x-rows: &rows
   dtypes: [f32, f16, bf16]
   vector_sizes: [4]
   params: {KEEP: [4]}
   implementations:
     - {targets: [cpu], vector_sizes: [16], max_inner_dims: [1], params: {KEEP: [0]}}
+    # Widths that are not whole vectors.
+    - {targets: [cuda], vector_sizes: [1], max_inner_dims: [[32], [256]], params: {KEEP: [16]}}
+    - {targets: [cuda], vector_sizes: [1], max_inner_dims: [1024], params: {KEEP: [0]}}
+    # Several short rows to a group.
+    - <<: *cuda
+      max_inner_dims: [[4, 64], [16, 16]]
+      params: {KEEP: [2, 4]}
+      constraints: [VEC * sizeof(T) == 16, cols <= 2048]
     # A group to a row.
-    - targets: [cuda]
-      vector_sizes: [1, 4, 8]
-      max_inner_dims: [[128], [256], [512], [1024]]
-      params: {KEEP: [1, 2, 4, 8]}
-      constraints:
-        - INNER_X * KEEP * VEC == 4096
-        - VEC * sizeof(T) == 16 or VEC == 1 and KEEP == 8
-    # Half a warp to a row.
-    - targets: [cuda]
-      vector_sizes: [4, 8]
-      max_inner_dims: [[16, 16]]
-      params: {KEEP: [2]}
-      constraints: [VEC * sizeof(T) == 16]
+    - {<<: *cuda, max_inner_dims: [[64], [128], [256]]}
+    - {<<: *cuda, max_inner_dims: [512], params: {KEEP: [0, 2]}}
+    - {<<: *cuda, max_inner_dims: [1024], params: {KEEP: [0, 4, 8]}}
+    # Many groups to a row.
+    - <<: *cuda
+      params: {KEEP: [0], SPLIT: [4096]}
+      constraints: [VEC * sizeof(T) == 16, cols >= 65536]
+      evict_last: false
   workloads:
     cpu: [{rows: 128, cols: 4096}]
-    gpu: [{rows: 131072, cols: 128}, {rows: 16384, cols: 4096}]
+    gpu:
+      - {rows: 524288, cols: 32}
+      - {rows: 131072, cols: 128}
+      - {rows: 16384, cols: 1024}
+      - {rows: 16384, cols: 4096}
+      - {rows: 1024, cols: 32768}
+      - {rows: 32, cols: 4096}
+      - {rows: 32, cols: 524288}
 
 kernels:
   - name: softmax

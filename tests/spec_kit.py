@@ -89,6 +89,7 @@ implementations:
     max_variants: 4
 max_variants: 100
 fast_math: true
+evict_last: true
 flags: {cuda: -DA}
 reference: references.py:axpy
 inputs: references.py:axpy

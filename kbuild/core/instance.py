@@ -26,6 +26,7 @@ class Instance:
     in_place: bool = False
     """Whether two arrays may be the same. Otherwise, no written array overlaps another."""
     fast_math: bool = False
+    evict_last: bool = False
 
     def entry_names(self, count: int) -> tuple[str, ...]:
         return (self.name,) if count == 1 else tuple(f"{self.name}_k{index}" for index in range(count))

@@ -54,6 +54,7 @@ class Body:
     include_dirs: tuple[str, ...] = ()
     flags: dict[str, tuple[str, ...]] = field(default_factory=dict)
     fast_math: bool = False
+    evict_last: bool = False
     budget: Budget = field(default_factory=Budget)
 
     @property

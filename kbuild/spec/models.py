@@ -107,6 +107,7 @@ class BodyModel(StepModel):
     max_variants: Count | None = key("Caps the variants of each target by a seeded sample.")
     budget: BudgetModel | None = key("Resources past which a variant fails.")
     fast_math: bool | None = key("Lets the compiler trade accuracy for speed.")
+    evict_last: bool | None = key("Asks CUDA's L2 cache to give up portable source's inputs last.")
     flags: Annotated[dict[str, Many[Text]], Few] = key("Compiler flags by backend, after the project's.", {})
 
 

@@ -8,7 +8,7 @@ from kbuild.backends.cfamily.printer import HALVES, WIDE_ALIGNMENT_BYTES, CPrint
 from kbuild.backends.emitting import Emitted
 from kbuild.core.dtypes import DTYPES
 from kbuild.core.instance import Instance
-from kbuild.okl import build, ir
+from kbuild.okl import build, ir, walk
 from kbuild.okl.lower import edits
 from kbuild.okl.program import Entry, Machine, Program
 
@@ -48,8 +48,18 @@ class CudaDialect(Dialect):
         parameters = ", ".join(printer.parameters(entry))
         printer.mark(entry.span, always=True)
         printer.line(f'extern "C" __global__ void {bound}{entry.name}({parameters}) {{')
+        if printer.instance.evict_last:
+            self.favour_inputs(printer, entry)
         printer.entry_body(entry)
         printer.line("}")
+
+    def favour_inputs(self, printer: CPrinter, entry: Entry) -> None:
+        program, read = printer.program, walk.read(entry.body)
+        with printer.scope():
+            for var, param in zip(program.params, program.plan.params, strict=True):
+                if param.kind == "read" and var in read:
+                    name = printer.names[var]
+                    printer.line(f"{name} = {printer.piece(self.prelude, 'evict_last')}({name});")
 
     def builtin(self, printer: CPrinter, call: ir.Builtin, args: Sequence[str]) -> str:
         name, listed = call.name, ", ".join(args)

@@ -7,7 +7,7 @@ from kbuild.backends.cuda.emit_portable import CudaDialect
 from kbuild.backends.emitting import Emitted
 from kbuild.core.instance import Instance
 from kbuild.okl import build, ir
-from kbuild.okl.program import Machine, Program
+from kbuild.okl.program import Entry, Machine, Program
 
 # A wave has 32 or 64 threads. Shuffles among 32 are right on both, so the source is the same for every arch.
 _MACHINE = Machine(subgroup_size=32)
@@ -28,6 +28,9 @@ class HipDialect(CudaDialect):
 
     def is_reserved(self, name: str) -> bool:
         return super().is_reserved(name) or name.startswith(_RESERVED_PREFIXES)
+
+    def favour_inputs(self, printer: CPrinter, entry: Entry) -> None:
+        """HIP has no such hint."""
 
     def builtin(self, printer: CPrinter, call: ir.Builtin, args: Sequence[str]) -> str:
         if call.name == "shuffle_xor":
