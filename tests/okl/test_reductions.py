@@ -144,3 +144,14 @@ def test_many_reductions_share_their_scratch_memory(backend):
 def test_a_total_under_a_condition_that_many_iterations_meet_loses_nothing(backend, statement, wanted):
     body = f"for (int i = 0; i < n; ++i; @tile(64, @outer, @inner)) {{ {statement} }}"
     assert run(backend, body, X.size)[0] == wanted
+
+
+def test_an_atomic_on_a_bool_does_not_see_its_neighbours(backend):
+    body = """
+    for (int g = 0; g < 1; ++g; @outer) {
+      @shared bool flags[8];
+      for (int i = 0; i < 8; ++i; @inner) flags[i] = i % 2;
+      for (int i = 0; i < 8; ++i; @inner) if (i > 5) { @atomic flags[4] = true; }
+      for (int i = 0; i < 8; ++i; @inner) y[i] = flags[i];
+    }"""
+    assert list(run(backend, body)[:8]) == [0, 1, 0, 1, 1, 1, 0, 1]
