@@ -73,9 +73,13 @@ def test_native_source_gets_our_name_and_bound_and_gives_the_right_values_on_the
 @pytest.mark.parametrize(
     ("args", "body", "message"),
     [
-        ("double *y", "y[i] = 1;", "Metal has no f64, which 'y' is"),
-        ("float *y", "\n{ double wide = y[i]; y[i] = wide * wide; }", "k.okl:2: Metal has no f64"),
-        ("long *y", "{\n@atomic y[0] += 1; }", "k.okl:2: Metal has no atomics on i64"),
+        ("double *y", "y[i] = 1;", "k.okl:1:.* Metal has no f64, which 'y' is"),
+        (
+            "float *y",
+            "\n{ double wide = y[g * 8 + i]; y[g * 8 + i] = wide * wide; }",
+            "k.okl:2:.* Metal has no f64",
+        ),
+        ("long *y", "{\n@atomic y[0] += 1; }", "k.okl:2:.* Metal has no atomics on i64"),
     ],
 )
 def test_a_type_that_metal_lacks_is_unsupported(args, body, message):

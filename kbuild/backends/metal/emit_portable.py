@@ -9,7 +9,7 @@ from kbuild.backends.cfamily.dialect import OPERATION_NAMES
 from kbuild.backends.cfamily.printer import CPrinter, print_program
 from kbuild.backends.cfamily.spaces import FETCH_OPERATIONS, WORD_BYTES, SpacesDialect
 from kbuild.backends.emitting import Emitted
-from kbuild.core.errors import Unsupported
+from kbuild.core.errors import Diagnostic, Unsupported
 from kbuild.core.instance import Instance
 from kbuild.okl import build, ir, walk
 from kbuild.okl.program import Entry, Machine, Program
@@ -39,13 +39,13 @@ def emit(program: Program, instance: Instance, arch: str) -> Emitted:
 def _refuse_f64(program: Program) -> None:
     for var in program.params:
         if var.type == "f64":
-            raise Unsupported(f"Metal has no f64, which '{var.name}' is")
+            raise Unsupported(str(Diagnostic(f"Metal has no f64, which '{var.name}' is", var.span)))
     body = [stmt for entry in program.entries for stmt in entry.body]
     body += [stmt for function in walk.functions(body) for stmt in function.body]
     for stmt in walk.statements(body):
         types = {expr.type for expr in walk.subexpressions(*walk.own_expressions(stmt))}
         if "f64" in types or (isinstance(stmt, ir.Declare) and stmt.var.type == "f64"):
-            raise Unsupported(f"{stmt.span.file}:{stmt.span.line}: Metal has no f64")
+            raise Unsupported(str(Diagnostic("Metal has no f64", stmt.span)))
 
 
 class MetalDialect(SpacesDialect):
@@ -95,7 +95,7 @@ class MetalDialect(SpacesDialect):
 
     def atomic(self, printer: CPrinter, stmt: ir.Atomic) -> str:
         if build.SIZE_BYTES[stmt.var.type] > WORD_BYTES:
-            raise Unsupported(f"{stmt.span.file}:{stmt.span.line}: Metal has no atomics on {stmt.var.type}")
+            raise Unsupported(str(Diagnostic(f"Metal has no atomics on {stmt.var.type}", stmt.span)))
         return super().atomic(printer, stmt)
 
     def fetch_atomic(self, printer: CPrinter, stmt: ir.Atomic) -> str | None:
