@@ -19,6 +19,7 @@ MAX_EVICTED_BYTES = {"cpu": 96 << 20, "gpu": 512 << 20}
 WARM_UP_SECONDS = {"cpu": (0.0, 0.05), "gpu": (0.2, 1.0)}
 BUSY_SECONDS = 0.02
 MAX_TURNS_AT_ONCE = 32
+MAX_TURNS_IN_A_BURST = 256
 CACHE_LINE_BYTES = 64
 
 
@@ -54,14 +55,25 @@ def warm_up(device: Device, trial: Trial) -> None:
     while (spent := time.perf_counter() - start) < most and (
         spent < least or not race.has_plateaued(readings)
     ):
-        readings.append(min(device.time([trial] * _turns_at_once(device, readings[-1]))))
+        if device.info.kind == "gpu":
+            _burst(device, trial, _turns_at_once(device, readings[-1], MAX_TURNS_IN_A_BURST))
+        readings.append(min(device.time([trial] * _turns_at_once(device, readings[-1], 2))))
 
 
-def _turns_at_once(device: Device, seconds_each: float) -> int:
+def _burst(device: Device, trial: Trial, turns: int) -> None:
+    """Leaves the device no gaps. Under Vulkan an idle H200 falls to a sixth of its clock. This brings it
+    back in 0.2 s, where timed turns, which the host records slowly, take seconds."""
+    with device.gathering():
+        for _ in range(turns):
+            trial.setup()
+            trial.work()
+
+
+def _turns_at_once(device: Device, seconds_each: float, most: int = MAX_TURNS_AT_ONCE) -> int:
     """Under Vulkan a GPU lowers its clocks if it waits for the host between turns."""
     if device.info.kind == "cpu":
         return 1
-    return int(np.clip(BUSY_SECONDS / max(seconds_each, 1e-9), 1, MAX_TURNS_AT_ONCE))
+    return int(np.clip(BUSY_SECONDS / max(seconds_each, 1e-9), 1, most))
 
 
 def run_race(
