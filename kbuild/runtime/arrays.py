@@ -44,6 +44,8 @@ class ArrayKind(ABC):
     """An `inout` array of such a kind is copied, and the copy is returned."""
     has_streams = True
     """If not, a call waits for its result, since whoever reads it next cannot be made to."""
+    lends_scratch = False
+    """Whether `maker` is cheap, and reuses a GPU's memory only after the work on the current stream."""
 
     @abstractmethod
     def glance(self, array: Any, mask: int) -> tuple[int, tuple[Hashable, ...]]:
@@ -97,6 +99,8 @@ class _NumPy(ArrayKind):
 
 
 class _Torch(ArrayKind):
+    lends_scratch = True
+
     def glance(self, array: Any, mask: int) -> tuple[int, tuple[Hashable, ...]]:
         address = array.data_ptr()
         is_plain = array.is_contiguous() and not array.is_neg()
@@ -139,6 +143,8 @@ class _Torch(ArrayKind):
 
 
 class _CuPy(ArrayKind):
+    lends_scratch = True
+
     def glance(self, array: Any, mask: int) -> tuple[int, tuple[Hashable, ...]]:
         data = array.data
         return data.ptr, (array.shape, array.strides, array.dtype, data.device_id, data.ptr & mask)

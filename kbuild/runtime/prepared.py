@@ -12,7 +12,7 @@ from kbuild.backends.running import Buffer
 from kbuild.core.dtypes import DTYPES, Number
 from kbuild.core.errors import ArgumentError
 from kbuild.core.signature import Argument
-from kbuild.runtime.arrays import NUMPY, Maker
+from kbuild.runtime.arrays import NUMPY, ON_HOST, Maker
 from kbuild.runtime.call import Call, scalar_reader
 from kbuild.runtime.choosing import Choice
 from kbuild.runtime.devices import Devices
@@ -56,6 +56,15 @@ class Prepared:
         self._is_staged = devices.stages(self._device, call.place)
         self._is_direct = self._executable.is_only_launches and not (self._is_staged or self._waits)
         self._launches = self._executable.launches_from(places, len(self._names)) if self._is_direct else []
+        self._scratch_makers = {} if self._is_staged or self._waits else self._frameworks_scratch(call)
+
+    def _frameworks_scratch(self, call: Call) -> dict[str, tuple[Maker, int]]:
+        """A framework's allocator is faster than the driver's, and adds no nodes to a captured graph."""
+        like = next((one for one in call.passed.values() if one.kind), None)
+        if like is None or like.kind is None or not like.kind.lends_scratch or call.place == ON_HOST:
+            return {}
+        sizes = self._executable.schedule.scratch_bytes
+        return {name: (like.kind.maker(like.value, (size,), "u8"), size) for name, size in sizes.items()}
 
     def _maker(self, call: Call, name: str, devices: Devices) -> Maker:
         if like := next((one for one in call.passed.values() if one.kind), None):
@@ -138,6 +147,9 @@ class Prepared:
 
     def _run_in_place(self, slots: Sequence[Any]) -> None:
         buffers = {arg.name: Buffer(slots[place], nbytes) for arg, place, nbytes in self._arrays}
+        for name, (make, nbytes) in self._scratch_makers.items():
+            array, address = make()
+            buffers[name] = Buffer(address, nbytes, owner=array)
         if self._waits:
             self._device.synchronize()
         self._executable.run(buffers, self._scalar_values(slots), self._stream())

@@ -176,6 +176,23 @@ def test_an_op_survives_inductor(built):
     assert torch.equal(result, y - 1)
 
 
+@pytest.mark.gpu
+def test_scratch_comes_from_pytorchs_allocator_and_lasts_through_a_graphs_replays(built):
+    torch = pytest.importorskip("torch")
+    kernel = built("cuda").load()["shifted_total"]
+    x = torch.arange(300, dtype=torch.int32, device="cuda") << 8
+    total = kernel(x)
+    before = torch.cuda.memory_stats()["allocation.all.allocated"]
+    kernel(x, total)
+    assert torch.cuda.memory_stats()["allocation.all.allocated"] == before + 1
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        kernel(x, total)
+    for factor in (2, 4):
+        x *= 2
+        graph.replay()
+        assert total.item() == 7 + factor * sum(range(300))
+
+
 def test_an_op_is_registered_as_pytorch_requires(kernels, torch, place):
     x = torch.rand(6, device=place)
     checks = ("test_schema", "test_faketensor")
