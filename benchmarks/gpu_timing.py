@@ -6,6 +6,8 @@ import torch
 
 CALLS_PER_GRAPH = 10
 REPLAYS = 15
+# Several times any L2 cache.
+EVICTED_BYTES = 1 << 28
 
 
 def elapsed_seconds(work):
@@ -17,17 +19,31 @@ def elapsed_seconds(work):
     return start.elapsed_time(end) / 1e3
 
 
-def seconds_each(call):
-    """The median of back-to-back calls, replayed from a CUDA graph so that no one's Python counts."""
+def captured(call):
     for _ in range(3):
         call()
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         for _ in range(CALLS_PER_GRAPH):
             call()
-    for _ in range(5):
-        graph.replay()
-    return statistics.median(elapsed_seconds(graph.replay) for _ in range(REPLAYS)) / CALLS_PER_GRAPH
+    return graph
+
+
+def seconds_each(calls):
+    """For each, the median of back-to-back calls, replayed from a CUDA graph so that no one's Python counts.
+
+    They take turns, so that a drift of the clocks is shared. A turn starts by emptying the cache, or loads
+    with a streaming hint would go on hitting what another left there. Then comes an untimed replay, during
+    which the host queues the timed one.
+    """
+    graphs, evicted = [captured(call) for call in calls], torch.rand(EVICTED_BYTES // 4, device="cuda")
+    samples = [[] for _ in graphs]
+    for _ in range(REPLAYS):
+        for graph, own in zip(graphs, samples, strict=True):
+            evicted.max()
+            graph.replay()
+            own.append(elapsed_seconds(graph.replay))
+    return [statistics.median(own) / CALLS_PER_GRAPH for own in samples]
 
 
 def copy_gb_per_s(nbytes):

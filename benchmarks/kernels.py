@@ -6,10 +6,11 @@ kbuild specs/ && python benchmarks/kernels.py build [PART...]
 import argparse
 import itertools
 import statistics
-import time
+import timeit
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -84,7 +85,7 @@ def rates(kernels, case, arrays, peers, timer):
     copies = itertools.cycle([[array.clone() for array in arrays] for _ in range(INPUT_COPIES)])
     contenders = [lambda *own: kernel(*own, *case.scalars), *peers]
     calls = [lambda contender=contender: contender(*next(copies)) for contender in contenders]
-    return [moved / timer(call) / 1e9 for call in calls], error
+    return [moved / seconds / 1e9 for seconds in timer(calls)], error
 
 
 def against_peers(kernels, shape, dtypes, device, timer, compiled):
@@ -122,9 +123,8 @@ def matmul(arguments):
     for name, dtype in DTYPES.items():
         a, b = (torch.randn(size, size, device="cuda").to(dtype) for _ in range(2))
         error = check("matmul", kernel(a, b), torch.matmul, [a, b])
-        ours, theirs = (
-            2 * size**3 / seconds_each(lambda f=f, a=a, b=b: f(a, b)) / 1e12 for f in (kernel, torch.matmul)
-        )
+        calls = [partial(function, a, b) for function in (kernel, torch.matmul)]
+        ours, theirs = (2 * size**3 / seconds / 1e12 for seconds in seconds_each(calls))
         rows.append(
             [
                 name,
@@ -175,13 +175,8 @@ def other_backends(arguments):
     print(f"\nf32 on one GPU, GB/s\n{table(['kernel', '>cuda', *(f'>{name}' for name in others)], rows)}")
 
 
-def host_seconds(call):
-    samples = []
-    for _ in range(REPLAYS):
-        start = time.perf_counter()
-        call()
-        samples.append(time.perf_counter() - start)
-    return statistics.median(samples)
+def host_seconds(calls):
+    return [statistics.median(timeit.repeat(call, number=1, repeat=REPLAYS)) for call in calls]
 
 
 def cpu(arguments):
