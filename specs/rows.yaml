@@ -4,7 +4,7 @@ x-cuda: &cuda
   targets: [cuda]
   vector_sizes: [4, 8]
   constraints: [VEC * sizeof(T) == 16]
-  evict_last: true
+  evict_inputs: last
 
 x-rows: &rows
   dtypes: [f32, f16, bf16]
@@ -17,7 +17,7 @@ x-rows: &rows
     - {targets: [cuda], vector_sizes: [1], max_inner_dims: [1024], params: {KEEP: [0]}}
     # Several short rows to a group.
     - <<: *cuda
-      max_inner_dims: [[4, 64], [16, 16]]
+      max_inner_dims: [[4, 64], [16, 16], [32, 8]]
       params: {KEEP: [2, 4]}
       constraints: [VEC * sizeof(T) == 16, cols <= 2048]
     # A group to a row.
@@ -25,20 +25,20 @@ x-rows: &rows
     - {<<: *cuda, max_inner_dims: [512], params: {KEEP: [0, 2]}}
     - {<<: *cuda, max_inner_dims: [1024], params: {KEEP: [0, 4, 8]}}
     # Many groups to a row.
-    - <<: *cuda
+    - targets: [cuda]
+      vector_sizes: [4, 8]
       params: {KEEP: [0], SPLIT: [4096]}
       constraints: [VEC * sizeof(T) == 16, cols >= 65536]
-      evict_last: false
   workloads:
     cpu: [{rows: 128, cols: 4096}]
     gpu:
-      - {rows: 524288, cols: 32}
-      - {rows: 131072, cols: 128}
-      - {rows: 16384, cols: 1024}
+      - {rows: 262144, cols: 32}
+      - {rows: 65536, cols: 128}
+      - {rows: 8192, cols: 1024}
       - {rows: 16384, cols: 4096}
-      - {rows: 1024, cols: 32768}
+      - {rows: 512, cols: 32768}
       - {rows: 32, cols: 4096}
-      - {rows: 32, cols: 524288}
+      - {rows: 16, cols: 524288}
 
 kernels:
   - name: softmax

@@ -9,7 +9,7 @@ vector_sizes: [4]
 implementations:
   - {targets: [cuda], vector_sizes: [4, 8], max_inner_dims: [[128], [512]]}
   - {targets: [cpu], vector_sizes: [8]}
-evict_last: true
+evict_inputs: last
 reference: references.py:silu_mul
 workloads:
   cpu: [{n: 524288}]

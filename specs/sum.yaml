@@ -9,9 +9,10 @@ vector_sizes: [4]
 implementations:
   - targets: [cuda]
     vector_sizes: [4, 8]
-    max_inner_dims: [[256], [1024]]
-    params: {KEEP: [4, 8]}
+    max_inner_dims: [[256], [512]]
+    params: {SPLIT: [512, 1024]}
     constraints: [VEC * sizeof(T) == 16]
+    evict_inputs: first
   - {targets: [cpu], vector_sizes: [16], max_inner_dims: [1]}
 reference: references.py:total
 flops: n

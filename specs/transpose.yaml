@@ -12,7 +12,7 @@ implementations:
   - {targets: [cuda], vector_sizes: [4, 8], max_inner_dims: [[8, 8], [16, 8], [16, 16]], constraints: [VEC * sizeof(T) <= 16]}
   - {targets: [cpu], vector_sizes: [1], max_inner_dims: [32, 32]}
   - {targets: [cpu], vector_sizes: [4], max_inner_dims: [16, 16]}
-evict_last: true
+evict_inputs: last
 reference: references.py:transpose
 workloads:
   cpu: [{rows: 1024, cols: 512}]

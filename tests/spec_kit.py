@@ -89,7 +89,7 @@ implementations:
     max_variants: 4
 max_variants: 100
 fast_math: true
-evict_last: true
+evict_inputs: last
 flags: {cuda: -DA}
 reference: references.py:axpy
 inputs: references.py:axpy

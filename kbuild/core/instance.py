@@ -1,9 +1,12 @@
 """One variant on its way to source: every choice made, nothing emitted yet."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 from kbuild.core.dtypes import Number
 from kbuild.core.signature import Argument
+
+Eviction = Literal["first", "last"]
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,7 @@ class Instance:
     in_place: bool = False
     """Whether two arrays may be the same. Otherwise, no written array overlaps another."""
     fast_math: bool = False
-    evict_last: bool = False
+    evict_inputs: Eviction | None = None
 
     def entry_names(self, count: int) -> tuple[str, ...]:
         return (self.name,) if count == 1 else tuple(f"{self.name}_k{index}" for index in range(count))

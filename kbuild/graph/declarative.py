@@ -11,6 +11,7 @@ from kbuild.core.dtypes import DTYPES
 from kbuild.core.errors import SourceError, Span
 from kbuild.core.signature import Argument, Signature
 from kbuild.okl.front import tokenize
+from kbuild.okl.program import Machine
 from kbuild.spec.kernel import Body, Choice, Snippet
 
 ENTRY = "declared_body"
@@ -18,6 +19,7 @@ ENTRY = "declared_body"
 MAX_PARTIALS = 2048
 # The vectors that a thread asks for before it needs the first. With 4, one wave of threads saturates an H200.
 LOADS_IN_FLIGHT = 4
+SCALAR_LOADS_IN_FLIGHT = 8
 # So that a group of 256 reads all the partials in one wait.
 PARTIALS_IN_FLIGHT = 8
 
@@ -76,7 +78,7 @@ class _Names:
         return name
 
 
-def declare(signature: Signature, body: Body, choice: Choice) -> Declared:
+def declare(signature: Signature, body: Body, choice: Choice, machine: Machine) -> Declared:
     snippets = [*(reduction.operand for reduction in body.reductions), *filter(None, [body.statements])]
     macros = {word for text in body.defines.values() for word in re.findall(r"\w+", text)}
     used = {snippet: _identifiers(snippet) | macros for snippet in snippets}
@@ -114,6 +116,7 @@ def declare(signature: Signature, body: Body, choice: Choice) -> Declared:
     literal_type = (
         compute if DTYPES[compute].is_float else "f64" if DTYPES[compute].size_bytes == 8 else "f32"
     )
+    vector_size = choice.tuning["VEC"]
     text = templates.render(
         f"declarative/{'split' if split else 'rows' if is_by_row else 'elementwise'}.okl.j2",
         entry=ENTRY,
@@ -128,13 +131,12 @@ def declare(signature: Signature, body: Body, choice: Choice) -> Declared:
         stored_results=[one for one in operands if one.name in results],
         axes="xyz"[: len(choice.max_inner_dims or "x")],
         keepable=[one for one in operands if one.is_read and one.extent == "full"],
-        is_threaded=math.prod(choice.max_inner_dims or ()) > 1,
+        is_serial=machine.serial,
         kept=kept,
         split=split,
-        loads_in_flight=LOADS_IN_FLIGHT,
+        loads_in_flight=LOADS_IN_FLIGHT if vector_size > 1 else SCALAR_LOADS_IN_FLIGHT,
         partials_in_flight=PARTIALS_IN_FLIGHT,
     )
-    vector_size = choice.tuning["VEC"]
     preconditions = (f"({shape[-1]}) % {vector_size} == 0",) if is_by_row and vector_size > 1 else ()
     unread = {one.name for one in operands if not one.is_read}
     args = tuple(replace(arg, fill=None) if arg.name in unread else arg for arg in signature.args)

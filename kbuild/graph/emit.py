@@ -37,15 +37,15 @@ def emit(
         emitted = backend.native().emit(body.path, text, body.steps, instance, target.arch, sources)
     else:
         entry, literal_type = body.steps[0].entry, None
+        machine = backend.portable().machine(target.arch)
         if body.is_declarative:
-            declared = declarative.declare(signature, body, choice)
+            declared = declarative.declare(signature, body, choice, machine)
             instance = _instance(declared.signature, body, choice, declared.scratch)
             entry, text, literal_type = declarative.ENTRY, declared.text, declared.literal_type
             preconditions += declared.preconditions
         else:
             instance = _instance(signature, body, choice)
             text = _read(body.path, instance, target, sources)
-        machine = backend.portable().machine(target.arch)
         path = _GENERATED if body.is_declarative else body.path
         program = compile_kernel(
             path, text, entry, instance, machine, sources, literal_type=literal_type, plain=plain
@@ -60,7 +60,7 @@ def emit(
 
 
 def type_check(signature: Signature, body: Body, choice: Choice, sources: Sources) -> None:
-    declared = declarative.declare(signature, body, choice)
+    declared = declarative.declare(signature, body, choice, Machine())
     instance = _instance(signature, body, choice, declared.scratch)
     translate(
         _GENERATED,
@@ -75,7 +75,7 @@ def type_check(signature: Signature, body: Body, choice: Choice, sources: Source
 
 def _demands(program: Program, emitted: Emitted) -> Iterator[Demand]:
     for entry, described in zip(program.entries, emitted.entries, strict=True):
-        if entry.group and (cause := demands.of_threads(entry)):
+        if entry.group and (cause := entry.sized_by):
             yield Demand("threads", (math.prod(entry.group), *entry.group), cause.span, cause.hint)
         if cause := demands.of_shared_memory(entry):
             total = described.info.shared_memory.total_bytes or 0
@@ -106,7 +106,7 @@ def _instance(
         include_dirs=body.include_dirs,
         in_place=signature.in_place,
         fast_math=body.fast_math,
-        evict_last=body.evict_last,
+        evict_inputs=body.evict_inputs,
     )
 
 

@@ -1,27 +1,7 @@
-"""The places in the source that decide how many threads and how much shared memory an entry point needs."""
+"""The place in the source that decides how much shared memory an entry point needs."""
 
-from dataclasses import dataclass
-
-from kbuild.core.errors import Span
 from kbuild.okl import build, ir
-from kbuild.okl.program import Entry
-
-
-@dataclass(frozen=True)
-class Cause:
-    span: Span
-    hint: str
-
-
-@dataclass(frozen=True)
-class ThreadedEntry(Entry):
-    """An entry point whose groups have threads."""
-
-    sized_by: Cause | None = None
-
-
-def of_threads(entry: Entry) -> Cause | None:
-    return entry.sized_by if isinstance(entry, ThreadedEntry) else None
+from kbuild.okl.program import Cause, Entry
 
 
 def of_shared_memory(entry: Entry) -> Cause | None:

@@ -117,7 +117,7 @@ class _Reader:
             include_dirs=self.context.settings.include_dirs,
             flags=self.flags(),
             fast_math=bool(self.get("fast_math")[0]),
-            evict_last=bool(self.get("evict_last")[0]),
+            evict_inputs=self.get("evict_inputs")[0],
             budget=Budget(**budget.model_dump()) if budget else Budget(),
         )
         is_listed = isinstance(self.own, ImplementationModel)

@@ -6,7 +6,7 @@ from typing import Literal
 
 from kbuild.core.dtypes import Number, with_accumulator
 from kbuild.core.errors import Span
-from kbuild.core.instance import NativeStep
+from kbuild.core.instance import Eviction, NativeStep
 from kbuild.core.signature import Signature
 from kbuild.core.testing import Testing
 
@@ -54,7 +54,7 @@ class Body:
     include_dirs: tuple[str, ...] = ()
     flags: dict[str, tuple[str, ...]] = field(default_factory=dict)
     fast_math: bool = False
-    evict_last: bool = False
+    evict_inputs: Eviction | None = None
     budget: Budget = field(default_factory=Budget)
 
     @property

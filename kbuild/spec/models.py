@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from kbuild.core.instance import Eviction
 from kbuild.spec.fields import (
     Amount,
     Axes,
@@ -107,7 +108,7 @@ class BodyModel(StepModel):
     max_variants: Count | None = key("Caps the variants of each target by a seeded sample.")
     budget: BudgetModel | None = key("Resources past which a variant fails.")
     fast_math: bool | None = key("Lets the compiler trade accuracy for speed.")
-    evict_last: bool | None = key("Asks CUDA's L2 cache to give up portable source's inputs last.")
+    evict_inputs: Eviction | None = key("When CUDA's L2 cache gives up what portable source only reads.")
     flags: Annotated[dict[str, Many[Text]], Few] = key("Compiler flags by backend, after the project's.", {})
 
 

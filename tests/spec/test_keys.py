@@ -56,7 +56,7 @@ def test_every_key_reaches_the_kernel(project):
     own, hopper, other = kernel.implementations
     assert own.body.steps == (NativeStep("scan_kernel"),)
     assert (own.max_inner_dims, own.body.fast_math, other.excluded) == (((16, 32),), True, ("cuda",))
-    assert own.body.evict_last
+    assert own.body.evict_inputs == "last"
     assert hopper.targets == ("cuda:sm_90a",)
     assert hopper.dtypes == {"T": ("f16",), "U": ("f32",)}
     assert hopper.constraints == ("TILE >= 2 * VEC", "n % VEC == 0", "n >= TILE")

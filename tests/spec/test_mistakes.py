@@ -45,6 +45,7 @@ CASES = [
     (AXPY, "2.5", "§1/3", "ambiguous"),
     (AXPY, "2.5", "§2**-3", "2.0"),
     (AXPY, "args:", "fast_math: §maybe\nargs:", "true or false"),
+    (AXPY, "args:", "evict_inputs: §true\nargs:", "first"),
     (AXPY, "args:", 'defines: {A: §"1\\n#include <x>"}\nargs:', "one line"),
     # Arguments
     (AXPY, "in T[n]", "§T[n]", r"no role.*in T\[n\]"),

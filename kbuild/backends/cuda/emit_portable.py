@@ -7,7 +7,7 @@ from kbuild.backends.cfamily.dialect import OPERATION_NAMES, Dialect
 from kbuild.backends.cfamily.printer import HALVES, WIDE_ALIGNMENT_BYTES, CPrinter, print_program
 from kbuild.backends.emitting import Emitted
 from kbuild.core.dtypes import DTYPES
-from kbuild.core.instance import Instance
+from kbuild.core.instance import Eviction, Instance
 from kbuild.okl import build, ir, walk
 from kbuild.okl.lower import edits
 from kbuild.okl.program import Entry, Machine, Program
@@ -48,18 +48,18 @@ class CudaDialect(Dialect):
         parameters = ", ".join(printer.parameters(entry))
         printer.mark(entry.span, always=True)
         printer.line(f'extern "C" __global__ void {bound}{entry.name}({parameters}) {{')
-        if printer.instance.evict_last:
-            self.favour_inputs(printer, entry)
+        if when := printer.instance.evict_inputs:
+            self.hint_eviction(printer, entry, when)
         printer.entry_body(entry)
         printer.line("}")
 
-    def favour_inputs(self, printer: CPrinter, entry: Entry) -> None:
+    def hint_eviction(self, printer: CPrinter, entry: Entry, when: Eviction) -> None:
         program, read = printer.program, walk.read(entry.body)
         with printer.scope():
             for var, param in zip(program.params, program.plan.params, strict=True):
                 if param.kind == "read" and var in read:
-                    name = printer.names[var]
-                    printer.line(f"{name} = {printer.piece(self.prelude, 'evict_last')}({name});")
+                    hinted = printer.piece(self.prelude, "evict", when, name=f"evict_{when}")
+                    printer.line(f"{printer.names[var]} = {hinted}({printer.names[var]});")
 
     def builtin(self, printer: CPrinter, call: ir.Builtin, args: Sequence[str]) -> str:
         name, listed = call.name, ", ".join(args)
@@ -135,7 +135,7 @@ class CudaDialect(Dialect):
             return printer.address(stmt.var, stmt.index), [str(part) for part in parts]
         # Counted in whole structs from the array's start. Given an element's address, NVRTC can lose
         # sight of its alignment as it rewrites a loop's index, and then stores word by word.
-        first = build.binary(">>", stmt.index, build.const(per_struct.bit_length() - 1, "i32"))
+        first = _divided(stmt.index, per_struct)
         return printer.names[stmt.var], [printer.expr(build.arithmetic("+", first, part)) for part in parts]
 
     def _word(self, printer: CPrinter, values: Sequence[ir.Expr]) -> str:
@@ -151,3 +151,23 @@ class CudaDialect(Dialect):
         own_bits = "" if self.types[type] == self.types[f"u{bits}"] else f"({self.types[f'u{bits}']})"
         first, *rest = (f"(unsigned){own_bits}{printer.operand(value)}" for value in values)
         return " | ".join([first, *(f"{text} << {bits * lane}" for lane, text in enumerate(rest, 1))])
+
+
+def _divided(index: ir.Expr, power_of_two: int) -> ir.Expr:
+    """Terms that are plainly multiples are divided apart, so that a constant one becomes a load's offset."""
+    if isinstance(index, ir.Binary) and index.op == "+" and index.type in build.SIGNED:
+        left, right = index.left, index.right
+        if _is_multiple(left, power_of_two) or _is_multiple(right, power_of_two):
+            return build.binary("+", _divided(left, power_of_two), _divided(right, power_of_two))
+    return build.binary(">>", index, build.const(power_of_two.bit_length() - 1, "i32"))
+
+
+def _is_multiple(value: ir.Expr, power_of_two: int) -> bool:
+    match value:
+        case ir.Const():
+            return value.value % power_of_two == 0
+        case ir.Cast() if value.operand.type in build.INTEGERS:
+            return _is_multiple(value.operand, power_of_two)
+        case ir.Binary(op="*"):
+            return _is_multiple(value.left, power_of_two) or _is_multiple(value.right, power_of_two)
+    return False

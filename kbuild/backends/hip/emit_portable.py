@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from kbuild.backends.cfamily.printer import CPrinter, print_program
 from kbuild.backends.cuda.emit_portable import CudaDialect
 from kbuild.backends.emitting import Emitted
-from kbuild.core.instance import Instance
+from kbuild.core.instance import Eviction, Instance
 from kbuild.okl import build, ir
 from kbuild.okl.program import Entry, Machine, Program
 
@@ -29,7 +29,7 @@ class HipDialect(CudaDialect):
     def is_reserved(self, name: str) -> bool:
         return super().is_reserved(name) or name.startswith(_RESERVED_PREFIXES)
 
-    def favour_inputs(self, printer: CPrinter, entry: Entry) -> None:
+    def hint_eviction(self, printer: CPrinter, entry: Entry, when: Eviction) -> None:
         """HIP has no such hint."""
 
     def builtin(self, printer: CPrinter, call: ir.Builtin, args: Sequence[str]) -> str:

@@ -5,7 +5,6 @@ from dataclasses import replace
 from kbuild.core import plan
 from kbuild.core.instance import Instance
 from kbuild.okl import ir
-from kbuild.okl.demands import Cause, ThreadedEntry
 from kbuild.okl.lower import contention, edits, grid
 from kbuild.okl.lower.axes import assign_axes
 from kbuild.okl.lower.barriers import place_barriers
@@ -18,7 +17,7 @@ from kbuild.okl.lower.sharing import resolve_sharing
 from kbuild.okl.lower.split import split_loops
 from kbuild.okl.lower.threads import first_thread, map_to_threads
 from kbuild.okl.lower.uniformity import prove_uniform
-from kbuild.okl.program import Entry, Machine
+from kbuild.okl.program import Cause, Entry, Machine
 
 
 def lower_nest(
@@ -58,7 +57,7 @@ def lower_nest(
     host.steps.append(plan.Launch(name, placed.launch, tuple(map(host.text, layout.group))))
     group = edits.constants(layout.group)
     cause = _cause_of_size(nest, layout, stated)
-    return ThreadedEntry(
+    return Entry(
         name, placed.body, nest.span, group, layout.bound, tuple(shared), fences_global, sized_by=cause
     )
 
