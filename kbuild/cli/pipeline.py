@@ -69,7 +69,7 @@ def run(
         compiled = place.compile_all(folder, targets, jobs, is_quiet=console.is_quiet)
         notes = (*targets.left_out, *place.notes())
         result = last_step(request, folder, console, targets.surveys, compiled, notes, place.probe)
-        ninja.note_as_made(folder, "build.ninja", ninja.STAMP)
+        ninja.note_as_made(folder, ninja.GENERATED, ninja.STAMP)
         return result
 
 

@@ -26,6 +26,7 @@ STAMP = "finished.stamp"
 COMPILE_FILE = f"{MARKER}/compile.ninja"
 # Touched when the generator starts. Until it ends, that leaves build.ninja out of date.
 STARTED = f"{MARKER}/generating"
+GENERATED = f"{MARKER}/generated.stamp"
 
 
 @dataclass(frozen=True)
@@ -58,20 +59,26 @@ def mark_start(folder: BuildFolder) -> int:
     return (folder.path / STARTED).stat().st_mtime_ns
 
 
+def mark_end(folder: BuildFolder, started_ns: int) -> None:
+    """Dated from before the specs were read, so that Ninja sees an edit that was made meanwhile."""
+    files.write(folder.path / GENERATED, "", mtime_ns=started_ns)
+
+
 def write_graph(folder: BuildFolder, edges: Sequence[Edge], watched: Iterable[str], started_ns: int) -> None:
     values = {
         **commands(),
         "input_prefix": INPUT_PREFIX,
         "stamp": STAMP,
+        "generated": GENERATED,
         "compile_file": COMPILE_FILE,
         "edges": edges,
         "watched": [escape_path(path) for path in dict.fromkeys([STARTED, *watched])],
     }
     compile_text = templates.render("build.ninja.in", compile_edges=True, **values)
     files.write_if_changed(folder.path / COMPILE_FILE, compile_text)
-    # Dated from before the specs were read, so that Ninja sees an edit that was made meanwhile.
     text = templates.render("build.ninja.in", compile_edges=False, **values)
-    files.write(folder.path / "build.ninja", text, mtime_ns=started_ns)
+    files.write(folder.path / "build.ninja", text)
+    mark_end(folder, started_ns)
 
 
 def _program() -> str:

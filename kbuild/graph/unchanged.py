@@ -80,5 +80,5 @@ def reuse(request: Request, folder: BuildFolder) -> Targets | None:
     targets = choose_targets(request, record.needs)
     if _targets_sha256(targets) != record.targets_sha256:
         return None
-    os.utime(folder.path / "build.ninja", ns=(started_ns, started_ns))
+    ninja.mark_end(folder, started_ns)
     return targets

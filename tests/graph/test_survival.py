@@ -142,6 +142,30 @@ def test_kills_at_seeded_moments_lose_nothing(built):
     assert not leftovers(built.build_dir)
 
 
+CTRL_C_AS_THE_GENERATOR_ENDS = """if True:
+    import atexit, os, signal, sys, time
+
+    @atexit.register
+    def interrupt():
+        if sys.argv[-1] == "generate":
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+            os.killpg(0, signal.SIGINT)
+            time.sleep(60)
+"""
+
+
+def test_ninja_keeps_its_own_file_when_it_is_interrupted_while_regenerating(built, monkeypatch):
+    built.edit("inline.yaml", "2 * x", "10 * x")
+    (built.root / "site").mkdir()
+    (built.root / "site/sitecustomize.py").write_text(CTRL_C_AS_THE_GENERATOR_ENDS)
+    with monkeypatch.context() as patch:
+        patch.setitem(built.env, "PYTHONPATH", f"{built.root / 'site'}{os.pathsep}{built.installed}")
+        ended(built, run := start(built, (NINJA, "-C", "build")))
+    assert run.returncode != 0
+    built.ninja()
+    assert built.factors() == FACTORS | {"doubled": 10}
+
+
 DIE_AT_A_RENAME = """if True:
     import os, sys
     from kbuild.cli.main import main
