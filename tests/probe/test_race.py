@@ -1,4 +1,5 @@
 import random
+from contextlib import nullcontext
 
 import pytest
 
@@ -22,6 +23,9 @@ class PretendDevice:
             taken.append(seconds * (1 + abs(self.rng.gauss(0, self.noise))))
         self.now += sum(taken)
         return taken
+
+    def gathering(self):
+        return nullcontext()
 
     def race(self, milliseconds, seconds=1.0, budgeted=False):
         trials = {name: Trial(lambda pair=(name, ms / 1e3): pair) for name, ms in milliseconds.items()}
