@@ -106,9 +106,7 @@ def declare(signature: Signature, body: Body, choice: Choice, machine: Machine) 
         code = f"do {{ {code} }} while (0);"
     last = Pass(code, tuple(one for one in operands if one.name in stated - {*results}))
     _check_outputs(operands, last, results, where)
-    # A param that the user's code names is theirs, and not a knob of the templates.
-    mentioned = set().union(*used.values())
-    kept, split = (0 if name in mentioned else _knob(choice, name, where) for name in ("KEEP", "SPLIT"))
+    kept, split = (int(choice.tuning[name]) if name in body.knobs else 0 for name in ("KEEP", "SPLIT"))
     split = (split if is_by_row else split or MAX_PARTIALS) if results else 0
     scratch = _partials(
         [names[f"{name}_partials"] for name in results if split], compute, shape, is_by_row, split
@@ -117,6 +115,9 @@ def declare(signature: Signature, body: Body, choice: Choice, machine: Machine) 
         compute if DTYPES[compute].is_float else "f64" if DTYPES[compute].size_bytes == 8 else "f32"
     )
     vector_size = choice.tuning["VEC"]
+    stored_results = [one for one in operands if one.name in results]
+    # Repeats are harmless only if all threads read before any stores, and an empty row has no result.
+    repeats = bool(kept and results) and last.is_per_element and not (stored_results or machine.serial)
     text = templates.render(
         f"declarative/{'split' if split else 'rows' if is_by_row else 'elementwise'}.okl.j2",
         entry=ENTRY,
@@ -128,11 +129,12 @@ def declare(signature: Signature, body: Body, choice: Choice, machine: Machine) 
         is_by_row=is_by_row,
         reductions=passes,
         last=last,
-        stored_results=[one for one in operands if one.name in results],
+        stored_results=stored_results,
         axes="xyz"[: len(choice.max_inner_dims or "x")],
         keepable=[one for one in operands if one.is_read and one.extent == "full"],
         is_serial=machine.serial,
         kept=kept,
+        repeats=repeats,
         split=split,
         loads_in_flight=LOADS_IN_FLIGHT if vector_size > 1 else SCALAR_LOADS_IN_FLIGHT,
         partials_in_flight=PARTIALS_IN_FLIGHT,
@@ -141,13 +143,6 @@ def declare(signature: Signature, body: Body, choice: Choice, machine: Machine) 
     unread = {one.name for one in operands if not one.is_read}
     args = tuple(replace(arg, fill=None) if arg.name in unread else arg for arg in signature.args)
     return Declared(text, literal_type, replace(signature, args=args), scratch, preconditions)
-
-
-def _knob(choice: Choice, name: str, where: Span) -> int:
-    value = choice.tuning.get(name, 0)
-    if value < 0 or value != int(value):
-        raise SourceError(f"the param {name} is a count, so it cannot be {value}", where)
-    return int(value)
 
 
 def _partials(
@@ -286,7 +281,7 @@ def _c_expression(node: expr.Expr, where: Span) -> str:
             raise SourceError("in this kernel's shapes, an exponent must be a small number", where)
         return f"({' * '.join(['(index_t)1', *[operands[0]] * int(operands[1])])})"
     if node.op.isidentifier():
-        return f"{node.op}({', '.join(operands)})"
+        return f"{'__' * (node.op in ('min', 'max'))}{node.op}({', '.join(operands)})"
     if node.op == "?:":
         return "({} ? {} : {})".format(*operands)
     return f"({node.op}{operands[0]})" if len(operands) == 1 else f"({f' {node.op} '.join(operands)})"

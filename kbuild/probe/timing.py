@@ -20,6 +20,7 @@ WARM_UP_SECONDS = {"cpu": (0.0, 0.05), "gpu": (0.2, 1.0)}
 BUSY_SECONDS = 0.02
 MAX_TURNS_AT_ONCE = 32
 MAX_TURNS_IN_A_BURST = 256
+TURNS_TIMED_AFTER_A_BURST = 2
 CACHE_LINE_BYTES = 64
 
 
@@ -57,7 +58,9 @@ def warm_up(device: Device, trial: Trial) -> None:
     ):
         if device.info.kind == "gpu":
             _burst(device, trial, _turns_at_once(device, readings[-1], MAX_TURNS_IN_A_BURST))
-        readings.append(min(device.time([trial] * _turns_at_once(device, readings[-1], 2))))
+        readings.append(
+            min(device.time([trial] * _turns_at_once(device, readings[-1], TURNS_TIMED_AFTER_A_BURST)))
+        )
 
 
 def _burst(device: Device, trial: Trial, turns: int) -> None:

@@ -10,7 +10,7 @@ from kbuild.core.errors import Span
 from kbuild.core.hardware import Target
 from kbuild.core.instance import NativeStep
 from kbuild.core.signature import Signature
-from kbuild.spec import arguments
+from kbuild.spec import arguments, limits
 from kbuild.spec.context import Context
 from kbuild.spec.kernel import INNER_NAMES, Body, Budget, Implementation, Reduction, Snippet, numeric_defines
 from kbuild.spec.models import BY_SUFFIX, BodyModel, ImplementationModel, KernelModel, StepModel
@@ -18,6 +18,7 @@ from kbuild.spec.models import BY_SUFFIX, BodyModel, ImplementationModel, Kernel
 PORTABLE = "portable"
 BODY_KEYS = ("elementwise", "reduce", "source", "implementations")
 _ENTRY = re.compile(r"[A-Za-z_][\w:]*(<[\w:<>, *+/()-]*>)?", re.ASCII)
+_COMMENT = re.compile(r"//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
 _REDUCTION = re.compile(r"\s*(sum|max|min)\s*\((.+)\)\s*", re.DOTALL)
 
 
@@ -226,7 +227,27 @@ class _Reader:
                 context.error("a reduction is sum(...), max(...) or min(...) of an expression", hint)
                 context.unsound.add("reduce")
         form: Literal["reduce", "elementwise"] = "reduce" if self.written.reduce else "elementwise"
-        return replace(body, form=form, statements=statements or None, reductions=tuple(reductions))
+        body = replace(body, form=form, statements=statements or None, reductions=tuple(reductions))
+        return replace(body, knobs=self.knobs())
+
+    def knobs(self) -> tuple[str, ...]:
+        """A param that the user's code names is theirs, and tunes nothing."""
+        texts = [
+            self.written.elementwise or "",
+            *(self.written.reduce or {}).values(),
+            *self.defines.values(),
+        ]
+        words = {word for text in texts for word in re.findall(r"\w+", _COMMENT.sub(" ", text))}
+        knobs = tuple(name for name in limits.KNOBS if name in self.params and name not in words)
+        for name in knobs:
+            context = (self.context if name in self.own.params else self.kernel_context).at("params", name)
+            for index, value in enumerate(self.params[name]):
+                if not 0 <= value <= limits.KNOBS[name] or value != int(value):
+                    message = f"{name} is a whole number from 0 to {limits.KNOBS[name]:,}, not {value}"
+                    context.at(index).error(
+                        message, "it tunes `elementwise` and `reduce`; rename it if it is your own"
+                    )
+        return knobs
 
     def snippet(self, text: str, context: Context, offset: int = 0) -> Snippet:
         span = context.node.span

@@ -50,6 +50,8 @@ class Body:
     """Portable source has one, for its entry."""
     statements: Snippet | None = None
     reductions: tuple[Reduction, ...] = ()
+    knobs: tuple[str, ...] = ()
+    """The params that tune the template around `statements` and `reductions`."""
     defines: dict[str, str] = field(default_factory=dict)
     include_dirs: tuple[str, ...] = ()
     flags: dict[str, tuple[str, ...]] = field(default_factory=dict)

@@ -15,6 +15,8 @@ EXPRESSION_DEPTH = 40
 AXES = 16
 # Of arguments, constants, macros, constraints, steps, implementations or workloads in one kernel.
 ITEMS = 256
+# The params that tune `elementwise` and `reduce`. Up to these, a group's tile has a 32-bit size.
+KNOBS = {"KEEP": 4_096, "SPLIT": 65_536}
 
 # For one target, over all of a run's kernels, before constraints prune any.
 VARIANTS = 100_000

@@ -89,6 +89,25 @@ kernels:
 
   - {<<: *rescale, name: rescale_split_rows, params: {KEEP: [2], SPLIT: [20]}}
 
+  - name: remainders
+    <<: *rescale
+    args: {x: "inout T[rows, cols]"}
+    reduce: {total: sum(1000 / x)}
+    elementwise: x = total % x
+
+  - name: row_totals
+    <<: *rescale
+    max_inner_dims: [1, 4]
+    args: {x: "in T[rows, cols]", divisor: "inout T[rows]"}
+    reduce: {total: sum(x % divisor)}
+    elementwise: divisor = total
+
+  - name: extremes
+    <<: *matrix
+    params: {SPLIT: [4]}
+    args: {x: "in T[rows, cols]", min: f32, max: "out T[rows]"}
+    reduce: {max: "max(fmax(x, min))"}
+
   - name: kept_axpy
     <<: *matrix
     params: {KEEP: [3]}
@@ -210,6 +229,18 @@ def test_a_thread_may_keep_several_vectors_of_an_elementwise_kernel(kernels, n):
     assert_close(y, wanted)
 
 
+def test_a_partly_filled_group_runs_no_code_on_values_that_are_already_overwritten(kernels):
+    x = np.tile(np.array([1, 2, 5, 10], np.int32), (3, 1))
+    assert kernels["remainders"](x).tolist() == [[0] * 4] * 3
+    divisor = np.array([7, 2, 7], np.int32)
+    assert kernels["row_totals"](np.full((3, 8), 7, np.int32), divisor).tolist() == [0, 8, 0]
+
+
+def test_arguments_may_be_called_min_and_max(kernels):
+    x = values(3, 9)
+    assert_close(kernels["extremes"](x, 2.7), np.maximum(x.max(axis=1), 2.7))
+
+
 def test_a_param_that_the_body_names_is_not_a_knob(kernels):
     assert kernels["own_params"](np.arange(5, dtype=np.float32)) == -10
 
@@ -228,11 +259,6 @@ def test_a_param_that_the_body_names_is_not_a_knob(kernels):
         ),
         ('y: "out f32[n]"', "reduce: {y: sum(x)}", "names both a reduction and an array"),
         ('y: "out f32[]"', "reduce: {y: sum(x) + max(x)}", r"'\)' cannot stand here"),
-        (
-            'y: "out f32[]"',
-            "reduce: {y: sum(x)}\nparams: {SPLIT: [-1]}",
-            "SPLIT is a count, so it cannot be -1",
-        ),
         ('y: "out f32[]"', "reduce: {y: mean(x)}", r"sum\(...\), max\(...\) or min\(...\)"),
     ],
 )

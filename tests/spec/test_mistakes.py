@@ -46,6 +46,9 @@ CASES = [
     (AXPY, "2.5", "§2**-3", "2.0"),
     (AXPY, "args:", "fast_math: §maybe\nargs:", "true or false"),
     (AXPY, "args:", "evict_inputs: §true\nargs:", "first"),
+    (AXPY, "args:", "params: {KEEP: [1, §-3]}\nargs:", "KEEP is a whole number from 0 to 4,096, not -3"),
+    (AXPY, "args:", "params: {KEEP: §1.5}\nargs:", "not 1.5"),
+    (AXPY, "args:", "implementations: [{params: {SPLIT: [§65537]}}]\nargs:", "from 0 to 65,536"),
     (AXPY, "args:", 'defines: {A: §"1\\n#include <x>"}\nargs:', "one line"),
     # Arguments
     (AXPY, "in T[n]", "§T[n]", r"no role.*in T\[n\]"),

@@ -27,7 +27,8 @@ from kbuild.okl.program import Machine
 
 # In templates/maths.okl, `portable_exp` stands in for `exp`.
 _PORTABLE = "portable_"
-_SYNONYMS = {"nearbyint": "rint", "labs": "abs", "llabs": "abs"}
+# The templates write `__min` and `__max`, since a user's own names may hide the plain ones.
+_SYNONYMS = {"nearbyint": "rint", "labs": "abs", "llabs": "abs", "__min": "min", "__max": "max"}
 _BIT_CASTS = {
     **{f"as_{name}": type for name, type in prelude.ELEMENT_TYPES.items()},
     **{f"as_{type}": type for type in build.SIZE_BYTES if type != "bool"},
