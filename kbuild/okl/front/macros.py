@@ -115,18 +115,14 @@ class Expander:
         elif macro is BUILT_IN.get(macro.name):
             result = [self._built_in(macro.name, span)]
         elif macro.params is None:
-            result = self._substitute(macro, macro.body, {}, span)
+            result = self._substitute(macro, {}, span)
         else:
             while pending and pending[-1].kind is END:
                 self._active.discard(pending.pop().text)
             if not pending or pending[-1].text != "(":
                 return False
             arguments = _match(macro, self._arguments(macro, use, pending, more), span)
-            body = macro.body
-            if macro.variadic and any(token.text == _OPTIONAL for token in body):
-                body = _options(body, bool(self._expand_argument(arguments[macro.params[-1]], span)))
-                arguments[_OPTIONAL] = []
-            result = self._substitute(macro, body, arguments, span)
+            result = self._substitute(macro, arguments, span)
         self.spend(len(result) + 1, span)
         if result and result[0].spaced != use.spaced:
             result[0] = Token(result[0].kind, result[0].text, result[0].span, use.spaced, result[0].final)
@@ -168,11 +164,15 @@ class Expander:
                     token = Token(NAME, token.text, token.span, token.spaced, final=True)
                 arguments[-1].append(token)
 
-    def _substitute(
-        self, macro: Macro, body: list[Token], arguments: dict[str, list[Token]], span: Span
-    ) -> list[Token]:
+    def _substitute(self, macro: Macro, arguments: dict[str, list[Token]], span: Span) -> list[Token]:
         result: list[Token] = []
         expanded: dict[str, list[Token]] = {}
+        body = macro.body
+        if macro.params and macro.variadic and any(token.text == _OPTIONAL for token in body):
+            rest = macro.params[-1]
+            expanded[rest] = self._expand_argument(arguments[rest], span)
+            body = _options(body, bool(expanded[rest]))
+            arguments = {**arguments, _OPTIONAL: []}
         texts = ["", *(token.text for token in body), ""]
         joinable = False
         for position, token in enumerate(body):

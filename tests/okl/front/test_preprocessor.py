@@ -24,6 +24,8 @@ TEXTS = {
     "o(1) o(1,2) c(1) c(1,2)",
     "options see expansions": "#define E\n#define o(a,r...) a##__VA_OPT__(b) c __VA_OPT__(,) r\n"
     "o(a) o(a,E) o(a,1)",
+    "options expand their argument once": "#define o(...) __VA_OPT__(+) __VA_ARGS__\n"
+    f"o(__COUNTER__) {'o(' * 24}__COUNTER__{')' * 24}",
     "defined within a macro": "#define X 0\n#define D defined(X) && defined X\n#if D\n1\n#endif",
     "has_include": "#define H(f) __has_include(f)\n"
     '#if defined(__has_include) && __has_include(<math.h>) && !H("gone.h")\n1\n#endif',
