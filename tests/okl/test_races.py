@@ -12,7 +12,10 @@ from kbuild.core.dtypes import DTYPES
 from kbuild.core.errors import SourceError
 
 ARGS = "n: i32; x: in T[size]; y: inout T[size]"
-HELPERS = "T add(T a, T b) { return a + b; }\n#define MAX(a, b) ((a) > (b) ? (a) : (b))\n"
+HELPERS = (
+    "T add(T a, T b) { return a + b; } T get(T *p, int k) { return p[k]; } "
+    "void put(T *p, int k, T v) { p[k] = v; }\n#define MAX(a, b) ((a) > (b) ? (a) : (b))\n"
+)
 N = 4000
 X = np.random.default_rng(3).integers(-50, 50, N + 8)
 X[[1234, 2345]] = 90, -90
@@ -42,6 +45,13 @@ IN_ANY_TYPE = [
     "if (n < 0) r[1] = r[0]; else r[0] += x[i];",
     "if (n == 1) r[0] = r[0] * 2 + x[i];",
     "if (r[0] != 7) r[0] = 7;",
+    "put(r, n % 2, get(r, n % 2) + x[i]);",
+    "for (int j = 0; j < 2; ++j) put(r, 1 - j, get(r, 1 - j) + x[i + j]);",
+    "const int p = n % 2; r[p] = r[n % 2] + x[i];",
+    "int p = n % 2; const int q = p; ++p; r[q] += x[i];",
+    "r[0] = x[i] == 90 ? 1 : r[0]; r[1] = x[i] != -90 ? r[1] : 2;",
+    "T f = r[0]; if (x[i] == 90) f = 0; r[0] = f;",
+    "if (r[0] < 0) r[0] = -r[0];",
 ]
 REORDERABLE = {
     "f32": [
@@ -178,6 +188,13 @@ def test_a_gpu_refuses_what_cannot_be_reordered(loop, statement):
 )
 def test_a_loop_in_which_one_iteration_does_the_work_is_not_refused(loop, as_plain_c):
     assert_as_in_c("wgpu", source(loop, ["r[0] = r[0] * 2 + x[i];"]), "i32", as_plain_c)
+
+
+@pytest.mark.parametrize("loop", LOOPS)
+def test_a_named_condition_that_picks_one_iteration_needs_no_atomic(loop):
+    statement = "const bool is_first = i == 0; if (is_first) { T t = r[0]; r[0] = t + x[i]; }"
+    text = emit("cuda", source(LOOPS[loop], [statement]), variant(ARGS, dtype="i32")).text
+    assert "atomic" not in text[text.index("__global__") :]
 
 
 @pytest.mark.parametrize("backend", RUNNING)

@@ -4,6 +4,7 @@ Updates that may be reordered become atomic. Others are refused where the race i
 author's promise that iterations are independent stands.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
@@ -17,6 +18,8 @@ from kbuild.okl.lower.crowds import Crowds, Path, runs_once, share_a_way, with_p
 # Folding in what is already there changes nothing, so an old copy of the element does no harm.
 _IDEMPOTENT = ("min", "max", "&", "|")
 _ARITHMETIC = ("+", "-", "*", "/", "^", "<<", ">>", "~", "!", "fma")
+# An index is written out in full up to this many nodes. `b = a * a; c = b * b;` doubles it each time.
+MAX_INDEX_NODES = 32
 _REORDER = (
     "use a plain loop, or update it by just one of + - * / & | ^ min max, "
     "in its own type and with no other use of the old value"
@@ -54,8 +57,8 @@ def settle(
     arrays = {store.var for store in stores if not edits.reads(store.index, varying)} & inputs
     if not (arrays := arrays - edits.declared(body)):
         return body
-    contention = _Contention(_by_element(body, arrays, varying), loop, varying, crowds, set(beside))
-    return contention.settled(arrays) or body
+    plain = _with_full_indices(_by_element(body, arrays, varying), arrays, varying, {})
+    return _Contention(plain, loop, varying, crowds, set(beside)).settled(arrays) or body
 
 
 def _is_common(
@@ -76,6 +79,38 @@ def _by_element(body: list[ir.Stmt], arrays: set[ir.Var], varying: set[ir.Var]) 
     return result
 
 
+def _with_full_indices(
+    body: list[ir.Stmt], arrays: set[ir.Var], varying: set[ir.Var], known: dict[ir.Var, ir.Expr]
+) -> list[ir.Stmt]:
+    """Writes `y[k]` as `y[g + 1]` after `k = g + 1`, since each call of a helper has its own such `k`."""
+    written = walk.written(body)
+
+    def is_steady(value: ir.Expr) -> bool:
+        is_small = sum(1 for _ in walk.subexpressions(value)) <= MAX_INDEX_NODES
+        return is_small and all(
+            load.index is None and load.var.space not in edits.MEMORY and load.var not in written
+            for load in walk.loads(value)
+        )
+
+    def in_full(node: ir.Expr) -> ir.Expr:
+        if isinstance(node, ir.Load) and node.var in arrays and node.index:
+            return ir.Load(node.var, walk.substitute(node.index, known), node.type)
+        return node
+
+    result: list[ir.Stmt] = []
+    for stmt in body:
+        if known:
+            stmt = walk.map_own(stmt, lambda expr: walk.rewrite(expr, in_full))
+        match stmt:
+            case ir.Store(var, index) if var in arrays and index:
+                stmt = replace(stmt, index=walk.substitute(index, known))
+            case ir.Declare(var, value) if value and var not in varying and var not in written:
+                if var.type in build.INTEGERS and is_steady(full := walk.substitute(value, known)):
+                    known[var] = full
+        result.append(walk.map_blocks(stmt, lambda block: _with_full_indices(block, arrays, varying, known)))
+    return result
+
+
 class _Contention:
     def __init__(
         self,
@@ -90,7 +125,8 @@ class _Contention:
         self.counters = crowds.counters(body) | beside
         self.counted = edits.dependents(body, self.counters)
         self.located = {id(stmt): (stmt, path) for stmt, path in with_paths(body)}
-        self.order = {key: position for position, key in enumerate(self.located)}
+        self.keys = list(self.located)
+        self.order = {key: position for position, key in enumerate(self.keys)}
         self.namers: dict[ir.Var, set[int]] = defaultdict(set)
         for key, (stmt, _) in self.located.items():
             for var in (*edits.own_reads(stmt), *_set_by(stmt)):
@@ -108,6 +144,8 @@ class _Contention:
                     readers[running.element(load.var, load.index)].add(key)
         for element, own in stores.items():
             if not readers[element] or all(map(self._is_alone, own)):
+                continue
+            if len(own) == 1 and self._raise_flag(own[0]):
                 continue
             is_scratch = len(own) > 1 and self._is_scratch(own, readers[element])
             if not (is_scratch and self._keep_locally(own, readers[element])):
@@ -141,8 +179,10 @@ class _Contention:
         """Where all iterations compute the same in the element, each reads back a copy of its own."""
         first, mine = stores[0].stmt, {id(store.stmt) for store in stores}
         depth = len(stores[0].path)
-        for key, (stmt, path) in self.located.items():
-            if key in mine | readers:
+        users = mine | readers
+        for key in self._stretch(users, depth):
+            stmt, path = self.located[key]
+            if key in users:
                 inside = [guard.stmt for guard in path[depth:]]
                 if any(isinstance(each, ir.Parallel) for each in inside):
                     return False
@@ -161,11 +201,18 @@ class _Contention:
         self._replace_loads(readers, _place(first), edits.value_of(copy))
         return True
 
+    def _stretch(self, keys: set[int], depth: int) -> list[int]:
+        """From the first of the statements to the end of what holds the last, `depth` levels down."""
+        last, path = self.located[max(keys, key=self.order.__getitem__)]
+        *_, end = walk.statements([path[depth].stmt if len(path) > depth else last])
+        return self.keys[min(self.order[key] for key in keys) : self.order[id(end)] + 1]
+
     def _make_atomic(self, stores: list[_Store], readers: set[int], is_scratch: bool) -> None:
         place = _place(stores[0].stmt)
         # A kernel may have thousands of totals, and most are read only where they are updated.
         mine = {id(store.stmt) for store in stores}
-        body: list[ir.Stmt] = [stmt for stmt, _ in stores] if readers <= mine else self.body
+        units = [_with_own_condition(store) for store in stores]
+        body = units if readers <= mine.union(map(id, units)) else self.body
         trace = running.trace(body, place, self.local, self._reached(readers | mine))
         copies = {var for key in trace.copies for var in _set_by(self.located[key][0])}
         ops = {trace.stores[id(stmt)] for stmt, _ in stores} - {running.SAME, running.UNRELATED}
@@ -187,6 +234,27 @@ class _Contention:
             self._replace_loads(trace.copies, place, updates.identity(only, place.type))
         if is_scratch or not only:
             self._check_order(stores, trace, settled)
+
+    def _raise_flag(self, store: _Store) -> bool:
+        """Where `y = c ? 1 : y` is the only store, leaves it out unless it stores the 1."""
+        stmt, value = store.stmt, store.stmt.value
+        if not isinstance(value, ir.Load) or value.index is not None or value.var not in self.local:
+            return False
+        namers = (self.located[key][0] for key in self.namers[value.var])
+        setters = (each for each in namers if value.var in _set_by(each))
+        sources = {each.value if isinstance(each, (ir.Declare, ir.Store)) else value for each in setters}
+        match list(sources - {None, _place(stmt)}):
+            case [ir.Const() as flag] if _place(stmt) in sources and math.isfinite(flag.value):
+                is_raised = build.arithmetic("==", value, flag)
+            case _:
+                return False
+        if edits.reads(stmt.index, self.counted) or not self._is_one_element(stmt.index):
+            return False
+        # A lone iteration may be putting back a value that it saved.
+        if not self.crowds.surely_several(store.path, self.loop.index, lambda test: False):
+            return False
+        self.changes[id(stmt)] = [ir.If(is_raised, [replace(stmt)], [], stmt.span)]
+        return True
 
     def _reached(self, keys: set[int]) -> set[int]:
         """The statements, and those that name a local variable which one of them sets, and so on."""
@@ -232,7 +300,10 @@ class _Contention:
             return edits.reads(value, self.varying)
         if how == running.UNRELATED:
             return edits.reads(value, self.varying) and _is_compared(store.path, trace)
-        return edits.reads(value, self.varying) or _operation(value) in _ARITHMETIC
+        if edits.reads(value, self.varying):
+            return True
+        is_fabs = isinstance(build.uncast(value), ir.Unary) and _is_compared(store.path, trace)
+        return _operation(value) in _ARITHMETIC and not is_fabs
 
     def _is_one_element(self, index: ir.Expr | None) -> bool:
         """Whether two statements with this index mean one element. Two loops may share a counter."""
@@ -242,6 +313,13 @@ class _Contention:
 
 def _place(store: ir.Store) -> ir.Load:
     return ir.Load(store.var, store.index, store.var.type)
+
+
+def _with_own_condition(store: _Store) -> ir.Stmt:
+    """The `if` that holds nothing but the store, or else the store."""
+    around = store.path[-1].stmt if store.path else None
+    is_own = isinstance(around, ir.If) and len(around.then) == 1 and not around.otherwise
+    return around if around and is_own else store.stmt
 
 
 def _set_by(stmt: ir.Stmt) -> tuple[ir.Var, ...]:

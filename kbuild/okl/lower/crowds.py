@@ -82,6 +82,10 @@ class Crowds:
         return {stmt.var: stmt.value for stmt in statements if isinstance(stmt, ir.Declare) and stmt.value}
 
     @cached_property
+    def order(self) -> dict[ir.Var, int]:
+        return {var: position for position, var in enumerate(self.first_values)}
+
+    @cached_property
     def sums(self) -> dict[ir.Var, Linear]:
         """The integer variables that never change, in terms of what is not such a variable."""
         found: dict[ir.Var, Linear] = {}
@@ -103,7 +107,14 @@ class Crowds:
     def at_most_one(self, path: Path, index: ir.Var, varying: set[ir.Var], counters: set[ir.Var]) -> bool:
         """Whether a condition picks one value of `index`. `i == j` does not, if `j` is among `counters`."""
         tests = (test for guard in path if isinstance(guard.stmt, ir.If) for test in _conditions(guard))
-        return any(self._picks_one(test, index, varying, counters) for test in tests)
+        parts = (part for test in tests for part in conjuncts(self._meaning(test)))
+        return any(self._picks_one(part, index, varying, counters) for part in parts)
+
+    def _meaning(self, test: ir.Expr) -> ir.Expr:
+        """`i == 0` for `is_first`, after `bool is_first = i == 0`."""
+        if isinstance(test, ir.Load) and test.index is None and not self.stores[test.var]:
+            return self.first_values.get(test.var, test)
+        return test
 
     def _picks_one(self, test: ir.Expr, index: ir.Var, varying: set[ir.Var], counters: set[ir.Var]) -> bool:
         if not isinstance(test, ir.Binary) or test.left.type not in build.INTEGERS:
@@ -133,10 +144,12 @@ class Crowds:
         counters = {store.var for loop in loops for store in loop.step if self.stores[store.var] == 1}
         if any(self._is_switch(test, ranges, counters) for test in tests):
             return False
+        needed = sorted(self._sources(tests) & self.order.keys(), key=self.order.__getitem__)
+        known = [var for var in needed if var in counters or not self.stores[var]]
 
         def is_reached(iteration: int, arguments: list[ir.Var]) -> bool:
             numbers = {var: TRIED_SIZE * rank for rank, var in enumerate(arguments, 1)}
-            values = self._values({**numbers, **dict.fromkeys(self.paths, 0), index: iteration}, counters)
+            values = self._values({**numbers, **dict.fromkeys(self.paths, 0), index: iteration}, known)
             return all(walk.substitute(test, values) == build.TRUE for test in tests)
 
         # Both orders, since a range may be the difference of two arguments.
@@ -152,17 +165,19 @@ class Crowds:
 
     def _sources(self, exprs: list[ir.Expr]) -> set[ir.Var]:
         found = {load.var for load in walk.loads(*exprs)}
-        for var, value in reversed(self.first_values.items()):
-            if var in found:
-                found.update(load.var for load in walk.loads(value))
+        pending = list(found)
+        while pending:
+            if value := self.first_values.get(pending.pop()):
+                new = {load.var for load in walk.loads(value)} - found
+                found |= new
+                pending += new
         return found
 
-    def _values(self, numbers: dict[ir.Var, int], counters: set[ir.Var]) -> dict[ir.Var, ir.Expr]:
-        """The given variables and all that follow from them, in the first turn of the loops of `counters`."""
+    def _values(self, numbers: dict[ir.Var, int], known: list[ir.Var]) -> dict[ir.Var, ir.Expr]:
+        """The given variables, and the first values of those of `known` that follow from them."""
         values: dict[ir.Var, ir.Expr] = {var: build.const(n, var.type) for var, n in numbers.items()}
-        for var, first in self.first_values.items():
-            is_known = var in counters or not self.stores[var]
-            if is_known and isinstance(value := walk.substitute(first, values), ir.Const):
+        for var in known:
+            if isinstance(value := walk.substitute(self.first_values[var], values), ir.Const):
                 values[var] = value
         return values
 
