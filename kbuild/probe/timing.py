@@ -19,6 +19,8 @@ MAX_EVICTED_BYTES = {"cpu": 96 << 20, "gpu": 512 << 20}
 WARM_UP_SECONDS = {"cpu": (0.0, 0.05), "gpu": (0.2, 1.0)}
 BUSY_SECONDS = 0.02
 MAX_TURNS_AT_ONCE = 32
+# The driver steps the clock about every 0.2 s, and a plateau of three bursts must outlast that.
+BURST_SECONDS = 0.1
 MAX_TURNS_IN_A_BURST = 256
 TURNS_TIMED_AFTER_A_BURST = 2
 CACHE_LINE_BYTES = 64
@@ -57,26 +59,27 @@ def warm_up(device: Device, trial: Trial) -> None:
         spent < least or not race.has_plateaued(readings)
     ):
         if device.info.kind == "gpu":
-            _burst(device, trial, _turns_at_once(device, readings[-1], MAX_TURNS_IN_A_BURST))
-        readings.append(
-            min(device.time([trial] * _turns_at_once(device, readings[-1], TURNS_TIMED_AFTER_A_BURST)))
-        )
+            _burst(device, trial, readings[-1])
+        turns = min(_turns_at_once(device, readings[-1]), TURNS_TIMED_AFTER_A_BURST)
+        readings.append(min(device.time([trial] * turns)))
 
 
-def _burst(device: Device, trial: Trial, turns: int) -> None:
-    """Leaves the device no gaps. Under Vulkan an idle H200 falls to a sixth of its clock. This brings it
-    back in 0.2 s, where timed turns, which the host records slowly, take seconds."""
+def _burst(device: Device, trial: Trial, seconds_each: float) -> None:
+    """Leaves the device no gaps. Under Vulkan an idle H200 falls to a sixth of its clock. Bursts bring it
+    back in 0.3 s, where timed turns, which the host records slowly, take seconds."""
     with device.gathering():
-        for _ in range(turns):
+        for _ in range(_turns(BURST_SECONDS, seconds_each, MAX_TURNS_IN_A_BURST)):
             trial.setup()
             trial.work()
 
 
-def _turns_at_once(device: Device, seconds_each: float, most: int = MAX_TURNS_AT_ONCE) -> int:
+def _turns_at_once(device: Device, seconds_each: float) -> int:
     """Under Vulkan a GPU lowers its clocks if it waits for the host between turns."""
-    if device.info.kind == "cpu":
-        return 1
-    return int(np.clip(BUSY_SECONDS / max(seconds_each, 1e-9), 1, most))
+    return 1 if device.info.kind == "cpu" else _turns(BUSY_SECONDS, seconds_each, MAX_TURNS_AT_ONCE)
+
+
+def _turns(seconds: float, seconds_each: float, most: int) -> int:
+    return int(np.clip(seconds / max(seconds_each, 1e-9), 1, most))
 
 
 def run_race(
