@@ -20,6 +20,9 @@ from kbuild.probe.problems import Problem
 from kbuild.report.text import assignments, table
 
 SAMPLES = 150
+# After these, a variant that takes this many times as long as the best is timed no more.
+FIRST_SAMPLES, HOPELESS = 5, 1.5
+SHORT_MICROSECONDS = 10
 # Far more than the cache, so that the GPU is still reading it when the timed launch has been queued.
 EVICTED_BYTES = 1 << 30
 
@@ -30,7 +33,7 @@ def random_tensor(arg, shape):
     )
 
 
-def median_microseconds(bench, problem, variants, evicted):
+def median_microseconds(bench, problem, variants, evicted, samples):
     tensors = {arg.name: random_tensor(arg, problem.shapes[arg.name]) for arg in problem.arrays}
     originals = {arg.name: tensors[arg.name].clone() for arg in problem.arrays if arg.role == "inout"}
     executables = {one.entrypoint_name: bench.executable(one, problem.values) for one in variants}
@@ -41,7 +44,7 @@ def median_microseconds(bench, problem, variants, evicted):
         }
     buffers = {name: Buffer(tensor.data_ptr(), tensor.nbytes) for name, tensor in tensors.items()}
     events = {name: [] for name in executables}
-    for _ in range(SAMPLES):
+    for _ in range(samples):
         for name in random.sample(list(executables), len(executables)):
             for array, original in originals.items():
                 tensors[array].copy_(original)
@@ -65,7 +68,7 @@ def main(build):
     evicted = torch.rand(EVICTED_BYTES // 4, device="cuda")
     rows = []
     for name, record in manifest.kernels.items():
-        gaps = []
+        by_length = {"long": [], "short": []}
         for winner in record.winners:
             rivals = [
                 one
@@ -73,19 +76,25 @@ def main(build):
                 if one.status == "ok" and (one.dtypes, one.specialize) == (winner.dtypes, winner.specialize)
             ]
             problem = Problem.of(record.signature, rivals[0], winner.workload)
-            times = median_microseconds(
-                bench, problem, [one for one in rivals if not problem.refusal(one)], evicted
-            )
+            rivals = [one for one in rivals if not problem.refusal(one)]
+            times = median_microseconds(bench, problem, rivals, evicted, FIRST_SAMPLES)
+            limit = max(HOPELESS * min(times.values()), times[winner.entrypoint_name])
+            rivals = [one for one in rivals if times[one.entrypoint_name] <= limit]
+            times = median_microseconds(bench, problem, rivals, evicted, SAMPLES)
             best, sizes = min(times.values()), assignments(winner.workload, record.signature.sizes)
-            gaps.append(
+            by_length["short" if best < SHORT_MICROSECONDS else "long"].append(
                 (
                     times[winner.entrypoint_name] / best - 1,
                     f"{winner.entrypoint_name} at {sizes}, {best:.1f} us",
                 )
             )
-        rows.append([name, len(gaps), f"{max(gaps)[0]:.2%}", max(gaps)[1]])
+        rows += [
+            [name, length, len(gaps), f"{max(gaps)[0]:.2%}", max(gaps)[1]]
+            for length, gaps in by_length.items()
+            if gaps
+        ]
     print(manifest.hardware.id)
-    print(table(["kernel", ">winners", ">worst gap to the best", "where"], rows))
+    print(table(["kernel", "launches", ">winners", ">worst gap to the best", "where"], rows))
 
 
 if __name__ == "__main__":
