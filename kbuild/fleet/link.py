@@ -11,6 +11,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
 
 from kbuild.core.errors import Error, Interrupted, Unavailable
 from kbuild.core.process import die_with_parent
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from kbuild.fleet.dispatch import Dispatcher
 
 CONNECT_SECONDS = 4
+ASK_WHY_SECONDS = 0.5
 
 
 def _connect(request: Connect) -> "Dispatcher":
@@ -39,14 +41,28 @@ def _connect(request: Connect) -> "Dispatcher":
         client = Client(request.address, timeout=CONNECT_SECONDS, name="kbuild", direct_to_workers=False)  # type: ignore[no-untyped-call]
         return Dispatcher(Roster(client, request.address, request.questions))
     except Exception as error:  # from the network, from TLS, or from Dask's settings
-        raise Unavailable(f"cannot reach the scheduler at {request.address}: {_first_cause(error)}") from None
+        cause = _first_cause(error, request.address)
+        raise Unavailable(f"cannot reach the scheduler at {request.address}: {cause}") from None
 
 
-def _first_cause(error: BaseException) -> str:
+def _first_cause(error: BaseException, address: str) -> str:
     """Dask reports most failures to connect as a timeout."""
     while error.__cause__ and str(error.__cause__):
         error = error.__cause__
+    # It keeps only its last attempt's error, and the deadline may have cut that attempt short.
+    if isinstance(error.__cause__, TimeoutError):
+        error = _refusal(address) or error
     return " ".join(str(error).split()) or type(error).__name__
+
+
+def _refusal(address: str) -> OSError | None:
+    place = urlsplit("//" + address.rpartition("//")[2])  # the scheme may be left out
+    try:
+        with suppress(TimeoutError):
+            socket.create_connection((place.hostname, place.port or 0), ASK_WHY_SECONDS).close()
+    except OSError as error:
+        return error
+    return None
 
 
 def _answer(request: Request, connected: "Future[Dispatcher]") -> object:

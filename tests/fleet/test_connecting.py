@@ -2,12 +2,14 @@ import shutil
 import socket
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 from fleet_kit import HOST, Cluster
 from project_kit import DOUBLE, need
 
 import kbuild
+from kbuild.fleet import link
 
 pytest.importorskip("distributed", reason="needs the extra 'distributed'")
 
@@ -45,6 +47,18 @@ def test_a_scheduler_that_cannot_be_reached_is_a_clear_error(project):
     (line,) = done.stderr.splitlines()
     assert f"cannot reach the scheduler at {address}" in line
     assert "refused" in line
+
+
+def test_a_refusal_is_named_though_dasks_last_attempt_ran_out_of_time(monkeypatch):
+    def cut_short(*arguments, **options):
+        raise OSError("Timed out trying to connect") from TimeoutError()
+
+    monkeypatch.setattr("distributed.Client", cut_short)
+    with socket.socket() as closed:
+        closed.bind((HOST, 0))
+        request = SimpleNamespace(address=f"tcp://{HOST}:{closed.getsockname()[1]}", config={})
+        with pytest.raises(kbuild.Error, match="refused"):
+            link._connect(request)
 
 
 def make_certificate(folder, name):
