@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from kbuild.backends.cuda.archs import WARP_THREADS, Multiprocessor
+from kbuild.core.rounding import round_up
 
 # The register file is in four parts, and a warp's registers all come from one, in whole granules.
 PARTITIONS = 4
@@ -17,10 +18,6 @@ class Usage:
     barriers: int = 0
 
 
-def _round_up(value: int, multiple: int) -> int:
-    return value + -value % multiple
-
-
 def _warps(threads: int) -> int:
     return -(-threads // WARP_THREADS)
 
@@ -29,9 +26,9 @@ def resident_groups(sm: Multiprocessor, usage: Usage, threads: int) -> tuple[int
     """How many groups fit a multiprocessor at once, and what runs out first."""
     limits = {"warps": sm.warps // _warps(threads)}
     if usage.registers:
-        per_warp = _round_up(usage.registers * WARP_THREADS, REGISTER_GRANULE)
+        per_warp = round_up(usage.registers * WARP_THREADS, REGISTER_GRANULE)
         limits["registers"] = PARTITION_REGISTERS // per_warp * PARTITIONS // _warps(threads)
-    if shared := _round_up(usage.shared_bytes + sm.reserved_shared_bytes, sm.shared_granule_bytes):
+    if shared := round_up(usage.shared_bytes + sm.reserved_shared_bytes, sm.shared_granule_bytes):
         limits["shared memory"] = sm.shared_bytes // shared
     limits["groups"] = sm.groups
     if sm.barriers and usage.barriers:
@@ -47,6 +44,6 @@ def occupancy(sm: Multiprocessor, usage: Usage, threads: int) -> tuple[float, st
 
 def best_group_size(sm: Multiprocessor, usage: Usage, max_threads: int) -> int | None:
     """The size that keeps the most threads resident. Of equals, the driver takes the largest."""
-    sizes = (min(size, max_threads) for size in range(_round_up(max_threads, WARP_THREADS), 0, -WARP_THREADS))
+    sizes = (min(size, max_threads) for size in range(round_up(max_threads, WARP_THREADS), 0, -WARP_THREADS))
     resident, size = max((size * resident_groups(sm, usage, size)[0], size) for size in sizes)
     return size if resident else None

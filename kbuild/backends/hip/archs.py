@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass
 
+from kbuild.core.rounding import round_up
+
 KIB = 1024
 MAX_GROUP_THREADS = 1024
 SIMDS = 4
@@ -46,13 +48,9 @@ class Usage:
     shared_bytes: int
 
 
-def _round_up(value: int, multiple: int) -> int:
-    return value + -value % multiple
-
-
 def _resident_groups(unit: ComputeUnit, usage: Usage, threads: int) -> tuple[int, str]:
     waves = math.ceil(threads / unit.wave_threads)
-    registers = _round_up(max(1, usage.vector_registers), unit.register_granule)
+    registers = round_up(max(1, usage.vector_registers), unit.register_granule)
     limits = {
         "waves": SIMDS * unit.waves // waves,
         "registers": SIMDS * (unit.vector_registers // registers) // waves,
@@ -60,7 +58,7 @@ def _resident_groups(unit: ComputeUnit, usage: Usage, threads: int) -> tuple[int
     if unit.scalar_registers and usage.scalar_registers:
         limits["scalar registers"] = SIMDS * (unit.scalar_registers // usage.scalar_registers) // waves
     if usage.shared_bytes:
-        limits["shared memory"] = unit.shared_bytes // _round_up(usage.shared_bytes, SHARED_GRANULE_BYTES)
+        limits["shared memory"] = unit.shared_bytes // round_up(usage.shared_bytes, SHARED_GRANULE_BYTES)
     if waves > 1:
         limits["barriers"] = unit.barriers
     limiter = min(limits, key=limits.__getitem__)

@@ -8,12 +8,13 @@ from kbuild.backends.shared.devices import packing
 from kbuild.backends.shared.native import native_plan
 from kbuild.backends.wgpu import wgsl
 from kbuild.backends.wgpu.pipelines import UNIFORM_PADDING_BYTES
-from kbuild.backends.wgpu.reflect import SCALARS, Reflection, Unknown, round_up
+from kbuild.backends.wgpu.reflect import SCALARS, Reflection, Unknown
 from kbuild.backends.wgpu.wgsl import Declaration, Token
 from kbuild.core.dtypes import DTYPES
 from kbuild.core.errors import SourceError, Span, Unsupported
 from kbuild.core.instance import Instance
 from kbuild.core.plan import Param
+from kbuild.core.rounding import round_up
 from kbuild.core.signature import Argument
 
 WORD_BYTES = 4

@@ -12,13 +12,14 @@ from kbuild.backends.wgpu.commands import Commands
 from kbuild.backends.wgpu.pipelines import UNIFORM_PADDING_BYTES, Pipeline
 from kbuild.core.errors import ArgumentError
 from kbuild.core.plan import Dispatch, Param, Plan
+from kbuild.core.rounding import round_up
 
 WORD_BYTES = 4
 STORAGE_USAGE = "STORAGE|COPY_SRC|COPY_DST"
 
 
 def padded(nbytes: int, multiple: int = WORD_BYTES) -> int:
-    return nbytes + -nbytes % multiple
+    return round_up(nbytes, multiple)
 
 
 @dataclass

@@ -11,6 +11,7 @@ from kbuild.core.dtypes import DTYPES
 from kbuild.core.evaluate import evaluate
 from kbuild.core.expr import ExprError
 from kbuild.core.info import Allocation, Info, SharedMemory
+from kbuild.core.rounding import round_up
 
 SCALARS = ("f16", "f32", "f64", "i32", "u32", "i64", "u64")
 _SHORT_SUFFIXES = {"f": "f32", "h": "f16", "i": "i32", "u": "u32"}
@@ -32,10 +33,6 @@ class Layout:
     """The type inside all its arrays."""
     element_bytes: int
     count: int = 1
-
-
-def round_up(value: int, multiple: int) -> int:
-    return -(-value // multiple) * multiple
 
 
 class Reflection:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
+from kbuild.core.rounding import round_up
 from kbuild.okl import build
 
 Slots = dict[str, int]
@@ -102,10 +103,6 @@ def depth(type: Object) -> int:
     return type.depth if isinstance(type, Struct) else 0
 
 
-def _round_up(value: int, multiple: int) -> int:
-    return -(-value // multiple) * multiple
-
-
 def struct(name: str, members: dict[str, Object]) -> Struct:
     """Pads as C does, so that a struct of one scalar type lies in an array argument as it does in C."""
     fields = {}
@@ -113,14 +110,14 @@ def struct(name: str, members: dict[str, Object]) -> Struct:
     alignments: Slots = {}
     size = 0
     for member, type in members.items():
-        starts = {scalar: _round_up(ends.get(scalar, 0), step) for scalar, step in _alignments(type).items()}
+        starts = {scalar: round_up(ends.get(scalar, 0), step) for scalar, step in _alignments(type).items()}
         fields[member] = Field(type, starts)
         for scalar, count in layout(type).items():
             ends[scalar] = starts[scalar] + count
             alignments[scalar] = max(alignments.get(scalar, 1), _alignments(type)[scalar])
-        size = _round_up(size, _alignment_bytes(type)) + size_bytes(type)
-    padded = {scalar: _round_up(end, alignments[scalar]) for scalar, end in ends.items()}
-    size = _round_up(size, max(map(_alignment_bytes, members.values())))
+        size = round_up(size, _alignment_bytes(type)) + size_bytes(type)
+    padded = {scalar: round_up(end, alignments[scalar]) for scalar, end in ends.items()}
+    size = round_up(size, max(map(_alignment_bytes, members.values())))
     return Struct(name, fields, padded, alignments, size, 1 + max(map(depth, members.values())))
 
 
