@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from kbuild.core.errors import Unavailable
 from kbuild.core.hardware import DeviceInfo
 from kbuild.core.info import Info
 from kbuild.core.manifest import Variant
@@ -120,6 +121,13 @@ class Device(ABC):
             self.synchronize()
             seconds.append(time.perf_counter() - start)
         return seconds
+
+
+def device_index(backend: str, which: Any, count: Callable[[], int]) -> int:
+    """`which`, if it is the index of one of the backend's devices. Counting them may load the driver."""
+    if not isinstance(which, int) or not 0 <= which < count():
+        raise Unavailable(f"there is no {backend} device {which!r}; `kbuild devices` lists them")
+    return which
 
 
 class Driver(Protocol):

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from kbuild.backends.cuda import archs
-from kbuild.backends.running import Buffer
+from kbuild.backends.running import Buffer, device_index
 from kbuild.backends.shared.devices.driver_api import Api, DriverDevice, Function, Limits, Module
 from kbuild.core.errors import DeviceError, Unavailable
 from kbuild.core.hardware import DeviceInfo, Hardware
@@ -249,6 +249,4 @@ def _open(ordinal: int) -> CudaDevice:
 
 
 def open_device(which: Any = 0) -> CudaDevice:
-    if not isinstance(which, int) or not 0 <= which < _count():
-        raise Unavailable(f"there is no cuda device {which!r}; `kbuild devices` lists them")
-    return _open(which)
+    return _open(device_index("cuda", which, _count))

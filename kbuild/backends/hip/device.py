@@ -10,7 +10,7 @@ from functools import cache, partial
 from typing import Any
 
 from kbuild.backends.hip import rocm
-from kbuild.backends.running import Buffer
+from kbuild.backends.running import Buffer, device_index
 from kbuild.backends.shared.devices.driver_api import (
     STREAM_OFFSET,
     Api,
@@ -159,6 +159,4 @@ def _open(ordinal: int) -> HipDevice:
 
 
 def open_device(which: Any = 0) -> HipDevice:
-    if not isinstance(which, int) or not 0 <= which < _count():
-        raise Unavailable(f"there is no hip device {which!r}; `kbuild devices` lists them")
-    return _open(which)
+    return _open(device_index("hip", which, _count))

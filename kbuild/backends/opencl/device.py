@@ -10,7 +10,7 @@ from functools import cache
 from typing import Any
 
 from kbuild.backends.opencl import platforms
-from kbuild.backends.running import Buffer, Device, Launcher, Trial
+from kbuild.backends.running import Buffer, Device, Launcher, Trial, device_index
 from kbuild.backends.shared.devices import packing
 from kbuild.core.dtypes import DTYPES
 from kbuild.core.errors import ArgumentError, DeviceError, Unavailable
@@ -219,6 +219,4 @@ def open_device(which: Any = 0) -> OpenClDevice:
         if which.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE:
             raise Unavailable("a kernel's launches must run in order; pass a queue that is not out-of-order")
         return OpenClDevice(which, handles.index(which.device) if which.device in handles else 0)
-    if not isinstance(which, int) or not 0 <= which < len(handles):
-        raise Unavailable(f"there is no opencl device {which!r}; `kbuild devices` lists them")
-    return _open(which)
+    return _open(device_index("opencl", which, lambda: len(handles)))

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any
 
-from kbuild.backends.running import Buffer, Device, Launcher, Trial
+from kbuild.backends.running import Buffer, Device, Launcher, Trial, device_index
 from kbuild.backends.shared.devices import packing
 from kbuild.backends.wgpu import adapters
 from kbuild.backends.wgpu.commands import Commands
@@ -180,9 +180,7 @@ def _open(index: int) -> WgpuDevice:
 
 def open_device(which: Any = 0) -> WgpuDevice:
     if isinstance(which, int):
-        if not 0 <= which < len(adapters.adapters()):
-            raise Unavailable(f"there is no wgpu device {which}; `kbuild devices` lists them")
-        return _open(which)
+        return _open(device_index("wgpu", which, lambda: len(adapters.adapters())))
     import wgpu
 
     if not isinstance(which, wgpu.GPUDevice):
