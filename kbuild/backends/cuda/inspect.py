@@ -7,8 +7,8 @@ from pathlib import Path
 
 from kbuild.backends.compiling import Compiled
 from kbuild.backends.cuda import archs, occupancy, reports, toolkit
-from kbuild.backends.emitting import Emitted, EmittedEntry, OverLimit, Resource
-from kbuild.backends.shared.compilers import call_graph, elf, mangling, tools
+from kbuild.backends.emitting import Emitted, EmittedEntry, OverLimit
+from kbuild.backends.shared.compilers import call_graph, elf, limits, mangling, tools
 from kbuild.backends.shared.native import c_text
 from kbuild.backends.shared.native.shared_types import SharedTypes
 from kbuild.core.errors import CompileError, Unavailable
@@ -87,15 +87,13 @@ class _Batch:
 
 def check_limits(unit: Emitted, infos: Sequence[Info], arch: str) -> None:
     for group in (entry.group for entry in unit.entries if entry.group):
-        _check(math.prod(group), archs.MAX_GROUP_THREADS, "threads in a group", "threads", arch)
-        for size, limit, axis in zip(group, archs.MAX_GROUP, "xyz", strict=False):
-            _check(size, limit, f"threads along {axis}", "threads", arch)
+        limits.check_group(group, archs.MAX_GROUP_THREADS, archs.MAX_GROUP, arch)
     parsed = archs.parse(arch)
     if parsed and parsed.capability in archs.MULTIPROCESSORS:
         needs = [info.shared_memory.total_bytes for info in infos]
         needs += [entry.dynamic_shared_bytes for entry in unit.entries]
         limit = archs.MULTIPROCESSORS[parsed.capability].max_group_shared_bytes
-        _check(max(filter(None, needs), default=0), limit, "bytes of shared memory", "shared memory", arch)
+        limits.check_shared(max(filter(None, needs), default=0), limit, arch)
     for entry, info in zip(unit.entries, infos, strict=False):
         if info.occupancy == 0 and entry.group and info.registers:
             limit = occupancy.PARTITIONS * occupancy.PARTITION_REGISTERS
@@ -105,11 +103,6 @@ def check_limits(unit: Emitted, infos: Sequence[Info], arch: str) -> None:
                 "threads",
                 math.prod(entry.group),
             )
-
-
-def _check(amount: int, limit: int, what: str, resource: Resource, arch: str) -> None:
-    if amount > limit:
-        raise OverLimit(f"it needs {amount:,} {what}; the limit of {arch} is {limit:,}", resource, amount)
 
 
 def disassemble(binary: bytes, entry: str) -> str:
