@@ -128,7 +128,7 @@ class CPrinter(Printer):
         self.mark(function.span, always=True)
         qualifiers = self.dialect.function_qualifiers(function)
         self.line(f"{qualifiers} {self.types[function.type]} {name}({parameters}) {{")
-        self._nested(function.body)
+        self.nested(function.body)
         self.line("}")
         self._marked = outer
 
@@ -158,7 +158,7 @@ class CPrinter(Printer):
                 case ir.Declare() if stmt.var.space != "constant":
                     self.line(f"{self._declaration(stmt)};")
                 case ir.If():
-                    self._branch(stmt)
+                    self.branch(stmt)
                 case ir.Loop():
                     self._loop(stmt, start)
                 case ir.Parallel():
@@ -173,10 +173,6 @@ class CPrinter(Printer):
                     self.line("break;")
                 case ir.Return():
                     self.line(f"return {self.expr(stmt.value)};")
-
-    def _nested(self, body: list[ir.Stmt]) -> None:
-        with self.scope():
-            self.block(body)
 
     def _declaration(self, stmt: ir.Declare) -> str:
         if stmt.value is None:
@@ -198,16 +194,8 @@ class CPrinter(Printer):
             return f"{place} {update.op}= {self.expr(update.right)}"
         return f"{place} = {self.expr(store.value)}"
 
-    def _branch(self, branch: ir.If) -> None:
-        if branch.condition == build.TRUE:
-            self.line("{")
-        else:
-            self.line(f"if ({self.expr(branch.condition)}) {{")
-        self._nested(branch.then)
-        if branch.otherwise and branch.condition != build.TRUE:
-            self.line("} else {")
-            self._nested(branch.otherwise)
-        self.line("}")
+    def condition(self, test: ir.Expr) -> str:
+        return f"({self.expr(test)})"
 
     def _loop(self, loop: ir.Loop, start: ir.Declare | None) -> None:
         with self.scope(indents=False):
@@ -236,7 +224,7 @@ class CPrinter(Printer):
         if pragma:
             self.line(pragma)
         self.line(f"{header} {{")
-        self._nested(loop.body)
+        self.nested(loop.body)
         self.line("}")
 
     def place(self, var: ir.Var, index: ir.Expr | None) -> str:

@@ -128,7 +128,7 @@ class ModulePrinter(AccessPrinter):
             items = replace(var, count=var.count and var.count // storage.vector)
             head.append(f"var<workgroup> {self.name(var, in_module=True)}: {_array(storage.item, items)};")
         with self.definition(entry.name) as lines:
-            self._nested(entry.body)
+            self.nested(entry.body)
         inputs = [
             f"@builtin({name}) kb_{kind}: vec3<u32>" for kind, name in INPUTS.items() if kind in self.inputs
         ]
@@ -139,7 +139,7 @@ class ModulePrinter(AccessPrinter):
         self.lines.append(self._mark(function.span))
         parameters = ", ".join(f"{self.name(var)}: {self.type(var.type)}" for var in function.params)
         self.line(f"fn {name}({parameters}) -> {self.type(function.type)} {{")
-        self._nested(function.body)
+        self.nested(function.body)
         self.line("}")
 
     def table(self, var: ir.Var) -> str:
@@ -152,11 +152,7 @@ class ModulePrinter(AccessPrinter):
             values = [self.constant(ir.Const(value, type)) for value in var.table]
         return f"const {self.names[var]} = array<{type}, {len(values)}>({rows_of(values)});"
 
-    def _nested(self, body: list[ir.Stmt]) -> None:
-        with self.scope():
-            self._block(body)
-
-    def _block(self, body: list[ir.Stmt]) -> None:
+    def block(self, body: list[ir.Stmt]) -> None:
         for stmt, start in self.use.with_headers(body):
             self.lines.append(self._mark(stmt.span))
             match stmt:
@@ -167,12 +163,12 @@ class ModulePrinter(AccessPrinter):
                 case ir.Declare() if stmt.var.space != "constant":
                     self.line(f"{self._declaration(stmt)};")
                 case ir.If():
-                    self._branch(stmt)
+                    self.branch(stmt)
                 case ir.Loop():
                     self._loop(stmt, start)
                 case ir.WideLoad() | ir.WideStore():
                     if not self.wide_access(stmt):
-                        self._block(edits.one_by_one(stmt))
+                        self.block(edits.one_by_one(stmt))
                 case ir.Atomic():
                     self.atomic(stmt)
                 case ir.Barrier():
@@ -199,14 +195,8 @@ class ModulePrinter(AccessPrinter):
             return f"{place} {update.op}= {self.right_operand(update, LOOSE)}"
         return f"{place} = {self.expr(store.value)}"
 
-    def _branch(self, branch: ir.If) -> None:
-        is_block = branch.condition == build.TRUE
-        self.line("{" if is_block else f"if {self.expr(branch.condition)} {{")
-        self._nested(branch.then)
-        if branch.otherwise and not is_block:
-            self.line("} else {")
-            self._nested(branch.otherwise)
-        self.line("}")
+    def condition(self, test: ir.Expr) -> str:
+        return self.expr(test)
 
     def _loop(self, loop: ir.Loop, start: ir.Declare | None) -> None:
         """A `for` takes only one step. There is no `continue`, so more may simply end the body."""
@@ -215,10 +205,10 @@ class ModulePrinter(AccessPrinter):
             condition = self.expr(loop.condition)
             if len(loop.step) == 1 and self.is_direct(loop.step[0].var):
                 self.line(f"for ({first}; {condition}; {self._store(loop.step[0])}) {{")
-                self._nested(loop.body)
+                self.nested(loop.body)
             else:
                 self.line(f"for ({first}; {condition};) {{" if start else f"while {condition} {{")
-                self._nested([*loop.body, *loop.step])
+                self.nested([*loop.body, *loop.step])
             self.line("}")
 
 

@@ -144,6 +144,26 @@ class Printer(ABC):
             self.declarations.append(self.table(var))
         return self.names[var]
 
+    def nested(self, body: list[ir.Stmt]) -> None:
+        with self.scope():
+            self.block(body)
+
+    def branch(self, branch: ir.If) -> None:
+        is_block = branch.condition == build.TRUE
+        self.line("{" if is_block else f"if {self.condition(branch.condition)} {{")
+        self.nested(branch.then)
+        if branch.otherwise and not is_block:
+            self.line("} else {")
+            self.nested(branch.otherwise)
+        self.line("}")
+
+    @abstractmethod
+    def block(self, body: list[ir.Stmt]) -> None: ...
+
+    @abstractmethod
+    def condition(self, test: ir.Expr) -> str:
+        """As it stands after `if`."""
+
     @abstractmethod
     def module_name(self, wanted: str) -> str: ...
 
