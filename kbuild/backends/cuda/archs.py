@@ -7,7 +7,6 @@ KIB = 1024
 WARP_THREADS = 32
 MAX_GROUP_THREADS = 1024
 MAX_GROUP = (1024, 1024, 64)
-MAX_GRID = (2**31 - 1, 65535, 65535)
 # More than this has to be dynamic, and asked for before the launch.
 DEFAULT_SHARED_BYTES = 48 * KIB
 FIRST_WITH_OWN_ARCH = 90

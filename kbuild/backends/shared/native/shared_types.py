@@ -54,9 +54,6 @@ class SharedTypes:
                 for name in (first[2], *c_text.words(text[first.end() :])):
                     self._declared.setdefault(name, set()).add(text[: first.end(1)])
 
-    def declares(self, symbol: str) -> bool:
-        return mangling.variable_name(symbol) in self._declared
-
     def allocation(self, symbol: str, nbytes: int) -> Allocation:
         name = mangling.variable_name(symbol)
         types = {self._resolve(spelling, symbol) for spelling in self._declared.get(name, ())}
