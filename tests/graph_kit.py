@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import yaml
-from project_kit import KBUILD, REPOSITORY, Project
+from project_kit import KBUILD, Project, copy_kbuild
 
 import kbuild
 
@@ -58,10 +58,7 @@ COMMAND = (*KBUILD, "specs", "--target", "cpu", "--no-probe")
 
 def install_with_one_probe(folder):
     """A copy of kbuild that builds but cannot time. All the probes would be most of each new build."""
-    for name in ("kbuild", "templates"):
-        shutil.copytree(REPOSITORY / name, folder / name)
-    shutil.copy(REPOSITORY / "build.ninja.in", folder)
-    path = folder / "templates" / "probes" / "probes.yaml"
+    path = copy_kbuild(folder) / "templates" / "probes" / "probes.yaml"
     (probe,) = (one for one in yaml.safe_load(path.read_text())["kernels"] if one["name"] == "kbuild_copy")
     path.write_text(yaml.safe_dump(probe, sort_keys=False))
     return folder

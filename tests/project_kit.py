@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -33,6 +34,14 @@ def need(backend, *, to_run=True):
     toolchain(backend)
     if to_run:
         device(backend)
+
+
+def copy_kbuild(folder):
+    """For PYTHONPATH, in a test that changes kbuild itself."""
+    for name in ("kbuild", "templates"):
+        shutil.copytree(REPOSITORY / name, folder / name)
+    shutil.copy(REPOSITORY / "build.ninja.in", folder)
+    return folder
 
 
 class Project:

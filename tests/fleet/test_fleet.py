@@ -9,9 +9,7 @@ from pathlib import Path
 
 import pytest
 from fleet_kit import HOST, Cluster, binaries, wait_until
-from project_kit import DOUBLE, need
-
-import kbuild
+from project_kit import DOUBLE, copy_kbuild, need
 
 psutil = pytest.importorskip("psutil", reason="needs the extra 'distributed'")
 pytest.importorskip("distributed", reason="needs the extra 'distributed'")
@@ -216,11 +214,7 @@ def test_losing_the_only_device_of_a_kind_is_an_error_that_spares_the_other_kind
 
 
 def test_a_worker_with_another_kbuild_or_compiler_is_refused_by_name(copy, cluster, tmp_path_factory):
-    other = tmp_path_factory.mktemp("other")
-    repository = Path(kbuild.__file__).parent.parent
-    for name in ("kbuild", "templates"):
-        shutil.copytree(repository / name, other / name)
-    shutil.copy(repository / "build.ninja.in", other)
+    other = copy_kbuild(tmp_path_factory.mktemp("other"))
     (other / "kbuild" / "newer.py").write_text("# a later release\n")
     cluster.start_worker("newer", other)
     (empty := other / "empty" / "kbuild").mkdir(parents=True)

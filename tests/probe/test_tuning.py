@@ -1,7 +1,6 @@
 import json
 import os
 import re
-import shutil
 import signal
 import subprocess
 from dataclasses import replace
@@ -9,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from backend_kit import device
-from project_kit import DOUBLE, KBUILD, REPOSITORY, need
+from project_kit import DOUBLE, KBUILD, copy_kbuild, need
 
 from kbuild.core.folder import BuildFolder
 from kbuild.core.manifest import MemoryPoint, Peaks
@@ -159,10 +158,7 @@ def test_cpu_peaks_that_a_winner_far_outruns_are_measured_again(project, own_cac
 
 
 def test_a_probe_that_computes_the_wrong_thing_gives_no_peaks_and_nothing_is_cached(project):
-    copy = project.root / "copy"
-    for name in ("kbuild", "templates"):
-        shutil.copytree(REPOSITORY / name, copy / name)
-    shutil.copy(REPOSITORY / "build.ninja.in", copy)
+    copy = copy_kbuild(project.root / "copy")
     probes = copy / "templates" / "probes" / "probes.yaml"
     probes.write_text(probes.read_text().replace("elementwise: y = x", "elementwise: y = 0"))
     project.env = {"PYTHONPATH": str(copy), "KBUILD_CACHE_DIR": str(project.root / "cache")}
