@@ -104,12 +104,15 @@ class Bench:
             sys.exit(f"expected {expected} variants to be compiled, and all to be built: {result}")
         return cost
 
-    def cold(self, kernels: int, cores: int | None = None) -> Cost:
-        """With no build folder and an empty cache."""
+    def start_afresh(self, kernels: int) -> None:
+        """Leaves the specs, with no build folder and an empty cache."""
         shutil.rmtree(self.place(kernels), ignore_errors=True)
         (self.place(kernels) / "specs").mkdir(parents=True)
         for number in range(kernels):
             self.write_spec(kernels, number, number + 1)
+
+    def cold(self, kernels: int, cores: int | None = None) -> Cost:
+        self.start_afresh(kernels)
         return self.kbuild(kernels, kernels * PER_KERNEL, cores)
 
     def built(self, kernels: int) -> Cost:

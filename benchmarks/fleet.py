@@ -9,7 +9,6 @@ Unless --no-probe is given, a CUDA manifest is then fetched through a worker, wh
 import argparse
 import json
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -94,10 +93,8 @@ def run(bench: Bench, place: Path, *options: str) -> tuple[float, dict[str, Any]
 
 def cold(bench: Bench, kernels: int, *options: str) -> tuple[float, dict[str, bytes], list[str]]:
     """With no build folder and an empty cache. Gives the seconds, the binaries and the notes."""
-    shutil.rmtree(place := bench.place(kernels), ignore_errors=True)
-    (place / "specs").mkdir(parents=True)
-    for number in range(kernels):
-        bench.write_spec(kernels, number, number + 1)
+    bench.start_afresh(kernels)
+    place = bench.place(kernels)
     seconds, result = run(bench, place, "--target", f"cuda:{ARCH}", "--no-probe", *options)
     if (result["compiled"], result["statuses"]) != (kernels * PER_KERNEL, {"built": kernels * PER_KERNEL}):
         sys.exit(f"expected every variant to be compiled and built: {result}")
