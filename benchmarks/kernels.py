@@ -19,7 +19,7 @@ from torch.nn import functional
 
 import kbuild
 from kbuild import backends
-from kbuild.backends.running import Trial
+from kbuild.backends.devices import Trial
 from kbuild.core.folder import BuildFolder
 from kbuild.probe.bench import Bench, as_bytes
 from kbuild.probe.timing import make_evictor, warm_up

@@ -12,7 +12,7 @@ from pathlib import Path
 import torch
 
 from kbuild import backends
-from kbuild.backends.running import Buffer
+from kbuild.backends.devices import Buffer
 from kbuild.core.dtypes import DTYPES
 from kbuild.core.folder import BuildFolder
 from kbuild.probe.bench import Bench

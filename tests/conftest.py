@@ -1,7 +1,7 @@
 import os
 
 import pytest
-from project_kit import Project
+from support.projects import Project
 
 
 @pytest.hookimpl(wrapper=True)

@@ -8,8 +8,8 @@ from kbuild.core.errors import UsageError, did_you_mean
 
 if TYPE_CHECKING:
     from kbuild.backends.compiling import Compiler, Inspector
+    from kbuild.backends.devices import Driver
     from kbuild.backends.emitting import NativeEmitter, PortableEmitter
-    from kbuild.backends.running import Driver
 
 # DLPack's device types.
 DLPACK_CPU, DLPACK_CUDA, DLPACK_ROCM = 1, 2, 10

@@ -11,7 +11,7 @@ from kbuild.core.plan import Plan
 from kbuild.core.sources import Sources
 
 if TYPE_CHECKING:
-    from kbuild.okl.program import Machine, Program
+    from kbuild.ir.program import Machine, Program
 
 Resource = Literal["threads", "shared memory"]
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from kbuild import backends
 from kbuild.backends.compiling import Toolchain
-from kbuild.core import serial
+from kbuild.core import json_records
 from kbuild.core.errors import Error, Interrupted
 from kbuild.core.hardware import DeviceInfo
 from kbuild.core.process import Child, die_with_parent
@@ -65,7 +65,11 @@ class _Asking:
             raise Interrupted(f"while looking for {self.name}: {last_words}")
         problem = f"looking for it failed: {last_words or f'status {status}'}"
         # The child reports after each question, so a driver that crashes does not hide the toolchain.
-        found = serial.loads(Survey, output.splitlines()[-1]) if output else Survey(self.name, None, problem)
+        found = (
+            json_records.loads(Survey, output.splitlines()[-1])
+            if output
+            else Survey(self.name, None, problem)
+        )
         return replace(found, device_problem=problem) if status and not found.devices else found
 
 
@@ -91,7 +95,7 @@ def main(name: str, *asked: str) -> None:
                 if is_toolchain
                 else replace(found, device_problem=str(error))
             )
-        answers.write(serial.dumps(found))
+        answers.write(json_records.dumps(found))
         answers.flush()
     os._exit(0)  # some drivers take longer to shut down than to start
 

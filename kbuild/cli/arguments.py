@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from kbuild.core.errors import UsageError, did_you_mean
-from kbuild.core.testing import ProbeOptions
+from kbuild.core.probing import ProbeOptions
 
 EXAMPLES = """\
 examples:

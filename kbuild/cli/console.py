@@ -4,7 +4,7 @@ import re
 import shutil
 import sys
 
-from kbuild.core import serial
+from kbuild.core import json_records
 from kbuild.report.text import BOLD, GREEN, RED, YELLOW, is_terminal, styled
 
 # The parts of a message that a terminal picks out.
@@ -56,6 +56,6 @@ class Console:
         """The command's one value, or the same for people."""
         self._clear_status_line()
         if self.as_json:
-            sys.stdout.write(serial.dumps(value, indent=1))
+            sys.stdout.write(json_records.dumps(value, indent=1))
         elif text:
             self.result(text)

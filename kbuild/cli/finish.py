@@ -8,7 +8,7 @@ from kbuild.backends.survey import Survey
 from kbuild.cli.console import Console
 from kbuild.core.folder import BuildFolder
 from kbuild.core.manifest import Manifest, Variant
-from kbuild.core.testing import ProbeOptions
+from kbuild.core.probing import ProbeOptions
 from kbuild.probe.machine import MachineResult, probe_machine
 from kbuild.report import summary, text
 from kbuild.report.entry_points import as_probed

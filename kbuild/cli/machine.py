@@ -12,7 +12,7 @@ from kbuild.core import files
 from kbuild.core.errors import Unavailable
 from kbuild.core.folder import BuildFolder
 from kbuild.core.hardware import Target
-from kbuild.core.testing import ProbeOptions
+from kbuild.core.probing import ProbeOptions
 from kbuild.graph import ninja
 from kbuild.graph.cache import Cache
 from kbuild.graph.request import Request

@@ -11,7 +11,7 @@ from kbuild.cli.console import Console
 from kbuild.cli.finish import BuildResult, finish
 from kbuild.core import files
 from kbuild.core.folder import BuildFolder
-from kbuild.core.testing import ProbeOptions
+from kbuild.core.probing import ProbeOptions
 from kbuild.graph import ninja, unchanged
 from kbuild.graph.cache import Cache, limit_bytes
 from kbuild.graph.freshness import set_stale_results_aside

@@ -10,7 +10,7 @@ from pathlib import Path
 from kbuild.cli.console import Console
 from kbuild.cli.drafts import c_family, shaders
 from kbuild.cli.drafts.guessing import draft_of
-from kbuild.core import files, serial, templates
+from kbuild.core import files, json_records, templates
 from kbuild.core.errors import CompileError, UsageError
 from kbuild.core.sources import Sources
 
@@ -75,5 +75,5 @@ def schema(arguments: Namespace, console: Console) -> int:
     from kbuild.spec.schemas import SCHEMAS  # with pydantic, which `init` has no need of
 
     value = SCHEMAS[arguments.kind]()
-    console.answer(value, serial.dumps(value, indent=2).rstrip())
+    console.answer(value, json_records.dumps(value, indent=2).rstrip())
     return 0

@@ -1,38 +1,90 @@
 """The element types."""
 
 import struct
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:
     import numpy as np
 
 Number = int | float
+# Anything narrower is widened before arithmetic, as in C.
+ARITHMETIC_BITS = 32
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class DType:
-    name: str
-    kind: Literal["float", "signed", "unsigned"]
-    size_bytes: int
-    numpy_name: str
-    struct_code: str
-    """How `struct` packs what `to_storage` returns. 16-bit floats travel as their bits."""
+    """A type of number, or a vector of such. There is one instance of each."""
 
-    @property
+    name: str
+    kind: Literal["float", "signed", "unsigned", "bool", "opaque"]
+    bits: int
+    """Of one lane."""
+    numpy_name: str = ""
+    struct_code: str = ""
+    """How `struct` packs what `to_storage` returns. Narrow floats travel as their bits."""
+    lanes: int = 1
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _vector, (self.element.name, self.lanes)
+
+    @cached_property
     def is_float(self) -> bool:
         return self.kind == "float"
+
+    @cached_property
+    def is_integer(self) -> bool:
+        return self.kind in ("signed", "unsigned")
+
+    @property
+    def is_signed(self) -> bool:
+        return self.kind == "signed"
+
+    @property
+    def is_unsigned(self) -> bool:
+        return self.kind == "unsigned"
+
+    @property
+    def is_narrow_float(self) -> bool:
+        """Whether it is a float that is only stored, and converted to f32 for arithmetic."""
+        return self.is_float and self.bits < ARITHMETIC_BITS
+
+    @cached_property
+    def size_bytes(self) -> int:
+        return self.bits * self.lanes // 8
+
+    @property
+    def element(self) -> "DType":
+        return DTYPES[self.name.partition("x")[0]] if self.lanes > 1 else self
+
+    def vector(self, lanes: int) -> "DType":
+        return _vector(self.element.name, lanes)
+
+    @cached_property
+    def promoted(self) -> "DType":
+        """The type that C does arithmetic on it in."""
+        return self if self.bits >= ARITHMETIC_BITS else F32 if self.is_float else I32
+
+    @property
+    def unsigned(self) -> "DType":
+        """The unsigned integer with as many bits."""
+        return DTYPES[f"u{self.bits}"]
 
     @property
     def accumulator(self) -> "DType":
         """The type that source sees as `ACC`."""
-        return DTYPES["f32"] if self.is_float and self.size_bytes == 2 else self
+        return self.promoted if self.is_float else self
 
-    @property
+    @cached_property
     def limits(self) -> tuple[int, int]:
-        """The least and greatest value of an integer type."""
-        bits = 8 * self.size_bytes
-        return (0, 2**bits - 1) if self.kind == "unsigned" else (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
+        """The least and greatest value of an integer type or of bool."""
+        if self.is_signed:
+            return -(2 ** (self.bits - 1)), 2 ** (self.bits - 1) - 1
+        return 0, 1 if self.kind == "bool" else 2**self.bits - 1
 
     def numpy(self) -> "np.dtype[Any]":
         import numpy as np
@@ -45,6 +97,8 @@ class DType:
 
     def convert(self, value: Number) -> Number:
         """What a C cast to this type gives: floats round to nearest, integers truncate and wrap."""
+        if self.kind == "bool":
+            return int(value != 0)
         if not self.is_float:
             low, high = self.limits
             return (int(value) - low) % (high - low + 1) + low
@@ -73,27 +127,30 @@ class DType:
 def _bf16_bits(value: Number) -> int:
     if value != value:
         return 0x7FC0
-    bits = int.from_bytes(DTYPES["f32"].to_bytes(value), "little")
+    bits = int.from_bytes(F32.to_bytes(value), "little")
     return (bits + 0x7FFF + (bits >> 16 & 1)) >> 16
 
 
-DTYPES = {
-    dtype.name: dtype
-    for dtype in (
-        DType("f16", "float", 2, "float16", "H"),
-        DType("bf16", "float", 2, "bfloat16", "H"),
-        DType("f32", "float", 4, "float32", "f"),
-        DType("f64", "float", 8, "float64", "d"),
-        DType("i8", "signed", 1, "int8", "b"),
-        DType("u8", "unsigned", 1, "uint8", "B"),
-        DType("i16", "signed", 2, "int16", "h"),
-        DType("u16", "unsigned", 2, "uint16", "H"),
-        DType("i32", "signed", 4, "int32", "i"),
-        DType("u32", "unsigned", 4, "uint32", "I"),
-        DType("i64", "signed", 8, "int64", "q"),
-        DType("u64", "unsigned", 8, "uint64", "Q"),
-    )
-}
+@cache
+def _vector(element: str, lanes: int) -> DType:
+    dtype = DTYPES[element]
+    return dtype if lanes == 1 else replace(dtype, name=f"{element}x{lanes}", lanes=lanes)
+
+
+F16 = DType("f16", "float", 16, "float16", "H")
+BF16 = DType("bf16", "float", 16, "bfloat16", "H")
+F32 = DType("f32", "float", 32, "float32", "f")
+F64 = DType("f64", "float", 64, "float64", "d")
+I8 = DType("i8", "signed", 8, "int8", "b")
+U8 = DType("u8", "unsigned", 8, "uint8", "B")
+I16 = DType("i16", "signed", 16, "int16", "h")
+U16 = DType("u16", "unsigned", 16, "uint16", "H")
+I32 = DType("i32", "signed", 32, "int32", "i")
+U32 = DType("u32", "unsigned", 32, "uint32", "I")
+I64 = DType("i64", "signed", 64, "int64", "q")
+U64 = DType("u64", "unsigned", 64, "uint64", "Q")
+BOOL = DType("bool", "bool", 8, "bool", "?")
+DTYPES = {dtype.name: dtype for dtype in (F16, BF16, F32, F64, I8, U8, I16, U16, I32, U32, I64, U64, BOOL)}
 
 SPELLINGS = {
     **{name: name for name in DTYPES},

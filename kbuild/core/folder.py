@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from kbuild.core import files, serial
+from kbuild.core import files, json_records
 from kbuild.core.errors import FormatError, UsageError
 from kbuild.core.manifest import KernelRecord, Manifest, Variant, check_schema, load_manifest
+from kbuild.core.probing import ProbeSpec, PythonFunction
 from kbuild.core.signature import Signature
-from kbuild.core.testing import PythonFunction, Testing
 
 MARKER = ".kbuild"
 # Peak probes, the comparison kernel and oracles are built under this prefix, apart from users' kernels.
@@ -23,7 +23,7 @@ INTERNAL = "internal"
 class IndexedKernel:
     signature: Signature
     spec_sha256: str
-    testing: Testing
+    testing: ProbeSpec
     """Its Python files lie in a folder named by their content, so an edit to one shows here."""
     batches: tuple[str, ...]
     oracle_batches: tuple[str, ...] = ()
@@ -94,12 +94,12 @@ class BuildFolder:
     def index(self) -> Index:
         if not self.index_path.is_file():
             raise UsageError(f"{self.path} is not a build folder; run `kbuild SPECS -B {self.path}` first")
-        value = serial.parse_json(self.index_path.read_bytes(), self.index_path)
+        value = json_records.parse_json(self.index_path.read_bytes(), self.index_path)
         check_schema(value, self.index_path)
-        return serial.from_json(Index, value, self.index_path)
+        return json_records.from_json(Index, value, self.index_path)
 
     def write_index(self, index: Index) -> None:
-        files.write_if_changed(self.index_path, serial.dumps(index))
+        files.write_if_changed(self.index_path, json_records.dumps(index))
         self.index = index
         self._variants.clear()
 
@@ -123,7 +123,7 @@ class BuildFolder:
 
     def _read_summary(self, batch: str) -> BatchSummary:
         first, second = self._result_lines(batch)
-        summary = serial.loads(BatchSummary, first, self.result_path(batch))
+        summary = json_records.loads(BatchSummary, first, self.result_path(batch))
         if files.digest(second) != summary.variants_sha256:
             raise FormatError(f"{self.result_path(batch)} is damaged: its checksum differs")
         return summary
@@ -132,7 +132,7 @@ class BuildFolder:
         for batch in batches:
             if batch not in self._variants:
                 line = self._result_lines(batch)[1]
-                self._variants[batch] = serial.loads(BatchVariants, line, self.result_path(batch))
+                self._variants[batch] = json_records.loads(BatchVariants, line, self.result_path(batch))
             yield from self._variants[batch].by_kernel.get(kernel, ())
 
     def record(self, kernel: IndexedKernel) -> KernelRecord:
@@ -147,7 +147,7 @@ class BuildFolder:
 
     def write_manifest(self, manifest: Manifest) -> Path:
         path = self.manifest_path(manifest.hardware.id)
-        files.write_if_changed(path, serial.dumps(manifest, indent=1))
+        files.write_if_changed(path, json_records.dumps(manifest, indent=1))
         return path
 
     def binary(self, variant: Variant) -> bytes:

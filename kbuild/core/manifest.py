@@ -6,7 +6,7 @@ Manifests written by a release must open in every later one. Add fields with def
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from kbuild.core import serial
+from kbuild.core import json_records
 from kbuild.core.dtypes import Number
 from kbuild.core.errors import FormatError
 from kbuild.core.hardware import Hardware
@@ -170,6 +170,6 @@ def check_schema(value: Any, origin: object) -> None:
 
 
 def load_manifest(data: bytes, origin: object) -> Manifest:
-    value = serial.parse_json(data, origin)
+    value = json_records.parse_json(data, origin)
     check_schema(value, origin)
-    return serial.from_json(Manifest, value, origin)
+    return json_records.from_json(Manifest, value, origin)

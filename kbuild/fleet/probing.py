@@ -8,7 +8,7 @@ from kbuild.core.errors import DeviceError
 from kbuild.core.folder import BuildFolder
 from kbuild.core.hardware import DeviceInfo, Target
 from kbuild.core.manifest import Variant
-from kbuild.core.testing import ProbeOptions
+from kbuild.core.probing import ProbeOptions
 from kbuild.fleet import channel
 from kbuild.fleet.messages import Member, Place, ProbeJob
 from kbuild.probe.hardware import HardwareProbe, Progress

@@ -15,8 +15,8 @@ from kbuild.backends.compiling import Toolchain
 from kbuild.backends.survey import DEVICES, TOOLCHAIN, Survey
 from kbuild.core.errors import Error, Unavailable, UsageError
 from kbuild.core.folder import BuildFolder
+from kbuild.core.probing import ProbeOptions
 from kbuild.core.process import Child
-from kbuild.core.testing import ProbeOptions
 from kbuild.fleet import channel, edges, link
 from kbuild.fleet.messages import CallRoll, Connect, Disconnect, Member, Questions, Roll
 from kbuild.fleet.probing import probe_fleet

@@ -13,7 +13,7 @@ from pathlib import Path, PurePath
 from kbuild import backends
 from kbuild.backends.compiling import Compiled, Options, Toolchain
 from kbuild.backends.emitting import Emitted, OverLimit
-from kbuild.core import files, serial
+from kbuild.core import files, json_records
 from kbuild.core.errors import CompileError, Crashed, FormatError, Interrupted, Unsupported
 from kbuild.core.folder import BatchSummary, BatchVariants, BuildFolder
 from kbuild.core.manifest import EntryPoint, Variant
@@ -44,7 +44,7 @@ class Batch:
     def __init__(self, folder: BuildFolder, name: str, elsewhere: Compile | None = None) -> None:
         self.folder, self.name, self.elsewhere = folder, name, elsewhere
         job = folder.job_path(name).read_bytes()
-        self.job_sha256, self.job = files.digest(job), serial.loads(Job, job, folder.job_path(name))
+        self.job_sha256, self.job = files.digest(job), json_records.loads(Job, job, folder.job_path(name))
         self.backend = backends.get(self.job.target.backend)
         self.sources, self.cache = Sources(), Cache()
         self.earlier = self._earlier_variants()
@@ -59,7 +59,7 @@ class Batch:
             for work in self.job.work:
                 by_kernel[work.signature.name] = (*by_kernel.get(work.signature.name, ()), *self._build(work))
         variants = [variant for own in by_kernel.values() for variant in own]
-        second_line = serial.dumps(BatchVariants(by_kernel))
+        second_line = json_records.dumps(BatchVariants(by_kernel))
         summary = BatchSummary(
             job_sha256=self.job_sha256,
             root=self.job.root,
@@ -70,7 +70,7 @@ class Batch:
             variants_sha256=files.digest(second_line),
             has_crashed=self.has_crashed,
         )
-        files.write_if_changed(self.folder.result_path(self.name), serial.dumps(summary) + second_line)
+        files.write_if_changed(self.folder.result_path(self.name), json_records.dumps(summary) + second_line)
         return summary
 
     def _earlier_variants(self) -> dict[str, Variant]:
@@ -78,8 +78,8 @@ class Batch:
         for path in (self.folder.result_path(self.name), set_aside_path(self.folder, self.name)):
             with suppress(OSError, FormatError, ValueError):
                 first, second = path.read_bytes().splitlines(keepends=True)
-                if serial.loads(BatchSummary, first).variants_sha256 == files.digest(second):
-                    by_kernel = serial.loads(BatchVariants, second).by_kernel
+                if json_records.loads(BatchSummary, first).variants_sha256 == files.digest(second):
+                    by_kernel = json_records.loads(BatchVariants, second).by_kernel
                     return {one.key: one for own in by_kernel.values() for one in own if one.binary}
         return {}
 
@@ -123,7 +123,7 @@ class Batch:
             variant = replace(
                 variant,
                 entrypoint_name=emitted.entries[0].name,
-                key=files.digest(key, serial.dumps(emitted.plan)),
+                key=files.digest(key, json_records.dumps(emitted.plan)),
                 source=source,
                 features=emitted.features,
                 plan=emitted.plan,
@@ -144,7 +144,7 @@ class Batch:
         text = emitted.text if lines_matter else _LINE_DIRECTIVE.sub("", emitted.text)
         includes = {path: self.sources.digests[path] for path in emitted.includes}
         identity = self.job.toolchain.identity if self.job.toolchain else ""
-        context = serial.dumps([self.backend.name, options, includes, emitted.entries])
+        context = json_records.dumps([self.backend.name, options, includes, emitted.entries])
         return files.digest(self.job.code_sha256, identity, context, text)
 
     def _recall(self, unit: _Unit) -> Built | None:

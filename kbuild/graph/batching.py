@@ -14,7 +14,7 @@ from kbuild.graph.jobs import Job, Work
 from kbuild.graph.request import relative_to
 from kbuild.graph.targets import BuildTarget
 from kbuild.spec import variants
-from kbuild.spec.kernel import Choice, Kernel
+from kbuild.spec.kernel import Choice, KernelSpec
 
 # An oracle for each of a case's first few sets of preconditions, the most general first.
 ORACLES_PER_CASE = 4
@@ -23,7 +23,7 @@ SPREAD = 16
 # But no smaller than this share of it, below which starting the compiler is too much of a batch's time.
 SMALLEST_SHARE = 4
 
-_Item = tuple[Kernel, Choice]
+_Item = tuple[KernelSpec, Choice]
 
 
 def batch_count(variants: int, batch_size: int) -> int:
@@ -34,9 +34,9 @@ class Batcher:
     def __init__(self, folder: BuildFolder, code_sha256: str) -> None:
         self.folder, self.code_sha256 = folder, code_sha256
         self.jobs: dict[str, Job] = {}
-        self._owners: dict[tuple[Target, str], Kernel] = {}
+        self._owners: dict[tuple[Target, str], KernelSpec] = {}
 
-    def add_kernel(self, kernel: Kernel, targets: Sequence[BuildTarget]) -> tuple[str, ...]:
+    def add_kernel(self, kernel: KernelSpec, targets: Sequence[BuildTarget]) -> tuple[str, ...]:
         """The names of the kernel's batches."""
         return tuple(
             name
@@ -44,7 +44,7 @@ class Batcher:
             for name in self._add(kernel.name, list(self._items(kernel, build)), build, build.target.folder)
         )
 
-    def add_probes(self, kernels: Sequence[Kernel], targets: Sequence[BuildTarget]) -> tuple[str, ...]:
+    def add_probes(self, kernels: Sequence[KernelSpec], targets: Sequence[BuildTarget]) -> tuple[str, ...]:
         """Each body is a call of the compiler anyway. As batches of their own they run side by side."""
         names = []
         for build, kernel in itertools.product(targets, kernels):
@@ -54,7 +54,7 @@ class Batcher:
                 names += self._add(stem, list(own), build, build.target.folder, is_internal=True)
         return tuple(names)
 
-    def add_oracle(self, kernel: Kernel, toolchain: Toolchain) -> tuple[str, ...]:
+    def add_oracle(self, kernel: KernelSpec, toolchain: Toolchain) -> tuple[str, ...]:
         portable = [i for i, found in enumerate(kernel.implementations) if found.body.form != "native"]
         choices = [choice for index in portable for choice in variants.expand(kernel, [index], capped=False)]
         by_case: dict[object, dict[object, Choice]] = {}
@@ -65,7 +65,7 @@ class Batcher:
         build = BuildTarget(Target(backends.HOST.name, backends.HOST.compiler().DEFAULT_ARCH), toolchain)
         return tuple(self._add(kernel.name, items, build, "oracle", is_internal=True, is_oracle=True))
 
-    def _items(self, kernel: Kernel, build: BuildTarget) -> Iterator[_Item]:
+    def _items(self, kernel: KernelSpec, build: BuildTarget) -> Iterator[_Item]:
         fitting = [index for index, found in enumerate(kernel.implementations) if build.takes(found)]
         for choice in variants.expand(kernel, fitting):
             owner = self._owners.setdefault((build.target, choice.name), kernel)

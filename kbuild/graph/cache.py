@@ -12,7 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from kbuild.core import files, serial
+from kbuild.core import files, json_records
 from kbuild.core.errors import FormatError, UsageError
 from kbuild.core.manifest import EntryPoint
 
@@ -70,7 +70,7 @@ class Cache:
         checksum, _, record = self._read("variants", key).partition(b"\n")
         with suppress(FormatError):
             if checksum.decode(errors="replace") == files.digest(key, record):
-                return serial.loads(Built, record)
+                return json_records.loads(Built, record)
         return None
 
     def binary(self, sha256: str) -> bytes | None:
@@ -83,7 +83,7 @@ class Cache:
             files.write(self._file("binaries", files.digest(binary)), binary)
             size = len(binary)
             for key, built in by_key.items():
-                record = serial.dumps(built)
+                record = json_records.dumps(built)
                 entry = f"{files.digest(key, record)}\n{record}"
                 files.write(self._file("variants", key), entry)
                 size += len(entry)

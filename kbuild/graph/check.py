@@ -14,7 +14,7 @@ from kbuild.graph.python_files import PythonFiles
 from kbuild.graph.targets import parse_target
 from kbuild.spec import limits, variants
 from kbuild.spec.context import Language
-from kbuild.spec.kernel import Body, Choice, Kernel, Snippet
+from kbuild.spec.kernel import Body, Choice, KernelSpec, Snippet
 from kbuild.spec.project import Project, read_project
 
 # Types hardly depend on a constant's value. A mistake that only a later one shows fails that variant.
@@ -42,7 +42,7 @@ def read_specs(paths: Sequence[Path], patterns: Sequence[str], python: PythonFil
     project = read_project(paths, LANGUAGES)
     wanted = [one for one in project.kernels if any(fnmatchcase(one.name, own) for own in patterns or ["*"])]
     errors: list[Diagnostic] = []
-    sizes: list[tuple[Kernel, int]] = []
+    sizes: list[tuple[KernelSpec, int]] = []
     for kernel in (*project.kernels, *project.flawed):
         errors += python.check(kernel)
         try:
@@ -61,7 +61,7 @@ def read_specs(paths: Sequence[Path], patterns: Sequence[str], python: PythonFil
     return replace(project, kernels=tuple(wanted))
 
 
-def _check_total(sizes: Sequence[tuple[Kernel, int]]) -> Iterator[Diagnostic]:
+def _check_total(sizes: Sequence[tuple[KernelSpec, int]]) -> Iterator[Diagnostic]:
     if (total := sum(size for _, size in sizes)) > limits.VARIANTS:
         largest, size = max(sizes, key=lambda pair: pair[1])
         message = f"the kernels have {total:,} variants together, and the limit is {limits.VARIANTS:,}"
@@ -69,7 +69,7 @@ def _check_total(sizes: Sequence[tuple[Kernel, int]]) -> Iterator[Diagnostic]:
         yield Diagnostic(message, largest.span, hint)
 
 
-def _quick_to_check(sizes: Sequence[tuple[Kernel, int]]) -> Iterator[Kernel]:
+def _quick_to_check(sizes: Sequence[tuple[KernelSpec, int]]) -> Iterator[KernelSpec]:
     """A run that is refused anyway looks for more mistakes only while that takes no time."""
     left = EXPANDED_WHEN_REFUSING
     for kernel, size in sorted(sizes, key=lambda pair: pair[1])[: limits.ERRORS]:
@@ -78,7 +78,7 @@ def _quick_to_check(sizes: Sequence[tuple[Kernel, int]]) -> Iterator[Kernel]:
             yield kernel
 
 
-def check_bodies(kernels: Iterable[Kernel]) -> list[Diagnostic]:
+def check_bodies(kernels: Iterable[KernelSpec]) -> list[Diagnostic]:
     """Type-checks each `elementwise` and `reduce` in each of its dtypes, and sees that variants remain."""
     errors: list[Diagnostic] = []
     for kernel in kernels:
@@ -96,7 +96,7 @@ def check_bodies(kernels: Iterable[Kernel]) -> list[Diagnostic]:
     return errors
 
 
-def _type_errors(kernel: Kernel, body: Body, choices: Sequence[Choice]) -> Iterator[Diagnostic]:
+def _type_errors(kernel: KernelSpec, body: Body, choices: Sequence[Choice]) -> Iterator[Diagnostic]:
     """One error for each place, however many dtypes meet it."""
     from kbuild.graph.emit import type_check  # the compiler is slow to import, and a no-op build skips it
 
@@ -116,7 +116,7 @@ def _type_errors(kernel: Kernel, body: Body, choices: Sequence[Choice]) -> Itera
     yield from found.values()
 
 
-def _in_the_spec(kernel: Kernel, body: Body, diagnostic: Diagnostic) -> Diagnostic:
+def _in_the_spec(kernel: KernelSpec, body: Body, diagnostic: Diagnostic) -> Diagnostic:
     """An error in the template around a body is shown at that body."""
     snippets = [*(one.operand for one in body.reductions), *filter(None, [body.statements])]
     span = diagnostic.span

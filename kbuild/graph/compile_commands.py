@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path, PurePath
 
 from kbuild import backends
-from kbuild.core import files, serial
+from kbuild.core import files, json_records
 from kbuild.core.folder import BuildFolder
 from kbuild.graph.jobs import Job
 
@@ -16,7 +16,7 @@ _ANY_SOURCE = "kbuild-source"
 def write_compile_commands(folder: BuildFolder, jobs: Iterable[Job]) -> None:
     build_dir = folder.path.resolve()
     commands = [command for job in jobs if not job.is_internal for command in _commands(build_dir, job)]
-    files.write_if_changed(folder.path / "compile_commands.json", serial.dumps(commands))
+    files.write_if_changed(folder.path / "compile_commands.json", json_records.dumps(commands))
 
 
 def _commands(build_dir: Path, job: Job) -> Iterator[dict[str, object]]:

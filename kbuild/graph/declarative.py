@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from kbuild.core import expr, templates
-from kbuild.core.dtypes import DTYPES
+from kbuild.core.dtypes import DTYPES, DType
 from kbuild.core.errors import SourceError, Span
 from kbuild.core.signature import Argument, Signature
-from kbuild.okl.front import tokenize
-from kbuild.okl.program import Machine
+from kbuild.ir.program import Machine
+from kbuild.okl import tokenize
 from kbuild.spec.kernel import Body, Choice, Snippet
 
 ENTRY = "declared_body"
@@ -30,7 +30,7 @@ _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 @dataclass(frozen=True)
 class Declared:
     text: str
-    literal_type: str
+    literal_type: DType
     signature: Signature
     """Without the fills that the text does itself."""
     scratch: tuple[Argument, ...]
@@ -142,7 +142,7 @@ def declare(signature: Signature, body: Body, choice: Choice, machine: Machine) 
     preconditions = (f"({shape[-1]}) % {vector_size} == 0",) if is_by_row and vector_size > 1 else ()
     unread = {one.name for one in operands if not one.is_read}
     args = tuple(replace(arg, fill=None) if arg.name in unread else arg for arg in signature.args)
-    return Declared(text, literal_type, replace(signature, args=args), scratch, preconditions)
+    return Declared(text, DTYPES[literal_type], replace(signature, args=args), scratch, preconditions)
 
 
 def _partials(

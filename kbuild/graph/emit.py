@@ -13,13 +13,12 @@ from kbuild.core.instance import Instance
 from kbuild.core.plan import Fill, Require, Scratch, Step
 from kbuild.core.signature import Argument, Signature
 from kbuild.core.sources import Sources
-from kbuild.graph import declarative
+from kbuild.graph import declarative, demands
 from kbuild.graph.flag_headers import flag_headers
 from kbuild.graph.jinja_source import render_source
-from kbuild.okl import demands
-from kbuild.okl.compiler import compile_kernel
-from kbuild.okl.front import translate
-from kbuild.okl.program import Machine, Program
+from kbuild.graph.portable import compile_kernel
+from kbuild.ir.program import Machine, Program
+from kbuild.okl import translate
 from kbuild.spec.kernel import Body, Choice
 
 # The file name in an error that lies in a template and not in the user's own text.

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from kbuild.core import files, serial
+from kbuild.core import files, json_records
 from kbuild.core.errors import UsageError
 from kbuild.core.folder import BuildFolder, Index, IndexedKernel
 from kbuild.core.identity import code_files, code_sha256
@@ -20,7 +20,7 @@ from kbuild.graph.python_files import PythonFiles
 from kbuild.graph.request import Request, relative_to
 from kbuild.graph.sweep import WRITTEN
 from kbuild.graph.targets import Needs, Targets, choose_targets
-from kbuild.spec.kernel import Kernel
+from kbuild.spec.kernel import KernelSpec
 from kbuild.spec.project import Project
 
 PROBES_DIR = TEMPLATES_DIR / "probes"
@@ -64,7 +64,7 @@ def generate(request: Request, folder: BuildFolder, *, for_ninja: bool = False) 
     unchanged.forget(folder)
     request.save(folder)
     for name, job in batcher.jobs.items():
-        files.write_if_changed(folder.job_path(name), serial.dumps(job))
+        files.write_if_changed(folder.job_path(name), json_records.dumps(job))
     folder.write_index(index)
     write_compile_commands(folder, batcher.jobs.values())
     # Ninja starts edges in this order, and kbuild's own take longest.
@@ -80,10 +80,10 @@ def _check_new_bodies(project: Project, folder: BuildFolder) -> None:
     """Type-checking needs the compiler, which a build with nothing to do should not even import."""
     record = folder.state / "checked.json"
     keys = [files.digest(code_sha256(), _spec_sha256(kernel)) for kernel in project.kernels]
-    sound = set(serial.read_if_sound(list[str], record) or ())
+    sound = set(json_records.read_if_sound(list[str], record) or ())
     unchecked = [kernel for kernel, key in zip(project.kernels, keys, strict=True) if key not in sound]
     project.raise_errors(*check_bodies(unchecked))
-    files.write_if_changed(record, serial.dumps(keys))
+    files.write_if_changed(record, json_records.dumps(keys))
 
 
 def _add_probes(batcher: Batcher, targets: Targets) -> dict[str, IndexedKernel]:
@@ -102,13 +102,13 @@ def _refuse_future_dates(folder: BuildFolder, watched: Sequence[str]) -> None:
             )
 
 
-def _needs_oracle(kernel: Kernel) -> bool:
+def _needs_oracle(kernel: KernelSpec) -> bool:
     return kernel.testing.reference is None and any(
         one.body.form != "native" for one in kernel.implementations
     )
 
 
-def _spec_sha256(kernel: Kernel) -> str:
+def _spec_sha256(kernel: KernelSpec) -> str:
     """Leaves out where in its file a body stands, which a comment changes."""
     described = []
     for implementation in kernel.implementations:
@@ -116,7 +116,7 @@ def _spec_sha256(kernel: Kernel) -> str:
         snippets = [(one.name, one.op, one.operand.text) for one in body.reductions]
         bare = replace(implementation, body=replace(body, statements=None, reductions=()))
         described.append([bare, snippets, body.statements and body.statements.text])
-    return files.digest(serial.dumps([kernel.signature, kernel.specialize, described]))
+    return files.digest(json_records.dumps([kernel.signature, kernel.specialize, described]))
 
 
 def _describe(job: Job) -> str:

@@ -9,8 +9,8 @@ from pathlib import Path
 from kbuild.core import files
 from kbuild.core.errors import Diagnostic, Span, SpecError, did_you_mean
 from kbuild.core.folder import BuildFolder
-from kbuild.core.testing import PythonFunction, Testing
-from kbuild.spec.kernel import Kernel
+from kbuild.core.probing import ProbeSpec, PythonFunction
+from kbuild.spec.kernel import KernelSpec
 
 # Parsing takes about a second for each MiB.
 MAX_PYTHON_BYTES = 1 << 20
@@ -46,7 +46,7 @@ class PythonFiles:
                 raise SpecError(Diagnostic(f"this is not Python: {error}", Span(str(path), 1, 1))) from None
         return self._parsed[path][1]
 
-    def check(self, kernel: Kernel) -> Iterator[Diagnostic]:
+    def check(self, kernel: KernelSpec) -> Iterator[Diagnostic]:
         for key, function in (("reference", kernel.testing.reference), ("inputs", kernel.testing.inputs)):
             if function is None:
                 continue
@@ -75,7 +75,7 @@ class PythonFiles:
                 found.extend(module for module in beside if module.is_file() and module not in found)
         return found
 
-    def copy(self, kernel: Kernel, folder: BuildFolder) -> Testing:
+    def copy(self, kernel: KernelSpec, folder: BuildFolder) -> ProbeSpec:
         """The kernel's testing, pointed at copies in the build folder."""
 
         def copied(function: PythonFunction | None) -> PythonFunction | None:

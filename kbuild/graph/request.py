@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-from kbuild.core import files, serial
+from kbuild.core import files, json_records
 from kbuild.core.folder import BuildFolder
 from kbuild.core.hardware import DeviceInfo
-from kbuild.core.testing import ProbeOptions
+from kbuild.core.probing import ProbeOptions
 
 
 @dataclass(frozen=True)
@@ -27,11 +27,11 @@ class Request:
         return replace(self, specs=tuple(relative_to(folder, Path(spec)) for spec in self.specs))
 
     def save(self, folder: BuildFolder) -> None:
-        files.write_if_changed(folder.state / "request.json", serial.dumps(self.as_stored(folder)))
+        files.write_if_changed(folder.state / "request.json", json_records.dumps(self.as_stored(folder)))
 
     @classmethod
     def load(cls, folder: BuildFolder) -> Self:
-        request = serial.read(cls, folder.state / "request.json")
+        request = json_records.read(cls, folder.state / "request.json")
         return replace(request, specs=tuple(str(folder.path / spec) for spec in request.specs))
 
 

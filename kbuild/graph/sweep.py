@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path, PurePath
 
 from kbuild import backends
-from kbuild.core import files, serial
+from kbuild.core import files, json_records
 from kbuild.core.errors import UsageError
 from kbuild.core.folder import INTERNAL, BuildFolder
 from kbuild.core.manifest import Manifest
@@ -84,7 +84,7 @@ def _prune_manifests(folder: BuildFolder) -> None:
         return
     built = {name: folder.record(kernel) for name, kernel in folder.index.kernels.items()}
     for path in paths:
-        if (manifest := serial.read_if_sound(Manifest, path)) is not None:
+        if (manifest := json_records.read_if_sound(Manifest, path)) is not None:
             kernels = {
                 name: one.restricted_to(built[name])
                 for name, one in manifest.kernels.items()

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from kbuild.core import files, serial
+from kbuild.core import files, json_records
 from kbuild.core.folder import BuildFolder
 from kbuild.core.identity import code_sha256
 from kbuild.graph import ninja
@@ -32,12 +32,12 @@ class _Generated:
 
 def _request_sha256(request: Request, folder: BuildFolder) -> str:
     places = [os.path.realpath(path) for path in (str(folder.path), *request.specs)]
-    stored = serial.dumps(request.as_stored(folder))
+    stored = json_records.dumps(request.as_stored(folder))
     return files.digest(code_sha256(), stored, *places, *ninja.commands().values())
 
 
 def _targets_sha256(targets: Targets) -> str:
-    return files.digest(serial.dumps([targets.chosen, targets.host]))
+    return files.digest(json_records.dumps([targets.chosen, targets.host]))
 
 
 def _content(path: Path) -> str | None:
@@ -64,12 +64,12 @@ def remember(
     written = (*_WRITTEN, *(name for name in copies if Path(name).parts[:2] in used))
     contents |= {name: _content(folder.path / name) for name in written}
     record = _Generated(_request_sha256(request, folder), contents, targets.needs, _targets_sha256(targets))
-    files.write(folder.state / _RECORD, serial.dumps(record))
+    files.write(folder.state / _RECORD, json_records.dumps(record))
 
 
 def reuse(request: Request, folder: BuildFolder) -> Targets | None:
     """What the generator would return, or None if it must run."""
-    record = serial.read_if_sound(_Generated, folder.state / _RECORD)
+    record = json_records.read_if_sound(_Generated, folder.state / _RECORD)
     if record is None or record.request_sha256 != _request_sha256(request, folder):
         return None
     started_ns = ninja.mark_start(folder)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kbuild.backends.running import VIEW_ALIGNMENT_BYTES, Buffer
+from kbuild.backends.devices import VIEW_ALIGNMENT_BYTES, Buffer
 from kbuild.core.dtypes import DTYPES
 from kbuild.probe.bench import Bench, as_bytes
 from kbuild.probe.problems import Array, Problem, Signs

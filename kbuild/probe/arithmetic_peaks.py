@@ -7,7 +7,7 @@ from contextlib import ExitStack
 import numpy as np
 from numpy.typing import NDArray
 
-from kbuild.backends.running import Buffer, Trial
+from kbuild.backends.devices import Buffer, Trial
 from kbuild.core.dtypes import DTYPES, Number
 from kbuild.core.manifest import ArithmeticPeak, Variant
 from kbuild.probe.bench import Bench

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from kbuild.backends.running import Buffer, Device
+from kbuild.backends.devices import Buffer, Device
 from kbuild.backends.shared.devices.packing import plan_of
 from kbuild.core import plan as plans
 from kbuild.core.dtypes import Number

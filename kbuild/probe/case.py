@@ -7,14 +7,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
-from kbuild.backends.running import Trial
+from kbuild.backends.devices import Trial
 from kbuild.backends.shared.devices.packing import plan_of
 from kbuild.core import plan as plans
 from kbuild.core.errors import ArgumentError
 from kbuild.core.evaluate import bind, evaluate
 from kbuild.core.expr import ExprError
 from kbuild.core.manifest import EntryPoint, Oracle, SkippedWorkload, Timing, Variant, Winner
-from kbuild.core.testing import Workload
+from kbuild.core.probing import Workload
 from kbuild.probe import problems, race
 from kbuild.probe.arena import Arena, Guarded
 from kbuild.probe.bench import Bench
@@ -23,7 +23,7 @@ from kbuild.probe.messages import Activity, AskCase, CaseResult, Outcome, varian
 from kbuild.probe.problems import Problem
 from kbuild.probe.timing import run_race
 from kbuild.probe.user_code import OracleError
-from kbuild.runtime.selection import promise
+from kbuild.runtime.selection import prior
 
 # With no budget, how long the leaders of one workload may race after each variant has had a turn.
 DEFAULT_SECONDS = {"cpu": 0.1, "gpu": 0.4}
@@ -46,7 +46,7 @@ class CaseProbe:
         self.all = [
             one for one in bench.folder.variants(ask.kernel, self.kernel.batches) if variant_id(one) in wanted
         ]
-        self.variants = sorted((one for one in self.all if not self.device.lacks(one)), key=promise)
+        self.variants = sorted((one for one in self.all if not self.device.lacks(one)), key=prior)
         self.checker = Checker(bench, self.kernel, self.variants, ask.options.timeout_seconds, report)
         self.timings: dict[str, list[Timing]] = {}
         self.winners: list[tuple[Winner, int]] = []

@@ -6,14 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 
-from kbuild.core import files, serial
+from kbuild.core import files, json_records
 from kbuild.core.dtypes import with_accumulator
 from kbuild.core.folder import BuildFolder
 from kbuild.core.hardware import DeviceInfo, Target
 from kbuild.core.identity import code_sha256
 from kbuild.core.manifest import SCHEMA, KernelRecord, Manifest, Peaks, Variant, Winner
+from kbuild.core.probing import ProbeOptions
 from kbuild.core.process import machine_lock
-from kbuild.core.testing import ProbeOptions
 from kbuild.probe import roofline
 from kbuild.probe.messages import AskCase, AskPeaks, AskTargets, CaseResult, variant_id
 from kbuild.probe.store import Store, StoredCase
@@ -127,7 +127,7 @@ class HardwareProbe:
         oracles = list(self.folder.variants(name, kernel.oracle_batches))
         for case, variants in by_case.items():
             keys = [one.key for one in (*variants, *oracles) if one.case == case]
-            context = serial.dumps(
+            context = json_records.dumps(
                 [
                     kernel.signature,
                     testing,

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from kbuild.backends.running import Buffer
+from kbuild.backends.devices import Buffer
 from kbuild.core.dtypes import DTYPES, Number
 from kbuild.core.signature import Argument
 from kbuild.probe.arena import GUARD_BYTES, Arena, Guarded, poison_byte

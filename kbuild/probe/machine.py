@@ -5,12 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from kbuild.backends.survey import DEVICES, Survey, survey
-from kbuild.core import files, serial
+from kbuild.core import files, json_records
 from kbuild.core.errors import DeviceError
 from kbuild.core.folder import BuildFolder
 from kbuild.core.hardware import DeviceInfo, Target
 from kbuild.core.manifest import Manifest
-from kbuild.core.testing import ProbeOptions
+from kbuild.core.probing import ProbeOptions
 from kbuild.probe.hardware import HardwareProbe, Probed, Progress
 
 
@@ -84,7 +84,7 @@ def probe_all(
             if result.peaks_problem:
                 notes.append(f"{hardware_id} has no peaks: {result.peaks_problem}")
     here = _Here(tuple(one.manifest.hardware.id for one in probed))
-    files.write_if_changed(folder.state / "here.json", serial.dumps(here))
+    files.write_if_changed(folder.state / "here.json", json_records.dumps(here))
     return MachineResult(tuple(probed), tuple(notes), tuple(errors))
 
 
@@ -97,5 +97,5 @@ def _attempt(probe: HardwareProbe) -> Probed | DeviceError | None:
 
 def manifests_from_here(folder: BuildFolder) -> list[Manifest]:
     """Those of the machine or fleet that last probed the folder."""
-    here = serial.read_if_sound(_Here, folder.state / "here.json") or _Here(())
+    here = json_records.read_if_sound(_Here, folder.state / "here.json") or _Here(())
     return [manifest for manifest in folder.manifests() if manifest.hardware.id in here.hardware_ids]

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 
 import numpy as np
 
-from kbuild.backends.running import VIEW_ALIGNMENT_BYTES, Buffer, Trial
+from kbuild.backends.devices import VIEW_ALIGNMENT_BYTES, Buffer, Trial
 from kbuild.core.manifest import MemoryPoint, Variant
 from kbuild.probe.bench import Bench, as_bytes
 from kbuild.probe.sampling import PeakError, plateau, seconds_each

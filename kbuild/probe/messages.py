@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from kbuild.core.manifest import EntryPoint, Oracle, Peaks, SkippedWorkload, Status, Timing, Variant, Winner
-from kbuild.core.testing import ProbeOptions
+from kbuild.core.probing import ProbeOptions
 
 
 def variant_id(variant: Variant | Winner) -> str:

@@ -16,8 +16,8 @@ from kbuild.core import plan as plans
 from kbuild.core.dtypes import DTYPES, DType, Number, with_accumulator
 from kbuild.core.errors import ArgumentError
 from kbuild.core.manifest import Variant
+from kbuild.core.probing import Workload
 from kbuild.core.signature import Argument, Signature
-from kbuild.core.testing import Workload
 from kbuild.runtime.shapes import shape_of
 
 Array = NDArray[Any]

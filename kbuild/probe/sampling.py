@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from kbuild.backends.running import Device, Trial
+from kbuild.backends.devices import Device, Trial
 from kbuild.core.errors import Error
 from kbuild.probe import race
 

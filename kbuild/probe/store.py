@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from kbuild.core import files, serial
+from kbuild.core import files, json_records
 from kbuild.core.folder import BuildFolder
 from kbuild.core.hardware import DeviceInfo
 from kbuild.core.manifest import Peaks
@@ -42,20 +42,20 @@ class Store:
         return path
 
     def case(self, name: str) -> StoredCase | None:
-        return serial.read_if_sound(StoredCase, self._file(name))
+        return json_records.read_if_sound(StoredCase, self._file(name))
 
     def save_case(self, name: str, stored: StoredCase) -> None:
-        files.write(self._file(name), serial.dumps(stored))
+        files.write(self._file(name), json_records.dumps(stored))
 
     def targets(self, offered: tuple[str, ...]) -> tuple[str, ...] | None:
         """Which of the offered targets the device runs, if it was asked before."""
-        stored = serial.read_if_sound(_StoredTargets, self._file("-targets"))
+        stored = json_records.read_if_sound(_StoredTargets, self._file("-targets"))
         return stored.targets if stored and stored.key == files.digest(self.device.driver, *offered) else None
 
     def save_targets(self, offered: tuple[str, ...], targets: tuple[str, ...]) -> None:
         files.write(
             self._file("-targets"),
-            serial.dumps(_StoredTargets(files.digest(self.device.driver, *offered), targets)),
+            json_records.dumps(_StoredTargets(files.digest(self.device.driver, *offered), targets)),
         )
 
     def forget_the_rest(self) -> None:
@@ -75,7 +75,7 @@ class Store:
         return files.digest(str(PEAKS_VERSION), self.device.driver, *targets, *probes)
 
     def _all_peaks(self) -> dict[str, Peaks]:
-        stored = serial.read_if_sound(_StoredPeaks, self._peaks_path)
+        stored = json_records.read_if_sound(_StoredPeaks, self._peaks_path)
         return stored.by_key if stored else {}
 
     def peaks(self, targets: tuple[str, ...]) -> Peaks | None:
@@ -84,4 +84,4 @@ class Store:
     def save_peaks(self, targets: tuple[str, ...], peaks: Peaks) -> None:
         with suppress(OSError):  # the manifest still gets them
             stored = _StoredPeaks(self._all_peaks() | {self._peaks_key(targets): peaks})
-            files.write(self._peaks_path, serial.dumps(stored, indent=1))
+            files.write(self._peaks_path, json_records.dumps(stored, indent=1))

@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Protocol
 
-from kbuild.core import serial
+from kbuild.core import json_records
 from kbuild.core.errors import DeviceError
 from kbuild.core.folder import BuildFolder
 from kbuild.core.hardware import DeviceInfo
@@ -103,7 +103,7 @@ class Supervisor:
         self._child = child = self._child or self._start()
         assert child.stdin is not None
         with suppress(BrokenPipeError):  # its last words are read below
-            child.stdin.write(serial.dumps(Question(about)).encode())
+            child.stdin.write(json_records.dumps(Question(about)).encode())
             child.stdin.flush()
         activity = _STARTING
         while True:
@@ -117,7 +117,7 @@ class Supervisor:
                 raise self._lost(
                     f"it crashes while {activity.doing}: {self._cause_of_death(child)}", activity
                 )
-            answer = serial.loads(Answer, line)
+            answer = json_records.loads(Answer, line)
             if answer.error:
                 raise self._lost(f"it fails while {activity.doing}: {answer.error}", activity)
             if answer.activity is None:

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 import numpy as np
 
 from kbuild import backends
-from kbuild.backends.running import Device, Trial
+from kbuild.backends.devices import Device, Trial
 from kbuild.probe import race
 from kbuild.probe.bench import Bench
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from kbuild.core.dtypes import DTYPES
+from kbuild.core.probing import ProbeSpec
 from kbuild.core.signature import Argument
-from kbuild.core.testing import Testing
 from kbuild.probe.problems import Array, Problem
 
 # One unit in the last place for the 16-bit types. For the others, room for a GPU's maths functions and for
@@ -55,7 +55,7 @@ def _default_rtol(problem: Problem, output: Argument) -> float:
 class Tolerances:
     """The tolerances of one case. Its edge sizes come first, and show how large each output tends to be."""
 
-    def __init__(self, testing: Testing) -> None:
+    def __init__(self, testing: ProbeSpec) -> None:
         self._testing = testing
         self._largest_at_edges: dict[str, float] = {}
 

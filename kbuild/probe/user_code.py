@@ -13,8 +13,8 @@ import numpy as np
 
 from kbuild.core.dtypes import DTYPES
 from kbuild.core.errors import Error
+from kbuild.core.probing import PythonFunction
 from kbuild.core.signature import Argument
-from kbuild.core.testing import PythonFunction
 from kbuild.probe.problems import Array, Problem, converted, random_array
 
 SEED = 0

@@ -11,8 +11,8 @@ from functools import cache
 from pathlib import Path
 
 from kbuild import backends
-from kbuild.backends.running import Trial
-from kbuild.core import serial
+from kbuild.backends.devices import Trial
+from kbuild.core import json_records
 from kbuild.core.errors import Error
 from kbuild.core.folder import BuildFolder
 from kbuild.core.hardware import Target
@@ -54,7 +54,7 @@ def serve(bench: Bench, send: Callable[[Answer], None]) -> None:
     lasting = ExitStack()
     evictor = cache(lambda: make_evictor(bench, lasting))
     for line in sys.stdin:
-        match ask := serial.loads(Question, line).about:
+        match ask := json_records.loads(Question, line).about:
             case AskTargets():
                 runs = (
                     one for one in ask.targets if bench.device.preference(Target.parse(one).arch) is not None
@@ -75,7 +75,7 @@ def main(folder: str, backend: str, index: str) -> None:
     os.dup2(2, 1)  # kernels and reference functions print
 
     def send(answer: Answer) -> None:
-        answers.write(serial.dumps(answer))
+        answers.write(json_records.dumps(answer))
         answers.flush()
 
     try:

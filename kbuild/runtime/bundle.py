@@ -9,7 +9,7 @@ import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from kbuild.core import files, serial
+from kbuild.core import files, json_records
 from kbuild.core.errors import FormatError
 from kbuild.core.manifest import SCHEMA, KernelRecord, Manifest, Variant, check_schema
 from kbuild.runtime.catalog import Catalog
@@ -38,14 +38,14 @@ def pack(
 ) -> bytes:
     """Equal arguments give equal bytes."""
     kernel_paths = {one.signature.name: f"kernels/{one.signature.name}.json" for one in kernels}
-    members = {kernel_paths[one.signature.name]: serial.dumps(one).encode() for one in kernels}
-    probed = {f"manifests/{one.hardware.id}.json": serial.dumps(one).encode() for one in manifests}
+    members = {kernel_paths[one.signature.name]: json_records.dumps(one).encode() for one in kernels}
+    probed = {f"manifests/{one.hardware.id}.json": json_records.dumps(one).encode() for one in manifests}
     members = dict(sorted({**members, **probed, **binaries}.items()))
     checksums = {name: files.digest(data) for name, data in members.items()}
     contents = Contents(SCHEMA, dict(sorted(kernel_paths.items())), tuple(sorted(probed)), checksums)
     output = io.BytesIO()
     with zipfile.ZipFile(output, "w") as archive:
-        for name, data in {CONTENTS: serial.dumps(contents, indent=1).encode(), **members}.items():
+        for name, data in {CONTENTS: json_records.dumps(contents, indent=1).encode(), **members}.items():
             archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED, compresslevel=9)
         archive.comment = bytes(_SEAL_BYTES)
     unsealed = output.getvalue()[:-_SEAL_BYTES]
@@ -61,9 +61,9 @@ class BundleCatalog(Catalog):
             raise FormatError(f"{origin} is not a bundle, or is cut short") from None
         if sum(member.file_size for member in self._archive.infolist()) > MAX_UNPACKED_BYTES:
             raise FormatError(f"{origin} unpacks to more than the limit of {MAX_UNPACKED_BYTES >> 30} GiB")
-        value = serial.parse_json(self._unpack(CONTENTS), origin)
+        value = json_records.parse_json(self._unpack(CONTENTS), origin)
         check_schema(value, origin)
-        self._contents = serial.from_json(Contents, value, origin)
+        self._contents = json_records.from_json(Contents, value, origin)
         listed = (*self._contents.kernels.values(), *self._contents.manifests, *self._contents.sha256)
         for name in (*self._archive.namelist(), *listed):
             if not _MEMBER_NAME.fullmatch(name):
@@ -93,7 +93,7 @@ class BundleCatalog(Catalog):
         return ((f"{name} in {self.origin}", self._member(name)) for name in self._contents.manifests)
 
     def record(self, name: str) -> KernelRecord:
-        record = serial.loads(KernelRecord, self._member(self._contents.kernels[name]), self.origin)
+        record = json_records.loads(KernelRecord, self._member(self._contents.kernels[name]), self.origin)
         check_record(record, name, self.origin)
         return record
 

@@ -12,7 +12,7 @@ from kbuild.core.hardware import Target
 from kbuild.core.manifest import KernelRecord, Manifest, Variant
 from kbuild.runtime import bundle
 from kbuild.runtime.catalog import Catalog
-from kbuild.runtime.selection import promise, rank
+from kbuild.runtime.selection import prior, rank
 
 # Limits at which devices that run the same binary differ. A variant past one needs a fallback below it.
 SHARED_BYTES_STEPS = (16 << 10, 32 << 10, 48 << 10, 99 << 10)
@@ -98,7 +98,7 @@ def _worth_shipping(
     for variants in _grouped(
         [one for one in built if one.key not in failed], lambda one: (one.case, one.target)
     ):
-        ordered = sorted(variants, key=lambda one: (one.key not in kept, promise(one), one.entrypoint_name))
+        ordered = sorted(variants, key=lambda one: (one.key not in kept, prior(one), one.entrypoint_name))
         kept.update([one.key for one in _not_shadowed(ordered, sizes)])
     return sorted(
         (one for one in built if one.key in kept), key=lambda one: (one.target, one.entrypoint_name, one.key)

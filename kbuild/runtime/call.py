@@ -5,7 +5,7 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from kbuild.backends.running import Buffer
+from kbuild.backends.devices import Buffer
 from kbuild.core.dtypes import DTYPES, Number, with_accumulator
 from kbuild.core.errors import ArgumentError, did_you_mean
 from kbuild.core.evaluate import INT_LIMIT

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from kbuild.core import serial
+from kbuild.core import json_records
 from kbuild.core.errors import FormatError
 from kbuild.core.hardware import Hardware
 from kbuild.core.manifest import KernelRecord, Manifest, Variant, check_schema
@@ -36,7 +36,7 @@ class Catalog(ABC):
 
     @cached_property
     def _manifest_values(self) -> dict[str, Any]:
-        values = {origin: serial.parse_json(data, origin) for origin, data in self.manifest_files()}
+        values = {origin: json_records.parse_json(data, origin) for origin, data in self.manifest_files()}
         for origin, value in values.items():
             check_schema(value, origin)
             if not isinstance(value.get("kernels"), dict):
@@ -45,15 +45,17 @@ class Catalog(ABC):
 
     @cached_property
     def manifests(self) -> Sequence[Manifest]:
-        return [serial.from_json(Manifest, value, origin) for origin, value in self._manifest_values.items()]
+        return [
+            json_records.from_json(Manifest, value, origin) for origin, value in self._manifest_values.items()
+        ]
 
     def probed(self, built: KernelRecord) -> list[tuple[Hardware, KernelRecord]]:
         """What each hardware's manifest says of this very code. No other kernel's records are decoded."""
         name = built.signature.name
         return [
             (
-                serial.from_json(Hardware, value.get("hardware"), origin),
-                _findings(serial.from_json(KernelRecord, value["kernels"][name], origin), built),
+                json_records.from_json(Hardware, value.get("hardware"), origin),
+                _findings(json_records.from_json(KernelRecord, value["kernels"][name], origin), built),
             )
             for origin, value in self._manifest_values.items()
             if name in value["kernels"]

@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 
 from kbuild import backends
 from kbuild.backends import Backend
-from kbuild.backends.running import Buffer, Device
+from kbuild.backends.devices import Buffer, Device
 from kbuild.core.errors import ArgumentError, Unavailable
 from kbuild.core.hardware import Target
 from kbuild.core.manifest import Variant

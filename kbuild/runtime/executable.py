@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from operator import itemgetter
 from typing import Any
 
-from kbuild.backends.running import Buffer, Device, Launcher
+from kbuild.backends.devices import Buffer, Device, Launcher
 from kbuild.backends.shared.devices.packing import plan_of
 from kbuild.core.dtypes import Number
 from kbuild.core.manifest import Variant

@@ -11,7 +11,7 @@ from typing import Any
 from kbuild.core.errors import ArgumentError
 from kbuild.runtime.arrays import Glance, is_traced, kind_of
 from kbuild.runtime.call import arrange
-from kbuild.runtime.choosing import Chooser
+from kbuild.runtime.dispatch import Chooser
 from kbuild.runtime.prepared import Prepared
 from kbuild.runtime.shortcut import Shortcut, Writer, listed
 

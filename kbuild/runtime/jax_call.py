@@ -10,13 +10,13 @@ import numpy as np
 from jax.experimental.buffer_callback import buffer_callback
 
 from kbuild import backends
-from kbuild.backends.running import Buffer
+from kbuild.backends.devices import Buffer
 from kbuild.core.dtypes import DTYPES
 from kbuild.core.errors import ArgumentError
 from kbuild.runtime import dlpack
 from kbuild.runtime.arrays import KINDS, ON_HOST, ArrayKind, Layout, Maker, Place, dtype_name, is_traced
 from kbuild.runtime.call import Call
-from kbuild.runtime.choosing import Chooser
+from kbuild.runtime.dispatch import Chooser
 from kbuild.runtime.shapes import Shape
 
 

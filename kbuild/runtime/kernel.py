@@ -9,8 +9,8 @@ from kbuild.core.manifest import Variant
 from kbuild.core.signature import Signature
 from kbuild.runtime.call import declaration
 from kbuild.runtime.catalog import Catalog
-from kbuild.runtime.choosing import Chooser
 from kbuild.runtime.devices import Devices
+from kbuild.runtime.dispatch import Chooser
 from kbuild.runtime.form import Form
 from kbuild.runtime.selection import Selection
 from kbuild.runtime.shortcut import Shortcut

@@ -8,14 +8,14 @@ from contextlib import ExitStack
 from operator import itemgetter, sub
 from typing import Any
 
-from kbuild.backends.running import Buffer
+from kbuild.backends.devices import Buffer
 from kbuild.core.dtypes import DTYPES, Number
 from kbuild.core.errors import ArgumentError
 from kbuild.core.signature import Argument
 from kbuild.runtime.arrays import NUMPY, ON_HOST, Maker
 from kbuild.runtime.call import Call, scalar_reader
-from kbuild.runtime.choosing import Choice
 from kbuild.runtime.devices import Devices
+from kbuild.runtime.dispatch import Choice
 from kbuild.runtime.executable import Executable
 from kbuild.runtime.shortcut import Shortcut, Writer, listed
 

@@ -63,7 +63,7 @@ def log_distance(workload: Mapping[str, Number], sizes: Mapping[str, Number]) ->
     return sum(math.log(max(1, workload.get(name, 1)) / max(1, size)) ** 2 for name, size in sizes.items())
 
 
-def promise(variant: Variant) -> tuple[float, ...]:
+def prior(variant: Variant) -> tuple[float, ...]:
     """A sort key that puts the likelier winner first."""
     element_bytes = max((DTYPES[dtype].size_bytes for dtype in variant.dtypes.values()), default=4)
     vector_bytes = variant.tuning.get("VEC", 1) * element_bytes
@@ -115,7 +115,7 @@ def rank(
         for workload, entries in sorted(timed.items(), key=lambda item: item[0])
     )
     rest = [one for one in variants if one.key in passed or one.key not in failed]
-    rest.sort(key=lambda one: (one.key not in passed, -preference(one), promise(one)))
+    rest.sort(key=lambda one: (one.key not in passed, -preference(one), prior(one)))
     untimed = (
         Selection(passed[one.key], match) if one.key in passed else Selection(one, "untuned") for one in rest
     )

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from kbuild.core import files, serial
+from kbuild.core import files, json_records
 from kbuild.core.dtypes import DTYPES, with_accumulator
 from kbuild.core.errors import ArgumentError, UsageError
 from kbuild.core.manifest import Variant
@@ -93,7 +93,7 @@ def _one_or_many(values: Sequence[Any]) -> Any:
 
 def _unused_name(signature: Signature) -> str:
     """torch.compile's disk cache knows an op by its name alone, so the name has to pin the signature."""
-    stem = f"kbuild::{signature.name}_{files.digest(serial.dumps(signature))[:8]}"
+    stem = f"kbuild::{signature.name}_{files.digest(json_records.dumps(signature))[:8]}"
     names = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
     return next(name for name in names if name not in _registered)
 

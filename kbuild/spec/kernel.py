@@ -7,8 +7,8 @@ from typing import Literal
 from kbuild.core.dtypes import Number, with_accumulator
 from kbuild.core.errors import Span
 from kbuild.core.instance import Eviction, NativeStep
+from kbuild.core.probing import ProbeSpec
 from kbuild.core.signature import Signature
-from kbuild.core.testing import Testing
 
 INNER_NAMES = ("INNER_X", "INNER_Y", "INNER_Z")
 # Enough threads to hide latency on every GPU, and the most that a browser's WebGPU must allow.
@@ -81,7 +81,7 @@ class Implementation:
 
 
 @dataclass(frozen=True)
-class Kernel:
+class KernelSpec:
     signature: Signature
     root: str
     """The project's folder, as the user named it."""
@@ -91,7 +91,7 @@ class Kernel:
     """Where the value of each of its keys stands."""
     specialize: dict[str, tuple[Number, ...]]
     implementations: tuple[Implementation, ...]
-    testing: Testing
+    testing: ProbeSpec
     max_variants: int | None = None
 
     @property

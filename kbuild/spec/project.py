@@ -13,7 +13,7 @@ from kbuild.spec.arguments import read_signature
 from kbuild.spec.bodies import read_implementations
 from kbuild.spec.context import Context, Language, Settings, TooManyErrors
 from kbuild.spec.document import Node, read_documents
-from kbuild.spec.kernel import Kernel
+from kbuild.spec.kernel import KernelSpec
 from kbuild.spec.models import ANCHOR_PREFIXES, KernelModel, ProjectModel
 from kbuild.spec.validate import validate
 from kbuild.spec.workloads import read_testing
@@ -26,14 +26,14 @@ _TYPING_KEYS = ("args", "dtypes", "params", "specialize", "defines", "constraint
 
 @dataclass(frozen=True)
 class Project:
-    kernels: tuple[Kernel, ...]
+    kernels: tuple[KernelSpec, ...]
     targets: tuple[str, ...]
     """What the settings narrow the automatic choice to. Empty if they do not."""
     watched: tuple[Path, ...]
     """The files that were read, and the folders where one may appear."""
     errors: tuple[Diagnostic, ...]
     """`kernels` leaves out the kernels that these are about."""
-    flawed: tuple[Kernel, ...] = ()
+    flawed: tuple[KernelSpec, ...] = ()
     """What could be read of those kernels. It serves only to find more mistakes."""
 
     def raise_errors(self, *more: Diagnostic) -> None:
@@ -72,10 +72,10 @@ class _Reader:
     def __init__(self, languages: Mapping[str, Language]) -> None:
         self.languages = languages
         self.errors: list[Diagnostic] = []
-        self.kernels: list[Kernel] = []
-        self.flawed: list[Kernel] = []
+        self.kernels: list[KernelSpec] = []
+        self.flawed: list[KernelSpec] = []
         # By lower-case name: two that differ only in case would share files on some file systems.
-        self.names: dict[str, Kernel] = {}
+        self.names: dict[str, KernelSpec] = {}
         self.targets_by_kernel: list[tuple[str, ...]] = []
         self.watched: list[Path] = []
         self.seen: set[str] = set()
@@ -164,7 +164,7 @@ class _Reader:
                 )
             yield node
 
-    def add(self, kernel: Kernel, context: Context) -> None:
+    def add(self, kernel: KernelSpec, context: Context) -> None:
         first = self.names.setdefault(kernel.name.lower(), kernel) if context.is_sound("name") else kernel
         if first is not kernel:
             hint = f"'{first.name}' stands at {first.span.file}:{first.span.line}"
@@ -210,7 +210,7 @@ def _with_defaults(node: Node, settings: Settings) -> Node:
     return node
 
 
-def _read_kernel(path: Path, context: Context) -> Kernel | None:
+def _read_kernel(path: Path, context: Context) -> KernelSpec | None:
     """With mistakes in `context.errors`, the kernel is what could be read of it."""
     if (model := validate(KernelModel, context)) is None:
         return None
@@ -218,7 +218,7 @@ def _read_kernel(path: Path, context: Context) -> Kernel | None:
     implementations = read_implementations(model, signature, context)
     in_place = all(found.body.form == "elementwise" for found in implementations)
     spans = {str(key): node.span for key, node in context.node.children.items()}
-    return Kernel(
+    return KernelSpec(
         signature=replace(signature, in_place=in_place),
         root=str(context.settings.root),
         file=context.relative(path),

@@ -16,7 +16,7 @@ from kbuild.spec.kernel import (
     INNER_NAMES,
     Choice,
     Implementation,
-    Kernel,
+    KernelSpec,
     numeric_defines,
 )
 
@@ -25,7 +25,7 @@ DRAWS = 40_000
 LEAST_DRAWS_PER_VARIANT = 4
 
 
-def count(kernel: Kernel) -> int:
+def count(kernel: KernelSpec) -> int:
     """The most variants that a target can get. Refuses a space past the limit, without expanding it."""
     spaces = [_Space(kernel, index, "") for index in range(len(kernel.implementations))]
     total = sum(space.most for space in spaces)
@@ -41,13 +41,13 @@ def count(kernel: Kernel) -> int:
     return total
 
 
-def _too_few(kernel: Kernel, cap: int, cases: int) -> SpecError:
+def _too_few(kernel: KernelSpec, cap: int, cases: int) -> SpecError:
     message = f"max_variants is {cap}, but each of the {cases:,} dtypes and specialisations needs a variant"
     span = kernel.spans.get("max_variants", kernel.span)
     return SpecError(Diagnostic(message, span, f"raise it to {cases} or more"))
 
 
-def expand(kernel: Kernel, implementations: Sequence[int], *, capped: bool = True) -> list[Choice]:
+def expand(kernel: KernelSpec, implementations: Sequence[int], *, capped: bool = True) -> list[Choice]:
     """The variants of the implementations, given by index, that compete on one target."""
     choices: list[Choice] = []
     names: set[str] = set()
@@ -63,7 +63,7 @@ def expand(kernel: Kernel, implementations: Sequence[int], *, capped: bool = Tru
     return _capped(kernel, choices, kernel.max_variants) if capped and kernel.max_variants else choices
 
 
-def _capped(kernel: Kernel, choices: list[Choice], cap: int) -> list[Choice]:
+def _capped(kernel: KernelSpec, choices: list[Choice], cap: int) -> list[Choice]:
     """Takes from each case in turn, so that every dtype keeps a variant, and its most general one first."""
     by_case: dict[object, list[Choice]] = {}
     for choice in random.Random(kernel.name).sample(choices, len(choices)):
@@ -98,7 +98,7 @@ def _label(value: Number) -> str:
 
 
 class _Space:
-    def __init__(self, kernel: Kernel, index: int, suffix: str) -> None:
+    def __init__(self, kernel: KernelSpec, index: int, suffix: str) -> None:
         self.kernel, self.index, self.suffix = kernel, index, suffix
         self.own: Implementation = kernel.implementations[index]
         self.is_declarative = self.own.body.is_declarative

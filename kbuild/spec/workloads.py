@@ -7,8 +7,8 @@ from kbuild.core import expr
 from kbuild.core.dtypes import DTYPES, DType, Number
 from kbuild.core.errors import did_you_mean
 from kbuild.core.evaluate import INT_LIMIT, bind, evaluate
+from kbuild.core.probing import ProbeSpec, PythonFunction, Workload
 from kbuild.core.signature import Signature
-from kbuild.core.testing import PythonFunction, Testing, Workload
 from kbuild.spec import arguments
 from kbuild.spec.context import Context
 from kbuild.spec.kernel import numeric_defines
@@ -22,13 +22,13 @@ DEFAULT_VOLUME = {"cpu": 2**24, "gpu": 2**30}
 FIRST_DEFAULT_SCALAR = 1.5
 
 
-def read_testing(model: KernelModel, signature: Signature, context: Context) -> Testing:
+def read_testing(model: KernelModel, signature: Signature, context: Context) -> ProbeSpec:
     reference = _function(model.reference, context.at("reference"))
     inputs = _function(model.inputs, context.at("inputs"))
     flops = _cost(model.flops, model, signature, context.at("flops"))
     moved = _cost(model.bytes, model, signature, context.at("bytes"))
     if not context.is_sound("args", "dtypes", "specialize", "workloads"):
-        return Testing({}, (), reference, inputs)
+        return ProbeSpec({}, (), reference, inputs)
     reader = _Workloads(model, signature)
     if model.workloads is None:
         workloads = {kind: reader.default(kind, context) for kind in DEVICE_KINDS}
@@ -45,7 +45,7 @@ def read_testing(model: KernelModel, signature: Signature, context: Context) -> 
     scalars = {arg.name for arg in signature.scalars}
     first = next(iter(workloads["cpu"]), {})
     inherited = {name: value for name, value in first.items() if name in scalars}
-    return Testing(
+    return ProbeSpec(
         workloads=workloads,
         checks=reader.read([inherited | check for check in model.checks], context.at("checks")),
         reference=reference,

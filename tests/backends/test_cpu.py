@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from backend_kit import SCALE, SCALE_ARGS, build, device, instance, local_arch, toolchain
+from support.native import SCALE, SCALE_ARGS, build, device, instance, local_arch, toolchain
 
 from kbuild.backends.compiling import Options
 from kbuild.backends.cpu import compile, host, inspect

@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from backend_kit import SCALE, SCALE_ARGS, build, emit, instance, toolchain
+from support.native import SCALE, SCALE_ARGS, build, emit, instance, toolchain
 
 from kbuild.backends.compiling import Options
 from kbuild.backends.cuda import archs, compile, inspect, occupancy

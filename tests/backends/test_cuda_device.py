@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from backend_kit import SCALE, SCALE_ARGS, build, device, instance, local_arch, to_device, to_host
+from support.native import SCALE, SCALE_ARGS, build, device, instance, local_arch, to_device, to_host
 
 from kbuild.backends.shared.devices import driver_api
 from kbuild.core.errors import ArgumentError

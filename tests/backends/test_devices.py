@@ -7,10 +7,10 @@ from functools import cache
 
 import numpy as np
 import pytest
-from backend_kit import RUNNING, SCALE, SCALE_ARGS, build, device, instance, to_device, to_host
+from support.native import RUNNING, SCALE, SCALE_ARGS, build, device, instance, to_device, to_host
 
 from kbuild import backends
-from kbuild.backends.running import VIEW_ALIGNMENT_BYTES, Trial
+from kbuild.backends.devices import VIEW_ALIGNMENT_BYTES, Trial
 from kbuild.core.errors import DeviceError, Unavailable
 from kbuild.core.instance import NativeStep
 from kbuild.core.plan import resolve

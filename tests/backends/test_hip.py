@@ -4,12 +4,10 @@ import re
 from functools import cache
 from pathlib import Path
 
-import emulation
-import kernel_generator
 import numpy as np
-import okl_kit
 import pytest
-from backend_kit import SCALE, SCALE_ARGS, build, emit, instance, toolchain
+from support import emulation, kernel_generator, portable
+from support.native import SCALE, SCALE_ARGS, build, emit, instance, toolchain
 
 from kbuild.backends.compiling import Options
 from kbuild.backends.hip import archs, device, rocm
@@ -49,12 +47,12 @@ __global__ void recursing(int *x, int n) { x[0] = fib(n); }
 @cache
 def portable_units():
     units = [
-        okl_kit.emit("hip", okl_kit.EVERY_ACCESS, okl_kit.variant(okl_kit.EVERY_ACCESS_ARGS, dtype=dtype))
+        portable.emit("hip", portable.EVERY_ACCESS, portable.variant(portable.EVERY_ACCESS_ARGS, dtype=dtype))
         for dtype in DTYPES
     ]
     for seed in range(4):
         text = "\n".join(kernel_generator.generate(seed, "k").okl)
-        units.append(okl_kit.emit("hip", text, kernel_generator.ARGS))
+        units.append(portable.emit("hip", text, kernel_generator.ARGS))
     return units
 
 

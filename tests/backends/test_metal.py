@@ -4,11 +4,10 @@ import os
 import shutil
 from pathlib import Path
 
-import emulation
 import numpy as np
-import okl_kit
 import pytest
-from backend_kit import SCALE, SCALE_ARGS, emit, instance
+from support import emulation, portable
+from support.native import SCALE, SCALE_ARGS, emit, instance
 
 from kbuild.backends.compiling import Options
 from kbuild.backends.metal import compile as compiler
@@ -43,10 +42,10 @@ def xcrun(tmp_path, monkeypatch):
 
 def test_portable_source_in_every_dtype_goes_through_xcrun_with_exact_maths(xcrun):
     variants = [
-        okl_kit.variant(okl_kit.EVERY_ACCESS_ARGS, dtype=dtype)
+        portable.variant(portable.EVERY_ACCESS_ARGS, dtype=dtype)
         for dtype in ("f32", "f16", "bf16", "i8", "u8", "i16", "u16", "i32", "u32")
     ]
-    units = [okl_kit.emit("metal", okl_kit.EVERY_ACCESS, variant) for variant in variants]
+    units = [portable.emit("metal", portable.EVERY_ACCESS, variant) for variant in variants]
     compiled = compiler.compile(xcrun, units, Options("ios"))
     assert xcrun.description == "Apple metal version 1.0 (mock)" and compiled.suffix == ".metallib"
     assert Path("xcrun.log").read_text().splitlines()[-1].startswith("-sdk iphoneos metal -fno-fast-math")
@@ -86,7 +85,7 @@ def test_a_type_that_metal_lacks_is_unsupported(args, body, message):
     dtype = {"double": "f64", "float": "f32", "long": "i64"}[args.split()[0]]
     text = f"@kernel void k(const int n, {args}) {{ {GROUP} for (int i = 0; i < 8; ++i; @inner) {body} }}"
     with pytest.raises(Unsupported, match=message):
-        okl_kit.emit("metal", text, f"n: i32; y: inout {dtype}[n]")
+        portable.emit("metal", text, f"n: i32; y: inout {dtype}[n]")
 
 
 def test_too_much_threadgroup_memory_is_unsupported_with_both_figures():

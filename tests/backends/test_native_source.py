@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import pytest
-from backend_kit import emit, instance
+from support.native import emit, instance
 
 from kbuild.backends.shared.compilers import call_graph
 from kbuild.backends.shared.text import framing

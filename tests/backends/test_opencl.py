@@ -9,14 +9,14 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import okl_kit
 import pytest
-from backend_kit import SCALE, SCALE_ARGS, build, device, instance, to_device, to_host
+from support import portable
+from support.native import SCALE, SCALE_ARGS, build, device, instance, to_device, to_host
 
+from kbuild.backends.devices import VIEW_ALIGNMENT_BYTES
 from kbuild.backends.opencl import compile as compiler
 from kbuild.backends.opencl import device as driver
 from kbuild.backends.opencl import inspect as inspector
-from kbuild.backends.running import VIEW_ALIGNMENT_BYTES
 from kbuild.core.errors import ArgumentError, CompileError, DeviceError, Unsupported
 from kbuild.core.info import Allocation
 from kbuild.core.instance import NativeStep
@@ -134,7 +134,7 @@ def test_nvidias_driver_comes_first_and_tells_of_registers_and_code(dev):
     arch = dev.info.arch
     # The second build would meet the driver's cache.
     script = (
-        "from backend_kit import *;"
+        "from support.native import *;"
         f"print(build('opencl', SCALE['opencl'], instance(SCALE_ARGS), arch='{arch}').info.registers)"
     )
     for _ in range(2):
@@ -164,7 +164,7 @@ def oclgrind_reports(script):
     if shutil.which("oclgrind") is None:
         pytest.skip("there is no oclgrind")
     log = Path("oclgrind.log").absolute()
-    guard = "import backend_kit; assert backend_kit.local_arch('opencl').startswith('oclgrind')\n"
+    guard = "from support import native; assert native.local_arch('opencl').startswith('oclgrind')\n"
     python(guard + script, under=["oclgrind", "--data-races", "--uniform-writes", "--log", str(log)])
     return log.read_text()
 
@@ -196,10 +196,11 @@ def test_oclgrind_finds_the_race_that_nobarrier_plants():
         for (int i = 0; i < 16; ++i; @inner) y[i] = s[15 - i];
       }
     }"""
-    assert "barrier" not in okl_kit.emit("opencl", text, "n: i32; y: inout f32[n]").text
+    assert "barrier" not in portable.emit("opencl", text, "n: i32; y: inout f32[n]").text
     script = f"""
-import numpy, okl_kit
-built = okl_kit.build("opencl", {json.dumps(text)}, "n: i32; y: inout f32[n]")
+import numpy
+from support import portable
+built = portable.build("opencl", {json.dumps(text)}, "n: i32; y: inout f32[n]")
 built.run(n=16, y=numpy.arange(16, dtype="f"))
 """
     assert "data race at local memory" in oclgrind_reports(script)

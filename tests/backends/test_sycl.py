@@ -6,9 +6,9 @@ import sys
 from contextlib import chdir
 
 import numpy as np
-import okl_kit
 import pytest
-from backend_kit import SCALE, SCALE_ARGS, emit, instance, to_device, toolchain
+from support import portable
+from support.native import SCALE, SCALE_ARGS, emit, instance, to_device, toolchain
 
 from kbuild.backends.compiling import Options
 from kbuild.backends.sycl import compile as compiler
@@ -48,7 +48,7 @@ def batch(tmp_path_factory):
             "sycl", FAULTY, instance("x: in T[1]", name="faulty"), [NativeStep("k", ("1",))]
         )
         assert all(unit.shareable for unit in units.values())
-        return dict(zip(units, okl_kit.compile_now("sycl", list(units.values())), strict=True))
+        return dict(zip(units, portable.compile_now("sycl", list(units.values())), strict=True))
 
 
 @pytest.mark.parametrize("dtype", FLOATS)

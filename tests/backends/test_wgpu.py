@@ -5,10 +5,10 @@ import subprocess
 import sys
 from unittest.mock import Mock
 
-import backend_kit
 import numpy as np
 import pytest
-from backend_kit import SCALE, SCALE_ARGS, build, device, emit, instance, to_device, to_host
+from support import native
+from support.native import SCALE, SCALE_ARGS, build, device, emit, instance, to_device, to_host
 
 from kbuild.backends.wgpu import adapters
 from kbuild.backends.wgpu.commands import LAUNCHES_PER_SUBMISSION
@@ -134,7 +134,7 @@ def test_a_callers_device_and_buffer_are_used_as_they_are(monkeypatch):
     theirs = adapters.adapters()[0].request_device_sync()
     mine, adopted = device("wgpu"), open_device(theirs)
     array = theirs.create_buffer_with_data(data=np.zeros(5, np.float32), usage="STORAGE|COPY_SRC|COPY_DST")
-    monkeypatch.setattr(backend_kit, "device", lambda backend: adopted)
+    monkeypatch.setattr(native, "device", lambda backend: adopted)
     built.launches({"x": adopted.adopt(array)})[0]()
     assert to_host(adopted, adopted.adopt(array), np.float32).tolist() == [1] * 5
     assert adopted.adopt(np.zeros(1)) is None

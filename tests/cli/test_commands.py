@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import pytest
 from jsonschema import Draft202012Validator
-from project_kit import DOUBLE, KBUILD, Project, need
+from support.projects import DOUBLE, KBUILD, Project, need
 
 import kbuild
 from kbuild.cli.arguments import make_parser

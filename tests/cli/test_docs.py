@@ -10,8 +10,8 @@ import shutil
 import sys
 
 import pytest
-from project_kit import KBUILD, NINJA, REPOSITORY, need
-from spec_kit import read
+from support.projects import KBUILD, NINJA, REPOSITORY, need
+from support.specs import read
 
 from kbuild.cli.arguments import make_parser
 from kbuild.spec import models

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import yaml
-from project_kit import need
+from support.projects import need
 
 from kbuild.cli.main import main
 

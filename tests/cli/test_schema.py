@@ -5,8 +5,8 @@ import json
 import pytest
 import yaml
 from jsonschema import Draft202012Validator
-from project_kit import REPOSITORY
-from spec_kit import AXPY, EXAMPLES, changed, read
+from support.projects import REPOSITORY
+from support.specs import AXPY, EXAMPLES, changed, read
 
 from kbuild.cli.main import main
 from kbuild.spec.models import KernelModel

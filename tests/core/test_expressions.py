@@ -8,7 +8,7 @@ import random
 import subprocess
 
 import pytest
-from backend_kit import toolchain
+from support.native import toolchain
 
 from kbuild.core import expr
 from kbuild.core.evaluate import MATHS_FUNCTIONS, bind, evaluate, simplify

@@ -1,3 +1,3 @@
-from shipping_kit import built
+from support.shipping import built
 
 __all__ = ["built"]

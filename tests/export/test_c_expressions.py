@@ -3,8 +3,8 @@
 import math
 import random
 
-from export_kit import LIBRARIES, compile_export, run
-from shipping_kit import write_bundle
+from support.exports import LIBRARIES, compile_export, run
+from support.shipping import write_bundle
 
 from kbuild.core.dtypes import DTYPES
 from kbuild.core.evaluate import evaluate

@@ -6,11 +6,20 @@ from ctypes import c_int32
 
 import numpy as np
 import pytest
-from backend_kit import device
-from export_kit import BAD_ARGUMENT, LIBRARIES, OK, STRICT, UNAVAILABLE, Exported, run, scalars_of_each_type
 from numpy.testing import assert_array_equal
-from project_kit import Project, need
-from shipping_kit import made_up_manifest, write_bundle
+from support.exports import (
+    BAD_ARGUMENT,
+    LIBRARIES,
+    OK,
+    STRICT,
+    UNAVAILABLE,
+    Exported,
+    run,
+    scalars_of_each_type,
+)
+from support.native import device
+from support.projects import Project, need
+from support.shipping import made_up_manifest, write_bundle
 
 import kbuild
 from kbuild.core.hardware import Hardware

@@ -8,8 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from backend_kit import device
-from export_kit import (
+from support.exports import (
     BAD_ARGUMENT,
     DEVICE_ERROR,
     LIBRARIES,
@@ -20,7 +19,8 @@ from export_kit import (
     run,
     scalars_of_each_type,
 )
-from shipping_kit import made_up_manifest, write_bundle
+from support.native import device
+from support.shipping import made_up_manifest, write_bundle
 
 from kbuild.core.dtypes import DTYPES
 from kbuild.core.hardware import Hardware

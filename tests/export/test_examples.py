@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from project_kit import REPOSITORY, Project, need
+from support.projects import REPOSITORY, Project, need
 
 
 def copy_of(name, tmp_path):

@@ -5,8 +5,8 @@ import sys
 from types import SimpleNamespace
 
 import pytest
-from fleet_kit import HOST, Cluster
-from project_kit import DOUBLE, need
+from support.fleets import HOST, Cluster
+from support.projects import DOUBLE, need
 
 import kbuild
 from kbuild.fleet import link

@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from fleet_kit import HOST, Cluster, binaries, wait_until
-from project_kit import DOUBLE, copy_kbuild, need
+from support.fleets import HOST, Cluster, binaries, wait_until
+from support.projects import DOUBLE, copy_kbuild, need
 
 psutil = pytest.importorskip("psutil", reason="needs the extra 'distributed'")
 pytest.importorskip("distributed", reason="needs the extra 'distributed'")

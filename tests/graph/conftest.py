@@ -1,6 +1,6 @@
 import pytest
-from graph_kit import FACTORS, FILES, VARIANTS, GraphProject, install_with_one_probe
-from project_kit import need
+from support.graphs import FACTORS, FILES, VARIANTS, GraphProject, install_with_one_probe
+from support.projects import need
 
 
 @pytest.fixture(scope="session")

@@ -5,7 +5,7 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from graph_kit import FACTORS, VARIANTS, tree
+from support.graphs import FACTORS, VARIANTS, tree
 
 from kbuild.core import files
 from kbuild.graph.cache import Built, Cache

@@ -7,8 +7,8 @@ import sys
 
 import pytest
 import yaml
-from graph_kit import GraphProject, tree
-from project_kit import need
+from support.graphs import GraphProject, tree
+from support.projects import need
 
 from kbuild.graph.batching import batch_count
 

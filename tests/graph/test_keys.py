@@ -4,7 +4,7 @@ import os
 import shutil
 
 import pytest
-from graph_kit import ARGS, FACTORS, VARIANTS, tree
+from support.graphs import ARGS, FACTORS, VARIANTS, tree
 
 EDITS = {
     "nested include": ("second/inner.h", "3", "7", {"native": 7, "portable": 7}, 2),

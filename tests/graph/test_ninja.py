@@ -7,8 +7,8 @@ import time
 from pathlib import Path
 
 import pytest
-from graph_kit import ARGS, FACTORS, VARIANTS
-from project_kit import NINJA
+from support.graphs import ARGS, FACTORS, VARIANTS
+from support.projects import NINJA
 
 
 def test_specs_that_change_appear_and_go_rebuild_only_themselves(built):

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from graph_kit import ARGS, FACTORS, tree
+from support.graphs import ARGS, FACTORS, tree
 
 from kbuild.core.errors import UsageError
 from kbuild.graph.ninja import escape_path

@@ -13,8 +13,8 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from graph_kit import COMMAND, FACTORS, leftovers, tree
-from project_kit import NINJA
+from support.graphs import COMMAND, FACTORS, leftovers, tree
+from support.projects import NINJA
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="processes are found through Linux's /proc")
 

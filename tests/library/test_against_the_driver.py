@@ -5,7 +5,7 @@ import math
 import shutil
 
 import pytest
-from project_kit import REPOSITORY, need
+from support.projects import REPOSITORY, need
 
 from kbuild.core import plan as plans
 from kbuild.core.evaluate import evaluate

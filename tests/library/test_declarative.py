@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from backend_kit import RUNNING
-from project_kit import Project, need
+from support.native import RUNNING
+from support.projects import Project, need
 
 import kbuild
 

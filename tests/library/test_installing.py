@@ -5,7 +5,7 @@ import sys
 import zipfile
 
 import pytest
-from project_kit import DOUBLE, REPOSITORY, need
+from support.projects import DOUBLE, REPOSITORY, need
 
 
 def test_a_wheel_builds_a_copy_of_the_specs_outside_the_checkout(project):

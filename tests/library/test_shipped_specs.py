@@ -6,7 +6,7 @@ import shutil
 import ml_dtypes
 import numpy as np
 import pytest
-from project_kit import REPOSITORY, Project, need
+from support.projects import REPOSITORY, Project, need
 
 from kbuild import backends
 

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from project_kit import Project, need
+from support.projects import Project, need
 
 FAULTS = {
     "half": (1, r"wrong result at n=1: y\[0\]: got nan \(never written\), wanted -?\d"),

@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from project_kit import need
+from support.projects import need
 
 SPEC = """
 name: k

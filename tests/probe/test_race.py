@@ -3,7 +3,7 @@ from contextlib import nullcontext
 
 import pytest
 
-from kbuild.backends.running import Trial
+from kbuild.backends.devices import Trial
 from kbuild.core.manifest import ArithmeticPeak, MemoryPoint, Peaks, Winner
 from kbuild.probe import race, roofline, timing
 

@@ -7,12 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from backend_kit import device
-from project_kit import DOUBLE, KBUILD, copy_kbuild, need
+from support.native import device
+from support.projects import DOUBLE, KBUILD, copy_kbuild, need
 
 from kbuild.core.folder import BuildFolder
 from kbuild.core.manifest import MemoryPoint, Peaks
-from kbuild.core.testing import ProbeOptions
+from kbuild.core.probing import ProbeOptions
 from kbuild.probe.hardware import HardwareProbe
 
 SLOW = """

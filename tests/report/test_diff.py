@@ -3,8 +3,8 @@
 import json
 
 import pytest
-from project_kit import need
-from report_kit import manifest, saved, variant
+from support.manifests import manifest, saved, variant
+from support.projects import need
 
 from kbuild.cli.main import main
 

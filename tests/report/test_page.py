@@ -9,8 +9,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from project_kit import DOUBLE, need
-from report_kit import PEAKS, manifest, saved, variant
+from support.manifests import PEAKS, manifest, saved, variant
+from support.projects import DOUBLE, need
 
 from kbuild.cli.main import main
 from kbuild.report import charts, page

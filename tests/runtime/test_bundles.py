@@ -10,10 +10,10 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
-from backend_kit import device
 from numpy.testing import assert_array_equal
-from project_kit import DOUBLE, Project, need
-from shipping_kit import FIRST_FORMAT
+from support.native import device
+from support.projects import DOUBLE, Project, need
+from support.shipping import FIRST_FORMAT
 
 import kbuild
 from kbuild.core import files
@@ -94,7 +94,7 @@ def watch(event, args):
 sys.addaudithook(watch)
 import kbuild
 kernel = kbuild.load(sys.argv[1])["double_it"]
-heavy = {"pydantic", "jinja2", "yaml", "ninja", "cupy", "wgpu", "torch", "kbuild.okl", "kbuild.graph"}
+heavy = {"pydantic", "jinja2", "yaml", "ninja", "cupy", "wgpu", "torch", "kbuild.ir", "kbuild.graph"}
 assert not {*heavy, "numpy", "kbuild.backends.cpu"} & sys.modules.keys()
 import numpy
 print(kernel(numpy.ones(1, "f4"))[0])

@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import ml_dtypes
 import numpy as np
 import pytest
-from backend_kit import device
 from numpy.testing import assert_array_equal
-from shipping_kit import RUNNING
+from support.native import device
+from support.shipping import RUNNING
 
 import kbuild
 from kbuild.runtime import form

@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from backend_kit import device
-from shipping_kit import made_up_manifest, write_bundle
+from support.native import device
+from support.shipping import made_up_manifest, write_bundle
 
 import kbuild
 from kbuild.core.hardware import Hardware

@@ -6,7 +6,7 @@ import os
 import yaml
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from spec_kit import EXAMPLES, choices, read
+from support.specs import EXAMPLES, choices, read
 
 from kbuild.core.errors import SpecError, UsageError
 from kbuild.spec.models import ImplementationModel, KernelModel

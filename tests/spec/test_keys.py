@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from spec_kit import AXPY, EVERY_KEY, SCALE, SOFTMAX, TRANSPOSE, changed, choices, mistakes, names, read
+from support.specs import AXPY, EVERY_KEY, SCALE, SOFTMAX, TRANSPOSE, changed, choices, mistakes, names, read
 
 from kbuild.core.errors import UsageError
 from kbuild.core.instance import NativeStep

@@ -1,7 +1,7 @@
 """Past a limit, a spec is refused before anything is expanded."""
 
 import pytest
-from spec_kit import AXPY, TRANSPOSE, changed, mistakes, read
+from support.specs import AXPY, TRANSPOSE, changed, mistakes, read
 
 from kbuild.core.errors import SpecError
 from kbuild.spec import limits, variants

@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from spec_kit import AXPY, SCALE, SOFTMAX, TRANSPOSE, changed, mistakes
+from support.specs import AXPY, SCALE, SOFTMAX, TRANSPOSE, changed, mistakes
 
 BODY = "elementwise: y = alpha * x + y"
 CASES = [

@@ -1,7 +1,7 @@
 """Specs and sources, saved and typed as people do, give the same kernels."""
 
 import pytest
-from spec_kit import AXPY, SOFTMAX, TRANSPOSE, changed, choices, mistakes, read
+from support.specs import AXPY, SOFTMAX, TRANSPOSE, changed, choices, mistakes, read
 
 from kbuild.core.errors import CompileError
 from kbuild.core.sources import Sources

@@ -2,7 +2,7 @@
 
 import re
 
-from spec_kit import AXPY, TRANSPOSE, changed, choices, names, read
+from support.specs import AXPY, TRANSPOSE, changed, choices, names, read
 
 AXIS = list(range(1, 21))
 HUGE = changed(TRANSPOSE, "{TILE: [16, 32]}", str(dict.fromkeys("ABCDEFGHIJ", AXIS)))

@@ -5,14 +5,22 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, ClassVar
 
+from kbuild import ir
 from kbuild.backends.shared.text.type_names import C_TYPES
-from kbuild.okl import ir, walk
-from kbuild.okl.front.maths import BUILTINS
-from kbuild.okl.lower import edits
-from kbuild.okl.program import Entry
+from kbuild.core.dtypes import DTYPES
+from kbuild.ir import build, effects
+from kbuild.ir.maths import BUILTINS
+from kbuild.ir.program import Entry
 
 if TYPE_CHECKING:
     from kbuild.backends.cfamily.printer import CPrinter
+
+
+def held_as(spellings: Mapping[str, str]) -> dict[ir.Type, str]:
+    """How a language declares each type. A narrow float is held as its bits, to need no extension."""
+    stored = {dtype: dtype.unsigned if dtype.is_narrow_float else dtype for dtype in DTYPES.values()}
+    return {dtype: spellings.get(bits.name, bits.name) for dtype, bits in stored.items()}
+
 
 _KEYWORDS = """
     alignas alignof and and_eq asm auto bitand bitor bool break case catch char char8_t char16_t char32_t
@@ -28,8 +36,7 @@ RESERVED = frozenset(
     (*_KEYWORDS.split(), *_PREDEFINED.split(), *BUILTINS, *(f"{name}f" for name in BUILTINS))
 )
 
-TYPES = {"bool": "bool", **C_TYPES, "f16": "unsigned short", "bf16": "unsigned short"}
-"""f16 and bf16 are held as their bits, which needs no header and no extension."""
+TYPES = held_as(C_TYPES)
 OPERATION_NAMES = {
     "+": "add",
     "-": "sub",
@@ -51,8 +58,13 @@ class Dialect(ABC):
     prelude: ClassVar[str]
     """The template whose macros are the prelude's pieces: at least `bitcast`, `f16_to_f32`, `f32_to_f16`,
     `bf16_to_f32`, `f32_to_bf16` and `atomic`, unless the methods that use them are overridden."""
-    types: ClassVar[Mapping[str, str]] = TYPES
-    literal_suffixes: ClassVar[Mapping[str, str]] = {"u32": "u", "i64": "ll", "u64": "ull", "f32": "f"}
+    types: ClassVar[Mapping[ir.Type, str]] = TYPES
+    literal_suffixes: ClassVar[Mapping[ir.Type, str]] = {
+        ir.U32: "u",
+        ir.I64: "ll",
+        ir.U64: "ull",
+        ir.F32: "f",
+    }
     table_qualifiers = "static const"
     shared_qualifiers = ""
     pointer_qualifiers = ""
@@ -64,7 +76,9 @@ class Dialect(ABC):
     def may_restrict(self, entry: Entry) -> bool:
         """NVIDIA's compiler merges one branch's load of a restrict input with the other's of an output, and
         then reads both through the read-only cache. So an entry that reads an output gets no `restrict`."""
-        return not any(var.space == "global" for var in walk.read(entry.body) & walk.written(entry.body))
+        return not any(
+            var.space == "global" for var in effects.read(entry.body) & effects.written(entry.body)
+        )
 
     @abstractmethod
     def entry(self, printer: "CPrinter", entry: Entry) -> None:
@@ -87,18 +101,18 @@ class Dialect(ABC):
         """What goes before a loop to unroll it, fully if `count` is 0."""
         return f"#pragma unroll {count}" if count else "#pragma unroll"
 
-    def non_finite(self, value: float, type: str) -> str:
+    def non_finite(self, value: float, type: ir.Type) -> str:
         """An infinity or a NaN, in a form that may initialise a table."""
-        suffix = "f" if type == "f32" else ""
+        suffix = "f" if type == ir.F32 else ""
         if math.isnan(value):
             return f'__builtin_nan{suffix}("0")'
         return f"{'-' if value < 0 else ''}__builtin_huge_val{suffix}()"
 
-    def bitcast(self, printer: "CPrinter", value: str, source: str, target: str) -> str:
+    def bitcast(self, printer: "CPrinter", value: str, source: ir.Type, target: ir.Type) -> str:
         spelled = self.types[source], self.types[target]
         return f"{printer.piece(self.prelude, 'bitcast', *spelled, name=f'{source}_as_{target}')}({value})"
 
-    def convert_half(self, printer: "CPrinter", value: str, source: str, target: str) -> str:
+    def convert_half(self, printer: "CPrinter", value: str, source: ir.Type, target: ir.Type) -> str:
         """Between f32 and a 16-bit float."""
         return f"{printer.piece(self.prelude, f'{source}_to_{target}')}({value})"
 
@@ -106,7 +120,7 @@ class Dialect(ABC):
         """By compare and exchange, which serves for every operation and type."""
         element, operand = stmt.var.type, stmt.value.type
         update = printer.formula(
-            lambda old, value: edits.combine(stmt.op, old, value), old=element, value=operand
+            lambda old, value: build.combine(stmt.op, old, value), old=element, value=operand
         )
         name = f"atomic_{OPERATION_NAMES[stmt.op]}_{element}_{operand}"
         function = printer.piece(self.prelude, "atomic", *self.atomic_types(stmt), update, name=name)
@@ -116,5 +130,26 @@ class Dialect(ABC):
         """What the `atomic` piece takes between its name and its formula."""
         return self.types[stmt.var.type], self.types[stmt.value.type]
 
-    def wide_access(self, printer: "CPrinter", stmt: ir.WideLoad | ir.WideStore) -> None:
-        printer.block(edits.one_by_one(stmt))
+    @abstractmethod
+    def vector_type(self, printer: "CPrinter", type: ir.Type) -> str: ...
+
+    def vector_place(
+        self, printer: "CPrinter", var: ir.Var, index: ir.Expr, type: ir.Type, const: str
+    ) -> str:
+        """Consecutive elements of memory as a vector. `const` is that qualifier, for a load."""
+        return (
+            f"*({const}{self.pointer_to(self.vector_type(printer, type), var)}){printer.address(var, index)}"
+        )
+
+    def pointer_to(self, type: str, var: ir.Var) -> str:
+        return f"{type} *"
+
+    def pack(self, printer: "CPrinter", vector: ir.Pack) -> str:
+        lanes = (f"({self.types[lane.type]}){printer.operand(lane)}" for lane in vector.args)
+        return self.vector(self.vector_type(printer, vector.type), list(lanes))
+
+    def vector(self, vector_type: str, lanes: Sequence[str]) -> str:
+        return f"{vector_type}{{{', '.join(lanes)}}}"
+
+    def lane(self, vector: str, type: ir.Type, index: int) -> str:
+        return f"{vector}[{index}]"

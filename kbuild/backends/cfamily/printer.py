@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from functools import cache
 
+from kbuild import ir
 from kbuild.backends.cfamily.dialect import Dialect
 from kbuild.backends.emitting import Emitted
 from kbuild.backends.shared.text.framing import GENERATED, comment, line_directive
@@ -16,18 +17,13 @@ from kbuild.backends.shared.text.printing import (
     rows_of,
     updates_in_place,
 )
-from kbuild.core.dtypes import DTYPES
 from kbuild.core.errors import Span
 from kbuild.core.instance import Instance
 from kbuild.core.templates import TEMPLATES_DIR
-from kbuild.okl import build, ir, walk
-from kbuild.okl.lower import edits
-from kbuild.okl.program import Entry, Program
+from kbuild.ir import build, effects, walk
+from kbuild.ir.program import MAX_VECTOR_BYTES, Entry, Program
 
 FRAME = "c/frame.j2"
-HALVES = ("f16", "bf16")
-# What the widest access needs. Only arrays that have wide accesses get it, so that no other is padded.
-WIDE_ALIGNMENT_BYTES = 16
 
 _CHOICE, _LOOSE, _COMPARISON, _SUM, _PRODUCT, _PREFIX, _ATOM = range(7)
 _LEVELS = {
@@ -114,12 +110,10 @@ class CPrinter(Printer):
             self.block(entry.body)
 
     def shared_variables(self, entry: Entry) -> None:
-        wide = (ir.WideLoad, ir.WideStore)
-        aligned = entry.shared and {
-            stmt.var for stmt in walk.statements(entry.body) if isinstance(stmt, wide)
-        }
+        # Only arrays that have vector accesses are aligned for them, so that no other is padded.
+        aligned = {var for var, _ in effects.vector_accesses(entry.body if entry.shared else ())}
         for var in entry.shared:
-            alignment = f" __attribute__((aligned({WIDE_ALIGNMENT_BYTES})))" if var in aligned else ""
+            alignment = f" __attribute__((aligned({MAX_VECTOR_BYTES})))" if var in aligned else ""
             self.line(f"{self.dialect.shared_qualifiers}{self._declarator(var)}{alignment};")
 
     def function(self, function: ir.Function, name: str) -> None:
@@ -136,13 +130,15 @@ class CPrinter(Printer):
         head = f"{self.dialect.table_qualifiers} {self.types[var.type]} {self.names[var]}[{len(var.table)}]"
         return f"{head} = {{{rows_of([self._constant(ir.Const(value, var.type)) for value in var.table])}}};"
 
-    def formula(self, make: Callable[..., ir.Expr], **types: str) -> str:
+    def formula(self, make: Callable[..., ir.Expr], **types: ir.Type) -> str:
         """An expression over variables with the given names, for a piece of the prelude."""
         variables = [ir.Var(name, type) for name, type in types.items()]
         self.names.update({var: var.name for var in variables})
-        return self.expr(make(*map(edits.value_of, variables)))
+        return self.expr(make(*map(build.load, variables)))
 
     def _type(self, var: ir.Var) -> str:
+        if var.type.lanes > 1:
+            return self.dialect.vector_type(self, var.type)
         return f"volatile {self.types[var.type]}" if var.volatile else self.types[var.type]
 
     def _declarator(self, var: ir.Var) -> str:
@@ -163,8 +159,6 @@ class CPrinter(Printer):
                     self._loop(stmt, start)
                 case ir.Parallel():
                     self._counted_loop(stmt)
-                case ir.WideLoad() | ir.WideStore():
-                    self.dialect.wide_access(self, stmt)
                 case ir.Atomic():
                     self.line(f"{self.dialect.atomic(self, stmt)};")
                 case ir.Barrier():
@@ -183,13 +177,12 @@ class CPrinter(Printer):
         return f"{const}{self._declarator(stmt.var)} = {self.expr(stmt.value)}"
 
     def _store(self, store: ir.Store) -> str:
+        if store.index and effects.is_vector_store(store):
+            place = self.dialect.vector_place(self, store.var, store.index, store.value.type, "")
+            return f"{place} = {self.expr(store.value)}"
         place = self.place(store.var, store.index)
         if not store.var.volatile and (update := updates_in_place(store)):
-            if (
-                update.op in "+-"
-                and update.type in build.INTEGERS
-                and update.right == ir.Const(1, update.type)
-            ):
+            if update.op in "+-" and update.type.is_integer and update.right == ir.Const(1, update.type):
                 return f"{update.op * 2}{place}"
             return f"{place} {update.op}= {self.expr(update.right)}"
         return f"{place} = {self.expr(store.value)}"
@@ -238,6 +231,8 @@ class CPrinter(Printer):
     def expr(self, expr: ir.Expr, context: int = _CHOICE) -> str:
         """In parentheses if it binds less tightly than `context`."""
         if isinstance(expr, ir.Load):
+            if expr.index and expr.type != expr.var.type:
+                return self.dialect.vector_place(self, expr.var, expr.index, expr.type, "const ")
             return self.place(expr.var, expr.index)
         text, level = self._operation(expr)
         return f"({text})" if level < context else text
@@ -253,7 +248,7 @@ class CPrinter(Printer):
             case ir.Const():
                 text = self._constant(expr)
                 return text, _PREFIX if text[0] == "-" else _ATOM
-            case ir.Cast() if expr.type in HALVES or expr.operand.type in HALVES:
+            case ir.Cast() if expr.type.is_narrow_float or expr.operand.type.is_narrow_float:
                 return self.dialect.convert_half(
                     self, self.expr(expr.operand), expr.operand.type, expr.type
                 ), _ATOM
@@ -269,6 +264,10 @@ class CPrinter(Printer):
                 return self.dialect.bitcast(self, self.expr(value), value.type, expr.type), _ATOM
             case ir.Builtin():
                 return self.dialect.builtin(self, expr, [self.expr(arg) for arg in expr.args]), _ATOM
+            case ir.Pack():
+                return self.dialect.pack(self, expr), _PREFIX
+            case ir.Lane():
+                return self.dialect.lane(self.expr(expr.operand), expr.operand.type, expr.lane), _PREFIX
         assert isinstance(expr, ir.Call)
         return f"{self.callee(expr.function)}({', '.join(map(self.expr, expr.args))})", _ATOM
 
@@ -285,13 +284,13 @@ class CPrinter(Printer):
     def _constant(self, constant: ir.Const) -> str:
         value, type = constant.value, constant.type
         suffix = self.dialect.literal_suffixes.get(type, "")
-        if type in HALVES:
-            return f"0x{int(DTYPES[type].to_storage(value)):04x}"
-        if type in build.FLOATS:
+        if type.is_narrow_float:
+            return f"0x{int(type.to_storage(value)):04x}"
+        if type.is_float:
             if math.isfinite(value):
                 return decimal(value, type) + suffix
             return self.dialect.non_finite(value, type)
         # C reads `-2147483648` as the negation of a number that is too large for the type.
-        if type in ("i32", "i64") and value == DTYPES[type].limits[0]:
+        if type in (ir.I32, ir.I64) and value == type.limits[0]:
             return f"({value + 1}{suffix} - 1)"
         return f"{int(value)}{suffix}"

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
-from kbuild.backends.cfamily.dialect import OPERATION_NAMES, Dialect
-from kbuild.backends.cfamily.printer import WIDE_ALIGNMENT_BYTES, CPrinter
+from kbuild import ir
+from kbuild.backends.cfamily.dialect import OPERATION_NAMES, Dialect, held_as
+from kbuild.backends.cfamily.printer import CPrinter
 from kbuild.backends.shared.text.type_names import NUMBER_TYPES
-from kbuild.okl import build, ir, walk
-from kbuild.okl.front.maths import PREDICATES
-from kbuild.okl.lower import edits
-from kbuild.okl.program import Entry
+from kbuild.ir import build, effects, walk
+from kbuild.ir.maths import PREDICATES
+from kbuild.ir.program import MAX_VECTOR_BYTES, Entry
 
 WORD_BYTES = 4
 FETCH_OPERATIONS = ("+", "-", "&", "|", "^", "min", "max")
@@ -40,13 +40,12 @@ class AtomicPiece:
 
 
 class SpacesDialect(Dialect):
-    types: ClassVar = {"bool": "bool", **NUMBER_TYPES}
-    literal_suffixes: ClassVar = {"u32": "u", "i64": "l", "u64": "ul", "f32": "f"}
+    types: ClassVar = held_as(NUMBER_TYPES)
+    literal_suffixes: ClassVar = {ir.U32: "u", ir.I64: "l", ir.U64: "ul", ir.F32: "f"}
     namespace = ""
     """Of the built-in functions."""
     spaces: ClassVar[dict[str, str]]
     """What the language calls `global` and `shared`."""
-    max_lanes = 16
 
     @abstractmethod
     def hardware(self, register: str, axis: int) -> str:
@@ -72,12 +71,12 @@ class SpacesDialect(Dialect):
 
     def declare_shared(self, printer: CPrinter, entry: Entry) -> None:
         statements = list(walk.statements(entry.body)) if entry.shared else []
-        wide = {stmt.var for stmt in statements if isinstance(stmt, ir.WideLoad | ir.WideStore)}
+        wide = {var for var, _ in effects.vector_accesses(entry.body if entry.shared else ())}
         atomic = {stmt.var for stmt in statements if isinstance(stmt, ir.Atomic)}
         for var in entry.shared:
-            count, alignment = max(1, var.count or 1), WIDE_ALIGNMENT_BYTES if var in wide else None
+            count, alignment = max(1, var.count or 1), MAX_VECTOR_BYTES if var in wide else None
             # An atomic on a narrow element exchanges the whole word around it.
-            if var in atomic and (per_word := WORD_BYTES // build.SIZE_BYTES[var.type]) > 1:
+            if var in atomic and (per_word := WORD_BYTES // var.type.size_bytes) > 1:
                 count, alignment = count + -count % per_word, alignment or WORD_BYTES
             type = "volatile " * var.volatile + self.types[var.type]
             name = printer.name(var)
@@ -92,14 +91,14 @@ class SpacesDialect(Dialect):
 
     def atomic(self, printer: CPrinter, stmt: ir.Atomic) -> str:
         var, operand = stmt.var, stmt.value.type
-        if operand == var.type == build.promoted(var.type) and (call := self.fetch_atomic(printer, stmt)):
+        if operand == var.type == var.type.promoted and (call := self.fetch_atomic(printer, stmt)):
             return call
         update = printer.formula(
-            lambda old, value: edits.combine(stmt.op, old, value), old=var.type, value=operand
+            lambda old, value: build.combine(stmt.op, old, value), old=var.type, value=operand
         )
-        size = build.SIZE_BYTES[var.type]
+        size = var.type.size_bytes
         piece = AtomicPiece(
-            self.spaces[var.space], var.type, self.types[var.type], size, self.types[operand], update
+            self.spaces[var.space], var.type.name, self.types[var.type], size, self.types[operand], update
         )
         name = f"atomic_{OPERATION_NAMES[stmt.op]}_{var.space}_{var.type}_{operand}"
         array = printer.variable(var) if stmt.index else f"&{printer.variable(var)}"
@@ -107,36 +106,8 @@ class SpacesDialect(Dialect):
         function = printer.piece(self.prelude, "atomic", piece, name=name)
         return f"{function}({array}, {index}, {printer.expr(stmt.value)})"
 
-    def vector_type(self, printer: CPrinter, type: str, lanes: int) -> str:
-        return f"{self.types[type]}{lanes}"
-
-    def vector(self, vector_type: str, lanes: Sequence[str]) -> str:
-        return f"{vector_type}{{{', '.join(lanes)}}}"
-
-    def lane(self, vector: str, index: int) -> str:
-        return f"{vector}[{index}]"
+    def vector_type(self, printer: CPrinter, type: ir.Type) -> str:
+        return f"{self.types[type.element]}{type.lanes}"
 
     def pointer_to(self, type: str, var: ir.Var) -> str:
         return f"{self.spaces[var.space]} {type} *"
-
-    def wide_access(self, printer: CPrinter, stmt: ir.WideLoad | ir.WideStore) -> None:
-        """Moves vectors of up to 16 bytes, which is all that the arrays are aligned to."""
-        var, width = stmt.var, edits.width(stmt)
-        is_odd = width == 1 or width & (width - 1)
-        if is_odd or var.space not in edits.MEMORY or var.volatile or var.type == "bool":
-            super().wide_access(printer, stmt)
-            return
-        lanes = min(width, self.max_lanes, WIDE_ALIGNMENT_BYTES // build.SIZE_BYTES[var.type])
-        type, address = self.vector_type(printer, var.type, lanes), printer.address(var, stmt.index)
-        if isinstance(stmt, ir.WideStore):
-            values = [f"({self.types[var.type]})({printer.expr(value)})" for value in stmt.values]
-            for part in range(width // lanes):
-                vector = self.vector(type, values[part * lanes : (part + 1) * lanes])
-                printer.line(f"(({self.pointer_to(type, var)}){address})[{part}] = {vector};")
-            return
-        loaded = [printer.own_name("kb_wide") for _ in range(width // lanes)]
-        for part, name in enumerate(loaded):
-            printer.line(f"const {type} {name} = ((const {self.pointer_to(type, var)}){address})[{part}];")
-        for index, place in enumerate(stmt.places):
-            value = self.lane(loaded[index // lanes], index % lanes)
-            printer.line(f"{printer.place(place.var, place.index)} = {value};")

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from kbuild.backends.cpu import host
-from kbuild.backends.running import Launcher
+from kbuild.backends.devices import Launcher
 from kbuild.backends.shared.devices import packing, shared_library
 from kbuild.backends.shared.devices.host_memory import HostMemoryDevice
 from kbuild.core.errors import DeviceError, Unavailable

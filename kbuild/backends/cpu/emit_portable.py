@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import ClassVar
 
+from kbuild import ir
 from kbuild.backends.cfamily.dialect import OPERATION_NAMES, TYPES, Dialect
 from kbuild.backends.cfamily.printer import CPrinter, print_program
-from kbuild.backends.cpu import wide_halves
 from kbuild.backends.emitting import Emitted
 from kbuild.core.instance import Instance
-from kbuild.okl import build, ir, walk
-from kbuild.okl.program import Entry, Machine, Program
+from kbuild.ir import walk
+from kbuild.ir.program import Entry, Machine, Program
 
 # Waking the other cores takes a few microseconds, as about this many statements do on one.
 MIN_PARALLEL_STATEMENTS = 100_000
@@ -22,9 +22,11 @@ FULL_UNROLL = 16
 MAX_UNROLL = 64
 # A call stops a loop from vectorising, but inlining a deep tree of helpers multiplies their size.
 MAX_INLINED_CALLEES = 6
+F16C_LANES = 8
+F16C_ARCHS = ("x86-64-v3", "x86-64-v4")
 
 _MACHINE = Machine(
-    emulated=frozenset((name, "f32") for name in ("exp", "log", "tanh", "erf", "sin", "cos")),
+    emulated=frozenset((name, ir.F32) for name in ("exp", "log", "tanh", "erf", "sin", "cos")),
     serial=True,
     vectorise=True,
 )
@@ -39,19 +41,16 @@ _FORMULAS = {
 
 
 def machine(arch: str) -> Machine:
-    return _MACHINE
+    return replace(_MACHINE, f16_lanes=F16C_LANES) if arch in F16C_ARCHS else _MACHINE
 
 
 def emit(program: Program, instance: Instance, arch: str) -> Emitted:
-    if arch in wide_halves.ARCHS and any(var.type == "f16" for var in program.params):
-        entries = (replace(entry, body=wide_halves.hold_as_floats(entry.body)) for entry in program.entries)
-        program = replace(program, entries=tuple(entries))
     return print_program(program, instance, CpuDialect())
 
 
 class CpuDialect(Dialect):
     prelude = "c/prelude.j2"
-    types: ClassVar = {**TYPES, "bool": "_Bool"}
+    types: ClassVar = {**TYPES, ir.BOOL: "_Bool"}
 
     def may_restrict(self, entry: Entry) -> bool:
         return True
@@ -87,7 +86,7 @@ class CpuDialect(Dialect):
 
     def builtin(self, printer: CPrinter, call: ir.Builtin, args: Sequence[str]) -> str:
         name, type, listed = call.name, call.type, ", ".join(args)
-        suffix = "f" if type == "f32" else ""
+        suffix = "f" if type == ir.F32 else ""
         if name == "group_x":
             return "kb_group"
         if name in _FORMULAS:
@@ -98,7 +97,7 @@ class CpuDialect(Dialect):
             return f"{function}({listed})"
         if name == "rsqrt":
             return f"(1.0{suffix} / __builtin_sqrt{suffix}({listed}))"
-        if type == "bool":
+        if type == ir.BOOL:
             return f"(__builtin_{name}({listed}) != 0)"
         return f"__builtin_{name}{suffix}({listed})"
 
@@ -108,14 +107,22 @@ class CpuDialect(Dialect):
     def unroll(self, count: int) -> str | None:
         return f"#pragma GCC unroll {min(count or FULL_UNROLL, MAX_UNROLL)}"
 
-    def wide_access(self, printer: CPrinter, stmt: ir.WideLoad | ir.WideStore) -> None:
-        if wide_halves.converts(stmt):
-            wide_halves.print_access(printer, stmt)
-        else:
-            super().wide_access(printer, stmt)
+    def vector_type(self, printer: CPrinter, type: ir.Type) -> str:
+        return printer.piece(
+            self.prelude, "vector", self.types[type.element], type.size_bytes, name=type.name
+        )
+
+    def vector(self, vector_type: str, lanes: Sequence[str]) -> str:
+        return f"({vector_type}){{{', '.join(lanes)}}}"
+
+    def convert_half(self, printer: CPrinter, value: str, source: ir.Type, target: ir.Type) -> str:
+        if source.lanes == 1:
+            return super().convert_half(printer, value, source, target)
+        types = self.vector_type(printer, source), self.vector_type(printer, target)
+        return f"{printer.piece(self.prelude, f'{source}_to_{target}', *types)}({value})"
 
     def atomic(self, printer: CPrinter, stmt: ir.Atomic) -> str:
-        if stmt.op in ("+", "-", "&", "|", "^") and {stmt.var.type, stmt.value.type} <= build.INTEGERS:
+        if stmt.op in ("+", "-", "&", "|", "^") and stmt.var.type.is_integer and stmt.value.type.is_integer:
             place, value = printer.address(stmt.var, stmt.index), printer.expr(stmt.value)
             return f"__atomic_fetch_{OPERATION_NAMES[stmt.op]}({place}, {value}, __ATOMIC_RELAXED)"
         return super().atomic(printer, stmt)
@@ -129,7 +136,7 @@ def _statements_run(body: list[ir.Stmt]) -> int:
         if isinstance(stmt, ir.Loop):
             end = stmt.condition.right if isinstance(stmt.condition, ir.Binary) else stmt.condition
         turns = 1 if end is None else ASSUMED_TURNS
-        if isinstance(end, ir.Const) and end.type in build.INTEGERS:
+        if isinstance(end, ir.Const) and end.type.is_integer:
             turns = max(1, int(end.value))
         inside = [_statements_run(block) for block in walk.blocks(stmt)]
         total += 1 + turns * (min(inside) if isinstance(stmt, ir.If) and stmt.otherwise else sum(inside))

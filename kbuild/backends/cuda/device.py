@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from kbuild.backends.cuda import archs
-from kbuild.backends.running import Buffer, device_index
+from kbuild.backends.devices import Buffer, device_index
 from kbuild.backends.shared.devices.driver_api import Api, DriverDevice, Function, Limits, Module
 from kbuild.core.errors import DeviceError, Unavailable
 from kbuild.core.hardware import DeviceInfo, Hardware

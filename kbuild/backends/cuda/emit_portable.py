@@ -3,19 +3,18 @@
 import math
 from collections.abc import Sequence
 
+from kbuild import ir
 from kbuild.backends.cfamily.dialect import OPERATION_NAMES, Dialect
-from kbuild.backends.cfamily.printer import HALVES, WIDE_ALIGNMENT_BYTES, CPrinter, print_program
+from kbuild.backends.cfamily.printer import CPrinter, print_program
 from kbuild.backends.emitting import Emitted
-from kbuild.core.dtypes import DTYPES
 from kbuild.core.instance import Eviction, Instance
-from kbuild.okl import build, ir, walk
-from kbuild.okl.lower import edits
-from kbuild.okl.program import Entry, Machine, Program
+from kbuild.ir import build, effects
+from kbuild.ir.program import Entry, Machine, Program, vector_types
 
 WARP_SIZE = 32
-WORD_BYTES = 4
+WORD_BITS = 32
 
-_MACHINE = Machine(subgroup_size=WARP_SIZE)
+_MACHINE = Machine(subgroup_size=WARP_SIZE, vectors=vector_types(least_bytes=4))
 _REGISTERS = {"thread": "threadIdx", "group": "blockIdx", "groups": "gridDim"}
 _RESERVED = frozenset((*_REGISTERS.values(), "blockDim", "warpSize", "memcpy"))
 _RESERVED_PREFIXES = ("atomic", "cuda", "CUDA", "CU_", "NV_", "va_")
@@ -54,7 +53,7 @@ class CudaDialect(Dialect):
         printer.line("}")
 
     def hint_eviction(self, printer: CPrinter, entry: Entry, when: Eviction) -> None:
-        program, read = printer.program, walk.read(entry.body)
+        program, read = printer.program, effects.read(entry.body)
         with printer.scope():
             for var, param in zip(program.params, program.plan.params, strict=True):
                 if param.kind == "read" and var in read:
@@ -70,103 +69,85 @@ class CudaDialect(Dialect):
         if name in ir.HARDWARE:
             register, _, axis = name.partition("_")
             return f"(int){_REGISTERS[register]}.{axis}"
-        return f"{name}{'f' if call.type == 'f32' else ''}({listed})"
+        return f"{name}{'f' if call.type == ir.F32 else ''}({listed})"
 
     def barrier(self, fences_global: bool) -> str:
         return "__syncthreads()"
 
-    def non_finite(self, value: float, type: str) -> str:
-        bits = int.from_bytes(DTYPES[type].to_bytes(value), "little")
-        return f"__builtin_bit_cast({self.types[type]}, {bits:#x}{'u' if type == 'f32' else 'ull'})"
+    def non_finite(self, value: float, type: ir.Type) -> str:
+        bits = int.from_bytes(type.to_bytes(value), "little")
+        return f"__builtin_bit_cast({self.types[type]}, {bits:#x}{'u' if type == ir.F32 else 'ull'})"
 
     def atomic(self, printer: CPrinter, stmt: ir.Atomic) -> str:
         op, value, type = stmt.op, stmt.value, stmt.var.type
         if op == "-" and value.type == type:
             op, value = "+", build.unary("-", value)
-        operations = ("+",) if type in build.FLOATS else ("+", "&", "|", "^", "min", "max")
-        if value.type != type or build.promoted(type) != type or op not in operations:
+        operations = ("+",) if type.is_float else ("+", "&", "|", "^", "min", "max")
+        if value.type != type or type.promoted != type or op not in operations:
             return super().atomic(printer, stmt)
         place = printer.address(stmt.var, stmt.index)
-        if type == "i64" and op == "+":
-            place, value = f"({self.types['u64']} *){place}", build.cast(value, "u64")
+        if type == ir.I64 and op == "+":
+            place, value = f"({self.types[ir.U64]} *){place}", build.cast(value, ir.U64)
         return f"atomic{OPERATION_NAMES[op].capitalize()}({place}, {printer.expr(value)})"
 
     def atomic_types(self, stmt: ir.Atomic) -> tuple[object, ...]:
-        return (*super().atomic_types(stmt), build.SIZE_BYTES[stmt.var.type])
+        return (*super().atomic_types(stmt), stmt.var.type.size_bytes)
 
-    def wide_access(self, printer: CPrinter, stmt: ir.WideLoad | ir.WideStore) -> None:
-        """Moves aligned structs of up to 16 bytes, which hold narrow elements packed into words."""
-        var, width = stmt.var, edits.width(stmt)
-        size = build.SIZE_BYTES[var.type]
-        is_odd = width == 1 or width & (width - 1) or width * size < WORD_BYTES
-        if is_odd or var.space not in edits.MEMORY or var.volatile or var.type == "bool":
-            super().wide_access(printer, stmt)
-            return
-        per_word = max(1, WORD_BYTES // size)
-        word = self.types[var.type if per_word == 1 else "u32"]
-        words = min(width * size, WIDE_ALIGNMENT_BYTES) // (size * per_word)
-        struct = f"{printer.piece(self.prelude, 'words')}<{word}, {words}>"
-        address, indices = self._structs(printer, stmt, words * per_word)
-        if isinstance(stmt, ir.WideStore):
-            packed = [
-                self._word(printer, stmt.values[at : at + per_word]) for at in range(0, width, per_word)
-            ]
-            for part, index in enumerate(indices):
-                listed = ", ".join(packed[part * words : (part + 1) * words])
-                printer.line(f"(({struct} *){address})[{index}] = {{{{{listed}}}}};")
-            return
-        loaded = [printer.own_name("kb_wide") for _ in indices]
-        for name, index in zip(loaded, indices, strict=True):
-            printer.line(f"const auto {name} = ((const {struct} *){address})[{index}];")
-        for lane, place in enumerate(stmt.places):
-            position, within = divmod(lane, per_word)
-            value = f"{loaded[position // words]}.at[{position % words}]"
-            if per_word > 1:
-                shifted = f"({value} >> {8 * size * within})" if within else value
-                value = f"({self.types[var.type]}){shifted}"
-            printer.line(f"{printer.place(place.var, place.index)} = {value};")
+    def vector_type(self, printer: CPrinter, type: ir.Type) -> str:
+        """An aligned struct, which holds narrow elements packed into words."""
+        word = type.element if type.bits >= WORD_BITS else ir.U32
+        count = type.size_bytes // word.size_bytes
+        return f"{printer.piece(self.prelude, 'words')}<{self.types[word]}, {count}>"
 
-    def _structs(
-        self, printer: CPrinter, stmt: ir.WideLoad | ir.WideStore, per_struct: int
-    ) -> tuple[str, list[str]]:
-        """An address, and the index from there of each struct that the access moves."""
-        parts = range(edits.width(stmt) // per_struct)
-        if stmt.var.space != "global":
-            return printer.address(stmt.var, stmt.index), [str(part) for part in parts]
+    def vector_place(self, printer: CPrinter, var: ir.Var, index: ir.Expr, type: ir.Type, const: str) -> str:
+        if var.space != "global":
+            return super().vector_place(printer, var, index, type, const)
         # Counted in whole structs from the array's start. Given an element's address, NVRTC can lose
         # sight of its alignment as it rewrites a loop's index, and then stores word by word.
-        first = _divided(stmt.index, per_struct)
-        return printer.names[stmt.var], [printer.expr(build.arithmetic("+", first, part)) for part in parts]
+        structs = f"({const}{self.vector_type(printer, type)} *){printer.names[var]}"
+        return f"({structs})[{printer.expr(_divided(index, type.lanes))}]"
+
+    def pack(self, printer: CPrinter, vector: ir.Pack) -> str:
+        lanes, per_word = vector.args, max(1, WORD_BITS // vector.type.bits)
+        words = [self._word(printer, lanes[at : at + per_word]) for at in range(0, len(lanes), per_word)]
+        return f"{self.vector_type(printer, vector.type)}{{{{{', '.join(words)}}}}}"
+
+    def lane(self, vector: str, type: ir.Type, index: int) -> str:
+        if type.bits >= WORD_BITS:
+            return f"{vector}.at[{index}]"
+        word, shift = divmod(index * type.bits, WORD_BITS)
+        bits = f"({vector}.at[{word}] >> {shift})" if shift else f"{vector}.at[{word}]"
+        return f"({self.types[type.element]}){bits}"
 
     def _word(self, printer: CPrinter, values: Sequence[ir.Expr]) -> str:
         type = values[0].type
         if len(values) == 1:
             return f"({self.types[type]}){printer.operand(values[0])}"
         sources = [value.operand for value in values if isinstance(value, ir.Cast)]
-        if type in HALVES and len(sources) == len(values):
+        if type.is_narrow_float and len(sources) == len(values):
             single = printer.piece(self.prelude, f"f32_to_{type}")
             pair = printer.piece(self.prelude, "pair", type, single, name=f"f32_to_{type}_pair")
             return f"{pair}({', '.join(map(printer.expr, sources))})"
-        bits = 8 * build.SIZE_BYTES[type]
-        own_bits = "" if self.types[type] == self.types[f"u{bits}"] else f"({self.types[f'u{bits}']})"
+        bits = type.bits
+        own_bits = "" if self.types[type] == self.types[type.unsigned] else f"({self.types[type.unsigned]})"
         first, *rest = (f"(unsigned){own_bits}{printer.operand(value)}" for value in values)
         return " | ".join([first, *(f"{text} << {bits * lane}" for lane, text in enumerate(rest, 1))])
 
 
 def _divided(index: ir.Expr, power_of_two: int) -> ir.Expr:
     """Terms that are plainly multiples are divided apart, so that a constant one becomes a load's offset."""
-    if isinstance(index, ir.Binary) and index.op == "+" and index.type in build.SIGNED:
+    if isinstance(index, ir.Binary) and index.op == "+" and index.type.is_signed:
         left, right = index.left, index.right
         if _is_multiple(left, power_of_two) or _is_multiple(right, power_of_two):
             return build.binary("+", _divided(left, power_of_two), _divided(right, power_of_two))
-    return build.binary(">>", index, build.const(power_of_two.bit_length() - 1, "i32"))
+    return build.binary(">>", index, build.const(power_of_two.bit_length() - 1, ir.I32))
 
 
 def _is_multiple(value: ir.Expr, power_of_two: int) -> bool:
     match value:
         case ir.Const():
             return value.value % power_of_two == 0
-        case ir.Cast() if value.operand.type in build.INTEGERS:
+        case ir.Cast() if value.operand.type.is_integer:
             return _is_multiple(value.operand, power_of_two)
         case ir.Binary(op="*"):
             return _is_multiple(value.left, power_of_two) or _is_multiple(value.right, power_of_two)

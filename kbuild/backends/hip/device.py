@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
 
+from kbuild.backends.devices import Buffer, device_index
 from kbuild.backends.hip import rocm
-from kbuild.backends.running import Buffer, device_index
 from kbuild.backends.shared.devices.driver_api import (
     STREAM_OFFSET,
     Api,

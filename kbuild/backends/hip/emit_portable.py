@@ -2,15 +2,16 @@
 
 from collections.abc import Sequence
 
+from kbuild import ir
 from kbuild.backends.cfamily.printer import CPrinter, print_program
 from kbuild.backends.cuda.emit_portable import CudaDialect
 from kbuild.backends.emitting import Emitted
 from kbuild.core.instance import Eviction, Instance
-from kbuild.okl import build, ir
-from kbuild.okl.program import Entry, Machine, Program
+from kbuild.ir import build
+from kbuild.ir.program import Entry, Machine, Program, vector_types
 
 # A wave has 32 or 64 threads. Shuffles among 32 are right on both, so the source is the same for every arch.
-_MACHINE = Machine(subgroup_size=32)
+_MACHINE = Machine(subgroup_size=32, vectors=vector_types(least_bytes=4))
 _RESERVED_PREFIXES = ("hip", "HIP", "ADDRESS_SPACE", "CLK_", "FP_", "MASK", "ICMP_")
 
 
@@ -35,14 +36,14 @@ class HipDialect(CudaDialect):
     def builtin(self, printer: CPrinter, call: ir.Builtin, args: Sequence[str]) -> str:
         if call.name == "shuffle_xor":
             return f"__shfl_xor({', '.join(args)})"
-        if call.name in ("min", "max", "abs") and call.type in ("i64", "u64"):
+        if call.name in ("min", "max", "abs") and call.type in (ir.I64, ir.U64):
             return f"{printer.piece(self.prelude, 'integer', call.name, name=call.name)}({', '.join(args)})"
         return super().builtin(printer, call, args)
 
     def atomic(self, printer: CPrinter, stmt: ir.Atomic) -> str:
-        if stmt.var.type == stmt.value.type == "i64" and stmt.op in ("&", "|", "^"):
+        if stmt.var.type == stmt.value.type == ir.I64 and stmt.op in ("&", "|", "^"):
             # HIP has these for unsigned operands only.
             name = {"&": "And", "|": "Or", "^": "Xor"}[stmt.op]
-            place, value = printer.address(stmt.var, stmt.index), printer.expr(build.cast(stmt.value, "u64"))
-            return f"atomic{name}(({self.types['u64']} *){place}, {value})"
+            place, value = printer.address(stmt.var, stmt.index), printer.expr(build.cast(stmt.value, ir.U64))
+            return f"atomic{name}(({self.types[ir.U64]} *){place}, {value})"
         return super().atomic(printer, stmt)

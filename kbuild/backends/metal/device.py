@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from kbuild.backends.running import Device
+from kbuild.backends.devices import Device
 from kbuild.core.errors import Unavailable
 from kbuild.core.hardware import DeviceInfo
 

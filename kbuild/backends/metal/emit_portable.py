@@ -5,17 +5,22 @@ import re
 from collections.abc import Sequence
 from typing import ClassVar
 
+from kbuild import ir
 from kbuild.backends.cfamily.dialect import OPERATION_NAMES
 from kbuild.backends.cfamily.printer import CPrinter, print_program
 from kbuild.backends.cfamily.spaces import FETCH_OPERATIONS, WORD_BYTES, SpacesDialect
 from kbuild.backends.emitting import Emitted
 from kbuild.core.errors import Diagnostic, Unsupported
 from kbuild.core.instance import Instance
-from kbuild.okl import build, ir, walk
-from kbuild.okl.program import Entry, Machine, Program
+from kbuild.ir import walk
+from kbuild.ir.program import Entry, Machine, Program, vector_types
 
 _MISSING = ("cbrt", "erf", "erfc", "expm1", "hypot", "lgamma", "log1p", "tgamma")
-_MACHINE = Machine(narrow_literals=True, emulated=frozenset((name, "f32") for name in _MISSING))
+_MACHINE = Machine(
+    narrow_literals=True,
+    vectors=vector_types(most_lanes=4),
+    emulated=frozenset((name, ir.F32) for name in _MISSING),
+)
 _REGISTERS = {
     "thread": "thread_position_in_threadgroup",
     "group": "threadgroup_position_in_grid",
@@ -38,13 +43,13 @@ def emit(program: Program, instance: Instance, arch: str) -> Emitted:
 
 def _refuse_f64(program: Program) -> None:
     for var in program.params:
-        if var.type == "f64":
+        if var.type == ir.F64:
             raise Unsupported(str(Diagnostic(f"Metal has no f64, which '{var.name}' is", var.span)))
     body = [stmt for entry in program.entries for stmt in entry.body]
     body += [stmt for function in walk.functions(body) for stmt in function.body]
     for stmt in walk.statements(body):
         types = {expr.type for expr in walk.subexpressions(*walk.own_expressions(stmt))}
-        if "f64" in types or (isinstance(stmt, ir.Declare) and stmt.var.type == "f64"):
+        if ir.F64 in types or (isinstance(stmt, ir.Declare) and stmt.var.type == ir.F64):
             raise Unsupported(str(Diagnostic("Metal has no f64", stmt.span)))
 
 
@@ -55,7 +60,6 @@ class MetalDialect(SpacesDialect):
     table_qualifiers = "constant"
     pointer_qualifiers = "device "
     restrict = "__restrict"
-    max_lanes = 4
 
     def is_reserved(self, name: str) -> bool:
         return super().is_reserved(name) or _RESERVED.fullmatch(name) is not None
@@ -90,16 +94,16 @@ class MetalDialect(SpacesDialect):
         device = " | metal::mem_flags::mem_device" if fences_global else ""
         return f"metal::threadgroup_barrier(metal::mem_flags::mem_threadgroup{device})"
 
-    def bitcast(self, printer: CPrinter, value: str, source: str, target: str) -> str:
+    def bitcast(self, printer: CPrinter, value: str, source: ir.Type, target: ir.Type) -> str:
         return f"as_type<{self.types[target]}>(({self.types[source]})({value}))"
 
     def atomic(self, printer: CPrinter, stmt: ir.Atomic) -> str:
-        if build.SIZE_BYTES[stmt.var.type] > WORD_BYTES:
+        if stmt.var.type.size_bytes > WORD_BYTES:
             raise Unsupported(str(Diagnostic(f"Metal has no atomics on {stmt.var.type}", stmt.span)))
         return super().atomic(printer, stmt)
 
     def fetch_atomic(self, printer: CPrinter, stmt: ir.Atomic) -> str | None:
-        if stmt.var.type not in build.INTEGERS or stmt.op not in FETCH_OPERATIONS:
+        if not stmt.var.type.is_integer or stmt.op not in FETCH_OPERATIONS:
             return None
         pointer = self.pointer_to(f"metal::atomic_{self.types[stmt.var.type]}", stmt.var)
         place, value = printer.place(stmt.var, stmt.index), printer.expr(stmt.value)

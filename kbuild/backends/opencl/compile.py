@@ -15,7 +15,7 @@ from kbuild.backends.opencl.inspect import Usage
 from kbuild.backends.shared.compilers import tools
 from kbuild.backends.shared.compilers.limits import GroupLimits
 from kbuild.backends.shared.text.framing import place_of_line, user_file
-from kbuild.core import serial
+from kbuild.core import json_records
 from kbuild.core.errors import CompileError, Error, Interrupted, Unsupported, UsageError
 from kbuild.core.files import digest, file_digest
 from kbuild.core.info import Info
@@ -114,7 +114,7 @@ def compile(toolchain: Toolchain, units: Sequence[Emitted], options: Options) ->
         raise Interrupted(f"the OpenCL driver did not finish compiling: {error}") from None
     for unit in units:
         limits.check(unit, [_with_total(entry, usages[entry.name]) for entry in unit.entries])
-    reports = {name: serial.dumps(usage) for name, usage in usages.items()}
+    reports = {name: json_records.dumps(usage) for name, usage in usages.items()}
     return Compiled(bytes(binary), ".clbin", {**reports, "(log)": log})
 
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
+from kbuild.backends.devices import Buffer, Device, Launcher, Trial, device_index
 from kbuild.backends.opencl import platforms
-from kbuild.backends.running import Buffer, Device, Launcher, Trial, device_index
 from kbuild.backends.shared.devices import packing
 from kbuild.core.dtypes import DTYPES
 from kbuild.core.errors import ArgumentError, DeviceError, Unavailable
@@ -24,7 +24,7 @@ NANOSECOND = 1e-9
 
 
 @dataclass(frozen=True)
-class Kernel:
+class KernelObject:
     handle: Any
     lock: threading.Lock = field(default_factory=threading.Lock)
     scalars: dict[int, bytes] = field(default_factory=dict)
@@ -34,7 +34,7 @@ class Kernel:
 @dataclass(frozen=True)
 class Module:
     program: Any
-    kernels: dict[str, Kernel] = field(default_factory=dict)
+    kernels: dict[str, KernelObject] = field(default_factory=dict)
     """A kernel holds its arguments, so one thread at a time sets them and queues it."""
 
 
@@ -71,10 +71,10 @@ class OpenClDevice(Device):
             program._build(b"", [self._device])
         return Module(program)
 
-    def _kernel(self, module: Module, entry: str) -> Kernel:
+    def _kernel(self, module: Module, entry: str) -> KernelObject:
         if entry not in module.kernels:
             with self._doing(f"find the kernel {entry}"):
-                module.kernels.setdefault(entry, Kernel(self._cl.Kernel(module.program, entry)))
+                module.kernels.setdefault(entry, KernelObject(self._cl.KernelObject(module.program, entry)))
         return module.kernels[entry]
 
     def _check(self, variant: Variant, dispatch: Dispatch) -> None:

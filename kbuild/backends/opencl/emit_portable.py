@@ -4,16 +4,16 @@ import re
 from collections.abc import Sequence
 from typing import ClassVar
 
+from kbuild import ir
 from kbuild.backends.cfamily.dialect import OPERATION_NAMES
 from kbuild.backends.cfamily.printer import CPrinter, print_program
 from kbuild.backends.cfamily.spaces import FETCH_OPERATIONS, SpacesDialect
 from kbuild.backends.emitting import Emitted
 from kbuild.core.instance import Instance
-from kbuild.okl import ir
-from kbuild.okl.program import Entry, Machine, Program
+from kbuild.ir.program import Entry, Machine, Program, vector_types
 
 # `reqd_work_group_size` is exact, so a shorter loop is guarded within a group of the bound's size.
-_MACHINE = Machine(exact_bound=True)
+_MACHINE = Machine(exact_bound=True, vectors=vector_types())
 _REGISTERS = {"thread": "get_local_id", "group": "get_group_id", "groups": "get_num_groups"}
 _RESERVED = re.compile(
     r"kernel|global|local|constant|generic|pipe|barrier|printf|main|vec_step|(read|write)_(only|write)"
@@ -56,11 +56,11 @@ class OpenClDialect(SpacesDialect):
     def barrier(self, fences_global: bool) -> str:
         return f"barrier(CLK_LOCAL_MEM_FENCE{' | CLK_GLOBAL_MEM_FENCE' if fences_global else ''})"
 
-    def bitcast(self, printer: CPrinter, value: str, source: str, target: str) -> str:
+    def bitcast(self, printer: CPrinter, value: str, source: ir.Type, target: ir.Type) -> str:
         return f"as_{self.types[target]}(({self.types[source]})({value}))"
 
     def fetch_atomic(self, printer: CPrinter, stmt: ir.Atomic) -> str | None:
-        if stmt.var.type not in ("i32", "u32") or stmt.op not in FETCH_OPERATIONS:
+        if stmt.var.type not in (ir.I32, ir.U32) or stmt.op not in FETCH_OPERATIONS:
             return None
         place = printer.place(stmt.var, stmt.index)
         return f"atomic_{OPERATION_NAMES[stmt.op]}(&{place}, {printer.expr(stmt.value)})"
@@ -68,5 +68,5 @@ class OpenClDialect(SpacesDialect):
     def vector(self, vector_type: str, lanes: Sequence[str]) -> str:
         return f"({vector_type})({', '.join(lanes)})"
 
-    def lane(self, vector: str, index: int) -> str:
+    def lane(self, vector: str, type: ir.Type, index: int) -> str:
         return f"{vector}.s{index:x}"

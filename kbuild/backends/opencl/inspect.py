@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from kbuild.backends.compiling import Compiled
 from kbuild.backends.cuda import archs, occupancy, reports
 from kbuild.backends.emitting import Emitted, EmittedEntry
-from kbuild.core import serial
+from kbuild.core import json_records
 from kbuild.core.errors import Unavailable
 from kbuild.core.info import Info
 
@@ -31,7 +31,7 @@ def inspect(compiled: Compiled, units: Sequence[Emitted], arch: str) -> dict[str
     multiprocessor = archs.MULTIPROCESSORS.get(int(chip[1])) if chip else None
     infos = {}
     for entry in (entry for unit in units for entry in unit.entries):
-        info = _with_memory(entry, serial.loads(Usage, compiled.reports[entry.name]))
+        info = _with_memory(entry, json_records.loads(Usage, compiled.reports[entry.name]))
         if entry.name in assembled:
             info = _with_registers(info, entry, assembled[entry.name], multiprocessor)
         infos[entry.name] = info

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kbuild.backends.cpu import host
-from kbuild.backends.running import Buffer, Launcher
+from kbuild.backends.devices import Buffer, Launcher
 from kbuild.backends.shared.devices import packing
 from kbuild.backends.shared.devices.host_memory import HostMemoryDevice
 from kbuild.backends.sycl import oneapi, server

@@ -2,17 +2,17 @@
 
 from typing import ClassVar
 
+from kbuild import ir
 from kbuild.backends.cfamily.dialect import OPERATION_NAMES, TYPES
 from kbuild.backends.cfamily.printer import CPrinter, print_program
 from kbuild.backends.cfamily.spaces import FETCH_OPERATIONS, SharedVariable, SpacesDialect
 from kbuild.backends.emitting import Emitted
 from kbuild.backends.shared.text.printing import render_piece
 from kbuild.core.instance import Instance
-from kbuild.okl import build, ir
-from kbuild.okl.program import Entry, Machine, Program
+from kbuild.ir.program import Entry, Machine, Program, vector_types
 
 # `reqd_work_group_size` is exact, so a shorter loop is guarded within a group of the bound's size.
-_MACHINE = Machine(exact_bound=True)
+_MACHINE = Machine(exact_bound=True, vectors=vector_types())
 _REGISTERS = {"thread": "get_local_id", "group": "get_group", "groups": "get_group_range"}
 # Macros of the C library, which sycl.hpp brings in.
 _RESERVED = frozenset(
@@ -31,7 +31,7 @@ def emit(program: Program, instance: Instance, arch: str) -> Emitted:
 class SyclDialect(SpacesDialect):
     prelude = "sycl/prelude.j2"
     namespace = "sycl::"
-    types: ClassVar = {**TYPES, "i64": "long", "u64": "unsigned long"}
+    types: ClassVar = {**TYPES, ir.I64: "long", ir.U64: "unsigned long"}
     spaces: ClassVar = {
         "global": "sycl::access::address_space::global_space",
         "shared": "sycl::access::address_space::local_space",
@@ -64,7 +64,7 @@ class SyclDialect(SpacesDialect):
     def barrier(self, fences_global: bool) -> str:
         return "sycl::group_barrier(kb_item.get_group())"
 
-    def bitcast(self, printer: CPrinter, value: str, source: str, target: str) -> str:
+    def bitcast(self, printer: CPrinter, value: str, source: ir.Type, target: ir.Type) -> str:
         return f"sycl::bit_cast<{self.types[target]}, {self.types[source]}>({value})"
 
     def shared_declaration(self, printer: CPrinter, var: SharedVariable) -> str:
@@ -79,7 +79,7 @@ class SyclDialect(SpacesDialect):
 
     def fetch_atomic(self, printer: CPrinter, stmt: ir.Atomic) -> str | None:
         var = stmt.var
-        if stmt.op not in (("+", "-") if var.type in build.FLOATS else FETCH_OPERATIONS):
+        if stmt.op not in (("+", "-") if var.type.is_float else FETCH_OPERATIONS):
             return None
         reference = (
             f"{printer.piece(self.prelude, 'atomic_ref')}<{self.types[var.type]}, {self.spaces[var.space]}>"
@@ -87,8 +87,8 @@ class SyclDialect(SpacesDialect):
         place, value = printer.address(var, stmt.index), printer.expr(stmt.value)
         return f"{reference}{{*{place}}}.fetch_{OPERATION_NAMES[stmt.op]}({value})"
 
-    def vector_type(self, printer: CPrinter, type: str, lanes: int) -> str:
-        return f"{printer.piece(self.prelude, 'vector')}<{self.types[type]}, {lanes}>"
+    def vector_type(self, printer: CPrinter, type: ir.Type) -> str:
+        return f"{printer.piece(self.prelude, 'vector')}<{self.types[type.element]}, {type.lanes}>"
 
     def pointer_to(self, type: str, var: ir.Var) -> str:
         return f"{type} *"

@@ -2,17 +2,17 @@
 
 import math
 
-from kbuild.backends.wgpu.expressions import PREFIX, PRELUDE, SUM, ExpressionPrinter
-from kbuild.backends.wgpu.storage import WORD_BYTES, Storage, held_as
-from kbuild.okl import build, ir
-from kbuild.okl.lower import edits
+from kbuild import ir
+from kbuild.backends.wgpu.expressions import PREFIX, SUM, ExpressionPrinter
+from kbuild.backends.wgpu.storage import WORD_BYTES, Storage, held_as, of_vector
+from kbuild.ir import build, rewrite
 
 _NATIVE_ATOMICS = {"+": "Add", "-": "Sub", "&": "And", "|": "Or", "^": "Xor", "min": "Min", "max": "Max"}
 
 
 def is_held_as_bits(table: ir.Var) -> bool:
     """No constant expression gives an infinity or a NaN."""
-    return table.type in build.FLOATS and not all(map(math.isfinite, table.table))
+    return table.type.is_float and not all(map(math.isfinite, table.table))
 
 
 class AccessPrinter(ExpressionPrinter):
@@ -33,14 +33,14 @@ class AccessPrinter(ExpressionPrinter):
         storage = self.storage.get(var)
         if storage is None or storage.per_cell * storage.vector == 1:
             return f"{name}[{self._index(index, var.count)}]"
-        item = f"{name}[{self._index(_divided(index, storage.per_cell * storage.vector))}]"
+        item = self._item(var, index)
         if storage.vector == 1:
             return item
         return f"{item}[{self._index(_modulo(_divided(index, storage.per_cell), storage.vector))}]"
 
     def _index(self, index: ir.Expr, count: int | None = None) -> str:
-        if index.type not in ("i32", "u32"):
-            index = build.cast(index, "i32")
+        if index.type not in (ir.I32, ir.U32):
+            index = build.cast(index, ir.I32)
         if isinstance(index, ir.Const) and not 0 <= index.value < (math.inf if count is None else count):
             return self.at_run_time(index)
         return self.expr(index)
@@ -50,7 +50,7 @@ class AccessPrinter(ExpressionPrinter):
         per_cell = self.storage[var].per_cell
         if index is None or per_cell == 1:
             return "0u"
-        bits = build.const(8 * WORD_BYTES // per_cell, "u32")
+        bits = build.const(8 * WORD_BYTES // per_cell, ir.U32)
         return self.expr(build.binary("*", _modulo(index, per_cell), bits), PREFIX)
 
     def load(self, var: ir.Var, index: ir.Expr | None) -> str:
@@ -63,9 +63,9 @@ class AccessPrinter(ExpressionPrinter):
         return self._decoded(var, f"atomicLoad(&{cell})" if self.storage[var].is_atomic else cell, index)
 
     def _from_table(self, table: ir.Var, cell: str) -> str:
-        if table.type != "f64":
+        if table.type != ir.F64:
             return f"{held_as(table.type)}(bitcast<f32>({self.helper('value', 'u32')}({cell})))"
-        self.type("u64")
+        self.type(ir.U64)
         return f"bitcast<f64>({self.helper('value', 'u64')}({cell}))"
 
     def _decoded(self, var: ir.Var, word: str, index: ir.Expr | None) -> str:
@@ -87,7 +87,7 @@ class AccessPrinter(ExpressionPrinter):
         else:
             # Both operations leave the word's other elements alone. Neither may read the array in between.
             word, shift, bits = self.own_name("kb_word"), self.own_name("kb_shift"), self.own_name("kb_bits")
-            mask = f"{(1 << 8 * build.SIZE_BYTES[var.type]) - 1:#x}u"
+            mask = f"{(1 << var.type.bits) - 1:#x}u"
             self.line(f"let {word} = &{cell};")
             self.line(f"let {shift} = {self._shift(var, index)};")
             self.line(f"let {bits} = {self.to_bits(value, var.type)} & {mask};")
@@ -106,9 +106,9 @@ class AccessPrinter(ExpressionPrinter):
             index = index and self.saved("index", index)
             operand, old = self.saved("operand", stmt.value), ir.Var("old", var.type)
             self.name(old)
-            updated = self._encoded(var, self.expr(edits.combine(stmt.op, edits.value_of(old), operand), SUM))
+            updated = self._encoded(var, self.expr(build.combine(stmt.op, build.load(old), operand), SUM))
             if self.storage[var].per_cell > 1:
-                place = f"{self._shift(var, index)}, {8 * build.SIZE_BYTES[var.type]}u"
+                place = f"{self._shift(var, index)}, {var.type.bits}u"
                 updated = f"insertBits(kb_seen, {updated}, {place})"
             cell = self.cell(var, index)
             self.line(f"var kb_seen = atomicLoad(&{cell});")
@@ -123,55 +123,46 @@ class AccessPrinter(ExpressionPrinter):
     def saved(self, name: str, value: ir.Expr) -> ir.Expr:
         var, text = ir.Var(name, value.type), self.expr(value)
         self.line(f"let {self.name(var)} = {text};")
-        return edits.value_of(var)
+        return build.load(var)
 
-    def wide_access(self, stmt: ir.WideLoad | ir.WideStore) -> bool:
-        """Moves whole items of the array. False if the access is not made of any."""
-        var, storage = stmt.var, self.storage.get(stmt.var)
-        per_item = storage.per_cell * storage.vector if storage else 1
-        if storage is None or storage.per_cell == per_item == 1:
-            return False
-        if edits.width(stmt) % per_item:
-            per_item = storage.per_cell
-            if per_item == 1 or edits.width(stmt) % per_item:
-                return False
-        first = stmt.index if isinstance(stmt.index, ir.Const) else self.saved("first", stmt.index)
-        for start in range(0, edits.width(stmt), per_item):
-            index = build.arithmetic("+", first, start)
-            is_vector = per_item > storage.per_cell
-            item = (
-                f"{self.names[var]}[{self._index(_divided(index, per_item))}]"
-                if is_vector
-                else self.cell(var, index)
-            )
-            if isinstance(stmt, ir.WideLoad):
-                self._load_item(var, item, stmt.places[start : start + per_item])
-            else:
-                self._store_item(var, item, stmt.values[start : start + per_item])
-        return True
+    def load_vector(self, var: ir.Var, index: ir.Expr, type: ir.Type) -> str:
+        """As one of the array's items if it is one, or else from its cells, or else from its elements."""
+        storage, held, whole = self.storage[var], of_vector(type), ir.Load(var, index, type)
+        if storage == held:
+            return self._item(var, index)
+        if (storage.cell, storage.per_cell) != (held.cell, held.per_cell):
+            return self.expr(build.pack([build.part(whole, lane) for lane in range(type.lanes)]))
+        cells = [
+            f"atomicLoad(&{cell})" if storage.is_atomic else cell for cell in self._cells(var, index, type)
+        ]
+        return cells[0] if len(cells) == 1 else f"{held.item}({', '.join(cells)})"
 
-    def _load_item(self, var: ir.Var, item: str, places: tuple[ir.Load, ...]) -> None:
-        storage, loaded = self.storage[var], self.own_name("kb_wide")
-        self.line(f"let {loaded} = {f'atomicLoad(&{item})' if storage.is_atomic else item};")
-        for lane, place in enumerate(places):
-            cell = f"{loaded}[{lane // storage.per_cell}]" if len(places) > storage.per_cell else loaded
-            self.assign(place.var, place.index, self._decoded(var, cell, build.const(lane)))
+    def store_vector(self, store: ir.Store) -> None:
+        var, index, type = store.var, store.index, store.value.type
+        storage, held = self.storage[var], of_vector(type)
+        assert index is not None
+        if storage == held:
+            self.line(f"{self._item(var, index)} = {self.expr(store.value)};")
+        elif (storage.cell, storage.per_cell) != (held.cell, held.per_cell):
+            self.block(rewrite.scalarised(store))
+        else:
+            vector = self.expr(self.saved("vector", store.value))
+            for number, cell in enumerate(self._cells(var, index, type)):
+                value = f"{vector}[{number}]" if held.vector > 1 else vector
+                self.line(f"atomicStore(&{cell}, {value});" if storage.is_atomic else f"{cell} = {value};")
 
-    def _store_item(self, var: ir.Var, item: str, values: tuple[ir.Expr, ...]) -> None:
+    def _item(self, var: ir.Var, index: ir.Expr) -> str:
         storage = self.storage[var]
-        cells = [self.argument(value) for value in values]
-        if storage.per_cell > 1:
-            bits = [self.to_bits(cell, var.type) for cell in cells]
-            pack = self.piece(PRELUDE, "pack", storage.per_cell, name=f"pack_{storage.per_cell}")
-            starts = range(0, len(bits), storage.per_cell)
-            cells = [f"{pack}({', '.join(bits[start : start + storage.per_cell])})" for start in starts]
-        value = cells[0] if len(cells) == 1 else f"{storage.item}({', '.join(cells)})"
-        self.line(f"atomicStore(&{item}, {value});" if storage.is_atomic else f"{item} = {value};")
+        return f"{self.names[var]}[{self._index(_divided(index, storage.per_cell * storage.vector))}]"
+
+    def _cells(self, var: ir.Var, index: ir.Expr, type: ir.Type) -> list[str]:
+        starts = range(0, type.lanes, self.storage[var].per_cell)
+        return [self.cell(var, build.arithmetic("+", index, start)) for start in starts]
 
 
 def _divided(index: ir.Expr, divisor: int) -> ir.Expr:
-    return build.binary("/", build.cast(index, "u32"), build.const(divisor, "u32"))
+    return build.binary("/", build.cast(index, ir.U32), build.const(divisor, ir.U32))
 
 
 def _modulo(index: ir.Expr, divisor: int) -> ir.Expr:
-    return build.binary("%", build.cast(index, "u32"), build.const(divisor, "u32"))
+    return build.binary("%", build.cast(index, ir.U32), build.const(divisor, ir.U32))

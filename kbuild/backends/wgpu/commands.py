@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from kbuild.backends.running import Trial
+from kbuild.backends.devices import Trial
 from kbuild.core.errors import DeviceError
 
 # A query set holds at most 4096 timestamps, and a short submission keeps the driver's watchdog content.

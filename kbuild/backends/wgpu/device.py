@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any
 
-from kbuild.backends.running import Buffer, Device, Launcher, Trial, device_index
+from kbuild.backends.devices import Buffer, Device, Launcher, Trial, device_index
 from kbuild.backends.shared.devices import packing
 from kbuild.backends.wgpu import adapters
 from kbuild.backends.wgpu.commands import Commands

@@ -2,21 +2,19 @@
 
 from dataclasses import replace
 
+from kbuild import ir
 from kbuild.backends.emitting import Emitted
 from kbuild.backends.shared.text.framing import comment
 from kbuild.backends.shared.text.printing import rows_of, updates_in_place
 from kbuild.backends.shared.text.wrapping import wrapped
 from kbuild.backends.wgpu.accesses import AccessPrinter, is_held_as_bits
 from kbuild.backends.wgpu.expressions import FEATURES, INPUTS, LOOSE
-from kbuild.backends.wgpu.storage import WORD_BYTES, plan_storage
-from kbuild.backends.wgpu.unrolling import unrolled
-from kbuild.core.dtypes import DTYPES
+from kbuild.backends.wgpu.storage import VECTORS, WORD_BYTES, plan_storage
 from kbuild.core.errors import Span
 from kbuild.core.instance import Instance
-from kbuild.okl import build, ir
-from kbuild.okl.front.maths import BUILTINS
-from kbuild.okl.lower import edits
-from kbuild.okl.program import Entry, Machine, Program
+from kbuild.ir import effects
+from kbuild.ir.maths import BUILTINS
+from kbuild.ir.program import Entry, Machine, Program
 
 # The rest is missing from WGSL, or gives up on arguments that C defines (pow, tanh), or is allowed an error
 # far beyond C's (log near 1, sinh near 0). Some of these come from the prelude.
@@ -35,10 +33,12 @@ _NATIVE_F32 = _NATIVE_F64 | {
     "erf",
 }
 _MACHINE = Machine(
-    index_type="i32",
+    index_type=ir.I32,
     narrow_literals=True,
-    emulated=frozenset([(name, "f32") for name in BUILTINS - _NATIVE_F32])
-    | frozenset([(name, "f64") for name in BUILTINS - _NATIVE_F64]),
+    emulated=frozenset([(name, ir.F32) for name in BUILTINS - _NATIVE_F32])
+    | frozenset([(name, ir.F64) for name in BUILTINS - _NATIVE_F64]),
+    vectors=VECTORS,
+    unrolls=False,
     fixed_group=True,
     long_grid_x=False,
     proves_uniformity=True,
@@ -52,14 +52,11 @@ def machine(arch: str) -> Machine:
 
 
 def emit(program: Program, instance: Instance, arch: str) -> Emitted:
-    program = replace(
-        program, entries=tuple(replace(one, body=unrolled(one.body)) for one in program.entries)
-    )
     printer = ModulePrinter(program)
     bindings = printer.bindings()
     definitions = [printer.entry(entry) for entry in program.entries]
     head = f"// {comment(instance.debug_name)}" + (
-        "\nenable f16;" if FEATURES["f16"] in printer.features else ""
+        "\nenable f16;" if FEATURES[ir.F16] in printer.features else ""
     )
     parts = [head, bindings, *printer.pieces.values(), *printer.declarations, *definitions]
     entries = tuple(printer.describe(entry, printer.shared_bytes) for entry in program.entries)
@@ -99,7 +96,7 @@ class ModulePrinter(AccessPrinter):
 
     def shared_bytes(self, var: ir.Var) -> int:
         cell = self.storage[var].cell
-        return WORD_BYTES if cell == "bool" else build.SIZE_BYTES[cell]
+        return WORD_BYTES if cell == ir.BOOL else cell.size_bytes
 
     def bindings(self) -> str:
         lines, fields = [], []
@@ -125,7 +122,7 @@ class ModulePrinter(AccessPrinter):
         for var in entry.shared:
             self.type(var.type)
             storage = self.storage[var]
-            items = replace(var, count=var.count and var.count // storage.vector)
+            items = replace(var, shape=(var.count // storage.vector,) if var.count else ())
             head.append(f"var<workgroup> {self.name(var, in_module=True)}: {_array(storage.item, items)};")
         with self.definition(entry.name) as lines:
             self.nested(entry.body)
@@ -143,10 +140,10 @@ class ModulePrinter(AccessPrinter):
         self.line("}")
 
     def table(self, var: ir.Var) -> str:
-        type = self.type(var.type)
+        type = self.held(var.type)
         if is_held_as_bits(var):
-            source, type = ("f64", "u64") if type == "f64" else ("f32", "u32")
-            constants = [int.from_bytes(DTYPES[source].to_bytes(value), "little") for value in var.table]
+            source, type = (ir.F64, ir.U64) if type == ir.F64 else (ir.F32, ir.U32)
+            constants = [int.from_bytes(source.to_bytes(value), "little") for value in var.table]
             values = [self.constant(ir.Const(bits, type)) for bits in constants]
         else:
             values = [self.constant(ir.Const(value, type)) for value in var.table]
@@ -156,6 +153,8 @@ class ModulePrinter(AccessPrinter):
         for stmt, start in self.use.with_headers(body):
             self.lines.append(self._mark(stmt.span))
             match stmt:
+                case ir.Store() if effects.is_vector_store(stmt):
+                    self.store_vector(stmt)
                 case ir.Store() if self.is_direct(stmt.var):
                     self.line(f"{self._store(stmt)};")
                 case ir.Store():
@@ -166,9 +165,6 @@ class ModulePrinter(AccessPrinter):
                     self.branch(stmt)
                 case ir.Loop():
                     self._loop(stmt, start)
-                case ir.WideLoad() | ir.WideStore():
-                    if not self.wide_access(stmt):
-                        self.block(edits.one_by_one(stmt))
                 case ir.Atomic():
                     self.atomic(stmt)
                 case ir.Barrier():

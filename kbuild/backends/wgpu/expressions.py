@@ -7,18 +7,19 @@ range even in code that never runs. So such constants are passed through a funct
 import math
 from abc import abstractmethod
 
+from kbuild import ir
 from kbuild.backends.shared.text.printing import Printer, decimal
 from kbuild.backends.wgpu.reserved import RESERVED
-from kbuild.backends.wgpu.storage import HELD_AS, held_as
+from kbuild.backends.wgpu.storage import HELD_AS, held_as, of_vector
 from kbuild.core.dtypes import DTYPES
-from kbuild.okl import build, ir, walk
+from kbuild.ir import build, walk
 
 PRELUDE = "wgsl/prelude.j2"
-FEATURES = {"f16": "shader-f16", "f64": "shader-f64", "i64": "shader-int64", "u64": "shader-int64"}
+FEATURES = {ir.F16: "shader-f16", ir.F64: "shader-f64", ir.I64: "shader-int64", ir.U64: "shader-int64"}
 
 LOOSE, SUM, PRODUCT, PREFIX = range(4)
 _LEVELS = {"+": SUM, "-": SUM, "*": PRODUCT, "/": PRODUCT, "%": PRODUCT}
-_SUFFIXES = {"i32": "i", "u32": "u", "i64": "li", "u64": "lu", "f16": "h", "f32": "f", "f64": "lf"}
+_SUFFIXES = {ir.I32: "i", ir.U32: "u", ir.I64: "li", ir.U64: "lu", ir.F16: "h", ir.F32: "f", ir.F64: "lf"}
 _RENAMED = {"fabs": "abs", "fmin": "min", "fmax": "max", "rint": "round", "rsqrt": "inverseSqrt"}
 INPUTS = {"thread": "local_invocation_id", "group": "workgroup_id", "groups": "num_workgroups"}
 
@@ -33,10 +34,18 @@ class ExpressionPrinter(Printer):
     @abstractmethod
     def load(self, var: ir.Var, index: ir.Expr | None) -> str: ...
 
-    def type(self, type: str) -> str:
+    @abstractmethod
+    def load_vector(self, var: ir.Var, index: ir.Expr, type: ir.Type) -> str: ...
+
+    def held(self, type: ir.Type) -> ir.Type:
+        """The scalar type that holds such a value, which may need a feature."""
         if type in FEATURES:
             self.features.add(FEATURES[type])
         return held_as(type)
+
+    def type(self, type: ir.Type) -> str:
+        scalar = self.held(type.element)
+        return scalar.name if type.lanes == 1 else of_vector(type).item
 
     def helper(self, macro: str, *arguments: object) -> str:
         name = "_".join([macro, *map(str, arguments)])
@@ -48,6 +57,8 @@ class ExpressionPrinter(Printer):
     def expr(self, expr: ir.Expr, context: int = LOOSE) -> str:
         """In parentheses if it binds less tightly than `context`."""
         if isinstance(expr, ir.Load):
+            if expr.index and expr.type != expr.var.type:
+                return self.load_vector(expr.var, expr.index, expr.type)
             return self.load(expr.var, expr.index)
         text, level = self._operation(expr)
         return f"({text})" if level < context else text
@@ -65,7 +76,7 @@ class ExpressionPrinter(Printer):
                 return text, SUM if text[0] == "-" else PREFIX
             case ir.Cast():
                 return self._cast(expr), PREFIX
-            case ir.Unary(op="-") if expr.type in build.UNSIGNED:
+            case ir.Unary(op="-") if expr.type.is_unsigned:
                 return f"0{_SUFFIXES[expr.type]} - {self.expr(expr.operand, PRODUCT)}", SUM
             case ir.Unary():
                 operand = self.expr(expr.operand, PREFIX)
@@ -75,8 +86,27 @@ class ExpressionPrinter(Printer):
                 return f"select({otherwise}, {then}, {condition})", PREFIX
             case ir.Builtin():
                 return self._builtin(expr), PREFIX
+            case ir.Pack():
+                return self._pack(expr), PREFIX
+            case ir.Lane():
+                return self._lane(expr), PREFIX
         assert isinstance(expr, ir.Call)
         return f"{self.callee(expr.function)}({', '.join(map(self.argument, expr.args))})", PREFIX
+
+    def _pack(self, vector: ir.Pack) -> str:
+        held, cells = of_vector(vector.type), [self.argument(lane) for lane in vector.args]
+        if held.per_cell > 1:
+            bits = [self.to_bits(cell, vector.type.element) for cell in cells]
+            pack = self.helper("pack", held.per_cell)
+            starts = range(0, len(bits), held.per_cell)
+            cells = [f"{pack}({', '.join(bits[start : start + held.per_cell])})" for start in starts]
+        return cells[0] if len(cells) == 1 else f"{self.type(vector.type)}({', '.join(cells)})"
+
+    def _lane(self, lane: ir.Lane) -> str:
+        held, vector = of_vector(lane.operand.type), self.expr(lane.operand, PREFIX)
+        number, within = divmod(lane.lane, held.per_cell)
+        cell = f"{vector}[{number}]" if held.vector > 1 else vector
+        return self.from_bits(cell, lane.type, f"{within * lane.type.bits}u") if held.per_cell > 1 else cell
 
     def _binary(self, expr: ir.Binary) -> tuple[str, int]:
         op, level = expr.op, _LEVELS.get(expr.op, LOOSE)
@@ -84,10 +114,10 @@ class ExpressionPrinter(Printer):
             return f"{self.expr(expr.left, level)} {op} {self.right_operand(expr, level + 1)}", level
         if op in ("<<", ">>"):
             return (
-                f"{self.expr(expr.left, PREFIX)} {op} {self.expr(build.cast(expr.right, 'u32'), PREFIX)}",
+                f"{self.expr(expr.left, PREFIX)} {op} {self.expr(build.cast(expr.right, ir.U32), PREFIX)}",
                 level,
             )
-        op = "!=" if op == "^" and expr.type == "bool" else op
+        op = "!=" if op == "^" and expr.type == ir.BOOL else op
         tight = SUM if op in build.COMPARISONS else PREFIX
         return f"{self.expr(expr.left, tight)} {op} {self.expr(expr.right, tight)}", level
 
@@ -96,19 +126,19 @@ class ExpressionPrinter(Printer):
         return self.at_run_time(expr.right) if divides_by_zero else self.expr(expr.right, context)
 
     def _cast(self, cast: ir.Cast) -> str:
-        source, target = self.type(cast.operand.type), self.type(cast.type)
+        source, target = self.held(cast.operand.type), self.held(cast.type)
         value = self.expr(cast.operand)
-        if cast.type == "bf16":
+        if cast.type == ir.BF16:
             return f"{self.helper('round_to_bf16')}({value})"
         if cast.type in HELD_AS:
             whole = value if source == target else self._convert(value, source, target)
-            return f"extractBits({whole}, 0u, {8 * build.SIZE_BYTES[cast.type]}u)"
+            return f"extractBits({whole}, 0u, {cast.type.bits}u)"
         return self.expr(cast.operand, PREFIX) if source == target else self._convert(value, source, target)
 
-    def _convert(self, value: str, source: str, target: str) -> str:
+    def _convert(self, value: str, source: ir.Type, target: ir.Type) -> str:
         # Change the width first and the sign second, so that a value is extended as its own type says.
-        if source in build.INTEGERS and target in build.INTEGERS and source[0] != target[0]:
-            resized = source[0] + target[1:]
+        if source.is_integer and target.is_integer and source.kind != target.kind:
+            resized = DTYPES[f"i{target.bits}"] if source.is_signed else target.unsigned
             value = value if resized == source else f"{resized}({value})"
         return f"{target}({value})"
 
@@ -123,51 +153,51 @@ class ExpressionPrinter(Printer):
         listed = ", ".join(map(self.argument, call.args))
         if name == "bitcast":
             source = call.args[0].type
-            if build.SIZE_BYTES[source] >= 4:
+            if source.size_bytes >= 4:
                 return f"bitcast<{self.type(call.type)}>({listed})"
             return self.from_bits(self.to_bits(listed, source), call.type)
         if name == "erf":
             return f"{self.helper('erf_f32')}({listed})"
         if name == "remainder":
             return f"{self.helper(name, call.type)}({listed})"
-        if name in ("sin", "cos", "tan") and call.type == "f32":
+        if name in ("sin", "cos", "tan") and call.type == ir.F32:
             both = f"{self.helper('sine_and_cosine')}({listed})"
             return {"sin": f"{both}.x", "cos": f"{both}.y", "tan": f"({both}.x / {both}.y)"}[name]
         return f"{_RENAMED.get(name, name)}({listed})"
 
-    def to_bits(self, value: str, type: str) -> str:
+    def to_bits(self, value: str, type: ir.Type) -> str:
         """A u32 whose low bits are those of a value of up to 32 bits."""
-        if type == "f16":
+        if type == ir.F16:
             return f"pack2x16float(vec2(f32({value}), 0f))"
-        if type == "bf16":
+        if type == ir.BF16:
             return f"(bitcast<u32>({value}) >> 16u)"
-        return f"bitcast<u32>({value})" if type == "f32" else f"u32({value})"
+        return f"bitcast<u32>({value})" if type == ir.F32 else f"u32({value})"
 
-    def from_bits(self, word: str, type: str, shift: str = "0u") -> str:
+    def from_bits(self, word: str, type: ir.Type, shift: str = "0u") -> str:
         """The value whose bits are in a u32 from `shift` on."""
-        bits = 8 * build.SIZE_BYTES[type]
-        if type == "f16":
+        bits = type.bits
+        if type == ir.F16:
             return f"{self.type(type)}(unpack2x16float({word} >> {shift}).x)"
-        if type == "bf16":
+        if type == ir.BF16:
             return f"bitcast<f32>(({word} >> {shift}) << 16u)"
-        if type == "bool":
+        if type == ir.BOOL:
             return f"({word} != 0u)"
         if type not in HELD_AS:
             return f"bitcast<{type}>({word})"
         return f"extractBits({held_as(type)}({word}), {shift}, {bits}u)"
 
     def constant(self, constant: ir.Const) -> str:
-        value, type = constant.value, self.type(constant.type)
-        if type == "bool":
+        value, type = constant.value, self.held(constant.type)
+        if type == ir.BOOL:
             return "true" if value else "false"
-        if type in build.INTEGERS:
+        if type.is_integer:
             # The negation's operand would be out of range.
-            is_least = type in build.SIGNED and value == DTYPES[type].limits[0]
+            is_least = type.is_signed and value == type.limits[0]
             return f"({value + 1}{_SUFFIXES[type]} - 1)" if is_least else f"{value}{_SUFFIXES[type]}"
         if math.isfinite(value):
             # The largest f32's nearest decimals are beyond it, which WGSL does not round.
-            is_huge = type == "f32" and abs(value) > 3e38
+            is_huge = type == ir.F32 and abs(value) > 3e38
             return (float(value).hex() if is_huge else decimal(value, type)) + _SUFFIXES[type]
-        bits = int.from_bytes(DTYPES["f32"].to_bytes(value), "little")
-        special = f"bitcast<f32>({self.helper('value', 'u32')}({bits:#x}u))"
-        return special if type == "f32" else f"{type}({special})"
+        bits = int.from_bytes(ir.F32.to_bytes(value), "little")
+        special = f"bitcast<f32>({self.helper('value', ir.U32)}({bits:#x}u))"
+        return special if type == ir.F32 else f"{type}({special})"

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from kbuild.backends.running import Buffer
+from kbuild.backends.devices import Buffer
 from kbuild.backends.shared.devices import packing
 from kbuild.backends.wgpu.adapters import SLACK_BYTES
 from kbuild.backends.wgpu.commands import Commands

@@ -2,26 +2,25 @@
 
 from dataclasses import dataclass
 
+from kbuild import ir
 from kbuild.core.errors import Diagnostic, Unsupported
-from kbuild.okl import build, ir, walk
-from kbuild.okl.lower import edits
-from kbuild.okl.program import Program
+from kbuild.ir import effects, walk
+from kbuild.ir.program import Program, vector_types
 
 WORD_BYTES = 4
-MAX_VECTOR_BYTES = 16
 MAX_VECTOR_CELLS = 4
 
-HELD_AS = {"bf16": "f32", "i8": "i32", "i16": "i32", "u8": "u32", "u16": "u32"}
+HELD_AS = {ir.BF16: ir.F32, ir.I8: ir.I32, ir.I16: ir.I32, ir.U8: ir.U32, ir.U16: ir.U32}
 """The types that WGSL lacks, and the ones that hold their values in variables."""
 
 
-def held_as(type: str) -> str:
+def held_as(type: ir.Type) -> ir.Type:
     return HELD_AS.get(type, type)
 
 
 @dataclass(frozen=True)
 class Storage:
-    cell: str
+    cell: ir.Type
     """The scalar type in the declaration."""
     per_cell: int = 1
     """How many elements are packed into each."""
@@ -33,44 +32,57 @@ class Storage:
     def item(self) -> str:
         if self.is_atomic:
             return f"atomic<{self.cell}>"
-        return self.cell if self.vector == 1 else f"vec{self.vector}<{self.cell}>"
+        return self.cell.name if self.vector == 1 else f"vec{self.vector}<{self.cell}>"
+
+
+def of_vector(type: ir.Type) -> Storage:
+    """How a variable holds a vector: as an item of an array that is accessed in no other way."""
+    if type.element not in HELD_AS:
+        return Storage(type.element, 1, type.lanes)
+    per_cell = WORD_BYTES // type.element.size_bytes
+    return Storage(ir.U32, per_cell, type.lanes // per_cell)
+
+
+def _has_item(type: ir.Type) -> bool:
+    return 1 <= of_vector(type).vector <= MAX_VECTOR_CELLS
+
+
+VECTORS = frozenset(filter(_has_item, vector_types()))
 
 
 def plan_storage(program: Program) -> dict[ir.Var, Storage]:
     """The storage of each array argument and shared variable."""
-    accesses: dict[ir.Var, list[ir.Stmt]] = {var: [] for var in program.params if var.space == "global"}
-    accesses |= {var: [] for entry in program.entries for var in entry.shared}
-    for stmt in walk.statements(stmt for entry in program.entries for stmt in entry.body):
-        if isinstance(stmt, (ir.Store, ir.Atomic, ir.WideLoad, ir.WideStore)) and stmt.var in accesses:
-            accesses[stmt.var].append(stmt)
-    return {var: _storage(var, stmts) for var, stmts in accesses.items()}
+    body = [stmt for entry in program.entries for stmt in entry.body]
+    arrays = [var for var in program.params if var.space == "global"]
+    arrays += [var for entry in program.entries for var in entry.shared]
+    stores: dict[ir.Var, list[ir.Store | ir.Atomic]] = {var: [] for var in arrays}
+    widths: dict[ir.Var, list[int]] = {var: [] for var in arrays}
+    for stmt in walk.statements(body):
+        if isinstance(stmt, (ir.Store, ir.Atomic)) and stmt.var in stores:
+            stores[stmt.var].append(stmt)
+    for var, type in effects.vector_accesses(body):
+        widths[var].append(type.lanes)
+    return {var: _storage(var, stores[var], widths[var]) for var in arrays}
 
 
-def _is_stored_in_vectors(var: ir.Var, accesses: list[ir.Stmt]) -> bool:
-    is_wide = (isinstance(one, ir.WideLoad | ir.WideStore) and edits.width(one) > 1 for one in accesses)
-    return (var.count or 1) % MAX_VECTOR_CELLS == 0 and all(is_wide)
-
-
-def _storage(var: ir.Var, accesses: list[ir.Stmt]) -> Storage:
-    size = build.SIZE_BYTES[var.type]
-    atomics = [stmt for stmt in accesses if isinstance(stmt, ir.Atomic)]
+def _storage(var: ir.Var, stores: list[ir.Store | ir.Atomic], widths: list[int]) -> Storage:
+    size = var.type.size_bytes
+    atomics = [stmt for stmt in stores if isinstance(stmt, ir.Atomic)]
     if atomics and size > WORD_BYTES:
         raise Unsupported(str(Diagnostic(f"WGSL has no atomics on {var.type}", atomics[0].span)))
-    whole = "i32" if held_as(var.type) == "i32" else "u32"
+    whole = ir.I32 if held_as(var.type) == ir.I32 else ir.U32
+    stores_vectors = all(map(effects.is_vector_store, stores))
     # A store to one lane may rewrite its whole vector, so shared vectors are for whole stores only.
-    if var.space == "shared" and (size < WORD_BYTES or not _is_stored_in_vectors(var, accesses)):
+    if var.space == "shared" and (
+        size < WORD_BYTES or (var.count or 1) % MAX_VECTOR_CELLS or not stores_vectors
+    ):
         return Storage(whole, is_atomic=True) if atomics else Storage(held_as(var.type))
-    is_packed = var.type in HELD_AS or (var.type == "f16" and bool(atomics))
+    is_packed = var.type in HELD_AS or (var.type == ir.F16 and bool(atomics))
     per_cell = WORD_BYTES // size if is_packed else 1
-    cell = "u32" if is_packed else whole if atomics else var.type
-    wide = [stmt for stmt in accesses if isinstance(stmt, (ir.WideLoad, ir.WideStore))]
+    cell = ir.U32 if is_packed else whole if atomics else var.type
     # Threads that store to different elements of one word must not undo each other's.
-    stores_part = is_packed and any(
-        isinstance(stmt, ir.Store) or (isinstance(stmt, ir.WideStore) and edits.width(stmt) % per_cell)
-        for stmt in accesses
-    )
-    if atomics or stores_part:
+    if atomics or (is_packed and not stores_vectors):
         return Storage(cell, per_cell, is_atomic=True)
-    widths = [edits.width(stmt) // per_cell for stmt in wide if edits.width(stmt) >= 2 * per_cell]
-    vector = min([*widths, MAX_VECTOR_CELLS, MAX_VECTOR_BYTES // (size * per_cell)]) if widths else 1
-    return Storage(cell, per_cell, 1 if any(width % vector for width in widths) or vector == 3 else vector)
+    return Storage(
+        cell, per_cell, min((width // per_cell for width in widths if width > per_cell), default=1)
+    )

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from kbuild.cli.drafts.found import FoundKernel, Parameter
 from kbuild.core.dtypes import canonical_dtype
 from kbuild.core.errors import UsageError
-from kbuild.okl.front.lexer import scan
+from kbuild.okl.lexer import scan
 
 _KERNEL_WORDS = ("__global__", "@kernel", "__kernel", "kernel")
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}

@@ -10,7 +10,7 @@ from ctypes import byref, c_float, c_int, c_size_t, c_uint64, c_void_p
 from dataclasses import dataclass, replace
 from typing import Any
 
-from kbuild.backends.running import Buffer, Device, Launcher, Trial
+from kbuild.backends.devices import Buffer, Device, Launcher, Trial
 from kbuild.backends.shared.devices import packing
 from kbuild.core.errors import ArgumentError, DeviceError
 from kbuild.core.info import Info

@@ -4,7 +4,7 @@ import ctypes
 import mmap
 from contextlib import suppress
 
-from kbuild.backends.running import Buffer, Device
+from kbuild.backends.devices import Buffer, Device
 from kbuild.backends.shared.devices.packing import address_of
 from kbuild.core.errors import DeviceError
 

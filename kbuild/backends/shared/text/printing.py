@@ -6,15 +6,15 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 
+from kbuild import ir
 from kbuild.backends.emitting import EmittedEntry
 from kbuild.backends.shared.compilers import call_graph
 from kbuild.backends.shared.text.variable_use import VariableUse
 from kbuild.backends.shared.text.wrapping import wrapped
 from kbuild.core import templates
-from kbuild.core.dtypes import DTYPES
 from kbuild.core.info import Allocation, Info, SharedMemory
-from kbuild.okl import build, ir
-from kbuild.okl.program import Entry
+from kbuild.ir import build
+from kbuild.ir.program import Entry
 
 OWN_PREFIX = "kb_"
 """Starts every name that a printer makes up, and none of the user's."""
@@ -35,12 +35,12 @@ def legal_characters(name: str) -> str:
     return name if name.isascii() and name.isidentifier() else _NOT_IN_A_NAME.sub("_", name)
 
 
-def decimal(value: float, type: str) -> str:
+def decimal(value: float, type: ir.Type) -> str:
     """A finite float's digits, which read back as the same value."""
-    if type == "f64":
+    if type == ir.F64:
         return repr(float(value))
     text = f"{value:.6g}"
-    if DTYPES["f32"].convert(float(text)) != value:
+    if ir.F32.convert(float(text)) != value:
         text = f"{value:.9g}"
     return text if "." in text or "e" in text else f"{text}.0"
 
@@ -48,7 +48,7 @@ def decimal(value: float, type: str) -> str:
 def updates_in_place(store: ir.Store) -> ir.Binary | None:
     """The store's value, if `place op= right` says the same."""
     value = store.value
-    if not (isinstance(value, ir.Binary) and value.op in COMPOUND_OPERATORS and value.type != "bool"):
+    if not (isinstance(value, ir.Binary) and value.op in COMPOUND_OPERATORS and value.type != ir.BOOL):
         return None
     old = value.left
     return value if isinstance(old, ir.Load) and old.var is store.var and old.index == store.index else None
@@ -175,9 +175,9 @@ class Printer(ABC):
 
     def describe(self, entry: Entry, element_bytes: Callable[[ir.Var], int] | None = None) -> EmittedEntry:
         """What the IR tells of an entry point that has been printed."""
-        sizes = [element_bytes(var) if element_bytes else build.SIZE_BYTES[var.type] for var in entry.shared]
+        sizes = [element_bytes(var) if element_bytes else var.type.size_bytes for var in entry.shared]
         allocations = tuple(
-            Allocation(var.name, var.type, var.count or 1, (var.count or 1) * size)
+            Allocation(var.name, var.type.name, var.count or 1, (var.count or 1) * size)
             for var, size in zip(entry.shared, sizes, strict=True)
         )
         shared = SharedMemory(sum(allocation.bytes for allocation in allocations), allocations)

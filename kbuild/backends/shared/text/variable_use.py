@@ -1,7 +1,7 @@
 """How a body uses its local variables, so that a printer can declare them as a person would."""
 
-from kbuild.okl import ir, walk
-from kbuild.okl.lower import edits
+from kbuild import ir
+from kbuild.ir import effects, walk
 
 
 class VariableUse:
@@ -14,12 +14,12 @@ class VariableUse:
     def add(self, body: list[ir.Stmt]) -> None:
         previous = None
         for stmt in body:
-            targets = walk.targets(stmt)
+            targets = effects.targets(stmt)
             self.stored.update(targets)
             if isinstance(stmt, ir.Declare):
                 self._finished.discard(stmt.var)
             if self._finished:
-                self._outliving |= self._finished & edits.own_reads(stmt).union(targets)
+                self._outliving |= self._finished & effects.own_reads(stmt).union(targets)
             for block in walk.blocks(stmt):
                 self.add(block)
             if counter := _counter(previous, stmt):

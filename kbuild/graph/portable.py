@@ -1,0 +1,32 @@
+"""The portable compiler from end to end."""
+
+from dataclasses import replace
+
+from kbuild import ir
+from kbuild.core.instance import Instance
+from kbuild.core.sources import Sources
+from kbuild.ir.program import Machine, Program
+from kbuild.okl import translate
+from kbuild.passes import lower
+
+
+def compile_kernel(
+    path: str,
+    text: str,
+    entry: str,
+    instance: Instance,
+    machine: Machine,
+    sources: Sources,
+    *,
+    literal_type: ir.Type | None = None,
+    plain: bool = False,
+) -> Program:
+    """Compiles the @kernel `entry` in `text`, which was read from `path`. Raises SourceError or Unsupported.
+
+    `plain` gives the oracle that other variants are checked against: on a serial machine, its @inner loops
+    run in order and its maths is the C library's.
+    """
+    if plain:
+        machine = replace(machine, emulated=frozenset(), vectorise=False)
+    kernel = translate(path, text, entry, instance, machine, sources, literal_type=literal_type)
+    return lower(kernel, instance, machine)

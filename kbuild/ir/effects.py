@@ -1,0 +1,95 @@
+"""What statements read, write and declare, and where they jump."""
+
+from collections.abc import Iterable, Iterator
+
+from kbuild import ir
+from kbuild.ir import walk
+
+
+def targets(stmt: ir.Stmt) -> tuple[ir.Var, ...]:
+    """The variables that the statement itself stores to. Declaring is not storing."""
+    return (stmt.var,) if isinstance(stmt, (ir.Store, ir.Atomic)) else ()
+
+
+def written(body: Iterable[ir.Stmt]) -> set[ir.Var]:
+    return {var for stmt in walk.statements(body) for var in targets(stmt)}
+
+
+def read(body: Iterable[ir.Stmt]) -> set[ir.Var]:
+    """The variables that are loaded. An `Atomic`'s target is only `written`."""
+    return {node.var for node in walk.expressions(body) if isinstance(node, ir.Load)}
+
+
+def declared(body: Iterable[ir.Stmt]) -> set[ir.Var]:
+    found = set()
+    for stmt in walk.statements(body):
+        if isinstance(stmt, ir.Declare):
+            found.add(stmt.var)
+        elif isinstance(stmt, ir.Parallel):
+            found.add(stmt.index)
+    return found
+
+
+def escaping(body: Iterable[ir.Stmt]) -> dict[ir.Var, ir.Stmt]:
+    """The variables that the statements store to and do not declare, each with its first store."""
+    local, found = set(), dict[ir.Var, ir.Stmt]()
+    for stmt in walk.statements(body):
+        if isinstance(stmt, ir.Declare):
+            local.add(stmt.var)
+        for var in targets(stmt):
+            if var not in local:
+                found.setdefault(var, stmt)
+    return found
+
+
+def own_reads(stmt: ir.Stmt) -> set[ir.Var]:
+    found: set[ir.Var] = set()
+    # Much of lowering's time is spent here, so the commonest nodes do without `walk`.
+    pending = list(walk.own_expressions(stmt))
+    for node in pending:
+        if type(node) is ir.Load:
+            found.add(node.var)
+            if node.index is not None:
+                pending.append(node.index)
+        elif type(node) is ir.Binary:
+            pending += node.left, node.right
+        elif type(node) is not ir.Const:
+            pending += walk.operands(node)
+    if isinstance(stmt, ir.Reduce):
+        found.update(var for _, var in stmt.items)
+    return found
+
+
+def mentioned(body: Iterable[ir.Stmt]) -> set[ir.Var]:
+    """The variables that are read or stored to."""
+    found: set[ir.Var] = set()
+    for stmt in walk.statements(body):
+        found.update(own_reads(stmt), targets(stmt))
+    return found
+
+
+def reads(expr: ir.Expr | None, variables: set[ir.Var]) -> bool:
+    return expr is not None and any(load.var in variables for load in walk.loads(expr))
+
+
+def breaks_out(body: Iterable[ir.Stmt]) -> bool:
+    """Whether a `Break` among the statements leaves a loop around them."""
+    return any(
+        isinstance(stmt, ir.Break) or (isinstance(stmt, ir.If) and breaks_out(stmt.then + stmt.otherwise))
+        for stmt in body
+    )
+
+
+def is_vector_store(stmt: ir.Stmt) -> bool:
+    return isinstance(stmt, ir.Store) and stmt.value.type.lanes > stmt.var.type.lanes
+
+
+def vector_accesses(body: Iterable[ir.Stmt]) -> Iterator[tuple[ir.Var, ir.Type]]:
+    """Each load or store of several elements of memory at once."""
+    for stmt in walk.statements(body):
+        if isinstance(stmt, (ir.Store, ir.Declare)) and stmt.value and stmt.value.type.lanes > 1:
+            if stmt.var.space in ir.MEMORY:
+                yield stmt.var, stmt.value.type
+            for load in walk.loads(stmt.value):
+                if load.type.lanes > 1 and load.var.space in ir.MEMORY:
+                    yield load.var, load.type

@@ -1,0 +1,281 @@
+"""The IR's variables, expressions and statements. It is small so that every backend can print all of it.
+
+There are no pointers, structs or gotos. Expressions have no side effects, and every conversion is a `Cast`.
+Types narrower than 32 bits are only loaded, stored, selected and cast; arithmetic never has them. Vectors are
+loaded, stored, cast, packed and taken apart. Comparisons give bool, and every condition is bool.
+"""
+
+import math
+from dataclasses import dataclass, field
+from typing import Literal
+
+from kbuild.core.dtypes import DType, Number
+from kbuild.core.errors import Span
+
+Type = DType
+"""A kind of number, its bits, and how many lanes of it there are."""
+Space = Literal["private", "exclusive", "shared", "constant", "global", "param"]
+"""`global` is an array argument, `param` a scalar one that is never stored to, `constant` a table."""
+MEMORY = ("shared", "global")
+"""The spaces where one thread sees another's stores."""
+AXES = frozenset(range(3))
+"""Of a group's threads."""
+
+
+@dataclass(eq=False, slots=True)
+class Var:
+    """Compared by identity. Names need not be unique or legal in a backend; printers see to that."""
+
+    name: str
+    type: Type
+    space: Space = "private"
+    shape: tuple[int, ...] = ()
+    """A tile's extents. An index counts its elements in row-major order. A global array states none."""
+    span: Span | None = None
+    table: tuple[Number, ...] = ()
+    volatile: bool = False
+    axes: frozenset[int] = frozenset()
+    """Set by lowering: there is one copy for each iteration of the @inner loops on these axes."""
+
+    @property
+    def count(self) -> int | None:
+        """A tile's elements. None for a scalar, and for a global array."""
+        return math.prod(self.shape) if self.shape else None
+
+
+@dataclass(frozen=True, slots=True)
+class Const:
+    value: Number
+    """Already in its type's range and precision; 0 or 1 for bool."""
+    type: Type
+
+
+@dataclass(frozen=True, slots=True)
+class Load:
+    """With a vector type, consecutive elements. In memory, the first is at a multiple of their count."""
+
+    var: Var
+    index: "Expr | None"
+    type: Type
+
+
+@dataclass(frozen=True, slots=True)
+class Unary:
+    op: str
+    """`-`, `~`, or `!` on bool."""
+    operand: "Expr"
+    type: Type
+
+
+@dataclass(frozen=True, slots=True)
+class Binary:
+    op: str
+    """C's operators. Both operands have one type, except that a shift's count may be any integer."""
+    left: "Expr"
+    right: "Expr"
+    type: Type
+
+
+@dataclass(frozen=True, slots=True)
+class Select:
+    """Both arms are safe to evaluate: any indexing or `Function` call in them is also in the condition."""
+
+    condition: "Expr"
+    then: "Expr"
+    otherwise: "Expr"
+    type: Type
+
+
+@dataclass(frozen=True, slots=True)
+class Cast:
+    operand: "Expr"
+    type: Type
+
+
+@dataclass(frozen=True, slots=True)
+class Builtin:
+    """A function of the backend, by its C name with no suffix (`exp`, `fmin`), or one of `INTRINSICS`."""
+
+    name: str
+    args: tuple["Expr", ...]
+    type: Type
+
+
+INTRINSICS = {
+    "min": "the lesser of two integers",
+    "max": "the greater of two integers",
+    "abs": "a signed integer's magnitude",
+    "bitcast": "the operand's bits as another type of the same size",
+}
+HARDWARE = {
+    **{f"thread_{axis}": "this thread's place in its group" for axis in "xyz"},
+    **{f"group_{axis}": "this group's place in the grid" for axis in "xyz"},
+    **{f"groups_{axis}": "the size of the grid" for axis in "xyz"},
+    "shuffle_xor": "the first operand in the lane whose number differs from ours by the second's bits",
+    "uniform_load": "a shared scalar, read between two barriers",
+}
+"""The `Builtin`s that only lowering makes."""
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    function: "Function"
+    args: tuple["Expr", ...]
+    type: Type
+
+
+@dataclass(frozen=True, slots=True)
+class Pack:
+    """A vector of scalars."""
+
+    args: tuple["Expr", ...]
+    type: Type
+
+
+@dataclass(frozen=True, slots=True)
+class Lane:
+    """One scalar of a vector."""
+
+    operand: "Expr"
+    lane: int
+    type: Type
+
+
+Expr = Const | Load | Unary | Binary | Select | Cast | Builtin | Call | Pack | Lane
+
+
+@dataclass(slots=True)
+class Declare:
+    """Brings a variable into scope until the end of its block. Only a scalar has a `value`."""
+
+    var: Var
+    value: Expr | None
+    span: Span
+
+
+@dataclass(slots=True)
+class Store:
+    """A vector goes to consecutive elements, aligned as a `Load`'s are. None of its lanes reads `var`."""
+
+    var: Var
+    index: Expr | None
+    value: Expr
+    span: Span
+
+
+@dataclass(slots=True)
+class Atomic:
+    op: str
+    """`+ - * / & | ^ << >> min max`, or `=`. The operand is as wide as arithmetic on the element is."""
+    var: Var
+    index: Expr | None
+    value: Expr
+    span: Span
+
+
+@dataclass(slots=True)
+class If:
+    condition: Expr
+    then: list["Stmt"]
+    otherwise: list["Stmt"]
+    span: Span
+
+
+@dataclass(slots=True)
+class Loop:
+    """`for (; condition; step) body`. `step` holds only `Store`s."""
+
+    condition: Expr
+    body: list["Stmt"]
+    step: list[Store]
+    span: Span
+    unroll: int | None = None
+    """From `#pragma unroll`; 0 where it gives no count."""
+
+
+@dataclass(slots=True)
+class Break:
+    """Leaves the nearest `Loop`, and never crosses a `Parallel`. There is no `continue`."""
+
+    span: Span
+
+
+@dataclass(slots=True)
+class Return:
+    """Only in a `Function`, whose last statement is one."""
+
+    value: Expr
+    span: Span
+
+
+@dataclass(slots=True)
+class Barrier:
+    span: Span
+
+
+@dataclass(slots=True)
+class Reduce(Barrier):
+    """Only within lowering: each variable becomes the combination of its values in the threads along `axes`.
+
+    Every thread must reach it, as with a barrier, but it orders no memory.
+    """
+
+    items: tuple[tuple[str, Var], ...] = ()
+    """Operations and their variables."""
+    axes: frozenset[int] = frozenset()
+
+
+@dataclass(slots=True)
+class Parallel:
+    """An @outer or @inner loop: `index` runs from 0 up to `count`, which may be negative.
+
+    The body changes neither. Where the source's loop starts or steps otherwise, the body first declares
+    the source's variable from `index`. @tile is already expanded, with its check as an `If`.
+    """
+
+    kind: Literal["outer", "inner"]
+    index: Var
+    count: Expr
+    body: list["Stmt"]
+    span: Span
+    axis: int | None = None
+    max_inner_dims: tuple[int, ...] | None = None
+    nobarrier: bool = False
+    threads: int | None = None
+    """On an outermost loop that a schedule has mapped: the body is what each of so many threads runs,
+    with its own barriers and shuffles. On a serial machine it is 1, and @inner loops are only vector loops."""
+    innermost: bool = False
+    """Set by lowering, as are the fields below: the source has no @inner loop within this one."""
+    strided: bool = False
+    """Whether `count` may exceed the threads on the axis."""
+    simd: tuple[tuple[str, Var], ...] | None = None
+    """The operations and variables of its reductions, if iterations may run in the lanes of a vector."""
+
+
+Stmt = Declare | Store | Atomic | If | Loop | Break | Return | Barrier | Parallel
+
+
+@dataclass(eq=False, slots=True)
+class Function:
+    """A helper from scalars to a scalar, with no effects. Its parameters are never stored to.
+
+    Every other helper is inlined.
+    """
+
+    name: str
+    params: tuple[Var, ...]
+    type: Type
+    span: Span
+    body: list[Stmt] = field(default_factory=list)
+    stands_for: str | None = None
+    """The `Builtin` that it computes, if it is from templates/maths.okl."""
+
+
+@dataclass(slots=True)
+class Procedure:
+    """One @kernel as the front end leaves it: host code around `Parallel` nests, meaning what C means."""
+
+    params: tuple[Var, ...]
+    """Named as the spec's arguments and sizes are. A `param` has the type that the source gave it."""
+    body: list[Stmt]
+    span: Span

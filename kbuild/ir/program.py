@@ -1,0 +1,88 @@
+"""What the portable compiler is told about a backend, and what it hands back."""
+
+from dataclasses import dataclass
+
+from kbuild import ir
+from kbuild.core.dtypes import DTYPES
+from kbuild.core.errors import Span
+from kbuild.core.plan import Plan
+
+INT32_MAX = 2**31 - 1
+# No machine loads more at once, so wider accesses are split and need no more alignment than this.
+MAX_VECTOR_BYTES = 16
+
+
+def vector_types(least_bytes: int = 0, most_lanes: int = 16) -> frozenset[ir.Type]:
+    """Every vector of numbers within these limits."""
+    types = (dtype.vector(lanes) for dtype in DTYPES.values() if dtype != ir.BOOL for lanes in (2, 4, 8, 16))
+    return frozenset(
+        one for one in types if least_bytes <= one.size_bytes <= MAX_VECTOR_BYTES and one.lanes <= most_lanes
+    )
+
+
+@dataclass(frozen=True)
+class Machine:
+    index_type: ir.Type = ir.I64
+    """The type of `index_t`, `size_t`'s signed twin, and of offsets into array arguments."""
+    narrow_literals: bool = False
+    """Whether `0.5` is an f32 in a kernel that names no double. For languages where f64 is optional."""
+    emulated: frozenset[tuple[str, ir.Type]] = frozenset()
+    """The maths functions, as (name, dtype), that come from templates/maths.okl and not the backend."""
+    serial: bool = False
+    """Whether one thread runs a whole group, so that @inner loops stay loops and barriers vanish."""
+    vectorise: bool = False
+    """Whether a serial machine wants to know which loops may run in the lanes of a vector."""
+    fixed_group: bool = False
+    """Whether the group's size is part of the source, so that a stated bound is the size."""
+    exact_bound: bool = False
+    """Whether a stated bound is the group's size, though a group without one may be sized at run time."""
+    subgroup_size: int | None = None
+    """How many consecutive threads can exchange values by `shuffle_xor`, if that is the same everywhere."""
+    vectors: frozenset[ir.Type] = frozenset()
+    """The vector types that one instruction loads or stores. Any other is split."""
+    f16_lanes: int = 0
+    """How many f16 one instruction converts, where the backend's compiler would not use it unasked."""
+    unrolls: bool = True
+    """Whether the language can ask for a loop to be unrolled."""
+    long_grid_x: bool = True
+    """Whether the grid's x axis takes 2^31 - 1 groups. The others, and otherwise x too, take 65,535."""
+    proves_uniformity: bool = False
+    """Whether the language rejects a barrier under a condition that it cannot prove equal in all threads."""
+
+
+@dataclass(frozen=True)
+class Cause:
+    """Where the source asks for a resource, and how to ask for less."""
+
+    span: Span
+    hint: str
+
+
+@dataclass(frozen=True)
+class Entry:
+    """What one thread runs. On a serial machine that is a whole group, whose number is `group_x`."""
+
+    name: str
+    body: list[ir.Stmt]
+    """Has no exclusives and no `Reduce`, and `Parallel` loops only on a serial machine."""
+    span: Span
+    group: tuple[int, ...] | None = (1, 1, 1)
+    """The threads it is launched with along x, y and z. None if that is decided at run time."""
+    bound: tuple[int, ...] | None = None
+    """The stated or inferred launch bound along x, y and z."""
+    shared: tuple[ir.Var, ...] = ()
+    """The shared variables, which the body does not declare."""
+    fences_global: bool = False
+    """Whether its barriers must also order accesses to array arguments."""
+    groups: ir.Expr | None = None
+    """On a serial machine, how many groups to run."""
+    sized_by: Cause | None = None
+    """What decides the number of threads."""
+
+
+@dataclass(frozen=True)
+class Program:
+    entries: tuple[Entry, ...]
+    plan: Plan
+    params: tuple[ir.Var, ...]
+    """The variable of each of the plan's params. No scalar among them is narrower than 32 bits."""

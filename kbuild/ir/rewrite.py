@@ -1,0 +1,170 @@
+"""Changed copies of expressions and statements. Nothing here enters a called `Function`."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import cast
+
+from kbuild import ir
+from kbuild.ir import build, effects, walk
+
+Rewrite = Callable[[ir.Expr], ir.Expr]
+Place = tuple[ir.Var, ir.Expr | None]
+
+
+def bottom_up(expr: ir.Expr, change: Rewrite) -> ir.Expr:
+    """Applies `change` to every node, operands first. Nodes whose operands changed are folded again."""
+    old = walk.operands(expr)
+    if old:
+        new = tuple([bottom_up(operand, change) for operand in old])
+        if any(a is not b for a, b in zip(old, new, strict=True)):
+            expr = with_operands(expr, new)
+    return change(expr)
+
+
+def with_operands(expr: ir.Expr, new: tuple[ir.Expr, ...]) -> ir.Expr:
+    match expr:
+        case ir.Load():
+            return build.load(expr.var, *new) if expr.type == expr.var.type else replace(expr, index=new[0])
+        case ir.Binary():
+            return build.binary(expr.op, *new)
+        case ir.Cast():
+            return build.cast(new[0], expr.type)
+        case ir.Unary():
+            return build.unary(expr.op, *new)
+        case ir.Select():
+            return build.select(*new)
+        case ir.Builtin():
+            return build.builtin(expr.name, new, expr.type)
+        case ir.Call():
+            return ir.Call(expr.function, new, expr.type)
+        case ir.Pack():
+            return build.pack(new)
+        case ir.Lane():
+            return build.part(new[0], expr.lane)
+    return expr
+
+
+def substitute(expr: ir.Expr, values: Mapping[ir.Var, ir.Expr]) -> ir.Expr:
+    """Replaces loads of scalars."""
+    return bottom_up(expr, lambda node: values.get(node.var, node) if isinstance(node, ir.Load) else node)
+
+
+def map_own(stmt: ir.Stmt, change: Rewrite) -> ir.Stmt:
+    """A copy with `change` applied to each of `own_expressions` as a whole. Blocks are shared."""
+
+    def optional(expr: ir.Expr | None) -> ir.Expr | None:
+        return None if expr is None else change(expr)
+
+    match stmt:
+        case ir.Store():
+            return ir.Store(stmt.var, optional(stmt.index), change(stmt.value), stmt.span)
+        case ir.Declare():
+            return ir.Declare(stmt.var, optional(stmt.value), stmt.span)
+        case ir.Atomic():
+            return replace(stmt, index=optional(stmt.index), value=change(stmt.value))
+        case ir.If() | ir.Loop():
+            return replace(stmt, condition=change(stmt.condition))
+        case ir.Parallel():
+            return replace(stmt, count=change(stmt.count))
+        case ir.Return():
+            return ir.Return(change(stmt.value), stmt.span)
+    return stmt
+
+
+def map_blocks(stmt: ir.Stmt, change: Callable[[list[ir.Stmt]], list[ir.Stmt]]) -> ir.Stmt:
+    """A copy with `change` applied to each of `blocks`. A statement that has none is returned as it is."""
+    if isinstance(stmt, ir.If):
+        return ir.If(stmt.condition, change(stmt.then), change(stmt.otherwise), stmt.span)
+    if isinstance(stmt, ir.Loop):
+        body, step = map(change, walk.blocks(stmt))
+        return ir.Loop(stmt.condition, body, cast(list[ir.Store], step), stmt.span, stmt.unroll)
+    return replace(stmt, body=change(stmt.body)) if isinstance(stmt, ir.Parallel) else stmt
+
+
+def everywhere(body: list[ir.Stmt], change: Rewrite) -> list[ir.Stmt]:
+    """A copy with `bottom_up` applied to every expression at any depth. Stores keep their variables."""
+
+    def block(stmts: list[ir.Stmt]) -> list[ir.Stmt]:
+        return [map_blocks(map_own(stmt, lambda expr: bottom_up(expr, change)), block) for stmt in stmts]
+
+    return block(body)
+
+
+def without_breaks(body: list[ir.Stmt], running: ir.Var) -> list[ir.Stmt]:
+    """A loop's body that clears `running` and skips the rest of itself where it would have left the loop."""
+    for position, stmt in enumerate(body):
+        if isinstance(stmt, ir.Break):
+            return [*body[:position], ir.Store(running, None, build.FALSE, stmt.span)]
+        if effects.breaks_out([stmt]):
+            branch = map_blocks(stmt, lambda block: without_breaks(block, running))
+            rest = build.guarded(
+                build.load(running), without_breaks(body[position + 1 :], running), stmt.span
+            )
+            return [*body[:position], branch, *rest]
+    return body
+
+
+def with_private_step(loop: ir.Loop) -> ir.Loop:
+    """Moves a step that stores to more than private variables into the body, where it can be guarded."""
+    if all(store.var.space == "private" for store in loop.step):
+        return loop
+    return replace(loop, body=[*loop.body, *loop.step], step=[])
+
+
+def substituted(body: list[ir.Stmt], values: Mapping[ir.Var, ir.Expr]) -> list[ir.Stmt]:
+    """Replaces loads of scalars."""
+    return everywhere(body, lambda node: values.get(node.var, node) if isinstance(node, ir.Load) else node)
+
+
+def relocate(body: list[ir.Stmt], moves: Mapping[ir.Var, Callable[[ir.Expr | None], Place]]) -> list[ir.Stmt]:
+    """Sends each access to some variables to another place, which is found from its index."""
+
+    def place(var: ir.Var, index: ir.Expr | None) -> Place:
+        return moves[var](index) if var in moves else (var, index)
+
+    def load(node: ir.Expr) -> ir.Expr:
+        if isinstance(node, ir.Load) and node.var in moves:
+            if node.type != node.var.type:
+                return build.pack([load(build.part(node, lane)) for lane in range(node.type.lanes)])
+            return ir.Load(*place(node.var, node.index), node.type)
+        return node
+
+    def block(stmts: list[ir.Stmt]) -> list[ir.Stmt]:
+        result: list[ir.Stmt] = []
+        for old in stmts:
+            if isinstance(old, ir.Store) and old.var in moves and effects.is_vector_store(old):
+                result += block(scalarised(old))
+                continue
+            stmt = map_blocks(map_own(old, lambda expr: bottom_up(expr, load)), block)
+            if isinstance(stmt, (ir.Store, ir.Atomic)):
+                stmt.var, stmt.index = place(stmt.var, stmt.index)
+            result.append(stmt)
+        return result
+
+    return block(body)
+
+
+def rename(body: list[ir.Stmt], new: Mapping[ir.Var, ir.Var]) -> list[ir.Stmt]:
+    def move_to(var: ir.Var) -> Callable[[ir.Expr | None], Place]:
+        return lambda index: (var, index)
+
+    result = relocate(body, {old: move_to(var) for old, var in new.items()})
+    for stmt in walk.statements(result):
+        if isinstance(stmt, ir.Declare):
+            stmt.var = new.get(stmt.var, stmt.var)
+    return result
+
+
+def scalarised(store: ir.Store, lanes: int = 1) -> list[ir.Stmt]:
+    """A vector's store as one for each element, or for each run of so many."""
+    value, first = store.value, store.index
+    assert first is not None
+    result: list[ir.Stmt] = []
+    if isinstance(value, ir.Load) and value.index and effects.reads(value.index, {store.var}):
+        saved = ir.Var("first", value.index.type)
+        result.append(ir.Declare(saved, value.index, store.span))
+        value = replace(value, index=build.load(saved))
+    return result + [
+        ir.Store(store.var, build.arithmetic("+", first, lane), build.part(value, lane, lanes), store.span)
+        for lane in range(0, value.type.lanes, lanes)
+    ]

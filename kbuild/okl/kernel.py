@@ -1,0 +1,111 @@
+"""Elaborates a file's own declarations, and one kernel with its parameters matched to the spec."""
+
+from kbuild import ir
+from kbuild.core.dtypes import DTYPES
+from kbuild.core.errors import SourceError, did_you_mean
+from kbuild.core.instance import Instance
+from kbuild.core.signature import Argument
+from kbuild.ir import walk
+from kbuild.okl import attributes, calls, ctype, declarations, exits, limits, pointers, syntax
+from kbuild.okl.context import Context, Frame, Helper, Qualified, Scope
+from kbuild.okl.values import ZERO, Cell, Place, Pointer, Value
+
+
+def file_scope(ctx: Context, unit: syntax.Unit) -> None:
+    for item in unit.items:
+        if isinstance(item, syntax.Assertion):
+            declarations.assertion(ctx, item)
+        elif isinstance(item, syntax.Function):
+            _function(ctx.scope, item)
+        else:
+            declarations.declaration(ctx, item)
+            if ctx.block:
+                message = "a variable outside a function needs a value that is known at compile time"
+                raise SourceError(message, item.declarators[-1].span if item.declarators else item.span)
+
+
+def _function(scope: Scope, function: syntax.Function) -> None:
+    earlier = scope.names.get(function.name)
+    if not isinstance(earlier, Helper):
+        scope.bind(function.name, Helper(function, scope), function.span)
+    elif earlier.function.body is None:
+        scope.names[function.name] = Helper(function, scope)
+    elif function.body is not None:
+        raise SourceError(f"'{function.name}' is defined twice", function.span, "overloads are not supported")
+
+
+def kernel(ctx: Context, function: syntax.Function, instance: Instance) -> ir.Procedure:
+    if declarations.named_type(ctx, function.result).type != ctype.VOID:
+        raise SourceError("a @kernel returns void", function.span)
+    function.parse(ctx.depth)
+    with ctx.nested() as body:
+        params = tuple([_parameter(ctx, *param, instance) for param in function.params])
+        for arg in instance.args:
+            if arg.name not in instance.sizes and all(param.name != arg.name for param in params):
+                raise SourceError(
+                    f"the spec's argument '{arg.name}' is not a parameter of this kernel", function.span
+                )
+        body += calls.elaborate_body(ctx, Frame(function, ctype.VOID, [], exits.Label("returned")))
+    for block in (body, *(helper.body for helper in ctx.functions.values())):
+        _check_depth(block)
+    return ir.Procedure(params, pointers.resolve(ctx, body), function.span)
+
+
+def _check_depth(body: list[ir.Stmt]) -> None:
+    for _ in range(limits.BLOCK_DEPTH):
+        body = [inner for stmt in body for block in walk.blocks(stmt) for inner in block]
+        if not body:
+            return
+    raise SourceError(f"blocks are nested deeper than the limit of {limits.BLOCK_DEPTH}", body[0].span)
+
+
+def _parameter(
+    ctx: Context, specifiers: syntax.Specifiers, declarator: syntax.Declarator, instance: Instance
+) -> ir.Var:
+    name, span = declarator.name, declarator.span
+    arg = next((arg for arg in instance.args if arg.name == name), None)
+    if arg is None and name not in instance.sizes:
+        known = [*(arg.name for arg in instance.args), *instance.sizes]
+        raise SourceError(f"the spec has no argument or size '{name}'", span, did_you_mean(name, known))
+    if arg is not None and arg.is_array and specifiers.base == "char" and arg.dtype == "u8":
+        specifiers = specifiers._replace(base="u8")
+    attributes.by_name(specifiers.attributes + declarator.attributes, attributes.ON_NAMES)
+    declared = declarations.parameter_type(ctx, specifiers, declarator)
+    type = declared.type
+    if isinstance(type, ir.Type) == (arg is not None and arg.is_array):
+        wanted = "an array" if isinstance(type, ir.Type) else "a scalar"
+        raise SourceError(f"'{name}' is {ctype.describe(type)} here, but {wanted} in the spec", span)
+    if arg is not None and arg.is_array:
+        return _array(ctx, declarator, declared, arg)
+    if arg is not None and DTYPES[arg.dtype].is_float and isinstance(type, ir.Type) and not type.is_float:
+        raise SourceError(f"'{name}' is {type} here, but {arg.dtype} in the spec", span)
+    return calls.scalar_parameter(ctx, specifiers, declarator, "param")
+
+
+def _array(ctx: Context, declarator: syntax.Declarator, declared: Qualified, arg: Argument) -> ir.Var:
+    type, name, span = declared.type, declarator.name, declarator.span
+    target = type.target if isinstance(type, ctype.PointerTo) else type
+    if list(ctype.layout(target)) != [DTYPES[arg.dtype]]:
+        held = " and ".join(scalar.name for scalar in ctype.layout(target))
+        raise SourceError(f"'{name}' holds {held} here, but {arg.dtype} in the spec", span)
+    var = ir.Var(name, DTYPES[arg.dtype], "global", span=span)
+    if arg.role == "in":
+        ctx.inputs.add(var)
+    cells = (Cell(var, ZERO),)
+    value: Value
+    if not isinstance(type, ctype.PointerTo):
+        _check_by_value(target, arg, declarator)
+        value = Place(target, cells, declared.is_const)
+    elif type.is_reference:
+        value = Place(target, cells, type.is_const)
+    else:
+        value = declarations.define(ctx, declarator, declared, Pointer(type, cells), "private")
+    declarations.bind(ctx, declarator, declared, value)
+    return var
+
+
+def _check_by_value(type: ctype.Object, arg: Argument, declarator: syntax.Declarator) -> None:
+    count = ctype.layout(type)[DTYPES[arg.dtype]]
+    if arg.role != "in" or (arg.count.isdigit() and int(arg.count) != count):
+        message = f"'{arg.name}' is passed by value, so the spec must have it as 'in {arg.dtype}[{count}]'"
+        raise SourceError(message, declarator.span)

@@ -1,0 +1,59 @@
+"""Runs the front end's stages in order."""
+
+from kbuild import ir
+from kbuild.core.dtypes import DTYPES
+from kbuild.core.errors import SourceError, Span, did_you_mean
+from kbuild.core.instance import Instance
+from kbuild.core.sources import Sources
+from kbuild.ir.program import Machine
+from kbuild.okl import kernel, prelude, syntax
+from kbuild.okl.context import Context, Helper, Qualified, Scope
+from kbuild.okl.parser import Parser
+from kbuild.okl.preprocessor import preprocess
+
+
+def translate(
+    path: str,
+    text: str,
+    entry: str,
+    instance: Instance,
+    machine: Machine,
+    sources: Sources,
+    *,
+    literal_type: ir.Type | None = None,
+) -> ir.Procedure:
+    """The @kernel named `entry`. Raises `SourceError`, or `Unsupported` for maths that the machine lacks.
+
+    A float dtype as `literal_type` is the type of floats with no suffix, and of maths on integers.
+    """
+    start = Span(path, 1, 1)
+    tokens = preprocess(path, text, prelude.instance_macros(instance, start), sources, instance.include_dirs)
+    unit = Parser(tokens, prelude.TYPE_NAMES | dict.fromkeys(instance.types), start).unit(entry)
+    forced = literal_type.promoted if literal_type and literal_type.is_float else None
+
+    def elaborate(literals: ir.Type) -> tuple[ir.Procedure, bool]:
+        given = Scope(prelude.scope(machine.index_type))
+        given.names = {name: Qualified(DTYPES[dtype]) for name, dtype in instance.types.items()}
+        ctx = Context(machine, forced or ir.F64, Scope(given))
+        kernel.file_scope(ctx, unit)
+        ctx.literal_type, ctx.names_double = literals, False
+        return kernel.kernel(ctx, _entry(ctx.scope, unit, entry, start), instance), ctx.names_double
+
+    has_double_array = any(arg.is_array and arg.dtype == "f64" for arg in instance.args)
+    if machine.narrow_literals and not forced and not has_double_array:
+        result, names_double = elaborate(ir.F32)
+        if not names_double:
+            return result
+    return elaborate(forced or ir.F64)[0]
+
+
+def _entry(scope: Scope, unit: syntax.Unit, entry: str, start: Span) -> syntax.Function:
+    found = scope.names.get(entry)
+    if not isinstance(found, Helper):
+        listed = f"it has {', '.join(unit.kernels)}; name one with 'entry'" if unit.kernels else None
+        raise SourceError(
+            f"this file has no @kernel '{entry}'", start, did_you_mean(entry, unit.kernels) or listed
+        )
+    if not found.function.attributes or found.function.body is None:
+        raise SourceError(f"'{entry}' needs @kernel before it, and a body", found.function.span)
+    return found.function

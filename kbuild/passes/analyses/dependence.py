@@ -1,0 +1,45 @@
+"""Which variables depend on others, by data or by control."""
+
+from collections.abc import Callable, Iterable
+
+from kbuild import ir
+from kbuild.ir import effects, walk
+
+
+def dependents(
+    body: list[ir.Stmt],
+    seeds: Iterable[ir.Var],
+    is_source: Callable[[ir.Expr], bool] = lambda expr: False,
+    is_settled: Callable[[ir.Stmt], bool] = lambda stmt: False,
+) -> set[ir.Var]:
+    """The seeds, and every local variable whose value depends on one or on a source, by data or control.
+
+    The condition of a statement that `is_settled` depends on nothing.
+    """
+    found = set(seeds)
+    flows: list[tuple[set[ir.Var], set[ir.Var]]] = []
+    for stmt in walk.statements(body):
+        inputs = [stmt]
+        if isinstance(stmt, (ir.If, ir.Loop)):
+            outputs = set() if is_settled(stmt) else set(effects.escaping([stmt]))
+            if isinstance(stmt, ir.Loop):
+                inputs += [inner for inner in walk.statements(stmt.body) if effects.breaks_out([inner])]
+        elif isinstance(stmt, ir.Parallel):
+            outputs = {stmt.index}
+        else:
+            outputs = {stmt.var} if isinstance(stmt, ir.Declare) else set(effects.targets(stmt))
+        outputs = {var for var in outputs if var.space not in ir.MEMORY}
+        if not outputs:
+            continue
+        nodes = list(walk.subexpressions(*(expr for each in inputs for expr in walk.own_expressions(each))))
+        if any(map(is_source, nodes)):
+            found |= outputs
+        sources = {node.var for node in nodes if isinstance(node, ir.Load)}
+        flows.append((sources, outputs))
+    known = -1
+    while known < len(found):
+        known = len(found)
+        for sources, outputs in flows:
+            if not found.isdisjoint(sources):
+                found |= outputs
+    return found

@@ -1,0 +1,87 @@
+"""Gives each @inner loop an axis, and each variable the axes along which it has copies."""
+
+from dataclasses import replace
+
+from kbuild import ir
+from kbuild.core.errors import SourceError
+from kbuild.ir import build, effects, rewrite, walk
+
+
+def assign_axes(body: list[ir.Stmt]) -> list[ir.Stmt]:
+    """By default the innermost loop is x. An @outer loop that is no axis of the grid becomes a plain one."""
+    body, _ = _assign(body, frozenset())
+    exclusives: set[ir.Var] = set()
+    _mark_variables(body, frozenset(), False, exclusives)
+    if exclusives:
+        _check_reads(body, frozenset(), exclusives)
+    return body
+
+
+def axis_of(loop: ir.Parallel) -> int:
+    assert loop.axis is not None
+    return loop.axis
+
+
+def _assign(body: list[ir.Stmt], stated_above: frozenset[int]) -> tuple[list[ir.Stmt], frozenset[int]]:
+    used: set[int] = set()
+
+    def block(stmts: list[ir.Stmt]) -> list[ir.Stmt]:
+        result: list[ir.Stmt] = []
+        for stmt in stmts:
+            if not isinstance(stmt, ir.Parallel):
+                result.append(rewrite.map_blocks(stmt, block))
+            elif stmt.kind == "outer":
+                inside = block(stmt.body)
+                result += build.stepping(stmt.index, build.ZERO, stmt.count, build.ONE, inside, stmt.span)
+            else:
+                loop, below = _assign_loop(stmt, stated_above)
+                used.update(below, [axis_of(loop)])
+                result.append(loop)
+        return result
+
+    return block(body), frozenset(used)
+
+
+def _assign_loop(loop: ir.Parallel, stated_above: frozenset[int]) -> tuple[ir.Parallel, frozenset[int]]:
+    if loop.axis in stated_above:
+        raise SourceError(f"an @inner loop around this one is already on axis {loop.axis}", loop.span)
+    body, below = _assign(loop.body, stated_above if loop.axis is None else stated_above | {loop.axis})
+    axis = min(ir.AXES - below - stated_above, default=None) if loop.axis is None else loop.axis
+    if axis not in ir.AXES:
+        raise SourceError("@inner loops have three axes, 0 to 2, and none is left for this one", loop.span)
+    return replace(loop, body=body, axis=axis, innermost=not below), below
+
+
+def _mark_variables(
+    body: list[ir.Stmt], axes: frozenset[int], innermost: bool, exclusives: set[ir.Var]
+) -> None:
+    for stmt in body:
+        if isinstance(stmt, ir.Declare):
+            stmt.var.axes = axes
+            if innermost and stmt.var.space in ("exclusive", "shared"):
+                stmt.var.space = "private"
+            elif stmt.var.space == "exclusive":
+                exclusives.add(stmt.var)
+        elif isinstance(stmt, ir.Parallel):
+            _mark_variables(stmt.body, axes | {axis_of(stmt)}, stmt.innermost, exclusives)
+            continue
+        # Copies differ only along the axes of the loops that write them.
+        for var in exclusives.intersection(effects.targets(stmt)):
+            var.axes |= ir.AXES if innermost else axes
+        for block in walk.blocks(stmt):
+            _mark_variables(block, axes, innermost, exclusives)
+
+
+def _check_reads(body: list[ir.Stmt], axes: frozenset[int], exclusives: set[ir.Var]) -> None:
+    for stmt in body:
+        # A store to an exclusive runs for each of its copies.
+        targets = (stmt.var,) if isinstance(stmt, ir.Declare) else effects.targets(stmt)
+        chosen = targets[0].axes if targets and exclusives.issuperset(targets) else axes
+        if unclear := sorted(var.name for var in effects.own_reads(stmt) & exclusives if var.axes - chosen):
+            message = f"'{unclear[0]}' has a copy for each @inner iteration, and none is chosen here"
+            raise SourceError(message, stmt.span, "read it inside the innermost @inner loop")
+        if not isinstance(stmt, ir.Parallel):
+            for block in walk.blocks(stmt):
+                _check_reads(block, axes, exclusives)
+        elif not stmt.innermost:
+            _check_reads(stmt.body, axes | {axis_of(stmt)}, exclusives)

@@ -1,0 +1,403 @@
+"""Deals with an element of memory that several iterations of a parallel loop read and then overwrite.
+
+Updates that may be reordered become atomic. Others are refused where the race is certain. In between, the
+author's promise that iterations are independent stands.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import NamedTuple
+
+from kbuild import ir
+from kbuild.core.errors import SourceError
+from kbuild.ir import build, effects, rewrite, walk
+from kbuild.passes import running, updates
+from kbuild.passes.analyses.dependence import dependents
+from kbuild.passes.crowds import Crowds, Path, runs_once, share_a_way, with_paths
+
+# Folding in what is already there changes nothing, so an old copy of the element does no harm.
+_IDEMPOTENT = ("min", "max", "&", "|")
+_ARITHMETIC = ("+", "-", "*", "/", "^", "<<", ">>", "~", "!", "fma")
+# An index is written out in full up to this many nodes. `b = a * a; c = b * b;` doubles it each time.
+MAX_INDEX_NODES = 32
+_REORDER = (
+    "use a plain loop, or update it by just one of + - * / & | ^ min max, "
+    "in its own type and with no other use of the old value"
+)
+_READ_LATER = "read it in a later @inner loop or @outer nest, or use a plain loop"
+
+
+class OrderMatters(SourceError):
+    """The loop gives its result only if its iterations run one after another."""
+
+
+class _Store(NamedTuple):
+    stmt: ir.Store
+    path: Path
+
+
+def settle(
+    body: list[ir.Stmt], loop: ir.Parallel, crowds: Crowds, beside: Iterable[ir.Var] = ()
+) -> list[ir.Stmt]:
+    """`body` is what an iteration of `loop` runs, for each value of the indices `beside`."""
+    spaces = ir.MEMORY if loop.kind == "inner" else ("global",)
+    stores = [
+        stmt
+        for stmt in walk.statements(body)
+        if isinstance(stmt, ir.Store)
+        and stmt.var.space in spaces
+        and loop.axis not in stmt.var.axes
+        and not effects.reads(stmt.index, {loop.index})
+    ]
+    inputs = effects.read(body) if stores and not runs_once(loop.count) else set()
+    if not any(store.var in inputs for store in stores):
+        return body
+    own_spaces = ("exclusive",) if loop.kind == "inner" else ("exclusive", "shared")
+    varying = dependents(body, [loop.index, *(var for var in inputs if var.space in own_spaces)])
+    arrays = {store.var for store in stores if not effects.reads(store.index, varying)} & inputs
+    if not (arrays := arrays - effects.declared(body)):
+        return body
+    plain = _with_full_indices(_by_element(body, arrays, varying), arrays, varying, {})
+    return _Contention(plain, loop, varying, crowds, set(beside)).settled(arrays) or body
+
+
+def _is_common(access: ir.Store | ir.Load, arrays: set[ir.Var], varying: set[ir.Var]) -> bool:
+    return access.var in arrays and not effects.reads(access.index, varying)
+
+
+def _is_common_vector(store: ir.Store, arrays: set[ir.Var], varying: set[ir.Var]) -> bool:
+    access = store.value if isinstance(store.value, ir.Load) else store
+    return effects.is_vector_store(store) and _is_common(access, arrays, varying)
+
+
+def _by_element(body: list[ir.Stmt], arrays: set[ir.Var], varying: set[ir.Var]) -> list[ir.Stmt]:
+    """The body with no wide access that all iterations share, and no store to memory in a loop's step."""
+    result: list[ir.Stmt] = []
+    for stmt in body:
+        if isinstance(stmt, ir.Store) and _is_common_vector(stmt, arrays, varying):
+            result += rewrite.scalarised(stmt)
+        else:
+            whole = rewrite.with_private_step(stmt) if isinstance(stmt, ir.Loop) else stmt
+            result.append(rewrite.map_blocks(whole, lambda block: _by_element(block, arrays, varying)))
+    return result
+
+
+def _with_full_indices(
+    body: list[ir.Stmt], arrays: set[ir.Var], varying: set[ir.Var], known: dict[ir.Var, ir.Expr]
+) -> list[ir.Stmt]:
+    """Writes `y[k]` as `y[g + 1]` after `k = g + 1`, since each call of a helper has its own such `k`."""
+    written = effects.written(body)
+
+    def is_steady(value: ir.Expr) -> bool:
+        is_small = sum(1 for _ in walk.subexpressions(value)) <= MAX_INDEX_NODES
+        return is_small and all(
+            load.index is None and load.var.space not in ir.MEMORY and load.var not in written
+            for load in walk.loads(value)
+        )
+
+    def in_full(node: ir.Expr) -> ir.Expr:
+        if isinstance(node, ir.Load) and node.var in arrays and node.index:
+            return ir.Load(node.var, rewrite.substitute(node.index, known), node.type)
+        return node
+
+    result: list[ir.Stmt] = []
+    for stmt in body:
+        if known:
+            stmt = rewrite.map_own(stmt, lambda expr: rewrite.bottom_up(expr, in_full))
+        match stmt:
+            case ir.Store(var, index) if var in arrays and index:
+                stmt = replace(stmt, index=rewrite.substitute(index, known))
+            case ir.Declare(var, value) if value and var not in varying and var not in written:
+                if var.type.is_integer and is_steady(full := rewrite.substitute(value, known)):
+                    known[var] = full
+        result.append(
+            rewrite.map_blocks(stmt, lambda block: _with_full_indices(block, arrays, varying, known))
+        )
+    return result
+
+
+class _Contention:
+    def __init__(
+        self,
+        body: list[ir.Stmt],
+        loop: ir.Parallel,
+        varying: set[ir.Var],
+        crowds: Crowds,
+        beside: set[ir.Var],
+    ) -> None:
+        self.body, self.loop, self.varying, self.crowds = body, loop, varying, crowds
+        self.local = effects.declared(body)
+        self.counters = crowds.counters(body) | beside
+        self.counted = dependents(body, self.counters)
+        self.located = {id(stmt): (stmt, path) for stmt, path in with_paths(body)}
+        self.keys = list(self.located)
+        self.order = {key: position for position, key in enumerate(self.keys)}
+        self.namers: dict[ir.Var, set[int]] = defaultdict(set)
+        for key, (stmt, _) in self.located.items():
+            for var in (*effects.own_reads(stmt), *_set_by(stmt)):
+                self.namers[var].add(key)
+        self.changes: dict[int, list[ir.Stmt]] = {}
+
+    def settled(self, arrays: set[ir.Var]) -> list[ir.Stmt] | None:
+        """None if nothing needs to change."""
+        stores, readers = defaultdict(list), defaultdict(set)
+        for key, (stmt, path) in self.located.items():
+            if isinstance(stmt, ir.Store) and _is_common(stmt, arrays, self.varying):
+                stores[running.element(stmt.var, stmt.index)].append(_Store(stmt, path))
+            for load in walk.loads(*walk.own_expressions(stmt)):
+                if load.var in arrays:
+                    readers[running.element(load.var, load.index)].add(key)
+        for element, own in stores.items():
+            if not readers[element] or all(map(self._is_alone, own)):
+                continue
+            if len(own) == 1 and self._raise_flag(own[0]):
+                continue
+            is_scratch = len(own) > 1 and self._is_scratch(own, readers[element])
+            if not (is_scratch and self._keep_locally(own, readers[element])):
+                self._make_atomic(own, readers[element], is_scratch)
+        return self._changed(self.body) if self.changes else None
+
+    def _changed(self, body: list[ir.Stmt]) -> list[ir.Stmt]:
+        parts = (self.changes.get(id(stmt), [stmt]) for stmt in body)
+        return [rewrite.map_blocks(stmt, self._changed) for part in parts for stmt in part]
+
+    def _replace_loads(self, keys: Iterable[int], place: ir.Load, value: ir.Expr) -> None:
+        for key in keys:
+            parts = self.changes.get(key, [self.located[key][0]])
+            self.changes[key] = [
+                rewrite.map_own(part, lambda expr: _with(expr, place, value)) for part in parts
+            ]
+
+    def _is_alone(self, store: _Store) -> bool:
+        # Under `i == j`, each `j` has one `i`, and `y[j]` is another element for each.
+        counters = set() if effects.reads(store.stmt.index, self.counted) else self.counters
+        return self.crowds.at_most_one(store.path, self.loop.index, self.varying, counters)
+
+    def _is_scratch(self, stores: list[_Store], readers: set[int]) -> bool:
+        """Whether each iteration sets the element before it does anything else with it."""
+        first, users = stores[0], readers | {id(store.stmt) for store in stores}
+        if id(first.stmt) in readers or min(users, key=self.order.__getitem__) != id(first.stmt):
+            return False
+        paths = [self.located[key][1] for key in users]
+        is_before_all = all(len(path) >= len(first.path) and share_a_way(path, first.path) for path in paths)
+        return is_before_all and self._is_one_element(first.stmt.index) and not self._is_alone(first)
+
+    def _keep_locally(self, stores: list[_Store], readers: set[int]) -> bool:
+        """Where all iterations compute the same in the element, each reads back a copy of its own."""
+        first, mine = stores[0].stmt, {id(store.stmt) for store in stores}
+        depth = len(stores[0].path)
+        users = mine | readers
+        for key in self._stretch(users, depth):
+            stmt, path = self.located[key]
+            if key in users:
+                inside = [guard.stmt for guard in path[depth:]]
+                if any(isinstance(each, ir.Parallel) for each in inside):
+                    return False
+                if key in mine and any(effects.own_reads(each) & self.varying for each in (stmt, *inside)):
+                    return False
+            elif isinstance(stmt, ir.Barrier) or running.may_change(stmt, _place(first)):
+                return False
+        copy = ir.Var(f"{first.var.name}_own", first.var.type)
+        for stmt, _ in stores:
+            kept = (
+                ir.Declare(copy, stmt.value, stmt.span)
+                if stmt is first
+                else replace(stmt, var=copy, index=None)
+            )
+            self.changes[id(stmt)] = [kept, replace(stmt, value=build.load(copy))]
+        self._replace_loads(readers, _place(first), build.load(copy))
+        return True
+
+    def _stretch(self, keys: set[int], depth: int) -> list[int]:
+        """From the first of the statements to the end of what holds the last, `depth` levels down."""
+        last, path = self.located[max(keys, key=self.order.__getitem__)]
+        *_, end = walk.statements([path[depth].stmt if len(path) > depth else last])
+        return self.keys[min(self.order[key] for key in keys) : self.order[id(end)] + 1]
+
+    def _make_atomic(self, stores: list[_Store], readers: set[int], is_scratch: bool) -> None:
+        place = _place(stores[0].stmt)
+        # A kernel may have thousands of totals, and most are read only where they are updated.
+        mine = {id(store.stmt) for store in stores}
+        units = [_with_own_condition(store) for store in stores]
+        body = units if readers <= mine.union(map(id, units)) else self.body
+        trace = running.trace(body, place, self.local, self._reached(readers | mine))
+        copies = {var for key in trace.copies for var in _set_by(self.located[key][0])}
+        ops = {trace.stores[id(stmt)] for stmt, _ in stores} - {running.SAME, running.UNRELATED}
+        only = (
+            ops.pop()
+            if len(ops) == 1 and not trace.is_observed and ops.isdisjoint(running.NO_FOLDS)
+            else None
+        )
+        settled = set()
+        for stmt, _ in stores:
+            op = trace.stores[id(stmt)]
+            op = only if only and op == running.SAME else op
+            is_whole = only is not None or op in _IDEMPOTENT or not effects.reads(stmt.value, copies)
+            if atomics := _atomics(stmt, op if is_whole else running.DERIVED):
+                self.changes[id(stmt)] = atomics
+                settled |= {id(stmt)} if is_whole and not is_scratch else set()
+        if only and only not in _IDEMPOTENT:
+            # The copies gather only this iteration's share, and the atomic folds that in.
+            self._replace_loads(trace.copies, place, updates.identity(only, place.type))
+        if is_scratch or not only:
+            self._check_order(stores, trace, settled)
+
+    def _raise_flag(self, store: _Store) -> bool:
+        """Where `y = c ? 1 : y` is the only store, leaves it out unless it stores the 1."""
+        stmt, value = store.stmt, store.stmt.value
+        if not isinstance(value, ir.Load) or value.index is not None or value.var not in self.local:
+            return False
+        namers = (self.located[key][0] for key in self.namers[value.var])
+        setters = (each for each in namers if value.var in _set_by(each))
+        sources = {each.value if isinstance(each, (ir.Declare, ir.Store)) else value for each in setters}
+        match list(sources - {None, _place(stmt)}):
+            case [ir.Const() as flag] if _place(stmt) in sources and math.isfinite(flag.value):
+                is_raised = build.arithmetic("==", value, flag)
+            case _:
+                return False
+        if effects.reads(stmt.index, self.counted) or not self._is_one_element(stmt.index):
+            return False
+        # A lone iteration may be putting back a value that it saved.
+        if not self.crowds.surely_several(store.path, self.loop.index, lambda test: False):
+            return False
+        self.changes[id(stmt)] = [ir.If(is_raised, [replace(stmt)], [], stmt.span)]
+        return True
+
+    def _reached(self, keys: set[int]) -> set[int]:
+        """The statements, and those that name a local variable which one of them sets, and so on."""
+        found, pending, seen = set(keys), list(keys), set[ir.Var]()
+        while pending:
+            for var in self.local.intersection(_set_by(self.located[pending.pop()][0])) - seen:
+                seen.add(var)
+                pending += self.namers[var] - found
+                found |= self.namers[var]
+        return found
+
+    def _check_order(self, stores: list[_Store], trace: running.Trace, settled: set[int]) -> None:
+        def is_sure(path: Path) -> bool:
+            return self.crowds.surely_several(path, self.loop.index, trace.comparisons.__contains__)
+
+        first = stores[0].stmt
+        several = f"several iterations of the @{self.loop.kind} loop on line {self.loop.span.line}"
+        what = f"'{first.var.name}'" if first.index is None else f"one element of '{first.var.name}'"
+        updated = [store for store in stores if self._is_update(store, trace) and is_sure(store.path)]
+        for stmt, _ in updated:
+            if id(stmt) not in settled:
+                message = f"{several} read {what} and then overwrite it, so their order matters"
+                raise OrderMatters(message, stmt.span, _REORDER)
+        if not updated or not self._is_one_element(first.index):
+            return
+        sums = [path for stmt, path in updated if _kind(self.changes[id(stmt)]) == "+"]
+        for stmt, path in updated:
+            if _kind(self.changes[id(stmt)]) == "*" and any(share_a_way(path, other) for other in sums):
+                message = f"{several} both add to {what} and scale it, so their order matters"
+                raise OrderMatters(message, stmt.span, _REORDER)
+        for key in sorted(trace.leaks, key=self.order.__getitem__):
+            user, path = self.located[key]
+            if any(share_a_way(path, store.path) for store in updated) and is_sure(path):
+                message = f"this uses {what} while {several} update it, so their order matters"
+                raise OrderMatters(message, user.span, _READ_LATER)
+
+    def _is_update(self, store: _Store, trace: running.Trace) -> bool:
+        """Whether it depends on the element, and changes it each time, as `y[0] = fabs(y[0])` does not."""
+        how, value = trace.stores[id(store.stmt)], store.stmt.value
+        if how == running.SAME:
+            return False
+        if how == running.UNSURE:
+            return effects.reads(value, self.varying)
+        if how == running.UNRELATED:
+            return effects.reads(value, self.varying) and _is_compared(store.path, trace)
+        if effects.reads(value, self.varying):
+            return True
+        is_fabs = isinstance(build.uncast(value), ir.Unary) and _is_compared(store.path, trace)
+        return _operation(value) in _ARITHMETIC and not is_fabs
+
+    def _is_one_element(self, index: ir.Expr | None) -> bool:
+        """Whether two statements with this index mean one element. Two loops may share a counter."""
+        loads = walk.loads(index) if index else ()
+        return all(self.crowds.stores[load.var] <= (load.var in self.counters) for load in loads)
+
+
+def _place(store: ir.Store) -> ir.Load:
+    return ir.Load(store.var, store.index, store.var.type)
+
+
+def _with_own_condition(store: _Store) -> ir.Stmt:
+    """The `if` that holds nothing but the store, or else the store."""
+    around = store.path[-1].stmt if store.path else None
+    is_own = isinstance(around, ir.If) and len(around.then) == 1 and not around.otherwise
+    return around if around and is_own else store.stmt
+
+
+def _set_by(stmt: ir.Stmt) -> tuple[ir.Var, ...]:
+    return (stmt.var,) if isinstance(stmt, ir.Declare) else effects.targets(stmt)
+
+
+def _is_compared(path: Path, trace: running.Trace) -> bool:
+    conditions = (guard.stmt.condition for guard in path if isinstance(guard.stmt, ir.If) and guard.holds)
+    return any(part in trace.comparisons for part in walk.subexpressions(*conditions))
+
+
+def _operation(value: ir.Expr) -> str:
+    value = build.uncast(value)
+    if isinstance(value, (ir.Binary, ir.Unary)):
+        return value.op
+    return value.name if isinstance(value, ir.Builtin) else ""
+
+
+def _kind(atomics: list[ir.Stmt]) -> str:
+    op = atomics[0].op if isinstance(atomics[0], ir.Atomic) else ""
+    return {"-": "+", "/": "*", "<<": "*", ">>": "*"}.get(op, op)
+
+
+def _with(expr: ir.Expr, place: ir.Load, value: ir.Expr) -> ir.Expr:
+    """The expression as it would be if the element held `value`."""
+    element = running.element(place.var, place.index)
+
+    def change(node: ir.Expr) -> ir.Expr:
+        is_element = isinstance(node, ir.Load) and running.element(node.var, node.index) == element
+        return value if is_element else node
+
+    return rewrite.bottom_up(expr, change)
+
+
+def _atomics(store: ir.Store, op: str) -> list[ir.Stmt]:
+    """What does the store's work in any order, if anything does. `op` is how it folds."""
+    place = _place(store)
+    if plain := updates.as_atomic(store):
+        return [plain]
+    if op in (*running.NO_FOLDS, running.SAME):
+        return [] if place.type == ir.BOOL else _logical(store, place)
+    share = _with(store.value, place, updates.identity(op, place.type))
+    if place.type == ir.BOOL:
+        # All who store at all store the same, so no atomic is needed.
+        decides, result = (share, build.TRUE) if op == "|" else (build.unary("!", share), build.FALSE)
+        return [ir.If(decides, [replace(store, value=result)], [], store.span)] if op in ("|", "&") else []
+    # The conversion back to a narrow element is the atomic's.
+    if isinstance(share, ir.Cast) and share.operand.type == place.type.promoted:
+        share = share.operand
+    return [ir.Atomic(op, store.var, store.index, build.cast(share, place.type.promoted), store.span)]
+
+
+def _logical(store: ir.Store, place: ir.Load) -> list[ir.Stmt]:
+    """`y = y || c` and `y = y && c`, which also turn every other number into 1."""
+    value, wide = build.uncast(store.value), place.type.promoted
+    if not isinstance(value, ir.Binary) or value.op not in ("||", "&&"):
+        return []
+    others = [side for side in (value.left, value.right) if side != build.cast(place, ir.BOOL)]
+    if len(others) != 1 or effects.reads(others[0], {place.var}):
+        return []
+
+    def atomic(op: str, operand: ir.Expr) -> ir.Stmt:
+        return ir.Atomic(op, store.var, store.index, build.cast(operand, wide), store.span)
+
+    if value.op == "||":
+        return [ir.If(value, [atomic("=", build.ONE)], [], store.span)]
+    if place.type.is_float:
+        return []
+    # Each of these keeps a zero, so none can undo another iteration's.
+    steps = [atomic("min", build.ONE), *[atomic("max", build.const(-1))] * (place.type.is_signed)]
+    changes = build.arithmetic("!=", place, value)
+    return [ir.If(changes, [*steps, atomic("&", others[0])], [], store.span)]

@@ -1,0 +1,273 @@
+"""Follows the value of one element of memory through an iteration, to see what the iteration makes of it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from kbuild import ir
+from kbuild.ir import build, effects, rewrite, walk
+from kbuild.passes import updates
+from kbuild.passes.crowds import conjuncts
+from kbuild.passes.ranges import as_linear
+from kbuild.passes.scalars import returned
+
+# What a value is to the element: one of these, or the operation by which others were folded into it.
+SAME = updates.UNCHANGED
+DERIVED = "computed from it in another way"
+UNSURE = "perhaps computed from it"
+UNRELATED = "not computed from it"
+NO_FOLDS = (DERIVED, UNSURE, UNRELATED)
+
+# Loops within loops may each need several turns to settle. Past this many in all, nothing is assumed.
+MAX_TURNS = 200
+_ORDERINGS = ("<", "<=", ">", ">=")
+
+Element = tuple[ir.Var, frozenset[tuple[ir.Expr | None, int]]]
+"""An array and an index, which is the same however its sum is written."""
+State = dict[ir.Load, str]
+"""The local scalars and array elements that are not `UNRELATED`."""
+
+
+def element(var: ir.Var, index: ir.Expr | None) -> Element:
+    terms = {} if index is None else as_linear(index)
+    return var, frozenset((term, times) for term, times in terms.items() if times)
+
+
+@dataclass
+class Trace:
+    """Statements are given by their `id`."""
+
+    stores: dict[int, str] = field(default_factory=dict)
+    """What each store to the element puts there."""
+    copies: set[int] = field(default_factory=set)
+    """The statements that take its value into a local variable, or on to another."""
+    leaks: set[int] = field(default_factory=set)
+    """The statements that surely take its value beyond the iteration."""
+    comparisons: set[ir.Expr] = field(default_factory=set)
+    """The conditions that ask whether its value is less or greater than another."""
+    is_observed: bool = False
+    """Whether its value is used for anything but folding others into it."""
+
+
+def trace(body: list[ir.Stmt], place: ir.Load, local: set[ir.Var], users: set[int]) -> Trace:
+    """`local` variables belong to an iteration. `users` has all statements that the value may reach."""
+    tracer = _Tracer(place, local, users)
+    tracer.block(body, {})
+    return tracer.found
+
+
+def may_change(stmt: ir.Stmt, place: ir.Load) -> bool:
+    """Whether the statement itself may store to the place."""
+    if not isinstance(stmt, (ir.Store, ir.Atomic)) or stmt.var is not place.var:
+        return place.var in effects.targets(stmt)
+    differences = element(stmt.var, stmt.index)[1] ^ element(place.var, place.index)[1]
+    return not differences or any(term is not None for term, _ in differences)
+
+
+def _joined(a: str, b: str) -> str:
+    if a == b:
+        return a
+    if {a, b} & {UNSURE, UNRELATED}:
+        return UNSURE
+    return (a or b) if SAME in (a, b) else DERIVED
+
+
+def _merged(a: State, b: State) -> State:
+    return {cell: _joined(a.get(cell, UNRELATED), b.get(cell, UNRELATED)) for cell in a | b}
+
+
+def _is_cell(place: ir.Load) -> bool:
+    return place.index is None or isinstance(place.index, ir.Const)
+
+
+class _Tracer:
+    def __init__(self, place: ir.Load, local: set[ir.Var], users: set[int]) -> None:
+        self.place, self.element = place, element(place.var, place.index)
+        self.index_reads = {load.var for load in walk.loads(place)} - {place.var}
+        self.local, self.users = local, users
+        self.found = Trace()
+        self.breaks: list[State] = []
+        self.turns = 0
+
+    def block(self, body: list[ir.Stmt], state: State) -> State:
+        for stmt in body:
+            if isinstance(stmt, ir.If):
+                state = self._branch(stmt, state)
+            elif isinstance(stmt, (ir.Loop, ir.Parallel)):
+                state = self._loop(stmt, state)
+            elif isinstance(stmt, ir.Break):
+                self.breaks.append(state)
+            elif isinstance(stmt, ir.Barrier):
+                state = dict.fromkeys(state, UNSURE)
+            elif isinstance(stmt, ir.Store) and effects.is_vector_store(stmt):
+                state = self._wide(stmt, state)
+            elif isinstance(stmt, (ir.Declare, ir.Store, ir.Atomic)) and self._matters(stmt, state):
+                state = self._assign(stmt, self._fold(stmt.value, state) if stmt.value else UNRELATED, state)
+        return state
+
+    def _matters(self, stmt: ir.Declare | ir.Store | ir.Atomic, state: State) -> bool:
+        if id(stmt) in self.users or stmt.var in self.index_reads:
+            return True
+        return stmt.var is self.place.var and any(how not in NO_FOLDS for how in state.values())
+
+    def _wide(self, access: ir.Store, state: State) -> State:
+        """Those at an index that all iterations share have been split up, so this one is of another place."""
+        self._observe(walk.own_expressions(access), state)
+        changed = {access.var, *([access.value.var] if isinstance(access.value, ir.Load) else [])}
+        self.found.is_observed |= self.place.var in changed
+        if changed & {self.place.var, *self.index_reads, *(cell.var for cell in state)}:
+            return dict.fromkeys(state, UNSURE)
+        return state
+
+    def _loop(self, loop: ir.Loop | ir.Parallel, state: State) -> State:
+        outer_breaks, self.breaks = self.breaks, []
+        if isinstance(loop, ir.Parallel) and loop.index in self.index_reads:
+            state = dict.fromkeys(state, UNSURE)
+        before = None
+        while before != state:
+            self.turns += before is not None
+            if self.turns > MAX_TURNS:
+                self.found.is_observed = True
+            self._observe(walk.own_expressions(loop), state)
+            before = after = state
+            for block in walk.blocks(loop):
+                after = self.block(block, after)
+            # What the body declares is gone when it goes round.
+            own = {stmt.var for stmt in loop.body if isinstance(stmt, ir.Declare)}
+            state = _merged(before, {cell: how for cell, how in after.items() if cell.var not in own})
+            if self.turns > MAX_TURNS:
+                before = state = dict.fromkeys(state, UNSURE)
+        for left in self.breaks:
+            state = _merged(state, left)
+        self.breaks = outer_breaks
+        return state
+
+    def _branch(self, branch: ir.If, state: State) -> State:
+        tests = [test for test in conjuncts(branch.condition) if self._running(test, state)]
+        if len(tests) == 1 and (chosen := self._choice(branch, tests[0], state)) is not None:
+            return chosen
+        self._observe(tuple(tests), state)
+        for test in tests:
+            is_sure = UNSURE not in self._running(test, state).values()
+            if is_sure and isinstance(test, ir.Binary) and test.op in _ORDERINGS:
+                self.found.comparisons.add(test)
+        return _merged(self.block(branch.then, state), self.block(branch.otherwise, state))
+
+    def _choice(self, branch: ir.If, test: ir.Expr, state: State) -> State | None:
+        """The state after `if (v > m) m = v`, with or without `else m = m`. None for anything else."""
+        match branch.then, branch.otherwise:
+            case [ir.Store() as store], []:
+                kept: ir.Expr = ir.Load(store.var, store.index, store.var.type)
+            case [ir.Store() as store], [ir.Store() as other] if test is branch.condition:
+                if (other.var, other.index) != (store.var, store.index):
+                    return None
+                kept = other.value
+            case _:
+                return None
+        how = self._fold(ir.Select(test, store.value, kept, kept.type), state)
+        if how not in ("min", "max"):
+            return None
+        for stmt in branch.otherwise:
+            assert isinstance(stmt, ir.Store)
+            self._assign(stmt, how, state)
+        return self._assign(store, how, state)
+
+    def _assign(self, stmt: ir.Declare | ir.Store | ir.Atomic, how: str, state: State) -> State:
+        target = ir.Load(stmt.var, None if isinstance(stmt, ir.Declare) else stmt.index, stmt.var.type)
+        in_index = self._running(target.index, state) if target.index else {}
+        is_local = stmt.var in self.local and stmt.var.space == "private" and not isinstance(stmt, ir.Atomic)
+        self.found.is_observed |= bool(in_index) or how in (DERIVED, UNSURE)
+        self.found.is_observed |= isinstance(stmt, ir.Atomic) and how != UNRELATED
+        if self._is_element(target):
+            self.found.stores[id(stmt)] = _joined(self.found.stores.get(id(stmt), how), how)
+            return {cell: UNSURE if old == UNSURE else DERIVED for cell, old in state.items()}
+        if stmt.var in self.index_reads or may_change(stmt, self.place):
+            state = dict.fromkeys(state, UNSURE)
+        if not is_local:
+            self.found.is_observed |= how != UNRELATED
+            self.found.leaks.discard(id(stmt))
+            if stmt.var not in self.local and {how, *in_index.values()} - {UNRELATED, UNSURE}:
+                self.found.leaks.add(id(stmt))
+            return state
+        if not _is_cell(target):
+            self.found.is_observed |= how != UNRELATED
+            return {cell: UNSURE if cell.var is stmt.var else old for cell, old in state.items()}
+        if how == UNRELATED:
+            return {cell: old for cell, old in state.items() if cell != target} if target in state else state
+        self.found.copies.add(id(stmt))
+        return state | {target: how}
+
+    def _is_element(self, load: ir.Load) -> bool:
+        return load.var is self.place.var and element(load.var, load.index) == self.element
+
+    def _observe(self, exprs: tuple[ir.Expr, ...], state: State) -> None:
+        self.found.is_observed |= any(self._running(expr, state) for expr in exprs)
+
+    def _running(self, expr: ir.Expr, state: State) -> State:
+        """The loads in an expression that have to do with the element."""
+        found = {}
+        for load in walk.loads(expr):
+            if self._is_element(load):
+                found[load] = SAME
+            elif state and _is_cell(load):
+                found |= {load: state[load]} if load in state else {}
+            elif any(cell.var is load.var for cell in state):
+                found[load] = UNSURE
+        return found
+
+    def _fold(self, value: ir.Expr, state: State) -> str:
+        running = self._running(value, state)
+        kinds = set(running.values())
+        if not kinds or kinds == {UNSURE}:
+            return UNSURE if kinds else UNRELATED
+        if kinds & {DERIVED, UNSURE} or (len(running) > 1 and kinds != {SAME}):
+            return DERIVED
+        total = ir.Load(ir.Var("total", self.place.type), None, self.place.type)
+        value = rewrite.bottom_up(
+            value, lambda node: build.cast(total, node.type) if node in running else node
+        )
+        op = updates.folding(rewrite.bottom_up(value, _plainer(total)), total)
+        return DERIVED if op is None else _joined(op, kinds.pop())
+
+
+def _plainer(total: ir.Load) -> Callable[[ir.Expr], ir.Expr]:
+    """A rewrite that keeps how a value is folded into `total`, though not always the value."""
+
+    def has_total(expr: ir.Expr) -> bool:
+        return effects.reads(expr, {total.var})
+
+    def plainer(node: ir.Expr) -> ir.Expr:
+        if isinstance(node, ir.Call) and node.function.stands_for:
+            return ir.Builtin(node.function.stands_for, node.args, node.type)
+        if isinstance(node, ir.Call) and has_total(node) and (value := returned(node)):
+            return rewrite.bottom_up(value, plainer)
+        if isinstance(node, ir.Select) and has_total(node.condition):
+            node = _as_extreme(node) or node
+        elif isinstance(node, ir.Select) and has_total(node):
+            ops = [updates.folding(arm, total) for arm in (node.then, node.otherwise)]
+            if None not in ops and (SAME in ops or ops[0] == ops[1]):
+                return node.then if ops[0] else node.otherwise
+        elif isinstance(node, ir.Binary) and node.op == "/" and node.type.is_float:
+            return node if has_total(node.right) else ir.Binary("*", node.left, node.right, node.type)
+        # An atomic compares as the element's type does, and a signed type of its size does not.
+        is_extreme = isinstance(node, ir.Builtin) and node.name in ("min", "max")
+        if is_extreme and build.common_type(total.type, node.type) != node.type and has_total(node):
+            return ir.Builtin("no fold", walk.operands(node), node.type)
+        return node
+
+    return plainer
+
+
+def _as_extreme(choice: ir.Select) -> ir.Expr | None:
+    """`a > b ? a : b` and its mirror images as `max(a, b)` or `min(a, b)`, also across conversions."""
+    test = choice.condition
+    if not isinstance(test, ir.Binary) or test.op not in _ORDERINGS:
+        return None
+
+    def is_same(a: ir.Expr, b: ir.Expr) -> bool:
+        return build.cast(a, b.type) == b or build.cast(b, a.type) == a
+
+    for first, second in ((choice.then, choice.otherwise), (choice.otherwise, choice.then)):
+        if is_same(first, test.left) and is_same(second, test.right):
+            name = "max" if (test.op[0] == ">") == (first is choice.then) else "min"
+            return build.cast(ir.Builtin(name, (test.left, test.right), test.left.type), choice.type)
+    return None

@@ -1,0 +1,159 @@
+"""The scalars that the host knows, and IR expressions over them as the text of a launch plan."""
+
+from collections.abc import Iterable
+
+from kbuild import ir
+from kbuild.core import expr as plan_expr
+from kbuild.core import plan
+from kbuild.core.evaluate import MATHS_FUNCTIONS
+from kbuild.core.expr import Apply, Literal, Name
+from kbuild.ir import build, rewrite, walk
+
+# One operation of ours may become three of the plan's, each in parentheses.
+MAX_DEPTH = plan_expr.MAX_DEPTH // 4
+# Helpers that use an argument twice double an expression with each call.
+MAX_NODES = 2000
+# A u64 of 2^63 or more is beyond a plan, so wrapping one makes the call fail and not go wrong.
+_WRAPPING = {ir.U32: ("+", "-", "*", "~", "<<"), ir.I32: ("<<",), ir.U64: ("-", "~")}
+
+
+class _Inexpressible(Exception):
+    pass
+
+
+def returned(call: ir.Call) -> ir.Expr | None:
+    """A call's value as one expression, if the function has no loops and changes no variable."""
+
+    def evaluate(body: list[ir.Stmt], values: dict[ir.Var, ir.Expr]) -> ir.Expr | None:
+        for position, stmt in enumerate(body):
+            if isinstance(stmt, ir.Return):
+                return rewrite.substitute(stmt.value, values)
+            if isinstance(stmt, ir.If):
+                rest = body[position + 1 :]
+                then, otherwise = (evaluate(block + rest, dict(values)) for block in walk.blocks(stmt))
+                if then is None or otherwise is None:
+                    return None
+                return build.select(rewrite.substitute(stmt.condition, values), then, otherwise)
+            if not isinstance(stmt, (ir.Declare, ir.Store)) or stmt.var.count is not None:
+                return None
+            if stmt.value is not None:
+                values[stmt.var] = rewrite.substitute(stmt.value, values)
+        return None
+
+    function = call.function
+    # Each branch doubles the work, so only short functions are tried.
+    if sum(1 for _ in walk.statements(function.body)) > MAX_DEPTH:
+        return None
+    return evaluate(function.body, dict(zip(function.params, call.args, strict=True)))
+
+
+class HostScalars:
+    """Names the host's values, and collects the steps of the block that is being planned."""
+
+    def __init__(self, params: Iterable[ir.Var], reserved: Iterable[str]) -> None:
+        self.names = {var: var.name for var in params if var.space == "param"}
+        self.used: set[ir.Var] = set()
+        self.steps: list[plan.Step] = []
+        self._arguments = set(self.names)
+        self._taken = {*reserved, *self.names.values(), *plan_expr.KEYWORDS}
+        self._fuel = 0
+
+    def add(self, var: ir.Var) -> str:
+        stem = var.name if var.name.isascii() and var.name.isidentifier() else "value"
+        name, number = stem, 0
+        while name in self._taken:
+            number += 1
+            name = f"{stem}_{number}"
+        self._taken.add(name)
+        self.names[var] = name
+        return name
+
+    def assign(self, var: ir.Var, value: ir.Expr) -> None:
+        text = self.text(value)
+        self.steps.append(plan.Let(self.names.get(var) or self.add(var), text))
+
+    def bind(self, name: str, value: ir.Expr) -> ir.Expr:
+        """Something cheap for a kernel to read that has the value which `value` has now."""
+        if isinstance(value, ir.Const) or (isinstance(value, ir.Load) and value.var in self._arguments):
+            return value
+        var = ir.Var(name, value.type, "param")
+        self.assign(var, value)
+        return ir.Load(var, None, var.type)
+
+    def require(self, condition: ir.Expr, message: str) -> None:
+        if condition != build.TRUE:
+            step = plan.Require(self.text(condition), message)
+            if step not in self.steps[-1:]:
+                self.steps.append(step)
+
+    def knows(self, expr: ir.Expr) -> bool:
+        self._fuel = MAX_NODES
+        try:
+            self._translate(expr, 0)
+        except _Inexpressible:
+            return False
+        return True
+
+    def text(self, expr: ir.Expr) -> str:
+        """For an expression that the host `knows`, or a few operations on such."""
+        self._fuel = 4 * MAX_NODES
+        self.used.update(load.var for load in walk.loads(expr))
+        return plan_expr.unparse(self._translate(expr, -MAX_DEPTH))
+
+    def _translate(self, expr: ir.Expr, depth: int) -> plan_expr.Expr:
+        self._fuel -= 1
+        if depth > MAX_DEPTH or self._fuel < 0:
+            raise _Inexpressible
+        if isinstance(expr, ir.Const):
+            return Literal(float(expr.value) if expr.type.is_float else int(expr.value))
+        if isinstance(expr, ir.Load):
+            return self._load(expr.var)
+        if isinstance(expr, ir.Call):
+            value = returned(expr)
+            if value is None:
+                raise _Inexpressible
+            return self._translate(value, depth + 1)
+        operands = tuple(self._translate(operand, depth + 1) for operand in walk.operands(expr))
+        if isinstance(expr, ir.Select):
+            return Apply("?:", operands)
+        if isinstance(expr, ir.Cast):
+            keeps_value = _holds_all(expr.type, expr.operand.type)
+            return operands[0] if keeps_value else Apply(expr.type.name, operands)
+        if isinstance(expr, ir.Builtin):
+            return _builtin(expr, operands)
+        if isinstance(expr, (ir.Pack, ir.Lane)):
+            raise _Inexpressible
+        # The plan computes with 64-bit integers and doubles, so narrower results are wrapped or rounded.
+        wraps = expr.op in _WRAPPING.get(expr.type, ())
+        if wraps and expr.op == "*":
+            # As signed numbers the operands have the same low bits, and their product fits.
+            operands = tuple(Apply("i32", (operand,)) for operand in operands)
+        result = Apply(expr.op, operands)
+        return Apply(expr.type.name, (result,)) if wraps or expr.type == ir.F32 else result
+
+    def _load(self, var: ir.Var) -> plan_expr.Expr:
+        if var not in self.names:
+            raise _Inexpressible
+        name = Name(self.names[var])
+        if var in self._arguments and var.type.is_float:
+            return Apply(var.type.name, (name,))
+        return Apply("!=", (name, Literal(0))) if var in self._arguments and var.type == ir.BOOL else name
+
+
+def _holds_all(wide: ir.Type, narrow: ir.Type) -> bool:
+    if not wide.is_integer or narrow.is_float:
+        return False
+    low, high = narrow.limits
+    return wide.limits[0] <= low and high <= wide.limits[1]
+
+
+def _builtin(expr: ir.Builtin, operands: tuple[plan_expr.Expr, ...]) -> plan_expr.Expr:
+    if expr.name in ("min", "max", "abs"):
+        return Apply(expr.name, operands)
+    if expr.name in ("fmin", "fmax"):
+        first_wins = Apply("<" if expr.name == "fmin" else ">", operands)
+        second_is_nan = Apply("!=", (operands[1], operands[1]))
+        return Apply("?:", (Apply("||", (first_wins, second_is_nan)), *operands))
+    if expr.name not in MATHS_FUNCTIONS:
+        raise _Inexpressible
+    return Apply(expr.type.name, (Apply(expr.name, operands),))

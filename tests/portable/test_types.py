@@ -1,0 +1,107 @@
+"""Every dtype is loaded, converted and stored as C would, alone and in vectors."""
+
+import numpy as np
+import pytest
+from support.portable import RUNNING, build, compile_units, emit, variant
+
+from kbuild.core.dtypes import DTYPES
+
+pytestmark = pytest.mark.parametrize("backend", RUNNING)
+
+WIDE = """
+@kernel void k(const int n, const T step, const T *x, T *y, T *z) {
+  for (int g = 0; g < n; g += 8 * VEC; @outer) {
+    @shared T stage[8 * VEC];
+    for (int t = 0; t < 8; ++t; @inner) {
+      vec<T, VEC> v = vload<VEC>(x + g + t * VEC);
+      vstore(stage + t * VEC, v);
+      vstore(z + g + t * VEC, v);
+    }
+    for (int t = 0; t < 8; ++t; @inner) {
+      vec<ACC, VEC> v = vload<VEC>(stage + t * VEC);
+      if (t < 7) vstore(y + g + t * VEC, (vec<T, VEC>)(v + (ACC)step));
+      else for (int j = 0; j < VEC; ++j) y[g + t * VEC + j] = x[g + t * VEC + j] + step;
+    }
+  }
+}"""
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_wide_and_single_accesses_to_one_array(backend, dtype):
+    args = "n: i32; step: T; x: in T[n]; y: out T[n]; z: out T[n]"
+    variants = [variant(args, dtype=dtype, name=f"k{width}", constants={"VEC": width}) for width in (2, 8)]
+    x = np.arange(-64, 64).astype(DTYPES[dtype].numpy())
+    for built in compile_units(backend, [emit(backend, WIDE, each) for each in variants]):
+        result = built.run(n=x.size, step=3, x=x, y=np.zeros_like(x), z=np.zeros_like(x))
+        np.testing.assert_array_equal(result["y"], x + x.dtype.type(3))
+        np.testing.assert_array_equal(result["z"], x)
+
+
+def elementwise(backend, statement, x, result_dtype, before=""):
+    source = next(name for name, dtype in DTYPES.items() if dtype.numpy() == x.dtype)
+    text = f"""{before}
+    @kernel void k(const int n, const {source} *x, T *y) {{
+      for (int i = 0; i < n; ++i; @tile(64, @outer, @inner)) {{ {statement} }}
+    }}"""
+    built = build(backend, text, variant(f"n: i32; x: in {source}[n]; y: out T[n]", dtype=result_dtype))
+    return built.run(n=x.size, x=x, y=np.zeros(x.size, DTYPES[result_dtype].numpy()))["y"]
+
+
+@pytest.mark.parametrize("dtype", ["f16", "bf16"])
+def test_every_16_bit_float_widens_exactly_and_floats_round_to_the_nearest_even(backend, dtype):
+    every = np.arange(2**16, dtype=np.uint16).view(DTYPES[dtype].numpy())
+    with np.errstate(all="ignore"):
+        wide = every.astype(np.float32)
+        np.testing.assert_array_equal(elementwise(backend, "y[i] = x[i];", every, "f32"), wide)
+        ties = (wide[:-1] / 2 + wide[1:] / 2).view(np.uint32)
+        x = np.concatenate([wide.view(np.uint32), ties, ties + 1, ties - 1]).view(np.float32)
+        x = np.append(x, np.float32([65519.9, 65520, 1e38, -3.4e38]))
+        expected = x.astype(every.dtype).astype(np.float32)
+        np.testing.assert_array_equal(
+            elementwise(backend, "y[i] = x[i];", x, dtype).astype(np.float32), expected
+        )
+
+
+def test_implicit_conversions(backend):
+    statement = """
+      const unsigned big = x[i];
+      const char small = x[i] * 3;
+      const float third = x[i] / 3;
+      const int cut = x[i] * 0.7f;
+      y[i] = (x[i] < 1u) + 2 * !x[i] + small + (big >> 28) + (long)third + cut + (x[i] >> 1L) + -big % 7;"""
+    x = np.int32([-100, -1, 0, 1, 50, 101])
+    big = x.astype(np.uint32)
+    unsigned = ((x == 0) * 3 + (x * 3).astype(np.int8) + (big >> 28).astype(np.int64)).astype(np.uint32)
+    expected = unsigned + np.trunc(x / 3) + np.trunc(np.float32(x) * np.float32(0.7)) + (x >> 1) + -big % 7
+    np.testing.assert_array_equal(elementwise(backend, statement, x, "i64"), expected)
+
+
+def test_extreme_constants(backend):
+    statement = """
+      const float values[] = {INFINITY, -INFINITY, NAN, FLT_MAX, -2147483647 - 1, 0.1f};
+      y[i] = i < 6 ? values[i] : i == 6 ? x[i] - INFINITY : limits[(int)x[i]];
+      if (n < 0) y[i] = x[i] / 0.0f + i / (n * 0) + (i << 40);"""
+    y = elementwise(
+        backend, statement, np.ones(9, np.float32), "f32", "const float limits[] = {0, INFINITY};"
+    )
+    most = np.finfo(np.float32).max
+    np.testing.assert_array_equal(
+        y, np.float32([np.inf, -np.inf, np.nan, most, -(2**31), 0.1, -np.inf, np.inf, np.inf])
+    )
+
+
+@pytest.mark.parametrize(
+    ("call", "reference"),
+    [
+        ("sin(x[i])", np.sin),
+        ("cos(x[i])", np.cos),
+        ("tan(x[i] / 1024)", lambda x: np.tan(x / 1024)),
+        ("remainder(x[i], 2.0f)", lambda x: x - 2 * np.rint(x / 2)),
+    ],
+)
+def test_periodic_functions_are_accurate_far_from_zero(backend, call, reference):
+    x = np.float32([*np.linspace(-1000, 1000, 777), 1e-6, 1, 3, -5])
+    expected = reference(x.astype(np.float64))
+    np.testing.assert_allclose(
+        elementwise(backend, f"y[i] = {call};", x, "f32"), expected, rtol=1e-6, atol=1e-8
+    )
