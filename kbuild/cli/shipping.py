@@ -34,7 +34,7 @@ def bundle(arguments: Namespace, console: Console) -> int:
 
 
 def export(arguments: Namespace, console: Console) -> int:
-    from kbuild.export import c
+    from kbuild.exporters import c
 
     catalog = open_catalog(arguments.bundle)
     if not isinstance(catalog, BundleCatalog):

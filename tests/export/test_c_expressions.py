@@ -9,7 +9,7 @@ from support.shipping import write_bundle
 from kbuild.core.dtypes import DTYPES
 from kbuild.core.evaluate import evaluate
 from kbuild.core.expr import Apply, ExprError, Literal, unparse
-from kbuild.export.plans import expression
+from kbuild.exporters.plans import expression
 
 WHOLE = [0, 1, 2, 3, 7, 63, 64, 255, 2**31, 2**32 + 5, 2**53 + 1, 2**62, 2**63 - 1, 2**64 - 1]
 REAL = [0.0, 0.1, 2.5, 2049.0, 1e-7, 7e4, 1e19, 1e39, math.inf]

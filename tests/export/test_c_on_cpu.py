@@ -23,7 +23,7 @@ from support.shipping import made_up_manifest, write_bundle
 
 import kbuild
 from kbuild.core.hardware import Hardware
-from kbuild.export import spelling
+from kbuild.exporters import spelling
 from kbuild.runtime.library import open_catalog
 
 

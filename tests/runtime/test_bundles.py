@@ -17,7 +17,7 @@ from support.shipping import FIRST_FORMAT
 
 import kbuild
 from kbuild.core import files
-from kbuild.export import c
+from kbuild.exporters import c
 from kbuild.runtime.library import open_catalog
 
 ROUNDS = 300

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from kbuild.export import c
+from kbuild.exporters import c
 from kbuild.runtime.library import open_catalog
 
 STRICT = ["-std=c99", "-Wall", "-Wextra", "-Wshadow", "-Werror", "-pedantic"]

@@ -15,8 +15,8 @@ from kbuild.core.errors import UsageError
 from kbuild.core.hardware import Target
 from kbuild.core.plan import MAX_LOOP_TURNS
 from kbuild.core.signature import Argument
-from kbuild.export import plans, spelling
-from kbuild.export.tables import FunctionRow, Tables
+from kbuild.exporters import plans, spelling
+from kbuild.exporters.tables import FunctionRow, Tables
 from kbuild.runtime.call import declaration
 from kbuild.runtime.catalog import Catalog
 from kbuild.runtime.selection import DISTANCE_STEPS

@@ -8,7 +8,7 @@ from kbuild.core import plan as plans
 from kbuild.core.dtypes import DTYPES, Number
 from kbuild.core.errors import FormatError
 from kbuild.core.evaluate import INT_LIMIT, MATHS_FUNCTIONS
-from kbuild.export.spelling import real, string
+from kbuild.exporters.spelling import real, string
 
 _UNARY = {"-": "negate", "~": "invert", "abs": "abs"}
 _BINARY = {

@@ -10,7 +10,7 @@ from kbuild.core.dtypes import DTYPES, Number, with_accumulator
 from kbuild.core.hardware import Hardware, Target
 from kbuild.core.manifest import KernelRecord, Variant
 from kbuild.core.signature import Argument, Signature
-from kbuild.export.plans import PlanWriter
+from kbuild.exporters.plans import PlanWriter
 from kbuild.runtime.catalog import Catalog
 from kbuild.runtime.selection import rank
 
