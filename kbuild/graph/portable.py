@@ -7,7 +7,7 @@ from kbuild.core.instance import Instance
 from kbuild.core.sources import Sources
 from kbuild.ir.program import Machine, Program
 from kbuild.okl import translate
-from kbuild.passes import lower
+from kbuild.passes import Observer, lower
 
 
 def compile_kernel(
@@ -20,13 +20,14 @@ def compile_kernel(
     *,
     literal_type: ir.Type | None = None,
     plain: bool = False,
+    after: Observer | None = None,
 ) -> Program:
     """Compiles the @kernel `entry` in `text`, which was read from `path`. Raises SourceError or Unsupported.
 
     `plain` gives the oracle that other variants are checked against: on a serial machine, its @inner loops
-    run in order and its maths is the C library's.
+    run in order and its maths is the C library's. `after` is given each pass's name and result.
     """
     if plain:
         machine = replace(machine, emulated=frozenset(), vectorise=False)
     kernel = translate(path, text, entry, instance, machine, sources, literal_type=literal_type)
-    return lower(kernel, instance, machine)
+    return lower(kernel, instance, machine, after)

@@ -9,13 +9,13 @@ import math
 from dataclasses import dataclass, field
 from typing import Literal
 
-from kbuild.core.dtypes import DType, Number
+from kbuild.core.dtypes import I32, DType, Number
 from kbuild.core.errors import Span
 
 Type = DType
 """A kind of number, its bits, and how many lanes of it there are."""
 Space = Literal["private", "exclusive", "shared", "constant", "global", "param"]
-"""`global` is an array argument, `param` a scalar one that is never stored to, `constant` a table."""
+"""`global` is an array argument, `constant` a table, and `param` a scalar that only the host may set."""
 MEMORY = ("shared", "global")
 """The spaces where one thread sees another's stores."""
 AXES = frozenset(range(3))
@@ -161,6 +161,8 @@ class Store:
     index: Expr | None
     value: Expr
     span: Span
+    initialises: bool = False
+    """Set by lowering: this is the value of a scalar's declaration, which has moved to an outer block."""
 
 
 @dataclass(slots=True)
@@ -225,6 +227,18 @@ class Reduce(Barrier):
     axes: frozenset[int] = frozenset()
 
 
+@dataclass(frozen=True, slots=True)
+class Trips:
+    """What is known before a launch about how many iterations a loop has."""
+
+    limit: int | None = None
+    """A number that their count never exceeds."""
+    ceiling: Expr | None = None
+    """The closest such value that the host can compute."""
+    exact: bool = False
+    """Whether `ceiling` is the count itself."""
+
+
 @dataclass(slots=True)
 class Parallel:
     """An @outer or @inner loop: `index` runs from 0 up to `count`, which may be negative.
@@ -243,16 +257,83 @@ class Parallel:
     nobarrier: bool = False
     threads: int | None = None
     """On an outermost loop that a schedule has mapped: the body is what each of so many threads runs,
-    with its own barriers and shuffles. On a serial machine it is 1, and @inner loops are only vector loops."""
+    with its own barriers and shuffles. On a serial machine it is 1, and @inner loops are vector loops."""
     innermost: bool = False
     """Set by lowering, as are the fields below: the source has no @inner loop within this one."""
+    trips: Trips = Trips()
     strided: bool = False
     """Whether `count` may exceed the threads on the axis."""
     simd: tuple[tuple[str, Var], ...] | None = None
     """The operations and variables of its reductions, if iterations may run in the lanes of a vector."""
 
 
-Stmt = Declare | Store | Atomic | If | Loop | Break | Return | Barrier | Parallel
+@dataclass(frozen=True, slots=True)
+class Cause:
+    """Where the source asks for a resource, and how to ask for less."""
+
+    span: Span
+    hint: str
+
+
+@dataclass(frozen=True, slots=True)
+class GridLoop:
+    """An @outer loop whose iterations are groups. The host can compute its count."""
+
+    index: Var
+    count: Expr
+    span: Span
+
+
+@dataclass(frozen=True, slots=True)
+class Group:
+    """The threads of one group."""
+
+    extents: tuple[Expr, ...] = (Const(1, I32),) * 3
+    """How many there are on each axis: constants, or values from the host."""
+    capacity: int = 1
+    """A number that their product never exceeds."""
+    bound: tuple[int, ...] | None = None
+    """The stated or inferred launch bound along x, y and z."""
+    flat_size: Expr | None = None
+    """Where the hardware's group is one row of threads that the kernel divides into axes, its length."""
+    sized_by: Cause | None = field(default=None, repr=False)
+
+    @property
+    def launched(self) -> tuple[Expr, ...]:
+        """The extents that the hardware is given."""
+        return self.extents if self.flat_size is None else (self.flat_size, Const(1, I32), Const(1, I32))
+
+
+@dataclass(slots=True)
+class Launch:
+    """Only within lowering: the host starts an entry point. Passes fill in the fields in this order."""
+
+    name: str
+    body: list["Stmt"]
+    span: Span
+    loops: tuple[GridLoop, ...] = ()
+    """The body runs once for each iteration of these, the fastest first. `grid` takes their place."""
+    fences_global: bool = False
+    """Whether its barriers must also order accesses to array arguments."""
+    group: Group = Group()
+    per_thread: bool = False
+    """Whether the body is what each thread runs, and no longer what a group does."""
+    shared: tuple[Var, ...] = ()
+    """The shared variables, once the body does not declare them."""
+    grid: tuple[Expr, ...] = ()
+    """The groups along x, y and z. A serial machine has only x."""
+
+
+@dataclass(slots=True)
+class Require:
+    """Only within lowering: the host refuses a call for which the condition does not hold."""
+
+    condition: Expr
+    message: str
+    span: Span
+
+
+Stmt = Declare | Store | Atomic | If | Loop | Break | Return | Barrier | Parallel | Launch | Require
 
 
 @dataclass(eq=False, slots=True)
@@ -273,9 +354,11 @@ class Function:
 
 @dataclass(slots=True)
 class Procedure:
-    """One @kernel as the front end leaves it: host code around `Parallel` nests, meaning what C means."""
+    """One @kernel: host code around `Parallel` nests, meaning what C means. Lowering makes them launches."""
 
     params: tuple[Var, ...]
     """Named as the spec's arguments and sizes are. A `param` has the type that the source gave it."""
     body: list[Stmt]
     span: Span
+    alignments: tuple[tuple[Var, int], ...] = ()
+    """Set by lowering: the arrays whose address must be a multiple of more bytes than an element has."""

@@ -51,14 +51,6 @@ class Machine:
 
 
 @dataclass(frozen=True)
-class Cause:
-    """Where the source asks for a resource, and how to ask for less."""
-
-    span: Span
-    hint: str
-
-
-@dataclass(frozen=True)
 class Entry:
     """What one thread runs. On a serial machine that is a whole group, whose number is `group_x`."""
 
@@ -76,7 +68,7 @@ class Entry:
     """Whether its barriers must also order accesses to array arguments."""
     groups: ir.Expr | None = None
     """On a serial machine, how many groups to run."""
-    sized_by: Cause | None = None
+    sized_by: ir.Cause | None = None
     """What decides the number of threads."""
 
 

@@ -57,12 +57,12 @@ def map_own(stmt: ir.Stmt, change: Rewrite) -> ir.Stmt:
 
     match stmt:
         case ir.Store():
-            return ir.Store(stmt.var, optional(stmt.index), change(stmt.value), stmt.span)
+            return ir.Store(stmt.var, optional(stmt.index), change(stmt.value), stmt.span, stmt.initialises)
         case ir.Declare():
             return ir.Declare(stmt.var, optional(stmt.value), stmt.span)
         case ir.Atomic():
             return replace(stmt, index=optional(stmt.index), value=change(stmt.value))
-        case ir.If() | ir.Loop():
+        case ir.If() | ir.Loop() | ir.Require():
             return replace(stmt, condition=change(stmt.condition))
         case ir.Parallel():
             return replace(stmt, count=change(stmt.count))
@@ -78,7 +78,7 @@ def map_blocks(stmt: ir.Stmt, change: Callable[[list[ir.Stmt]], list[ir.Stmt]]) 
     if isinstance(stmt, ir.Loop):
         body, step = map(change, walk.blocks(stmt))
         return ir.Loop(stmt.condition, body, cast(list[ir.Store], step), stmt.span, stmt.unroll)
-    return replace(stmt, body=change(stmt.body)) if isinstance(stmt, ir.Parallel) else stmt
+    return replace(stmt, body=change(stmt.body)) if isinstance(stmt, (ir.Parallel, ir.Launch)) else stmt
 
 
 def everywhere(body: list[ir.Stmt], change: Rewrite) -> list[ir.Stmt]:

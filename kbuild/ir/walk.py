@@ -40,7 +40,7 @@ def own_expressions(stmt: ir.Stmt) -> tuple[ir.Expr, ...]:
         found = stmt.index, stmt.value
     elif isinstance(stmt, (ir.Declare, ir.Return)):
         found = (stmt.value,)
-    elif isinstance(stmt, (ir.If, ir.Loop)):
+    elif isinstance(stmt, (ir.If, ir.Loop, ir.Require)):
         return (stmt.condition,)
     elif isinstance(stmt, ir.Parallel):
         return (stmt.count,)
@@ -55,7 +55,7 @@ def blocks(stmt: ir.Stmt) -> tuple[list[ir.Stmt], ...]:
         return stmt.then, stmt.otherwise
     if isinstance(stmt, ir.Loop):
         return stmt.body, cast(list[ir.Stmt], stmt.step)
-    return (stmt.body,) if isinstance(stmt, ir.Parallel) else ()
+    return (stmt.body,) if isinstance(stmt, (ir.Parallel, ir.Launch)) else ()
 
 
 def statements(body: Iterable[ir.Stmt]) -> Iterator[ir.Stmt]:

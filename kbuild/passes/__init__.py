@@ -1,5 +1,6 @@
 """From a kernel's loops to entry points and a launch plan. `nest.py` lists the passes in order."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from kbuild import ir
@@ -19,10 +20,18 @@ from kbuild.passes.temporaries import localise
 from kbuild.passes.unrolling import unrolled
 from kbuild.passes.vectors import split_vectors
 
+Observer = Callable[[str, ir.Procedure], None]
 
-def lower(kernel: ir.Procedure, instance: Instance, machine: Machine) -> Program:
+
+def lower(
+    kernel: ir.Procedure, instance: Instance, machine: Machine, after: Observer | None = None
+) -> Program:
     """Raises SourceError for what would not give the result of the loops run in order."""
+    if after:
+        after("input", kernel)
     kernel = replace(kernel, body=localise(kernel.body))
+    if after:
+        after("privatise", kernel)
     count = _count_nests(kernel.body)
     if not count:
         raise SourceError("this kernel has no @outer loop, so it would launch nothing", kernel.span)

@@ -6,7 +6,7 @@ from kbuild import ir
 from kbuild.core import plan
 from kbuild.core.instance import Instance
 from kbuild.ir import build
-from kbuild.ir.program import Cause, Entry, Machine
+from kbuild.ir.program import Entry, Machine
 from kbuild.passes import contention, grid
 from kbuild.passes.axes import assign_axes
 from kbuild.passes.barriers import place_barriers
@@ -80,13 +80,15 @@ def _scheduled(
     return Entry(name, placed.body, nest.span, group, group, tuple(shared), groups=placed.groups)
 
 
-def _cause_of_size(nest: ir.Parallel, layout: Layout, stated: tuple[int, ...] | None) -> Cause:
+def _cause_of_size(nest: ir.Parallel, layout: Layout, stated: tuple[int, ...] | None) -> ir.Cause:
     if layout.longest is None:
         bound = "@max_inner_dims" if nest.max_inner_dims else "the spec's max_inner_dims"
-        return Cause(nest.span, f"the group's size comes from {bound}; lower it")
+        return ir.Cause(nest.span, f"the group's size comes from {bound}; lower it")
     if stated is None and build.constants([layout.longest.count]) is None and layout.flat_size:
-        return Cause(layout.longest.span, "this loop's range is not constant; bound it with @max_inner_dims")
-    return Cause(layout.longest.span, "this is the group's longest @inner loop; shorten it, or use @tile")
+        return ir.Cause(
+            layout.longest.span, "this loop's range is not constant; bound it with @max_inner_dims"
+        )
+    return ir.Cause(layout.longest.span, "this is the group's longest @inner loop; shorten it, or use @tile")
 
 
 def _without_races(body: list[ir.Stmt], axes: list[grid.Axis], crowds: Crowds) -> list[ir.Stmt]:
