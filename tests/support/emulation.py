@@ -12,9 +12,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from kbuild.backends.cfamily.dialect import TYPES
 from kbuild.backends.emitting import Emitted
 from kbuild.backends.shared.devices import packing, shared_library
+from kbuild.backends.shared.text.type_names import C_TYPES
 from kbuild.core.plan import resolve
 
 HEADERS = Path(__file__).with_name("emulated")
@@ -55,7 +55,7 @@ def padded_copy(array):
 
 
 def runners(unit):
-    types = ["emulated::pointer" if one.kind != "scalar" else TYPES[one.dtype] for one in unit.plan.params]
+    types = ["emulated::pointer" if one.kind != "scalar" else C_TYPES[one.dtype] for one in unit.plan.params]
     fields = "".join(f"{type} p{index}; " for index, type in enumerate(types))
     arguments = [f"args->p{index}" for index in range(len(types))]
     attributes = dict.fromkeys(re.findall(r"\[\[(\w+)\]\]", unit.text))

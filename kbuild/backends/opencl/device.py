@@ -74,7 +74,7 @@ class OpenClDevice(Device):
     def _kernel(self, module: Module, entry: str) -> KernelObject:
         if entry not in module.kernels:
             with self._doing(f"find the kernel {entry}"):
-                module.kernels.setdefault(entry, KernelObject(self._cl.KernelObject(module.program, entry)))
+                module.kernels.setdefault(entry, KernelObject(self._cl.Kernel(module.program, entry)))
         return module.kernels[entry]
 
     def _check(self, variant: Variant, dispatch: Dispatch) -> None:
