@@ -1,8 +1,8 @@
 """The front end of the portable compiler: OKL source to one `ir.Procedure`.
 
 `lexer`, `preprocessor` and `parser` give the untyped tree of `syntax`. One pass then elaborates that tree.
-Its modules (`statements`, `expressions`, `declarations`, `calls`...) call one another as C's grammar does,
-so they import each other as modules and share a `Context`.
+Each of its modules imports only those for smaller things: `statements`, then `expressions`, `calls`,
+`declarations` and `operands`. Where C nests the other way, the recursion goes through the `Context`.
 """
 
 from kbuild.okl.lexer import Token, tokenize

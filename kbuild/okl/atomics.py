@@ -23,7 +23,7 @@ def atomic(ctx: Context, node: syntax.Stmt) -> None:
     with ctx.nested() as block:
         expressions.discard(ctx, node.value)
     with ctx.unevaluated():
-        is_scalar = isinstance(expressions.evaluate(ctx, node.value.target).type, ir.Type)
+        is_scalar = isinstance(ctx.evaluate(node.value.target).type, ir.Type)
     *before, store = block
     if not is_scalar or not isinstance(store, ir.Store):
         raise SourceError("@atomic needs an update of one number", node.span, "update each lane or member")

@@ -4,19 +4,18 @@ from kbuild import ir
 from kbuild.core.errors import SourceError, Span
 from kbuild.ir import build
 from kbuild.okl import (
+    bodies,
     ctype,
     declarations,
     exits,
-    expressions,
     initializers,
     intrinsics,
     memory,
-    pointers,
-    statements,
+    operands,
     syntax,
 )
 from kbuild.okl.context import Context, Dimensions, Frame, Helper, Qualified, Scope
-from kbuild.okl.values import NOTHING, ZERO, Bundle, Cell, Place, Pointer, Value
+from kbuild.okl.values import NOTHING, Bundle, Pointer, Value
 
 # Elaborating a call takes this many times the Python stack that an operator does.
 _CALL_DEPTH = 2
@@ -37,7 +36,7 @@ def call(ctx: Context, node: syntax.Call) -> Value:
         return intrinsics.call(ctx, node)
     if binding.function.attributes:
         raise SourceError("a @kernel cannot be called", node.span)
-    check_count(node, len(binding.function.params))
+    operands.check_count(node, len(binding.function.params))
     with ctx.within(Scope(binding.scope)):
         params = [declarations.parameter_type(ctx, *param) for param in binding.function.params]
     args = [
@@ -46,21 +45,15 @@ def call(ctx: Context, node: syntax.Call) -> Value:
     return _apply(ctx, binding, args, [arg.span for arg in node.args], node.span)
 
 
-def check_count(node: syntax.Call, count: int) -> None:
-    if len(node.args) != count:
-        wanted = "1 argument" if count == 1 else f"{count} arguments"
-        raise SourceError(f"'{node.name}' takes {wanted}, not {len(node.args)}", node.span)
-
-
 def _indexed(ctx: Context, node: syntax.Call, dimensions: Dimensions) -> Value:
-    check_count(node, len(dimensions.extents))
-    base = memory.read(ctx, expressions.evaluate(ctx, syntax.Name(node.name, node.span)), node.span)
+    operands.check_count(node, len(dimensions.extents))
+    base = memory.read(ctx, ctx.evaluate(syntax.Name(node.name, node.span)), node.span)
     if not isinstance(base, Pointer):
         raise SourceError(f"'{node.name}' has a @dim, but is not a pointer or an array", node.span)
     type = memory.offset_type(ctx, base.cells[0].var)
 
     def integer(operand: syntax.Expr) -> ir.Expr:
-        value = expressions.scalar(ctx, operand)
+        value = operands.scalar(ctx, operand)
         if value.type.is_float:
             raise SourceError(f"an index must be an integer, not {value.type}", operand.span)
         return build.cast(value, type)
@@ -73,19 +66,6 @@ def _indexed(ctx: Context, node: syntax.Call, dimensions: Dimensions) -> Value:
                 "+", indices[axis], build.binary("*", integer(dimensions.extents[axis]), offset)
             )
     return memory.advance(ctx, base, offset, node.span).target
-
-
-def refer(ctx: Context, value: Value, type: ctype.PointerTo, span: Span, is_cast: bool = False) -> Pointer:
-    """The address that a C++ reference to the value holds."""
-    if not is_cast and not (isinstance(value, Place) and value.type == type.target):
-        if not type.is_const:
-            raise SourceError(f"a reference needs a variable of type {ctype.describe(type.target)}", span)
-        value = memory.convert(ctx, value, type.target, span)
-    place = memory.addressable(ctx, value, span)
-    address = Pointer(ctype.PointerTo(place.type, place.is_const), place.cells)
-    pointer = memory.convert(ctx, address, type, span, is_cast)
-    assert isinstance(pointer, Pointer)
-    return pointer
 
 
 def _is_parallel(helper: Helper, depth: int) -> bool:
@@ -143,7 +123,7 @@ def _call_pure(
             value = _inline(ctx, frame, params, args)
         if isinstance(value, ir.Const):
             return value
-    function = as_function(ctx, helper)
+    function = bodies.as_function(ctx, helper)
     return ir.Call(function, scalars, function.type)
 
 
@@ -154,7 +134,7 @@ def _inline(ctx: Context, frame: Frame, params: list[Qualified], args: list[Valu
         if not (is_reused and isinstance(arg, ir.Expr) and ctx.is_stable(arg)):
             arg = declarations.define(ctx, declarator, declared, arg, "private")
         declarations.bind(ctx, declarator, declared, arg)
-    body = elaborate_body(ctx, frame)
+    body = bodies.elaborate_body(ctx, frame)
     ctx.block += [*(frame.declarations or ()), *body]
     if frame.result_type == ctype.VOID:
         return NOTHING
@@ -163,52 +143,6 @@ def _inline(ctx: Context, frame: Frame, params: list[Qualified], args: list[Valu
     value = memory.read(ctx, frame.result, function.span)
     is_reference = isinstance(frame.result_type, ctype.PointerTo) and frame.result_type.is_reference
     return value.target if is_reference and isinstance(value, Pointer) else value
-
-
-def elaborate_body(ctx: Context, frame: Frame) -> list[ir.Stmt]:
-    ctx.frames.append(frame)
-    with ctx.nested() as frame.body:
-        statements.sequence(ctx, frame.function.parse(ctx.depth).block.body)
-    ctx.frames.pop()
-    return exits.remove(frame.body, frame.returns, frame.function.span) if frame.returns else frame.body
-
-
-def as_function(ctx: Context, helper: Helper) -> ir.Function:
-    source, span = helper.function, helper.function.span
-    source.parse(ctx.depth)
-    if id(source) in ctx.functions:
-        return ctx.functions[id(source)]
-    state = ctx.level, ctx.in_loop_header, ctx.is_evaluated
-    ctx.level, ctx.in_loop_header, ctx.is_evaluated = "function", False, True
-    with ctx.within(helper.scope), ctx.nested() as body:
-        type = declarations.named_type(ctx, source.result).type
-        assert isinstance(type, ir.Type)
-        params = tuple([scalar_parameter(ctx, *param) for param in source.params])
-        body += elaborate_body(ctx, Frame(source, type, [], None))
-    ctx.level, ctx.in_loop_header, ctx.is_evaluated = state
-    if not body or not isinstance(body[-1], ir.Return):
-        body.append(ir.Return(build.const(0, type), span))
-    ctx.functions[id(source)] = ir.Function(source.name, params, type, span, pointers.resolve(ctx, body))
-    return ctx.functions[id(source)]
-
-
-def scalar_parameter(
-    ctx: Context, specifiers: syntax.Specifiers, declarator: syntax.Declarator, space: ir.Space = "private"
-) -> ir.Var:
-    """Binds a parameter of an `ir.Function` or a kernel. One that the source changes gets a local copy."""
-    declared = declarations.parameter_type(ctx, specifiers, declarator)
-    type = declared.type
-    assert isinstance(type, ir.Type)
-    passed = type.promoted if space == "param" else type
-    var = ir.Var(declarator.name or "unused", passed, space, span=declarator.span)
-    ctx.fixed.add(var)
-    value: Value = Place(type, (Cell(var, ZERO),), is_const=True)
-    if passed != type:
-        value = build.cast(build.load(var), type)
-    if declarator.is_changed and not declared.is_const:
-        value = declarations.define(ctx, declarator, declared, value, "private")
-    declarations.bind(ctx, declarator, declared, value)
-    return var
 
 
 def leave(ctx: Context, node: syntax.Jump) -> None:
@@ -221,7 +155,7 @@ def leave(ctx: Context, node: syntax.Jump) -> None:
     if (value.type == ctype.VOID) != (type == ctype.VOID):
         raise SourceError(f"'{frame.function.name}' must return {ctype.describe(type)}", span)
     if isinstance(type, ctype.PointerTo) and type.is_reference:
-        value = refer(ctx, value, type, span)
+        value = memory.refer(ctx, value, type, span)
     if type != ctype.VOID:
         result = memory.convert(ctx, value, type, span)
         if label is None:

@@ -1,6 +1,7 @@
 """The state of one elaboration: what names mean, where statements go, and how much is left of the limits."""
 
-from collections.abc import Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -88,8 +89,13 @@ class Frame:
     """Of `result`, where that is a variable that several `return`s store to."""
 
 
-class Context:
-    def __init__(self, machine: Machine, literal_type: ir.Type, scope: Scope) -> None:
+Library = Callable[[str, ir.Type, Machine], ir.Function]
+"""Gives the function that stands in for maths that a machine lacks."""
+
+
+class Context(ABC):
+    def __init__(self, machine: Machine, literal_type: ir.Type, scope: Scope, library: Library) -> None:
+        self.library = library
         self.machine = machine
         self.literal_type = literal_type
         self.scope = scope
@@ -122,6 +128,12 @@ class Context:
         self.root_numbers: dict[ir.Var, int] = {}
         self.functions: dict[int, ir.Function] = {}
         """By the `id` of their syntax."""
+
+    @abstractmethod
+    def evaluate(self, node: syntax.Expr, /) -> Value: ...
+
+    @abstractmethod
+    def statement(self, node: syntax.Stmt, /) -> None: ...
 
     def descend(self, span: Span) -> None:
         self.depth += 1

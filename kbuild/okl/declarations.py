@@ -4,7 +4,15 @@ from kbuild import ir
 from kbuild.core.dtypes import DTYPES
 from kbuild.core.errors import SourceError, Span
 from kbuild.ir import build
-from kbuild.okl import attributes, calls, ctype, expressions, initializers, limits, memory, syntax
+from kbuild.okl import (
+    attributes,
+    ctype,
+    initializers,
+    limits,
+    memory,
+    operands,
+    syntax,
+)
 from kbuild.okl.context import Context, Dimensions, Qualified
 from kbuild.okl.values import ZERO, Bundle, Cell, Place, Pointer, PointerArray, Value
 
@@ -47,7 +55,7 @@ def _vector(ctx: Context, node: syntax.VectorOf, span: Span) -> ctype.Vector:
 
 
 def lane_count(ctx: Context, node: syntax.Expr) -> int:
-    lanes = expressions.integer_constant(ctx, node, "a vector's length")
+    lanes = operands.integer_constant(ctx, node, "a vector's length")
     if not 1 <= lanes <= limits.VECTOR_LANES:
         raise SourceError(f"a vector has 1 to {limits.VECTOR_LANES} lanes, not {lanes}", node.span)
     return lanes
@@ -78,7 +86,7 @@ def _record(ctx: Context, node: syntax.Record) -> Qualified:
 def _enumeration(ctx: Context, node: syntax.Enumeration) -> Qualified:
     value = -1
     for name, given in node.members:
-        value = value + 1 if given is None else expressions.integer_constant(ctx, given, "an enum's value")
+        value = value + 1 if given is None else operands.integer_constant(ctx, given, "an enum's value")
         ctx.scope.bind(
             name.text, build.const(value, ir.I32 if -(2**31) <= value < 2**31 else ir.I64), name.span
         )
@@ -115,7 +123,7 @@ def derive(ctx: Context, base: Qualified, derivations: list[syntax.Derivation]) 
             type = ctype.PointerTo(target, is_const, is_volatile, is_reference=op == "&")
             is_const, is_volatile = is_const_pointer, False
             continue
-        length = None if size is None else expressions.integer_constant(ctx, size, "an array's size")
+        length = None if size is None else operands.integer_constant(ctx, size, "an array's size")
         if size is not None and length is not None and length < 1:
             raise SourceError(f"an array needs at least one element, not {length}", size.span)
         type = _within_limits(ctype.Array(complete(type, span), length), span)
@@ -155,7 +163,7 @@ def _marked(ctx: Context, declared: Qualified, marks: dict[str, syntax.Attribute
     if "@dimOrder" in marks:
         mark = marks["@dimOrder"]
         nodes = attributes.expressions(mark, 1, _MOST_DIMENSIONS)
-        order = [expressions.integer_constant(ctx, node, "an axis") for node in nodes]
+        order = [operands.integer_constant(ctx, node, "an axis") for node in nodes]
         if dimensions is None or sorted(order) != sorted(dimensions.order):
             raise SourceError("@dimOrder lists each axis of a @dim once, counting from 0", mark.span)
         dimensions = dimensions._replace(order=order)
@@ -319,7 +327,7 @@ def _pointer(
     if type.is_reference:
         if value is None:
             raise SourceError("a reference needs something to refer to", span)
-        pointer = memory.frozen(ctx, calls.refer(ctx, value, type, span), span, name)
+        pointer = memory.frozen(ctx, memory.refer(ctx, value, type, span), span, name)
         assert isinstance(pointer, Pointer)
         return pointer.target
     if value is not None and not declarator.is_changed:
@@ -348,10 +356,10 @@ def _pointer_array(
     )
     for position, item in enumerate(items):
         element = memory.subscript(ctx, array, ir.Const(position, ir.I32), item.span)
-        memory.write(ctx, element, expressions.evaluate(ctx, item), item.span)
+        memory.write(ctx, element, ctx.evaluate(item), item.span)
     return array
 
 
 def assertion(ctx: Context, node: syntax.Assertion) -> None:
-    if not expressions.integer_constant(ctx, node.condition, "a static_assert's condition"):
+    if not operands.integer_constant(ctx, node.condition, "a static_assert's condition"):
         raise SourceError(f"static_assert failed: {node.message}".removesuffix(": "), node.condition.span)

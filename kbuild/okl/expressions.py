@@ -6,7 +6,18 @@ from typing import Any
 from kbuild import ir
 from kbuild.core.errors import SourceError, Span, did_you_mean
 from kbuild.ir import build, walk
-from kbuild.okl import calls, ctype, declarations, exits, initializers, literals, memory, operators, syntax
+from kbuild.okl import (
+    calls,
+    ctype,
+    declarations,
+    exits,
+    initializers,
+    literals,
+    memory,
+    operands,
+    operators,
+    syntax,
+)
 from kbuild.okl.context import Context, Helper, Qualified
 from kbuild.okl.values import NOTHING, Bundle, Cell, Nothing, Place, Pointer, RValue, Value
 
@@ -26,26 +37,6 @@ def evaluate(ctx: Context, node: syntax.Expr) -> Value:
     return _grown(ctx, value, start, node.span)
 
 
-def rvalue(ctx: Context, node: syntax.Expr) -> RValue:
-    return memory.read(ctx, evaluate(ctx, node), node.span)
-
-
-def scalar(ctx: Context, node: syntax.Expr) -> ir.Expr:
-    return _as_scalar(memory.read(ctx, evaluate(ctx, node), node.span), node.span)
-
-
-def condition(ctx: Context, node: syntax.Expr) -> ir.Expr:
-    return build.cast(scalar(ctx, node), ir.BOOL)
-
-
-def integer_constant(ctx: Context, node: syntax.Expr, what: str) -> int:
-    with ctx.nested():
-        value = scalar(ctx, node)
-    if not isinstance(value, ir.Const) or value.type.is_float:
-        raise SourceError(f"{what} must be an integer that is known at compile time", node.span)
-    return int(value.value)
-
-
 def discard(ctx: Context, node: syntax.Expr) -> None:
     """Elaborates an expression for its effects alone."""
     if isinstance(node, syntax.Assign):
@@ -57,12 +48,6 @@ def discard(ctx: Context, node: syntax.Expr) -> None:
         ctx.depth -= 1
     else:
         evaluate(ctx, node)
-
-
-def _as_scalar(value: RValue, span: Span) -> ir.Expr:
-    if isinstance(value, (Pointer, Bundle)):
-        raise SourceError(f"expected a number, found {ctype.describe(value.type)}", span)
-    return value
 
 
 def _depth(expr: ir.Expr) -> int:
@@ -110,12 +95,12 @@ def _misplaced(ctx: Context, node: syntax.String | syntax.Braces) -> Value:
 
 def _prefix(ctx: Context, node: syntax.Prefix) -> Value:
     if node.op == "!":
-        return build.unary("!", condition(ctx, node.operand))
+        return build.unary("!", operands.condition(ctx, node.operand))
     if node.op == "&":
         place = memory.addressable(ctx, evaluate(ctx, node.operand), node.span)
         ctx.spent.discard(place.cells[0].var)
         return Pointer(ctype.PointerTo(place.type, place.is_const), place.cells)
-    operand = rvalue(ctx, node.operand)
+    operand = operands.rvalue(ctx, node.operand)
     if node.op != "*":
         return operators.unary(ctx, node.op, operand, node.span)
     if not isinstance(operand, Pointer):
@@ -134,18 +119,18 @@ def _chain(ctx: Context, node: syntax.Chain) -> Value:
     for op, operand in node.rest:
         left = memory.read(ctx, value, node.span)
         if op.text in ("&&", "||"):
-            value = _logical(ctx, op.text, build.cast(_as_scalar(left, node.span), ir.BOOL), operand)
+            value = _logical(ctx, op.text, build.cast(operands.as_scalar(left, node.span), ir.BOOL), operand)
         else:
-            value = operators.binary(ctx, op.text, left, rvalue(ctx, operand), op.span)
+            value = operators.binary(ctx, op.text, left, operands.rvalue(ctx, operand), op.span)
         value = _grown(ctx, value, start, op.span)
     return value
 
 
 def _logical(ctx: Context, op: str, left: ir.Expr, node: syntax.Expr) -> ir.Expr:
     if isinstance(left, ir.Const):
-        return left if bool(left.value) == (op == "||") else condition(ctx, node)
+        return left if bool(left.value) == (op == "||") else operands.condition(ctx, node)
     with ctx.nested() as effects:
-        right = condition(ctx, node)
+        right = operands.condition(ctx, node)
     if not effects and not any(isinstance(part, ir.Call) for part in walk.subexpressions(right)):
         return build.binary(op, left, right)
     var = ctx.declare("both" if op == "&&" else "either", ir.BOOL, left, node.span)
@@ -174,7 +159,7 @@ def _arm(ctx: Context, node: syntax.Expr) -> RValue | Nothing:
 
 
 def _conditional(ctx: Context, node: syntax.Conditional) -> Value:
-    test, span = condition(ctx, node.condition), node.span
+    test, span = operands.condition(ctx, node.condition), node.span
     if isinstance(test, ir.Const):
         with ctx.unevaluated():
             other = _arm(ctx, node.otherwise if test.value else node.then)
@@ -250,7 +235,7 @@ def unemulated(value: ir.Expr) -> ir.Expr:
 
 def _subscript(ctx: Context, node: syntax.Subscript) -> Value:
     base = evaluate(ctx, node.base)
-    return memory.subscript(ctx, base, scalar(ctx, node.position), node.span)
+    return memory.subscript(ctx, base, operands.scalar(ctx, node.position), node.span)
 
 
 def _member(ctx: Context, node: syntax.Member) -> Value:
@@ -266,7 +251,7 @@ def _cast(ctx: Context, node: syntax.Cast) -> Value:
         return NOTHING
     value = evaluate(ctx, node.operand)
     if isinstance(type, ctype.PointerTo) and type.is_reference:
-        return calls.refer(ctx, value, type, node.span, is_cast=True).target
+        return memory.refer(ctx, value, type, node.span, is_cast=True).target
     return memory.convert(ctx, value, type, node.span, is_cast=True)
 
 
@@ -295,5 +280,5 @@ _HANDLERS: dict[type, Callable[[Context, Any], Value]] = {
     syntax.Member: _member,
     syntax.Cast: _cast,
     syntax.SizeOf: _size_of,
-    syntax.Call: lambda ctx, node: calls.call(ctx, node),
+    syntax.Call: calls.call,
 }

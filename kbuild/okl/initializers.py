@@ -6,7 +6,7 @@ from typing import NamedTuple
 from kbuild import ir
 from kbuild.core.errors import SourceError, Span
 from kbuild.ir import build
-from kbuild.okl import ctype, expressions, memory, syntax
+from kbuild.okl import ctype, memory, operands, syntax
 from kbuild.okl.context import Context
 from kbuild.okl.values import ZERO, Bundle, Cell, Place, Pointer, RValue, Value
 
@@ -24,7 +24,7 @@ class _Item(NamedTuple):
 
 def _item(ctx: Context, node: syntax.Expr) -> _Item:
     if not isinstance(node, syntax.Braces):
-        return _Item(expressions.rvalue(ctx, node), node.span)
+        return _Item(operands.rvalue(ctx, node), node.span)
     ctx.descend(node.span)
     ctx.spend(len(node.items), node.span)
     items = deque([_item(ctx, item) for item in node.items])
@@ -81,7 +81,7 @@ def listed(ctx: Context, type: ctype.Object, node: syntax.Braces) -> tuple[ctype
 def initial_value(ctx: Context, type: ctype.Type, node: syntax.Expr) -> Value:
     """An expression, or a list in braces for an object of that type."""
     if not isinstance(node, syntax.Braces):
-        return expressions.evaluate(ctx, node)
+        return ctx.evaluate(node)
     if isinstance(type, ctype.PointerTo) or type in (ctype.VOID, ctype.AUTO):
         raise SourceError(f"a list in braces cannot give {ctype.describe(type)}", node.span)
     type, entries = listed(ctx, type, node)

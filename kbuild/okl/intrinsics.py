@@ -1,24 +1,25 @@
 """The functions that need no declaration: maths, bit casts, and those that make, move and measure vectors."""
 
 from collections.abc import Callable
-from functools import cache, partial, reduce
+from functools import partial, reduce
 
 from kbuild import ir
 from kbuild.core.dtypes import DTYPES
 from kbuild.core.errors import Diagnostic, SourceError, Span, Unsupported, did_you_mean
 from kbuild.core.evaluate import MATHS_FUNCTIONS
-from kbuild.core.sources import Sources
-from kbuild.core.templates import TEMPLATES_DIR
 from kbuild.ir import build, maths
-from kbuild.ir.program import Machine
-from kbuild.okl import calls, ctype, declarations, expressions, memory, operators, prelude, syntax
-from kbuild.okl.context import Context, Helper, Scope
-from kbuild.okl.parser import Parser
-from kbuild.okl.preprocessor import preprocess
+from kbuild.okl import (
+    ctype,
+    declarations,
+    memory,
+    operands,
+    operators,
+    prelude,
+    syntax,
+)
+from kbuild.okl.context import Context
 from kbuild.okl.values import NOTHING, Bundle, Place, Pointer, RValue, Value
 
-# In templates/maths.okl, `portable_exp` stands in for `exp`.
-_PORTABLE = "portable_"
 # The templates write `__min` and `__max`, since a user's own names may hide the plain ones.
 _SYNONYMS = {"nearbyint": "rint", "labs": "abs", "llabs": "abs", "__min": "min", "__max": "max"}
 _BIT_CASTS = {
@@ -40,17 +41,15 @@ def call(ctx: Context, node: syntax.Call) -> Value:
         return _vload(ctx, node) if name == "vload" else _vstore(ctx, node)
     made = prelude.VECTOR_TYPES.get(name.removeprefix("make_")) if name.startswith("make_") else None
     if made is not None:
-        calls.check_count(node, made.lanes)
-        return Bundle(
-            made, tuple([build.cast(expressions.scalar(ctx, arg), made.element) for arg in node.args])
-        )
+        operands.check_count(node, made.lanes)
+        return Bundle(made, tuple([build.cast(operands.scalar(ctx, arg), made.element) for arg in node.args]))
     if name in _GEOMETRY:
         count, measure = _GEOMETRY[name]
-        calls.check_count(node, count)
+        operands.check_count(node, count)
         return measure(ctx, span, *[_vector(ctx, arg) for arg in node.args])
     count, function = _scalar_function(ctx, name, span)
-    calls.check_count(node, count)
-    args = [expressions.rvalue(ctx, arg) for arg in node.args]
+    operands.check_count(node, count)
+    args = [operands.rvalue(ctx, arg) for arg in node.args]
     return operators.lanewise(ctx, partial(function, ctx, span), args, span)
 
 
@@ -79,42 +78,13 @@ def _maths(name: str, type: ir.Type | None, ctx: Context, span: Span, *args: ir.
         return build.binary("*", base, base)
     native = build.builtin(name, args, ir.BOOL if name in maths.PREDICATES else type)
     is_planned = ctx.level == "host" and name in (*MATHS_FUNCTIONS, "fmin", "fmax")
-    if (name, type) not in ctx.machine.emulated or isinstance(native, ir.Const) or is_planned:
+    is_emulated = (name, type) in ctx.machine.emulated and ctx.is_evaluated
+    if not is_emulated or isinstance(native, ir.Const) or is_planned:
         return native
-    return _emulate(ctx, name, type, args, span) if ctx.is_evaluated else native
-
-
-def _emulate(ctx: Context, name: str, type: ir.Type, args: tuple[ir.Expr, ...], span: Span) -> ir.Expr:
     if (name, type) not in maths.LIBRARY:
         raise Unsupported(str(Diagnostic(f"this target has no {name} in {type}", span)))
-    library = Context(ctx.machine, type, _library(type))
-    library.functions = _elaborated(ctx.machine)
-    helper = _library(type).names[_PORTABLE + name]
-    assert isinstance(helper, Helper)
-    function = calls.as_function(library, helper)
-    function.stands_for = name
+    function = ctx.library(name, type, ctx.machine)
     return ir.Call(function, args, function.type)
-
-
-@cache
-def _elaborated(machine: Machine) -> dict[int, ir.Function]:
-    """The library's functions so far. Kernels share them, so later passes must not change them."""
-    return {}
-
-
-@cache
-def _library(type: ir.Type) -> Scope:
-    path, sources = str(TEMPLATES_DIR / "maths.okl"), Sources()
-    given = {"real": type.name, "IS_F64": str(int(type == ir.F64))}
-    defined = prelude.standard_macros() | {name: prelude.macro(name, text) for name, text in given.items()}
-    tokens = preprocess(path, sources.read(path), defined, sources, ())
-    scope = Scope(prelude.scope(ir.I32))
-    for item in Parser(tokens, prelude.TYPE_NAMES, Span(path, 1, 1)).unit(None).items:
-        assert isinstance(item, syntax.Function)
-        scope.names[item.name] = Helper(
-            item._replace(name=f"{item.name.removeprefix(_PORTABLE)}_{type}"), scope
-        )
-    return scope
 
 
 def _extreme(name: str, ctx: Context, span: Span, a: ir.Expr, b: ir.Expr) -> ir.Expr:
@@ -160,7 +130,7 @@ _DERIVED: dict[str, tuple[int, Callable[..., ir.Expr]]] = {
 
 def _vector(ctx: Context, node: syntax.Expr) -> Bundle:
     """An operand whose lanes may be used many times."""
-    value = expressions.rvalue(ctx, node)
+    value = operands.rvalue(ctx, node)
     if not isinstance(value, Bundle) or not isinstance(value.type, ctype.Vector):
         raise SourceError(f"expected a vector, found {ctype.describe(value.type)}", node.span)
     lanes = [lane if _is_plain(lane) else ctx.freeze(lane, node.span) for lane in value.lanes]
@@ -206,22 +176,22 @@ _GEOMETRY: dict[str, tuple[int, Callable[..., RValue]]] = {
 
 
 def _vector_at(ctx: Context, node: syntax.Expr, lanes: int) -> Place:
-    pointer = expressions.rvalue(ctx, node)
+    pointer = operands.rvalue(ctx, node)
     if not isinstance(pointer, Pointer) or not isinstance(pointer.type.target, ir.Type):
         raise SourceError(f"expected a pointer to numbers, found {ctype.describe(pointer.type)}", node.span)
     return Place(ctype.Vector(pointer.type.target, lanes), pointer.cells, pointer.type.is_const)
 
 
 def _vload(ctx: Context, node: syntax.Call) -> Value:
-    calls.check_count(node, 1)
+    operands.check_count(node, 1)
     if node.lanes is None:
         raise SourceError("vload needs a number of lanes", node.span, "write vload<4>(pointer)")
     return _vector_at(ctx, node.args[0], declarations.lane_count(ctx, node.lanes))._replace(is_const=True)
 
 
 def _vstore(ctx: Context, node: syntax.Call) -> Value:
-    calls.check_count(node, 2)
-    value = expressions.evaluate(ctx, node.args[1])
+    operands.check_count(node, 2)
+    value = ctx.evaluate(node.args[1])
     if not isinstance(value.type, ctype.Vector):
         raise SourceError(f"expected a vector, found {ctype.describe(value.type)}", node.args[1].span)
     memory.write(ctx, _vector_at(ctx, node.args[0], value.type.lanes), value, node.span)

@@ -6,7 +6,16 @@ from kbuild.core.errors import SourceError, did_you_mean
 from kbuild.core.instance import Instance
 from kbuild.core.signature import Argument
 from kbuild.ir import walk
-from kbuild.okl import attributes, calls, ctype, declarations, exits, limits, pointers, syntax
+from kbuild.okl import (
+    attributes,
+    bodies,
+    ctype,
+    declarations,
+    exits,
+    limits,
+    pointers,
+    syntax,
+)
 from kbuild.okl.context import Context, Frame, Helper, Qualified, Scope
 from kbuild.okl.values import ZERO, Cell, Place, Pointer, Value
 
@@ -45,7 +54,7 @@ def kernel(ctx: Context, function: syntax.Function, instance: Instance) -> ir.Pr
                 raise SourceError(
                     f"the spec's argument '{arg.name}' is not a parameter of this kernel", function.span
                 )
-        body += calls.elaborate_body(ctx, Frame(function, ctype.VOID, [], exits.Label("returned")))
+        body += bodies.elaborate_body(ctx, Frame(function, ctype.VOID, [], exits.Label("returned")))
     for block in (body, *(helper.body for helper in ctx.functions.values())):
         _check_depth(block)
     return ir.Procedure(params, pointers.resolve(ctx, body), function.span)
@@ -79,7 +88,7 @@ def _parameter(
         return _array(ctx, declarator, declared, arg)
     if arg is not None and DTYPES[arg.dtype].is_float and isinstance(type, ir.Type) and not type.is_float:
         raise SourceError(f"'{name}' is {type} here, but {arg.dtype} in the spec", span)
-    return calls.scalar_parameter(ctx, specifiers, declarator, "param")
+    return bodies.scalar_parameter(ctx, specifiers, declarator, "param")
 
 
 def _array(ctx: Context, declarator: syntax.Declarator, declared: Qualified, arg: Argument) -> ir.Var:

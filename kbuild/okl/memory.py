@@ -388,3 +388,16 @@ def _write_lanes(ctx: Context, target: Place, lanes: tuple[ir.Expr, ...], span: 
     ]
     values = [settled(lane, place) for lane, place in zip(lanes, places, strict=True)]
     ctx.block += [ir.Store(p.var, p.index, value, span) for p, value in zip(places, values, strict=True)]
+
+
+def refer(ctx: Context, value: Value, type: ctype.PointerTo, span: Span, is_cast: bool = False) -> Pointer:
+    """The address that a C++ reference to the value holds."""
+    if not is_cast and not (isinstance(value, Place) and value.type == type.target):
+        if not type.is_const:
+            raise SourceError(f"a reference needs a variable of type {ctype.describe(type.target)}", span)
+        value = convert(ctx, value, type.target, span)
+    place = addressable(ctx, value, span)
+    address = Pointer(ctype.PointerTo(place.type, place.is_const), place.cells)
+    pointer = convert(ctx, address, type, span, is_cast)
+    assert isinstance(pointer, Pointer)
+    return pointer

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from kbuild import ir
 from kbuild.core.errors import SourceError, Span
 from kbuild.ir import build, effects, walk
-from kbuild.okl import attributes, exits, expressions, ranges, statements, syntax
+from kbuild.okl import attributes, bodies, exits, operands, ranges, syntax
 from kbuild.okl.context import Context
 from kbuild.okl.values import ZERO, Cell, Place
 
@@ -55,7 +55,7 @@ def loop(ctx: Context, node: syntax.Loop, marks: dict[str, syntax.Attribute]) ->
 def _level(ctx: Context, mark: syntax.Attribute) -> _Level:
     axis = None
     if mark.args:
-        axis = expressions.integer_constant(ctx, attributes.expressions(mark, 1, 1)[0], "an axis")
+        axis = operands.integer_constant(ctx, attributes.expressions(mark, 1, 1)[0], "an axis")
         if not 0 <= axis < _AXES:
             raise SourceError(f"an axis is 0, 1 or 2, not {axis}", mark.span)
     return _Level("outer" if mark.name == "@outer" else "inner", axis)
@@ -65,7 +65,7 @@ def _tile(ctx: Context, mark: syntax.Attribute) -> tuple[_Tiling, list[_Level]]:
     args, is_checked = list(mark.args), True
     match args[-1:]:
         case [syntax.Assign(op="", target=syntax.Name(text="check"), value=value)]:
-            is_checked = bool(expressions.integer_constant(ctx, value, "check"))
+            is_checked = bool(operands.integer_constant(ctx, value, "check"))
             args.pop()
     if not 1 <= len(args) <= 3 or args[0] is None or isinstance(args[0], syntax.Attribute):
         raise SourceError("@tile takes a size, then up to two loop attributes", mark.span, _TILE_FORM)
@@ -78,7 +78,7 @@ def _tile(ctx: Context, mark: syntax.Attribute) -> tuple[_Tiling, list[_Level]]:
 
 
 def _tile_size(ctx: Context, node: syntax.Expr, type: ir.Type) -> ir.Expr:
-    size = expressions.scalar(ctx, node)
+    size = operands.scalar(ctx, node)
     if size.type.is_float or (isinstance(size, ir.Const) and not 1 <= size.value < 2**31):
         raise SourceError("a tile's size is a positive integer", node.span)
     return ranges.at_least_one(build.cast(size, type))
@@ -96,7 +96,7 @@ def _body(
     ctx.iterators.add(iterator)
     first_store, state = len(ctx.stores), (ctx.level, returns.refusal, ctx.reducible)
     ctx.level, returns.refusal, ctx.reducible = level, _NO_EXIT, frozenset(ctx.mutable)
-    body = statements.loop_body(ctx, node, exits.Label("", refusal=_NO_EXIT))
+    body = bodies.loop_body(ctx, node, exits.Label("", refusal=_NO_EXIT))
     ctx.level, returns.refusal, ctx.reducible = state
     for var in ctx.stores[first_store:]:
         if var in reads:
@@ -165,7 +165,7 @@ def _outer_loops(body: list[ir.Stmt], iterator: ir.Var) -> tuple[list[ir.Paralle
 
 def _positive(ctx: Context, mark: syntax.Attribute, most: int) -> tuple[int, ...]:
     what = f"each value of {mark.name}"
-    values = [expressions.integer_constant(ctx, node, what) for node in attributes.expressions(mark, 1, most)]
+    values = [operands.integer_constant(ctx, node, what) for node in attributes.expressions(mark, 1, most)]
     if min(values) < 1:
         raise SourceError(f"{what} must be at least 1", mark.span)
     return tuple(values)

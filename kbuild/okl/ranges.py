@@ -5,7 +5,7 @@ from typing import NamedTuple
 from kbuild import ir
 from kbuild.core.errors import SourceError, Span
 from kbuild.ir import build, effects, walk
-from kbuild.okl import ctype, declarations, expressions, memory, syntax
+from kbuild.okl import ctype, declarations, expressions, memory, operands, syntax
 from kbuild.okl.context import Context
 from kbuild.okl.values import ZERO, Cell, Place
 
@@ -42,7 +42,7 @@ def read_header(ctx: Context, node: syntax.Loop) -> Range:
     was_in_header, ctx.in_loop_header = ctx.in_loop_header, True
     iterator, start, outer = _start(ctx, node.start)
     with ctx.nested() as before:
-        test = expressions.condition(ctx, node.condition)
+        test = operands.condition(ctx, node.condition)
         tested = len(before)
         expressions.discard(ctx, node.step)
     ctx.in_loop_header = was_in_header
@@ -75,13 +75,13 @@ def _start(ctx: Context, node: syntax.Stmt) -> tuple[ir.Var, ir.Expr, ir.Var | N
         case syntax.Evaluate(
             value=syntax.Assign(op="", target=syntax.Name(text, span) as target, value=value)
         ):
-            place = expressions.evaluate(ctx, target)
+            place = ctx.evaluate(target)
             if not isinstance(place, Place) or place.is_const or memory.is_array(place.cells[0].var):
                 raise SourceError(f"'{text}' cannot count a parallel loop", span, _FORM)
             type, outer = place.type, place.cells[0].var
         case _:
             raise SourceError("a parallel loop starts by setting one variable", node.span, _FORM)
-    start = expressions.scalar(ctx, value)
+    start = operands.scalar(ctx, value)
     type = start.type if type == ctype.AUTO else type
     if not isinstance(type, ir.Type) or not type.is_integer:
         raise SourceError(f"a parallel loop counts with an integer, not {ctype.describe(type)}", span)

@@ -1,24 +1,25 @@
 """Elaborates statements."""
 
-from collections.abc import Iterable
-
 from kbuild import ir
 from kbuild.core.errors import SourceError, Span
 from kbuild.ir import build
-from kbuild.okl import atomics, attributes, calls, declarations, exits, expressions, parallel, syntax
+from kbuild.okl import (
+    atomics,
+    attributes,
+    bodies,
+    calls,
+    declarations,
+    exits,
+    expressions,
+    operands,
+    parallel,
+    syntax,
+)
 from kbuild.okl.context import Context, Scope
 
 # Each `else if` is one block deeper, so a longer chain is cut into runs of this many, joined by a flag.
 _CHAINED_ARMS = 8
 _BARRIER_SCOPES = ("local", "global", "warp", "localMemFence", "globalMemFence")
-
-
-def sequence(ctx: Context, nodes: Iterable[syntax.Stmt]) -> None:
-    """Statements that nothing can reach are left out."""
-    for node in nodes:
-        statement(ctx, node)
-        if exits.always_leaves(ctx.block):
-            return
 
 
 def statement(ctx: Context, node: syntax.Stmt) -> None:
@@ -30,7 +31,7 @@ def statement(ctx: Context, node: syntax.Stmt) -> None:
             declarations.declaration(ctx, node)
         case syntax.Block():
             with ctx.within(Scope(ctx.scope)):
-                sequence(ctx, node.body)
+                bodies.sequence(ctx, node.body)
         case syntax.If():
             _if(ctx, node)
         case syntax.Loop():
@@ -80,7 +81,7 @@ def _if(ctx: Context, node: syntax.If) -> None:
     otherwise: list[ir.Stmt] = []
     for condition, body in node.arms:
         with ctx.nested() as before:
-            test = expressions.condition(ctx, condition)
+            test = operands.condition(ctx, condition)
         if isinstance(test, ir.Const):
             otherwise += before
             if test.value:
@@ -94,10 +95,10 @@ def _if(ctx: Context, node: syntax.If) -> None:
     if not arms:
         ctx.block += otherwise
         with ctx.within(Scope(ctx.scope)):
-            sequence(ctx, [last] if last else [])
+            bodies.sequence(ctx, [last] if last else [])
         return
     with ctx.nested() as final:
-        sequence(ctx, [last] if last else [])
+        bodies.sequence(ctx, [last] if last else [])
     ctx.block += _chain(arms, otherwise + final)
 
 
@@ -118,16 +119,6 @@ def _chain(arms: list[_Arm], otherwise: list[ir.Stmt]) -> list[ir.Stmt]:
     return result
 
 
-def loop_body(ctx: Context, node: syntax.Loop, breaks: exits.Label) -> list[ir.Stmt]:
-    frame, continues = ctx.frames[-1], exits.Label("skip")
-    outer = frame.breaks, frame.continues
-    frame.breaks, frame.continues = breaks, continues
-    with ctx.nested() as body:
-        statement(ctx, node.body)
-    frame.breaks, frame.continues = outer
-    return exits.remove(body, continues, node.span)
-
-
 def _loop(ctx: Context, node: syntax.Loop) -> None:
     marks = attributes.by_name(node.attributes, (*attributes.ON_LOOPS, syntax.UNROLL))
     unroll = _unroll(ctx, marks.pop(syntax.UNROLL, None))
@@ -136,12 +127,12 @@ def _loop(ctx: Context, node: syntax.Loop) -> None:
     if node.start:
         statement(ctx, node.start)
     with ctx.nested() as before:
-        test = expressions.condition(ctx, node.condition) if node.condition else build.TRUE
+        test = operands.condition(ctx, node.condition) if node.condition else build.TRUE
     if test == build.FALSE and node.tests_first:
         ctx.block += before
     elif test == build.FALSE and not before:
         done = exits.Label("done")
-        ctx.block += exits.remove(loop_body(ctx, node, done), done, node.span)
+        ctx.block += exits.remove(bodies.loop_body(ctx, node, done), done, node.span)
     else:
         ctx.block.append(_serial_loop(ctx, node, before, test, unroll))
 
@@ -149,7 +140,7 @@ def _loop(ctx: Context, node: syntax.Loop) -> None:
 def _serial_loop(
     ctx: Context, node: syntax.Loop, before: list[ir.Stmt], test: ir.Expr, unroll: int | None
 ) -> ir.Loop:
-    body = loop_body(ctx, node, exits.Label("", is_loop=True))
+    body = bodies.loop_body(ctx, node, exits.Label("", is_loop=True))
     with ctx.nested() as after:
         if node.step:
             expressions.discard(ctx, node.step)
@@ -165,12 +156,12 @@ def _serial_loop(
 def _unroll(ctx: Context, pragma: syntax.Attribute | None) -> int | None:
     if pragma is None or not pragma.args:
         return None if pragma is None else 0
-    count = expressions.integer_constant(ctx, attributes.expressions(pragma, 1, 1)[0], "the count to unroll")
+    count = operands.integer_constant(ctx, attributes.expressions(pragma, 1, 1)[0], "the count to unroll")
     return max(count, 1)
 
 
 def _switch(ctx: Context, node: syntax.Switch) -> None:
-    value = expressions.scalar(ctx, node.value)
+    value = operands.scalar(ctx, node.value)
     if value.type.is_float:
         raise SourceError(f"a switch needs an integer, not {value.type}", node.value.span)
     value = ctx.freeze(build.cast(value, value.type.promoted), node.span, "selector")
@@ -184,7 +175,7 @@ def _switch(ctx: Context, node: syntax.Switch) -> None:
             if fell != build.FALSE:
                 test = ctx.freeze(build.binary("||", fell, test), node.span, "entered")
             with ctx.nested() as body, ctx.within(scope):
-                sequence(ctx, section.body)
+                bodies.sequence(ctx, section.body)
             shared, body = exits.split_declarations(body) if scope.names else ([], body)
             ctx.block += shared
             fell = build.FALSE if exits.always_leaves(body) else test
@@ -202,7 +193,7 @@ def _case_tests(ctx: Context, node: syntax.Switch, value: ir.Expr) -> list[ir.Ex
     for section in node.sections:
         own.append([])
         for label in filter(None, section.labels):
-            case = build.const(expressions.integer_constant(ctx, label, "a case"), value.type)
+            case = build.const(operands.integer_constant(ctx, label, "a case"), value.type)
             if case in matches:
                 raise SourceError(f"case {case.value} is given twice", label.span)
             matches[case] = build.binary("==", value, case)

@@ -6,8 +6,9 @@ from kbuild.core.errors import SourceError, Span, did_you_mean
 from kbuild.core.instance import Instance
 from kbuild.core.sources import Sources
 from kbuild.ir.program import Machine
-from kbuild.okl import kernel, prelude, syntax
-from kbuild.okl.context import Context, Helper, Qualified, Scope
+from kbuild.okl import kernel, library, prelude, syntax
+from kbuild.okl.context import Helper, Qualified, Scope
+from kbuild.okl.elaborator import Elaborator
 from kbuild.okl.parser import Parser
 from kbuild.okl.preprocessor import preprocess
 
@@ -34,7 +35,7 @@ def translate(
     def elaborate(literals: ir.Type) -> tuple[ir.Procedure, bool]:
         given = Scope(prelude.scope(machine.index_type))
         given.names = {name: Qualified(DTYPES[dtype]) for name, dtype in instance.types.items()}
-        ctx = Context(machine, forced or ir.F64, Scope(given))
+        ctx = Elaborator(machine, forced or ir.F64, Scope(given), library.function)
         kernel.file_scope(ctx, unit)
         ctx.literal_type, ctx.names_double = literals, False
         return kernel.kernel(ctx, _entry(ctx.scope, unit, entry, start), instance), ctx.names_double

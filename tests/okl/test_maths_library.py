@@ -96,7 +96,7 @@ def test_each_function_is_within_a_few_ulps(name, dtype):
     assert errors.max() <= bound, [values[errors.argmax()] for values in inputs(dtype)]
 
 
-@pytest.mark.parametrize(("name", "dtype"), sorted(IN_WGSL))
+@pytest.mark.parametrize(("name", "dtype"), sorted((name, dtype.name) for name, dtype in IN_WGSL))
 def test_each_function_holds_in_wgsl_too(name, dtype):
     """WGSL may flush subnormals, and its own division and square root may be a few ulps off."""
     errors, expected = errors_in_ulps("wgpu", name, dtype)

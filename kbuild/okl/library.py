@@ -1,0 +1,48 @@
+"""The maths functions of templates/maths.okl, for machines that lack their own or whose own are poor."""
+
+from functools import cache
+
+from kbuild import ir
+from kbuild.core.errors import Span
+from kbuild.core.sources import Sources
+from kbuild.core.templates import TEMPLATES_DIR
+from kbuild.ir.program import Machine
+from kbuild.okl import bodies, prelude, syntax
+from kbuild.okl.context import Helper, Scope
+from kbuild.okl.elaborator import Elaborator
+from kbuild.okl.parser import Parser
+from kbuild.okl.preprocessor import preprocess
+
+# In that file, `portable_exp` stands in for `exp`.
+_PORTABLE = "portable_"
+
+
+def function(name: str, type: ir.Type, machine: Machine) -> ir.Function:
+    """`(name, type)` is one of `maths.LIBRARY`. Kernels share the result, so no pass may change it."""
+    ctx = Elaborator(machine, type, _scope(type), function)
+    ctx.functions = _elaborated(machine)
+    helper = ctx.scope.names[_PORTABLE + name]
+    assert isinstance(helper, Helper)
+    made = bodies.as_function(ctx, helper)
+    made.stands_for = name
+    return made
+
+
+@cache
+def _elaborated(machine: Machine) -> dict[int, ir.Function]:
+    return {}
+
+
+@cache
+def _scope(type: ir.Type) -> Scope:
+    path, sources = str(TEMPLATES_DIR / "maths.okl"), Sources()
+    given = {"real": type.name, "IS_F64": str(int(type == ir.F64))}
+    defined = prelude.standard_macros() | {name: prelude.macro(name, text) for name, text in given.items()}
+    tokens = preprocess(path, sources.read(path), defined, sources, ())
+    scope = Scope(prelude.scope(ir.I32))
+    for item in Parser(tokens, prelude.TYPE_NAMES, Span(path, 1, 1)).unit(None).items:
+        assert isinstance(item, syntax.Function)
+        scope.names[item.name] = Helper(
+            item._replace(name=f"{item.name.removeprefix(_PORTABLE)}_{type}"), scope
+        )
+    return scope
