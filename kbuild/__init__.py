@@ -1,6 +1,6 @@
 """kbuild: a declarative build system for GPU kernels.
 
-`load` runs kernels and `build` makes them. Importing this package imports nothing that `build` needs.
+`build` makes kernels, `bundle` and `export` ship them, and `load` runs them. Each is imported at first use.
 """
 
 from importlib import import_module
@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 from kbuild.core.errors import ArgumentError, DeviceError, Error, FormatError, SpecError, Unavailable
 
 if TYPE_CHECKING:
-    from kbuild.cli.finish import BuildResult
-    from kbuild.cli.pipeline import build
+    from kbuild.api import build
+    from kbuild.driver.finish import BuildResult
+    from kbuild.driver.shipping import BundleResult, ExportResult, bundle, export
     from kbuild.runtime.kernel import Kernel
     from kbuild.runtime.library import Library, load
     from kbuild.runtime.selection import Selection
@@ -18,8 +19,10 @@ if TYPE_CHECKING:
 __all__ = [
     "ArgumentError",
     "BuildResult",
+    "BundleResult",
     "DeviceError",
     "Error",
+    "ExportResult",
     "FormatError",
     "Kernel",
     "Library",
@@ -27,21 +30,24 @@ __all__ = [
     "SpecError",
     "Unavailable",
     "build",
+    "bundle",
+    "export",
     "load",
 ]
 
 # Every Ninja edge imports this package, and none of them needs these.
 _HOMES = {
-    "BuildResult": "cli.finish",
-    "build": "cli.pipeline",
-    "Kernel": "runtime.kernel",
-    "Library": "runtime.library",
-    "load": "runtime.library",
-    "Selection": "runtime.selection",
+    "api": ("build",),
+    "driver.finish": ("BuildResult",),
+    "driver.shipping": ("BundleResult", "ExportResult", "bundle", "export"),
+    "runtime.kernel": ("Kernel",),
+    "runtime.library": ("Library", "load"),
+    "runtime.selection": ("Selection",),
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'kbuild' has no attribute '{name}'")
-    return getattr(import_module(f"kbuild.{_HOMES[name]}"), name)
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"kbuild.{home}"), name)
+    raise AttributeError(f"module 'kbuild' has no attribute '{name}'")

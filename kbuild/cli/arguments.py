@@ -109,10 +109,6 @@ def _probe_options(command: argparse.ArgumentParser) -> None:
     )
 
 
-def probe_options(arguments: argparse.Namespace) -> ProbeOptions:
-    return ProbeOptions(arguments.budget, arguments.caches, arguments.timeout)
-
-
 def make_parser() -> tuple[argparse.ArgumentParser, list[str]]:
     raw = argparse.RawDescriptionHelpFormatter
     parser = _Parser(
@@ -187,12 +183,12 @@ def make_parser() -> tuple[argparse.ArgumentParser, list[str]]:
         "devices --json",
     )
 
-    peaks = add("peaks", "machine:peaks", "measure the hardware's ceilings", "peaks --target cuda")
+    peaks = add("peaks", "building:peaks", "measure the hardware's ceilings", "peaks --target cuda")
     _target_option(peaks)
     peaks.add_argument("--force", action="store_true", help="measure again, even if they are cached")
 
     probe = add(
-        "probe", "probing:probe", "check and time a build on this machine's devices", "probe -B build"
+        "probe", "building:probe", "check and time a build on this machine's devices", "probe -B build"
     )
     _folder_option(probe)
     _probe_options(probe)

@@ -1,13 +1,18 @@
-"""`kbuild build` and `kbuild check`."""
+"""`kbuild build`, `kbuild probe`, `kbuild peaks` and `kbuild check`."""
 
 from argparse import Namespace
 
-from kbuild.cli import pipeline
-from kbuild.cli.arguments import probe_options
-from kbuild.cli.console import Console
+from kbuild.core.errors import Unavailable
 from kbuild.core.folder import BuildFolder
+from kbuild.core.probing import ProbeOptions
+from kbuild.driver import building
 from kbuild.graph.request import Request
-from kbuild.report import text
+from kbuild.report import summary, text
+from kbuild.report.console import Console
+
+
+def _probe_options(arguments: Namespace) -> ProbeOptions:
+    return ProbeOptions(arguments.budget, arguments.caches, arguments.timeout)
 
 
 def build(arguments: Namespace, console: Console) -> int:
@@ -16,23 +21,44 @@ def build(arguments: Namespace, console: Console) -> int:
         targets=tuple(arguments.target),
         kernels=tuple(arguments.kernel),
         compile=not arguments.no_compile,
-        probe=None if arguments.no_probe or arguments.no_compile else probe_options(arguments),
+        probe=None if arguments.no_probe or arguments.no_compile else _probe_options(arguments),
     )
-    result = pipeline.run(
-        request, BuildFolder(arguments.build_dir), arguments.jobs, console, arguments.scheduler
+    folder, listen = BuildFolder(arguments.build_dir), summary.narrator(console)
+    result = building.build(
+        request, folder, listen, jobs=arguments.jobs, scheduler=arguments.scheduler, is_quiet=False
     )
+    summary.conclude(console, result)
     console.answer(result)
     return result.exit_status
 
 
-def check(arguments: Namespace, console: Console) -> int:
-    # Not at the top: a build with nothing to do never imports the spec reader.
-    from kbuild.graph.check import check_bodies, read_specs
-    from kbuild.graph.python_files import PythonFiles
+def probe(arguments: Namespace, console: Console) -> int:
+    options, listen = _probe_options(arguments), summary.narrator(console)
+    result = building.probe(
+        arguments.build_dir, options, listen, scheduler=arguments.scheduler, afresh=arguments.force
+    )
+    summary.conclude(console, result)
+    if not result.manifests and not result.errors:
+        owner = "the workers" if arguments.scheduler else "this machine"
+        raise Unavailable(f"no device of {owner} runs {', '.join(result.targets)}")
+    console.answer(result)
+    return result.exit_status
 
-    project = read_specs(arguments.specs, (), PythonFiles())
-    project.raise_errors(*check_bodies(project.kernels))
-    names = [kernel.name for kernel in project.kernels]
+
+def peaks(arguments: Namespace, console: Console) -> int:
+    result = building.peaks(arguments.target, summary.narrator(console), afresh=arguments.force)
+    found = [(one.manifest, one.manifest.peaks) for one in result.probed if one.manifest.peaks]
+    for line in (*result.notes, *result.errors):
+        console.note(line)
+    console.answer(
+        [{"hardware": manifest.hardware, "driver": manifest.driver, "peaks": own} for manifest, own in found],
+        "\n\n".join(summary.peaks(manifest.hardware.id, own) for manifest, own in found),
+    )
+    return 1 if result.errors or len(found) < len(result.probed) else 0
+
+
+def check(arguments: Namespace, console: Console) -> int:
+    names = building.check(arguments.specs)
     console.answer(
         {"exit_status": 0, "kernels": names},
         f"{text.count(len(names), 'kernel')}, no errors: {', '.join(names)}",

@@ -1,27 +1,27 @@
-"""The commands of the graph's first and last edges, which Ninja runs in the build folder."""
+"""The commands of the graph's first and last edges, which Ninja runs in the build folder.
+
+Every build.ninja that was ever written names this module.
+"""
 
 import sys
 from pathlib import Path
 
-from kbuild.cli import pipeline
-from kbuild.cli.console import Console
 from kbuild.cli.main import guarded
 from kbuild.core.folder import BuildFolder
 from kbuild.core.process import die_with_parent
-from kbuild.graph.request import Request
+from kbuild.driver import building
+from kbuild.report import summary
+from kbuild.report.console import Console
 
 
 def run(edge: str, console: Console) -> int:
-    folder = BuildFolder(Path())
-    with pipeline.holding(folder, console):
-        request = Request.load(folder)
-        if edge == "finish":
-            return pipeline.last_step(request, folder, console).exit_status
-        from kbuild.graph.generate import generate
-
-        for line in generate(request, folder, for_ninja=True).left_out:
-            console.note(line)
-        return 0
+    folder, listen = BuildFolder(Path()), summary.narrator(console)
+    if edge == "finish":
+        summary.conclude(console, result := building.last_edge(folder, listen))
+        return result.exit_status
+    for line in building.first_edge(folder, listen):
+        console.note(line)
+    return 0
 
 
 if __name__ == "__main__":

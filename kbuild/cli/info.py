@@ -3,12 +3,12 @@
 from argparse import Namespace
 
 from kbuild import backends
-from kbuild.cli.console import Console
 from kbuild.core.errors import UsageError, did_you_mean
 from kbuild.core.folder import BuildFolder
 from kbuild.core.hardware import Target
 from kbuild.probe.machine import manifests_from_here
 from kbuild.report import entry_points
+from kbuild.report.console import Console
 from kbuild.report.entry_points import EntryRecord
 
 
@@ -32,9 +32,7 @@ def _records(folder: BuildFolder, pattern: str | None, targets: list[str]) -> li
     records = [
         record
         for name in ([pattern] if pattern in kernels and pattern else kernels)
-        for record in entry_points.entry_records(
-            name, entry_points.as_probed(folder.record(kernels[name]), manifests)
-        )
+        for record in entry_points.entry_records(name, folder.record(kernels[name]).as_probed(manifests))
         if record.matches(pattern or "*")
         and (not targets or {record.target, Target.parse(record.target).backend} & {*targets})
     ]

@@ -7,34 +7,29 @@ from collections.abc import Callable, Sequence
 from importlib import import_module
 
 from kbuild.cli.arguments import parse
-from kbuild.cli.console import Console
-from kbuild.core.errors import Error, FormatError, SpecError, UsageError
+from kbuild.core.errors import Error, FormatError, SpecError, UsageError, system_errors
 from kbuild.core.process import collect_seldom
+from kbuild.report.console import Console
 
 INTERRUPTED = 130
 
 
 def guarded(command: Callable[[Console], int], console: Console) -> int:
     try:
-        return command(console)
+        with system_errors():
+            return command(console)
     except BrokenPipeError:  # as in `kbuild info | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
-    except (Error, OSError) as error:
+    except Error as error:
         status = 2 if isinstance(error, UsageError | FormatError) else 1
         errors = error.diagnostics if isinstance(error, SpecError) else ()
-        console.note(str(error) if errors else f"kbuild: error: {_message(error)}")
-        console.answer({"exit_status": status, "errors": list(map(str, errors or [_message(error)]))})
+        console.note(str(error) if errors else f"kbuild: error: {error}")
+        console.answer({"exit_status": status, "errors": list(map(str, errors or [error]))})
         return status
     except KeyboardInterrupt:
         console.note("kbuild: interrupted; what was finished is kept")
         return INTERRUPTED
-
-
-def _message(error: Exception) -> str:
-    if isinstance(error, OSError) and error.strerror:
-        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
-    return str(error)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -2,11 +2,11 @@
 
 from argparse import Namespace
 
-from kbuild.cli.console import Console
 from kbuild.core import files
 from kbuild.core.errors import UsageError
 from kbuild.report import diff_text, page, text
 from kbuild.report.builds import open_build
+from kbuild.report.console import Console
 from kbuild.report.diff import compare
 
 

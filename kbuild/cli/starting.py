@@ -7,12 +7,12 @@ import shlex
 from argparse import Namespace
 from pathlib import Path
 
-from kbuild.cli.console import Console
 from kbuild.cli.drafts import c_family, shaders
 from kbuild.cli.drafts.guessing import draft_of
 from kbuild.core import files, json_records, templates
 from kbuild.core.errors import CompileError, UsageError
 from kbuild.core.sources import Sources
+from kbuild.report.console import Console
 
 SPECS = "specs"
 _FINDERS = {

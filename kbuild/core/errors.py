@@ -1,6 +1,7 @@
 """Every error that kbuild raises on purpose, and how a located one is shown."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -129,3 +130,15 @@ class ArgumentError(Error):
 
 class FormatError(Error):
     """A stored file is damaged, or of a format newer than this release."""
+
+
+@contextmanager
+def system_errors() -> Iterator[None]:
+    """Raises what the operating system refuses as an `Error`, in plain words."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        is_named = error.filename and error.strerror
+        raise Error(f"{error.filename}: {error.strerror}" if is_named else error.strerror or error) from error

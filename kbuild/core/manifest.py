@@ -3,6 +3,7 @@
 Manifests written by a release must open in every later one. Add fields with defaults; rename none.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -117,6 +118,15 @@ class KernelRecord:
         names = {(variant.target, variant.entrypoint_name) for variant in kept if variant.is_usable}
         winners = tuple(one for one in self.winners if (one.target, one.entrypoint_name) in names)
         return replace(built, variants=tuple(kept), winners=winners, skipped_workloads=self.skipped_workloads)
+
+    def as_probed(self, manifests: Iterable["Manifest"]) -> list[Variant]:
+        """The variants with the manifests' verdicts. Of several, a failure counts first, then a pass."""
+        name = self.signature.name
+        records = (one.kernels[name].restricted_to(self) for one in manifests if name in one.kernels)
+        seen = [variant for record in records for variant in record.variants]
+        seen.sort(key=lambda one: (one.status == "failed", one.status == "ok"))
+        verdicts = {one.key: one for one in seen}
+        return [verdicts.get(one.key, one) if one.is_usable else one for one in self.variants]
 
 
 @dataclass(frozen=True)

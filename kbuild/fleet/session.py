@@ -5,7 +5,7 @@ import re
 import socket
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -129,23 +129,22 @@ def _difference(theirs: Survey, ours: Toolchain) -> str:
     )
 
 
-def for_building(address: str, request: Request) -> AbstractContextManager[Fleet]:
-    wanted = [parse_target(text) for text in request.targets or backends.BACKENDS]
-    toolchain = (TOOLCHAIN,) * request.compile
+def _questions(work: Request | BuildFolder) -> Questions:
+    if isinstance(work, BuildFolder):
+        return dict.fromkeys(targets_by_backend(work), (DEVICES,))
+    wanted = [parse_target(text) for text in work.targets or backends.BACKENDS]
+    toolchain = (TOOLCHAIN,) * work.compile
     questions: Questions = {backends.HOST.name: toolchain}  # for the oracles
     for name in {target.backend for target in wanted}:
         is_bare = any(target.backend == name and not target.arch for target in wanted)
-        questions[name] = toolchain + (DEVICES,) * (is_bare or request.probe is not None)
-    return _connected(address, questions)
-
-
-def for_probing(address: str, folder: BuildFolder) -> AbstractContextManager[Fleet]:
-    return _connected(address, dict.fromkeys(targets_by_backend(folder), (DEVICES,)))
+        questions[name] = toolchain + (DEVICES,) * (is_bare or work.probe is not None)
+    return questions
 
 
 @contextmanager
-def _connected(address: str, questions: Questions) -> Iterator[Fleet]:
-    """Returns at once. A scheduler that cannot be reached shows when the fleet is first needed."""
+def connected(address: str, work: Request | BuildFolder) -> Iterator[Fleet]:
+    """For building a request, or probing a folder. A scheduler that is not there shows at first need."""
+    questions = _questions(work)
     match = _ADDRESS.fullmatch(address)
     if match is None or not 0 < int(match["port"]) <= _LAST_PORT:
         raise UsageError(

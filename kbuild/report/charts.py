@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from kbuild.core.manifest import Manifest, Peaks, Winner
 from kbuild.report import text
-from kbuild.report.cases import largest_winners
+from kbuild.report.summary import largest_winners
 
 WIDTH, HEIGHT = 560, 330
 LEFT, RIGHT, TOP, BOTTOM = 56, WIDTH - 14, 14, HEIGHT - 42

@@ -8,7 +8,7 @@ from kbuild.core.info import Info
 from kbuild.core.manifest import KernelRecord, Manifest, Variant, Winner
 from kbuild.report import text
 from kbuild.report.builds import Build, verdicts
-from kbuild.report.cases import case_name
+from kbuild.report.summary import case_name
 
 # Between two runs of the very same code, only the machine has changed. A busy one easily does this much.
 SAME_CODE_THRESHOLD = 0.5

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from kbuild.core.info import Info
-from kbuild.core.manifest import EntryPoint, KernelRecord, Manifest, Status, Variant
+from kbuild.core.manifest import EntryPoint, Status, Variant
 from kbuild.report import text
 
 
@@ -27,21 +27,6 @@ class EntryRecord:
         return fnmatchcase(self.kernel, pattern) or any(
             fnmatchcase(self.entrypoint_name, pattern + end) for end in ("", "_*")
         )
-
-
-def as_probed(built: KernelRecord, manifests: Sequence[Manifest]) -> list[Variant]:
-    """The variants with the manifests' verdicts. Of several, a failure counts first, then a pass."""
-    name = built.signature.name
-    seen = [
-        one
-        for manifest in manifests
-        if name in manifest.kernels
-        for one in manifest.kernels[name].restricted_to(built).variants
-    ]
-    verdicts = {
-        one.key: one for one in sorted(seen, key=lambda one: (one.status == "failed", one.status == "ok"))
-    }
-    return [verdicts.get(one.key, one) if one.is_usable else one for one in built.variants]
 
 
 def entry_records(kernel: str, variants: Sequence[Variant]) -> Iterator[EntryRecord]:

@@ -12,7 +12,7 @@ from kbuild.core.encoding import decode
 from kbuild.core.manifest import KernelRecord, Manifest, Timing, Variant, Winner
 from kbuild.report import charts, text
 from kbuild.report.builds import Build, verdicts
-from kbuild.report.cases import case_name, largest_winners
+from kbuild.report.summary import case_name, largest_winners
 
 # A browser stays quick with these. Winners' and failures' sources come first.
 SOURCE_BYTES = 4 << 20

@@ -1,14 +1,45 @@
-"""What a build or a probe ends on."""
+"""What a build or a probe says on its way, and what it ends on."""
 
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
+from typing import assert_never
 
-from kbuild.core.manifest import KernelRecord, Manifest, Peaks, Variant
+from kbuild.core.manifest import KernelRecord, Manifest, Peaks, SkippedWorkload, Variant, Winner
+from kbuild.driver import events
+from kbuild.driver.finish import BuildResult
 from kbuild.report import text
-from kbuild.report.cases import case_name, largest_winners
+from kbuild.report.console import Console
 
 # Variants named for one reason; a mistake in a source file gives all of its variants the same.
 NAMES_SHOWN = 8
+
+
+def narrator(console: Console) -> events.Listener:
+    def show(event: events.Event) -> None:
+        match event:
+            case events.Waiting(folder):
+                console.note(f"waiting for another kbuild in {folder}")
+            case events.Progress(message):
+                console.progress(message)
+            case events.Refused(variants):
+                for paragraph in refusals(variants):
+                    console.note(paragraph)
+            case events.Probed(manifests, not_run, kernels):
+                tables = [resources(target, kernels) for target in not_run]
+                for table in (*tables, *(winners(one) for one in manifests if one.kernels)):
+                    console.result(f"{table}\n")
+            case _:
+                assert_never(event)
+
+    return show
+
+
+def conclude(console: Console, result: BuildResult) -> None:
+    for line in (*result.notes, *(f"error: {error}" for error in result.errors)):
+        console.note(line)
+    variants = text.count(sum(result.statuses.values()), "variant")
+    counts = ", ".join(f"{number:,} {status}" for status, number in sorted(result.statuses.items()))
+    console.result(f"{variants} ({counts}); {result.compiled:,} compiled, {result.timed:,} timed")
 
 
 def refusals(variants: Iterable[tuple[str, Variant]]) -> Iterator[str]:
@@ -20,6 +51,17 @@ def refusals(variants: Iterable[tuple[str, Variant]]) -> Iterator[str]:
         more = f" and {len(own) - NAMES_SHOWN} more" if len(own) > NAMES_SHOWN else ""
         heading = f"{status} on {where}: {', '.join(own[:NAMES_SHOWN])}{more}"
         yield f"{heading}\n{textwrap.indent(reason.strip(), '  ')}"
+
+
+def case_name(one: Variant | Winner | SkippedWorkload) -> str:
+    """What the caller chooses: the dtypes and the specialised constants, such as `f32 ORDER=3`."""
+    return " ".join([*one.dtypes.values(), text.assignments(one.specialize)]).strip()
+
+
+def largest_winners(record: KernelRecord) -> list[Winner]:
+    """Each case's winner at its largest workload."""
+    largest = {case_name(one): one for one in sorted(record.winners, key=lambda one: one.bytes)}
+    return [one for one in record.winners if largest[case_name(one)] is one]
 
 
 def winners(manifest: Manifest) -> str:

@@ -28,7 +28,7 @@ def test_a_local_build_imports_neither_dask_nor_the_fleet(project):
     project.write("double.yaml", DOUBLE)
     script = "import sys, kbuild; kbuild.build(targets='cpu', compile=False); print(*sys.modules)"
     modules = project.run([sys.executable, "-c", script]).stdout.split()
-    assert "kbuild.cli.pipeline" in modules
+    assert "kbuild.driver.building" in modules
     assert not [name for name in modules if name.startswith(("dask", "distributed", "kbuild.fleet"))]
 
 

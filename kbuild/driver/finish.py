@@ -1,17 +1,13 @@
-"""The last step of a build: probe, report what failed, and settle the exit status."""
+"""The last step of a build: report what failed, and settle the exit status."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from kbuild.backends.survey import Survey
-from kbuild.cli.console import Console
 from kbuild.core.folder import BuildFolder
 from kbuild.core.manifest import Manifest, Variant
-from kbuild.core.probing import ProbeOptions
-from kbuild.probe.machine import MachineResult, probe_machine
-from kbuild.report import summary, text
-from kbuild.report.entry_points import as_probed
+from kbuild.driver.events import Listener, Probed, Refused
+from kbuild.probe.machine import MachineResult
 
 SUCCESS, VARIANT_FAILED, BAD_USAGE = 0, 1, 2
 
@@ -51,16 +47,13 @@ class BuildResult:
 
 def finish(
     folder: BuildFolder,
-    options: ProbeOptions | None,
-    console: Console,
-    *,
-    surveys: Mapping[str, Survey] | None = None,
+    probed: MachineResult | None,
+    listen: Listener,
     compiled: int = 0,
     notes: Sequence[str] = (),
-    afresh: bool = False,
-    prober: Callable[..., MachineResult] = probe_machine,
 ) -> BuildResult:
-    machine = prober(folder, options, console.progress, surveys or {}, afresh) if options else MachineResult()
+    """`probed` is None where the build stops after compiling."""
+    machine = probed or MachineResult()
     manifests = [one.manifest for one in machine.probed]
     statuses: Counter[str] = Counter()
     unusable, has_failed = [], False
@@ -70,26 +63,15 @@ def finish(
         if own.total() == own["skipped"]:
             unusable.append(f"'{name}' has no usable variant on {', '.join(folder.index.targets)}")
     refused = list(_refused(folder, manifests))
-    for paragraph in summary.refusals(
-        (hardware or variant.target, variant) for _, hardware, variant in refused
-    ):
-        console.note(paragraph)
-    if options:
-        _show_tables(folder, manifests, console)
-    errors = (*machine.errors, *unusable)
-    for line in (*notes, *machine.notes, *(f"error: {error}" for error in errors)):
-        console.note(line)
-    timed = sum(one.timed for one in machine.probed)
-    counts = ", ".join(f"{number:,} {status}" for status, number in sorted(statuses.items()))
-    console.result(
-        f"{text.count(statuses.total(), 'variant')} ({counts}); {compiled:,} compiled, {timed:,} timed"
-    )
+    listen(Refused([(hardware or variant.target, variant) for _, hardware, variant in refused]))
+    if probed:
+        listen(_probed(folder, manifests))
     return BuildResult(
         exit_status=VARIANT_FAILED if has_failed or machine.errors else BAD_USAGE if unusable else SUCCESS,
         build_dir=str(folder.path),
         targets=folder.index.targets,
         compiled=compiled,
-        timed=timed,
+        timed=sum(one.timed for one in machine.probed),
         statuses=dict(statuses),
         manifests=tuple(str(folder.manifest_path(manifest.hardware.id)) for manifest in manifests),
         failures=tuple(
@@ -97,7 +79,7 @@ def finish(
             for name, hardware, one in refused
             if one.status == "failed"
         ),
-        errors=errors,
+        errors=(*machine.errors, *unusable),
         notes=(*notes, *machine.notes),
     )
 
@@ -105,7 +87,7 @@ def finish(
 def _statuses(folder: BuildFolder, name: str, manifests: Sequence[Manifest]) -> Counter[str]:
     kernel = folder.index.kernels[name]
     if manifests:
-        return Counter(variant.status for variant in as_probed(folder.record(kernel), manifests))
+        return Counter(variant.status for variant in folder.record(kernel).as_probed(manifests))
     return sum((Counter(folder.summary(batch).statuses) for batch in kernel.batches), Counter())
 
 
@@ -124,15 +106,9 @@ def _refused(folder: BuildFolder, manifests: Sequence[Manifest]) -> Iterator[tup
                     yield name, manifest.hardware.id, variant
 
 
-def _show_tables(folder: BuildFolder, manifests: Sequence[Manifest], console: Console) -> None:
-    run = {
-        one.target
-        for manifest in manifests
-        for record in manifest.kernels.values()
-        for one in record.variants
-    }
+def _probed(folder: BuildFolder, manifests: Sequence[Manifest]) -> Probed:
+    judged = (record for manifest in manifests for record in manifest.kernels.values())
+    run = {one.target for record in judged for one in record.variants}
     records = [folder.record(kernel) for kernel in folder.index.kernels.values()]
     built = {one.target for record in records for one in record.variants if one.is_usable}
-    tables = [summary.resources(target, records) for target in folder.index.targets if target in built - run]
-    for table in (*tables, *(summary.winners(manifest) for manifest in manifests if manifest.kernels)):
-        console.result(f"{table}\n")
+    return Probed(manifests, [target for target in folder.index.targets if target in built - run], records)

@@ -1,0 +1,161 @@
+"""The runs that work in a build folder: generating, compiling and probing."""
+
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from kbuild import backends
+from kbuild.backends.survey import DEVICES, TOOLCHAIN, Survey, survey
+from kbuild.core import files
+from kbuild.core.errors import Unavailable, UsageError
+from kbuild.core.folder import BuildFolder
+from kbuild.core.probing import ProbeOptions
+from kbuild.driver.events import Listener, Progress, Waiting
+from kbuild.driver.finish import BuildResult, finish
+from kbuild.graph import ninja, unchanged
+from kbuild.graph.cache import Cache, limit_bytes
+from kbuild.graph.freshness import set_stale_results_aside
+from kbuild.graph.request import Request
+from kbuild.graph.sweep import claim, sweep
+from kbuild.graph.targets import Targets
+from kbuild.probe.machine import MachineResult, probe_machine
+
+if TYPE_CHECKING:
+    from kbuild.fleet.session import Fleet
+
+
+class _ThisMachine:
+    """Does the compiling and probing that a `Fleet` does with a scheduler."""
+
+    probe = staticmethod(probe_machine)
+
+    def with_devices(self, request: Request) -> Request:
+        return request
+
+    def compile_all(self, folder: BuildFolder, targets: Targets, jobs: int | None, *, is_quiet: bool) -> int:
+        return ninja.compile_all(folder, jobs, is_quiet=is_quiet)
+
+    def notes(self) -> list[str]:
+        return []
+
+
+def _workplace(
+    scheduler: str | None, work: Request | BuildFolder
+) -> "AbstractContextManager[_ThisMachine | Fleet]":
+    if scheduler is None:
+        return nullcontext(_ThisMachine())
+    from kbuild.fleet import session  # a local run never imports the fleet
+
+    return session.connected(scheduler, work)
+
+
+def _holding(folder: BuildFolder, listen: Listener) -> AbstractContextManager[None]:
+    """One command works in a build folder at a time."""
+    return files.locked(folder.state / "lock", on_wait=lambda: listen(Waiting(folder.path)))
+
+
+def _progress(listen: Listener) -> Callable[[str], None]:
+    return lambda message: listen(Progress(message))
+
+
+def build(
+    request: Request,
+    folder: BuildFolder,
+    listen: Listener,
+    *,
+    jobs: int | None = None,
+    scheduler: str | None = None,
+    is_quiet: bool = True,
+) -> BuildResult:
+    """Unless it `is_quiet`, Ninja shows its own progress on standard error."""
+    limit_bytes()  # refuses a bad setting now, and not after the compiling
+    claim(folder)
+    with _workplace(scheduler, request) as place, _holding(folder, listen):
+        request = place.with_devices(request)
+        if not (targets := unchanged.reuse(request, folder)):
+            targets = _generate(request, folder)
+            set_stale_results_aside(folder)
+        compiled = place.compile_all(folder, targets, jobs, is_quiet=is_quiet)
+        notes = (*targets.left_out, *place.notes())
+        result = _last_step(request, folder, listen, place, targets.surveys, compiled, notes)
+        ninja.note_as_made(folder, ninja.GENERATED, ninja.STAMP)
+        return result
+
+
+def first_edge(folder: BuildFolder, listen: Listener) -> Sequence[str]:
+    """What a bare `ninja` runs before compiling. Returns why any backend is left out."""
+    with _holding(folder, listen):
+        return _generate(Request.load(folder), folder, for_ninja=True).left_out
+
+
+def last_edge(folder: BuildFolder, listen: Listener) -> BuildResult:
+    """What a bare `ninja` runs after compiling."""
+    with _holding(folder, listen):
+        return _last_step(Request.load(folder), folder, listen, _ThisMachine(), {})
+
+
+def _generate(request: Request, folder: BuildFolder, *, for_ninja: bool = False) -> Targets:
+    from kbuild.graph.generate import generate  # with pydantic, which is slow to import
+
+    return generate(request, folder, for_ninja=for_ninja)
+
+
+def _last_step(
+    request: Request,
+    folder: BuildFolder,
+    listen: Listener,
+    place: "_ThisMachine | Fleet",
+    surveys: Mapping[str, Survey],
+    compiled: int = 0,
+    notes: Sequence[str] = (),
+) -> BuildResult:
+    """It leaves its stamp only on success, so that a bare `ninja` reports a failure again."""
+    (folder.path / ninja.STAMP).unlink(missing_ok=True)
+    sweep(folder)
+    Cache().trim()
+    probed = place.probe(folder, request.probe, _progress(listen), surveys) if request.probe else None
+    result = finish(folder, probed, listen, compiled, notes)
+    if result.ok:
+        files.write(folder.path / ninja.STAMP, "")
+    return result
+
+
+def probe(
+    path: Path, options: ProbeOptions, listen: Listener, *, scheduler: str | None = None, afresh: bool = False
+) -> BuildResult:
+    """Checks and times a folder that is built already."""
+    if not BuildFolder(path).index.probes:
+        raise UsageError(f"{path} holds source only; build it without --no-compile")
+    folder = BuildFolder(path)  # read anew, once it is ours
+    with _holding(folder, listen), _workplace(scheduler, folder) as place:
+        notes = place.notes()
+        probed = place.probe(folder, options, _progress(listen), {}, afresh)
+        return finish(folder, probed, listen, notes=notes)
+
+
+def peaks(targets: Sequence[str], listen: Listener, *, afresh: bool = False) -> MachineResult:
+    """Measures the devices' ceilings. With no targets, those of each backend that works here."""
+    if not targets:
+        surveys = survey(dict.fromkeys(backends.BACKENDS, (TOOLCHAIN, DEVICES))).values()
+        targets = [found.backend for found in surveys if found.devices and found.toolchain]
+    with tempfile.TemporaryDirectory(prefix="kbuild-peaks-") as place:
+        folder, options = BuildFolder(Path(place)), ProbeOptions()
+        chosen = _generate(Request((), tuple(targets), probe=options), folder)
+        ninja.compile_all(folder, None)
+        result = probe_machine(folder, options, _progress(listen), chosen.surveys, afresh)
+    if not result.probed:
+        raise Unavailable("; ".join((*result.errors, *result.notes)))
+    return result
+
+
+def check(specs: Sequence[Path]) -> list[str]:
+    """The kernels' names. Raises `SpecError` with all that is wrong."""
+    # Not at the top: a build with nothing to do never imports the spec reader.
+    from kbuild.graph.check import check_bodies, read_specs
+    from kbuild.graph.python_files import PythonFiles
+
+    project = read_specs(specs, (), PythonFiles())
+    project.raise_errors(*check_bodies(project.kernels))
+    return [kernel.name for kernel in project.kernels]
