@@ -174,6 +174,7 @@ def make_parser() -> tuple[argparse.ArgumentParser, list[str]]:
     _target_option(info)
     code = info.add_mutually_exclusive_group()
     code.add_argument("--source", action="store_true", help="show the generated source")
+    code.add_argument("--ir", action="store_true", help="show the IR after each of the compiler's passes")
     code.add_argument("--asm", action="store_true", help="show the compiled code")
 
     add(

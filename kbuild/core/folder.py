@@ -87,6 +87,11 @@ class BuildFolder:
     def result_path(self, batch: str) -> Path:
         return self.path / "results" / f"{batch}.jsonl"
 
+    @staticmethod
+    def copy_name(sha256: str) -> str:
+        """Of a file that the portable compiler read."""
+        return f"{INTERNAL}/src/inputs/{sha256[:20]}"
+
     def manifest_path(self, hardware_id: str) -> Path:
         return self.manifests_dir / f"{hardware_id}.json"
 

@@ -1,11 +1,12 @@
 """Reads users' source files, and remembers which, so that a build knows what it depends on."""
 
+import errno
 import os.path
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from kbuild.core.encoding import decode
-from kbuild.core.errors import CompileError
+from kbuild.core.errors import CompileError, FormatError
 from kbuild.core.files import digest
 
 MAX_SOURCE_BYTES = 4 << 20
@@ -17,15 +18,23 @@ class Sources:
     def __init__(self) -> None:
         self.digests: dict[str, str | None] = {}
         """Each file that was read, and with None each place where one was looked for in vain."""
+        self.used: set[str] = set()
+        """The files that `read` has given since this was last cleared."""
         self._texts: dict[str, str] = {}
+
+    def _load(self, path: str) -> bytes:
+        with Path(path).open("rb") as file:
+            return file.read(MAX_SOURCE_BYTES + 1)
+
+    def _exists(self, path: str) -> bool:
+        return os.path.isfile(path)  # noqa: PTH113 (Path raises on a long name)
 
     def read(self, path: str) -> str:
         """The file's text, with no byte order mark and `\\n` for every line end."""
         if path not in self._texts:
             self.digests[path] = None
             try:
-                with Path(path).open("rb") as file:
-                    data = file.read(MAX_SOURCE_BYTES + 1)
+                data = self._load(path)
             except OSError as error:
                 raise CompileError(f"cannot read {path}: {error.strerror}") from None
             self.digests[path] = digest(data)
@@ -34,13 +43,32 @@ class Sources:
             if "\0" in (text := decode(data)):
                 raise CompileError(f"{path} is not UTF-8 text; save it as UTF-8")
             self._texts[path] = text
+        self.used.add(path)
         return self._texts[path]
 
     def find(self, name: str, folders: Iterable[str]) -> str | None:
         """The first folder's file of that name."""
         for folder in folders:
             path = os.path.normpath(Path(folder, name))
-            if path in self._texts or os.path.isfile(path):  # noqa: PTH113 (Path raises on a long name)
+            if path in self._texts or self._exists(path):
                 return path
             self.digests[path] = None
         return None
+
+
+class Copies(Sources):
+    """The files as a build read them, whatever has become of them since."""
+
+    def __init__(self, copies: Mapping[str, Path]) -> None:
+        super().__init__()
+        self._copies = copies
+
+    def _load(self, path: str) -> bytes:
+        if path not in self._copies:
+            raise FileNotFoundError(errno.ENOENT, "the build did not read it")
+        if not self._copies[path].is_file():
+            raise FormatError(f"the build folder has lost its copy of {path}; run kbuild again")
+        return self._copies[path].read_bytes()
+
+    def _exists(self, path: str) -> bool:
+        return path in self._copies

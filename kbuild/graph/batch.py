@@ -55,16 +55,20 @@ class Batch:
 
     def run(self) -> BatchSummary:
         by_kernel: dict[str, tuple[Variant, ...]] = {}
+        copies: set[str] = set()
         with chdir(self.folder.path / self.job.root):
             for work in self.job.work:
+                self.sources.used.clear()
                 by_kernel[work.signature.name] = (*by_kernel.get(work.signature.name, ()), *self._build(work))
+                if work.body.form != "native" and not self.job.is_internal:
+                    copies.update(map(self._keep_copy, self.sources.used))
         variants = [variant for own in by_kernel.values() for variant in own]
         second_line = json_records.dumps(BatchVariants(by_kernel))
         summary = BatchSummary(
             job_sha256=self.job_sha256,
             root=self.job.root,
             inputs=dict(sorted(self.sources.digests.items())),
-            sources=tuple(variant.source for variant in variants if variant.source),
+            sources=(*(variant.source for variant in variants if variant.source), *sorted(copies)),
             binaries={one.binary: one.binary_sha256 for one in variants if one.binary and one.binary_sha256},
             statuses=dict(Counter(variant.status for variant in variants)),
             variants_sha256=files.digest(second_line),
@@ -72,6 +76,12 @@ class Batch:
         )
         files.write_if_changed(self.folder.result_path(self.name), json_records.dumps(summary) + second_line)
         return summary
+
+    def _keep_copy(self, path: str) -> str:
+        """So that `kbuild info --ir` can compile the variants again from the folder alone."""
+        name = self.folder.copy_name(str(self.sources.digests[path]))
+        files.write_if_changed(self.folder.path / name, self.sources.read(path))
+        return name
 
     def _earlier_variants(self) -> dict[str, Variant]:
         """This batch's last result serves as a cache too, in case the shared one was cleared."""

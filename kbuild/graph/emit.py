@@ -19,6 +19,7 @@ from kbuild.graph.jinja_source import render_source
 from kbuild.graph.portable import compile_kernel
 from kbuild.ir.program import Machine, Program
 from kbuild.okl import translate
+from kbuild.passes import Observer
 from kbuild.spec.kernel import Body, Choice
 
 # The file name in an error that lies in a template and not in the user's own text.
@@ -26,9 +27,19 @@ _GENERATED = "<kbuild>"
 
 
 def emit(
-    signature: Signature, body: Body, choice: Choice, target: Target, sources: Sources, *, plain: bool = False
+    signature: Signature,
+    body: Body,
+    choice: Choice,
+    target: Target,
+    sources: Sources,
+    *,
+    plain: bool = False,
+    after: Observer | None = None,
 ) -> Emitted:
-    """`plain` asks for the loops' meaning in order, which is the oracle of kernels with no reference."""
+    """`plain` asks for the loops' meaning in order, which is the oracle of kernels with no reference.
+
+    `after` is given each pass's name and result. Native source goes through none.
+    """
     backend, preconditions = backends.get(target.backend), choice.preconditions
     if body.form == "native":
         instance = _instance(signature, body, choice)
@@ -47,7 +58,7 @@ def emit(
             text = _read(body.path, instance, target, sources)
         path = _GENERATED if body.is_declarative else body.path
         program = compile_kernel(
-            path, text, entry, instance, machine, sources, literal_type=literal_type, plain=plain
+            path, text, entry, instance, machine, sources, literal_type=literal_type, plain=plain, after=after
         )
         emitted = backend.portable().emit(program, instance, target.arch)
         if not body.is_declarative:

@@ -1,48 +1,10 @@
 """`kbuild info`: one record for each entry point and target."""
 
 import textwrap
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from fnmatch import fnmatchcase
+from collections.abc import Sequence
 
-from kbuild.core.info import Info
-from kbuild.core.manifest import EntryPoint, Status, Variant
+from kbuild.driver.inspecting import EntryRecord, Stage
 from kbuild.report import text
-
-
-@dataclass(frozen=True)
-class EntryRecord:
-    kernel: str
-    target: str
-    entrypoint_name: str
-    debug_name: str
-    status: Status
-    reason: str | None
-    source: str | None
-    binary: str | None
-    info: Info
-
-    def matches(self, pattern: str) -> bool:
-        """A kernel's name, a glob, or the start of an entry point's name up to a '_'."""
-        return fnmatchcase(self.kernel, pattern) or any(
-            fnmatchcase(self.entrypoint_name, pattern + end) for end in ("", "_*")
-        )
-
-
-def entry_records(kernel: str, variants: Sequence[Variant]) -> Iterator[EntryRecord]:
-    for one in variants:
-        for entry in one.entry_points or (EntryPoint(one.entrypoint_name),):
-            yield EntryRecord(
-                kernel,
-                one.target,
-                entry.name,
-                one.debug_name,
-                one.status,
-                one.reason,
-                one.source,
-                one.binary,
-                entry.info,
-            )
 
 
 def overview(records: Sequence[EntryRecord]) -> str:
@@ -103,3 +65,17 @@ def details(record: EntryRecord) -> str:
         )
     lines = [f"  {name:<18}{value}" for name, value in facts if value is not None]
     return "\n".join([text.bold(f"{record.entrypoint_name} on {record.target}"), *lines])
+
+
+def stages(record: EntryRecord, found: Sequence[Stage] | None) -> str:
+    """The same for all entry points of a variant."""
+    heading = f"// {record.debug_name} on {record.target}"
+    if found is None:
+        return f"{heading} is native source, which has no IR\n"
+    parts = [
+        f"// after {one.name}\n{one.text.rstrip()}\n" if one.text else f"// {one.name} changed nothing"
+        for one in found
+    ]
+    if record.reason and not record.source:
+        parts.append(textwrap.indent(f"{record.status}: {record.reason}", "// "))
+    return "\n".join([text.bold(heading), *parts]).rstrip() + "\n"
