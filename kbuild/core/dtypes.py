@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
+from kbuild.core.float_formats import FloatFormat
+
 if TYPE_CHECKING:
     import numpy as np
 
@@ -22,8 +24,10 @@ class DType:
     bits: int
     """Of one lane."""
     numpy_name: str = ""
+    """Also its name in ml_dtypes, PyTorch and JAX."""
     struct_code: str = ""
     """How `struct` packs what `to_storage` returns. Narrow floats travel as their bits."""
+    format: FloatFormat | None = None
     lanes: int = 1
 
     def __repr__(self) -> str:
@@ -48,7 +52,7 @@ class DType:
     def is_unsigned(self) -> bool:
         return self.kind == "unsigned"
 
-    @property
+    @cached_property
     def is_narrow_float(self) -> bool:
         """Whether it is a float that is only stored, and converted to f32 for arithmetic."""
         return self.is_float and self.bits < ARITHMETIC_BITS
@@ -75,6 +79,11 @@ class DType:
         return DTYPES[f"u{self.bits}"]
 
     @property
+    def storage(self) -> "DType":
+        """What holds its bits in a language that lacks it."""
+        return self.unsigned if self.is_narrow_float or self.kind == "bool" else self
+
+    @property
     def accumulator(self) -> "DType":
         """The type that source sees as `ACC`."""
         return self.promoted if self.is_float else self
@@ -89,46 +98,38 @@ class DType:
     def numpy(self) -> "np.dtype[Any]":
         import numpy as np
 
-        if self.name == "bf16":
+        if self.is_narrow_float and not hasattr(np, self.numpy_name):
             import ml_dtypes
 
-            return np.dtype(ml_dtypes.bfloat16)  # type: ignore[no-any-return]
+            return np.dtype(getattr(ml_dtypes, self.numpy_name))  # type: ignore[no-any-return]
         return np.dtype(self.numpy_name)
 
     def convert(self, value: Number) -> Number:
         """What a C cast to this type gives: floats round to nearest, integers truncate and wrap."""
         if self.kind == "bool":
             return int(value != 0)
-        if not self.is_float:
+        if self.format is None:
             low, high = self.limits
             return (int(value) - low) % (high - low + 1) + low
-        if self.name == "f64":
+        if self.is_narrow_float:
+            return self.format.decode(self.format.encode(value))
+        if self is F64:
             return float(value)
-        if self.name == "bf16":
-            return float(struct.unpack("<f", struct.pack("<I", _bf16_bits(value) << 16))[0])
-        code = "<e" if self.name == "f16" else "<f"
         try:
-            return float(struct.unpack(code, struct.pack(code, float(value)))[0])
+            return self.from_bytes(struct.pack(f"<{self.struct_code}", float(value)))
         except OverflowError:
             return float("inf") if value > 0 else float("-inf")
 
     def to_storage(self, value: Number) -> Number:
         """The value to pack with `struct_code`."""
-        if self.name == "bf16":
-            return _bf16_bits(value)
-        if self.name == "f16":
-            return int.from_bytes(struct.pack("<e", self.convert(value)), "little")
-        return self.convert(value)
+        return self.format.encode(value) if self.format and self.is_narrow_float else self.convert(value)
 
     def to_bytes(self, value: Number) -> bytes:
         return struct.pack(f"<{self.struct_code}", self.to_storage(value))
 
-
-def _bf16_bits(value: Number) -> int:
-    if value != value:
-        return 0x7FC0
-    bits = int.from_bytes(F32.to_bytes(value), "little")
-    return (bits + 0x7FFF + (bits >> 16 & 1)) >> 16
+    def from_bytes(self, data: bytes) -> Number:
+        stored: int = struct.unpack(f"<{self.struct_code}", data)[0]
+        return self.format.decode(stored) if self.format and self.is_narrow_float else stored
 
 
 @cache
@@ -137,10 +138,12 @@ def _vector(element: str, lanes: int) -> DType:
     return dtype if lanes == 1 else replace(dtype, name=f"{element}x{lanes}", lanes=lanes)
 
 
-F16 = DType("f16", "float", 16, "float16", "H")
-BF16 = DType("bf16", "float", 16, "bfloat16", "H")
-F32 = DType("f32", "float", 32, "float32", "f")
-F64 = DType("f64", "float", 64, "float64", "d")
+F8E4M3 = DType("f8e4m3", "float", 8, "float8_e4m3fn", "B", FloatFormat(4, 3, has_infinity=False))
+F8E5M2 = DType("f8e5m2", "float", 8, "float8_e5m2", "B", FloatFormat(5, 2))
+F16 = DType("f16", "float", 16, "float16", "H", FloatFormat(5, 10))
+BF16 = DType("bf16", "float", 16, "bfloat16", "H", FloatFormat(8, 7))
+F32 = DType("f32", "float", 32, "float32", "f", FloatFormat(8, 23))
+F64 = DType("f64", "float", 64, "float64", "d", FloatFormat(11, 52))
 I8 = DType("i8", "signed", 8, "int8", "b")
 U8 = DType("u8", "unsigned", 8, "uint8", "B")
 I16 = DType("i16", "signed", 16, "int16", "h")
@@ -150,7 +153,10 @@ U32 = DType("u32", "unsigned", 32, "uint32", "I")
 I64 = DType("i64", "signed", 64, "int64", "q")
 U64 = DType("u64", "unsigned", 64, "uint64", "Q")
 BOOL = DType("bool", "bool", 8, "bool", "?")
-DTYPES = {dtype.name: dtype for dtype in (F16, BF16, F32, F64, I8, U8, I16, U16, I32, U32, I64, U64, BOOL)}
+DTYPES = {
+    dtype.name: dtype
+    for dtype in (F16, BF16, F32, F64, I8, U8, I16, U16, I32, U32, I64, U64, BOOL, F8E4M3, F8E5M2)
+}
 
 SPELLINGS = {
     **{name: name for name in DTYPES},
@@ -160,6 +166,8 @@ SPELLINGS = {
     "__half": "f16",
     "bfloat": "bf16",
     "__nv_bfloat16": "bf16",
+    "__nv_fp8_e4m3": "f8e4m3",
+    "__nv_fp8_e5m2": "f8e5m2",
     "float": "f32",
     "fp32": "f32",
     "double": "f64",

@@ -42,10 +42,10 @@ def real(value: Number) -> str:
 
 
 def element_type(dtype: str) -> str:
-    """C has no 16-bit floats, so arrays of them are their bits."""
-    if dtype in ("f32", "f64"):
-        return "float" if dtype == "f32" else "double"
-    return "uint16_t" if DTYPES[dtype].is_float else f"{DTYPES[dtype].numpy_name}_t"
+    """C has no narrow floats, so arrays of them are their bits."""
+    return {"f32": "float", "f64": "double", "bool": "bool"}.get(
+        dtype, f"{DTYPES[dtype].storage.numpy_name}_t"
+    )
 
 
 def scalar_type(dtype: str) -> str:

@@ -111,9 +111,7 @@ def declare(signature: Signature, body: Body, choice: Choice, machine: Machine) 
     scratch = _partials(
         [names[f"{name}_partials"] for name in results if split], compute, shape, is_by_row, split
     )
-    literal_type = (
-        compute if DTYPES[compute].is_float else "f64" if DTYPES[compute].size_bytes == 8 else "f32"
-    )
+    literal_type = compute if DTYPES[compute].is_float else "f64" if DTYPES[compute].bits == 64 else "f32"
     vector_size = choice.tuning["VEC"]
     stored_results = [one for one in operands if one.name in results]
     # Repeats are harmless only if all threads read before any stores, and an empty row has no result.
@@ -219,7 +217,7 @@ def _start(arg: Argument) -> str:
     dtype = DTYPES[arg.dtype]
     value = dtype.convert(arg.fill)
     if not dtype.is_float:
-        return f"({dtype.name}){value % 2 ** (8 * dtype.size_bytes)}u"
+        return f"({dtype.name}){value % 2**dtype.bits}u"
     return repr(value) if math.isfinite(value) else repr(value).upper().replace("INF", "INFINITY")
 
 
@@ -237,11 +235,11 @@ def _check_outputs(operands: list[Operand], last: Pass, results: list[str], wher
 def _compute_type(operands: list[Operand], reduces: bool) -> str:
     dtypes = [DTYPES[one.value_type] for one in operands]
     widest = max(dtypes, key=lambda dtype: (dtype.is_float, dtype.size_bytes))
-    if reduces and widest.size_bytes == 4 and not widest.is_float:
+    if reduces and widest.bits == 32 and widest.is_integer:
         names, kinds = {dtype.name for dtype in dtypes}, {dtype.kind for dtype in dtypes}
         if "u32" in names and "signed" in kinds:
             return "i64"  # neither type orders the values of both
-    return widest.name if widest.size_bytes >= 4 else "i32"
+    return widest.promoted.name
 
 
 def _identity(op: str, dtype: str) -> str:

@@ -6,10 +6,9 @@ range) some value is chosen, because such code may never run and WGSL would reje
 
 import math
 import operator
-import struct
 from collections.abc import Callable, Sequence
 
-from kbuild.core.dtypes import BF16, F16, F32, F64, Number
+from kbuild.core.dtypes import F64, Number
 from kbuild.ir.nodes import Type
 
 _DOUBLE_DIGITS = 53
@@ -68,11 +67,7 @@ def binary(op: str, a: Number, b: Number, type: Type) -> Number:
 
 
 def bitcast(value: Number, source: Type, target: Type) -> Number:
-    data = source.to_bytes(value)
-    if target == BF16:
-        data, target = b"\0\0" + data, F32
-    result: Number = struct.unpack("<e" if target == F16 else "<" + target.struct_code, data)[0]
-    return result
+    return target.from_bytes(source.to_bytes(value))
 
 
 def _whole(function: Callable[[float], int]) -> Callable[[float], float]:

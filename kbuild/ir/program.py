@@ -13,8 +13,8 @@ MAX_VECTOR_BYTES = 16
 
 
 def vector_types(least_bytes: int = 0, most_lanes: int = 16) -> frozenset[ir.Type]:
-    """Every vector of numbers within these limits."""
-    types = (dtype.vector(lanes) for dtype in DTYPES.values() if dtype != ir.BOOL for lanes in (2, 4, 8, 16))
+    """Every vector within these limits."""
+    types = (dtype.vector(lanes) for dtype in DTYPES.values() for lanes in (2, 4, 8, 16))
     return frozenset(
         one for one in types if least_bytes <= one.size_bytes <= MAX_VECTOR_BYTES and one.lanes <= most_lanes
     )

@@ -34,7 +34,7 @@ _TYPES: dict[str, ctype.Object] = {
     **{name: dtype for name, dtype in DTYPES.items() if name != "bool"},
     **{f"{dtype.numpy_name}_t": dtype for dtype in DTYPES.values() if dtype.is_integer},
     **{name: ELEMENT_TYPES[name] for name in ("uchar", "ushort", "uint", "ulong", "half")},
-    "bfloat16": ir.BF16,
+    **{one.numpy_name: one for one in DTYPES.values() if one.is_narrow_float and one != ir.F16},
     "_Float16": ir.F16,
     "__half": ir.F16,
     **VECTOR_TYPES,

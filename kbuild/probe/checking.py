@@ -157,10 +157,11 @@ def _may_drift(problem: Problem) -> bool:
 
 
 def _unwritten(judge: Judge, outputs: Mapping[str, Array]) -> str | None:
-    """An output that still holds the poison. A narrow integer may hold that value by right."""
+    """An output that still holds the poison. A narrow integer or an 8-bit float may hold it by right."""
     for arg in judge.problem.arrays:
         dtype = DTYPES[arg.dtype]
-        if arg.role == "out" and (dtype.is_float or dtype.size_bytes >= 4):
+        is_telling = dtype.kind == "bool" or dtype.bits >= (16 if dtype.is_float else 32)
+        if arg.role == "out" and is_telling:
             places = np.flatnonzero(is_poison(outputs[arg.name], arg.dtype, judge.problem.signs))
             if places.size:
                 place = judge.place(arg, int(places[0]))

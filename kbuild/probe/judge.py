@@ -116,7 +116,7 @@ class Judge:
             )
             self._on_device[arg.name].write(self.bench, self.wanted[arg.name])
         wanted = self._on_device[arg.name]
-        if not DTYPES[arg.dtype].is_float:
+        if not (DTYPES[arg.dtype].is_float and arg.dtype in self._comparers):
             return self._are_close("u32", live.whole, wanted.whole, Tolerance(0, 0))
         return self._breach(live) is None and self._are_close(
             arg.dtype, live.data, wanted.data, self.tolerances[arg.name]

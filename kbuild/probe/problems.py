@@ -146,6 +146,8 @@ def random_array(rng: np.random.Generator, dtype: DType, shape: tuple[int, ...],
     if dtype.is_float:
         low, high = FLOAT_RANGE
         values = rng.uniform(0 if signs == "positive" else low, 0 if signs == "negative" else high, count)
+    elif dtype.kind == "bool":
+        values = rng.choice({"mixed": [0, 1], "negative": [0], "positive": [1]}[signs], size=count)
     else:
         factors = {"mixed": [-1, 1], "negative": [-1], "positive": [1]}[signs]
         factor = rng.choice(factors if dtype.kind == "signed" else [1], size=count)
@@ -154,7 +156,7 @@ def random_array(rng: np.random.Generator, dtype: DType, shape: tuple[int, ...],
 
 
 def converted(array: Array, dtype: DType) -> Array:
-    """The array in another dtype, in row-major order. NumPy converts 16-bit floats slowly, on one core."""
+    """The array in another dtype, in row-major order. NumPy converts narrow floats slowly, on one core."""
     if array.dtype == dtype.numpy() and array.flags.c_contiguous:
         return array
     result = np.empty(array.shape, dtype.numpy())

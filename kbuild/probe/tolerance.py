@@ -5,15 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kbuild.core.dtypes import DTYPES
+from kbuild.core.dtypes import DTYPES, F32, F64, DType
 from kbuild.core.probing import ProbeSpec
 from kbuild.core.signature import Argument
 from kbuild.probe.problems import Array, Problem
 
-# One unit in the last place for the 16-bit types. For the others, room for a GPU's maths functions and for
-# a reference that rounds too.
-DEFAULT_RTOL = {"f16": 2**-10, "bf16": 2**-7, "f32": 2e-5, "f64": 1e-12}
-EPSILON = {"f32": 2**-23, "f64": 2**-52}
+# Room for a GPU's maths functions and for a reference that rounds too. Narrower floats get one unit in the
+# last place.
+ARITHMETIC_RTOL = {F32: 2e-5, F64: 1e-12}
+# A GPU may flush an f32 below this to zero.
+SMALLEST_NORMAL_F32 = 2**-126
 # The typical value is read from this many elements.
 SAMPLE = 1 << 14
 # Fewer results than this may all be near zero by chance, so they do not show what is typical.
@@ -47,9 +48,13 @@ def _default_rtol(problem: Problem, output: Argument) -> float:
     if not dtype.is_float:
         return 0.0
     inputs = [DTYPES[arg.dtype] for arg in problem.arrays if arg.is_input and DTYPES[arg.dtype].is_float]
-    coarsest = min((one.accumulator for one in (dtype, *inputs)), key=lambda one: one.size_bytes).name
-    growth = EPSILON[coarsest] * math.sqrt(reduction_length(problem, output))
-    return max(DEFAULT_RTOL[dtype.name], DEFAULT_RTOL[coarsest]) + growth
+    coarsest = min((one.accumulator for one in (dtype, *inputs)), key=lambda one: one.bits)
+    growth = _epsilon(coarsest) * math.sqrt(reduction_length(problem, output))
+    return max(_epsilon(dtype), ARITHMETIC_RTOL[coarsest]) + growth
+
+
+def _epsilon(dtype: DType) -> float:
+    return 2.0**-dtype.format.mantissa_bits if dtype.format else 0.0
 
 
 class Tolerances:
@@ -63,7 +68,9 @@ class Tolerances:
         rtol = _default_rtol(problem, output) if self._testing.rtol is None else self._testing.rtol
         if self._testing.atol is not None:
             return Tolerance(rtol, self._testing.atol)
-        return Tolerance(rtol, rtol * self._magnitude(problem, output, wanted) + _smallest(output.dtype))
+        return Tolerance(
+            rtol, rtol * self._magnitude(problem, output, wanted) + _smallest(DTYPES[output.dtype])
+        )
 
     def _magnitude(self, problem: Problem, output: Argument, wanted: Array) -> float:
         typical, seen = _typical(wanted), self._largest_at_edges.get(output.name, 0.0)
@@ -75,14 +82,16 @@ class Tolerances:
         return max(typical, seen if is_always_small else 1.0)
 
 
-def _smallest(dtype: str) -> float:
+def _smallest(dtype: DType) -> float:
     """Results so near zero that the type, or a GPU that flushes them, cannot tell them from it."""
-    return {"f16": 2**-24, "bf16": 2**-126, "f32": 2**-126}.get(dtype, 0.0)
+    return max(dtype.format.decode(1), SMALLEST_NORMAL_F32) if dtype.format and dtype != F64 else 0.0
 
 
 def wrong_places(got: Array, wanted: Array, tolerance: Tolerance) -> Array:
     """The flat indices at which two arrays differ by too much. NaN is right only where NaN is wanted."""
     got, wanted = got.reshape(-1), wanted.reshape(-1)
+    if got.dtype == np.bool_:  # NumPy takes any byte but 0 for true, the poison included
+        got, wanted = got.view(np.uint8), wanted.view(np.uint8)
     with np.errstate(all="ignore"):
         unequal = np.flatnonzero(got != wanted)
         if not (tolerance.rtol or tolerance.atol) and got.dtype.kind in "iu":

@@ -66,7 +66,11 @@ def scalar_reader(name: str, declared: str) -> Callable[[Any], Number]:
             raise ArgumentError(f"'{name}' is {number}, which overflows {declared}")
         return number
 
-    return read_float if dtype.is_float else read_integer
+    def read_bool(value: Any) -> Number:
+        """NumPy's bool is no index."""
+        return read_integer(bool(value) if getattr(value, "shape", None) == () and value in (0, 1) else value)
+
+    return read_float if dtype.is_float else read_integer if dtype.is_integer else read_bool
 
 
 class Passed(NamedTuple):

@@ -5,7 +5,9 @@ from typing import Any, NamedTuple
 
 from kbuild.backends import DLPACK_CPU, DLPACK_CUDA
 
-_PREFIXES = {0: "i", 1: "u", 2: "f", 4: "bf", 5: "complex", 6: "bool"}
+_PREFIXES = {0: "i", 1: "u", 2: "f", 4: "bf", 5: "complex"}
+# These codes stand for one size.
+_NAMES = {(6, 8): "bool", (10, 8): "f8e4m3", (12, 8): "f8e5m2"}
 _PINNED_HOST_MEMORY = (3, 11)
 _CUDA_MANAGED_MEMORY = 13
 _READ_ONLY_FLAG = 1
@@ -74,11 +76,14 @@ def describe(capsule: Any) -> Tensor:
     shape = tuple(tensor.shape[: tensor.ndim])
     is_host = tensor.device_type in (DLPACK_CPU, *_PINNED_HOST_MEMORY)
     device_type = DLPACK_CUDA if tensor.device_type == _CUDA_MANAGED_MEMORY else tensor.device_type
+    element = (
+        _NAMES.get((tensor.code, tensor.bits)) or f"{_PREFIXES.get(tensor.code, 'unknown')}{tensor.bits}"
+    )
     lanes = f"x{tensor.lanes}" if tensor.lanes != 1 else ""
     return Tensor(
         address=(tensor.data or 0) + tensor.byte_offset,
         shape=shape,
-        dtype=f"{_PREFIXES.get(tensor.code, 'unknown')}{tensor.bits}{lanes}",
+        dtype=element + lanes,
         place=(DLPACK_CPU, 0) if is_host else (device_type, tensor.device_id),
         is_contiguous=not tensor.strides or _is_row_major(shape, tensor.strides[: tensor.ndim]),
         is_read_only=is_read_only,

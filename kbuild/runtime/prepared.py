@@ -207,7 +207,7 @@ def _storing(name: str, declared: str, compiled: str | None) -> Callable[[Any], 
     if compiled == declared == "f32":
         # Packing rounds it anyway.
         return lambda value: value if type(value) is float and -F32_MAX <= value <= F32_MAX else read(value)
-    if compiled is None or (compiled == declared and compiled not in ("f16", "bf16")):
+    if compiled is None or (compiled == declared and not DTYPES[compiled].is_narrow_float):
         return read
     narrow, store = scalar_reader(name, compiled), DTYPES[compiled].to_storage
     return lambda value: store(narrow(read(value)))

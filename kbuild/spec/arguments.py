@@ -58,7 +58,7 @@ def read_signature(model: KernelModel, context: Context) -> Signature:
             args.append(arg)
             sizes += _sizes_in(arg, model)
     for arg in args:
-        is_integer = not arg.is_array and arg.dtype in DTYPES and not DTYPES[arg.dtype].is_float
+        is_integer = not arg.is_array and arg.dtype in DTYPES and DTYPES[arg.dtype].is_integer
         if arg.name in sizes and not is_integer:
             context.at("args", arg.name).error(f"'{arg.name}' is a size, so it must be an integer scalar")
     if len(context.errors) > errors_before:

@@ -111,46 +111,46 @@ KB_BITWISE(kb_and, &)
 KB_BITWISE(kb_or, |)
 KB_BITWISE(kb_xor, ^)
 
-/* The nearest number with that many significant bits, and no step finer than 2^finest. Ties go to even. */
-static KB_UNUSED double kb_to_precision(double real, int bits, int finest, double largest) {
-  int exponent;
-  if (!isfinite(real)) return real;
-  frexp(real, &exponent);
-  exponent = exponent - bits > finest ? exponent - bits : finest;
-  real = ldexp(rint(ldexp(real, -exponent)), exponent);
-  return fabs(real) > largest ? copysign(HUGE_VAL, real) : real;
+/* The exponent of a narrow float's last place at a finite number. */
+KB_INLINE int kb_last_place(kb_dtype dtype, double real) {
+  const int least = kb_dtypes[dtype].min_exponent;
+  return (real != 0 && ilogb(real) > least ? ilogb(real) : least) - kb_dtypes[dtype].mantissa_bits;
 }
 
+/* To the nearest, with ties to even. */
 KB_INLINE double kb_round(kb_dtype dtype, double real) {
-  if (dtype == KB_F16) return kb_to_precision(real, 11, -24, 65504);
-  if (dtype == KB_BF16) return kb_to_precision((float)real, 8, -133, 0x1.FEp127);
-  return dtype == KB_F32 ? (double)(float)real : real;
+  if (!kb_dtypes[dtype].mantissa_bits) return dtype == KB_F32 ? (double)(float)real : real;
+  if (isfinite(real)) {
+    const int place = kb_last_place(dtype, real);
+    real = ldexp(rint(ldexp(real, -place)), place);
+  }
+  return fabs(real) > kb_dtypes[dtype].largest ? copysign(kb_dtypes[dtype].beyond, real) : real;
 }
 
-static KB_UNUSED uint64_t kb_f16_bits(double rounded) {
-  const uint64_t sign = signbit(rounded) ? 0x8000 : 0;
-  int exponent;
-  const double fraction = frexp(fabs(rounded), &exponent);
-  if (!isfinite(rounded)) return sign | (isnan(rounded) ? 0x7E00 : 0x7C00);
-  if (fabs(rounded) < 0x1p-14) return sign | (uint64_t)ldexp(fabs(rounded), 24);
-  return sign | (((uint64_t)(exponent + 13) << 10) + (uint64_t)ldexp(fraction, 11));
+static KB_UNUSED int kb_narrow_magnitude(kb_dtype dtype, double rounded) {
+  const int bits = kb_dtypes[dtype].mantissa_bits;
+  int place;
+  if (!isfinite(rounded)) return isnan(rounded) ? kb_dtypes[dtype].nan : kb_dtypes[dtype].overflow;
+  place = kb_last_place(dtype, rounded);
+  return ((place + bits - kb_dtypes[dtype].min_exponent) << bits) + (int)ldexp(fabs(rounded), -place);
 }
 
 KB_INLINE uint64_t kb_float_bits(kb_dtype dtype, double real) {
   const union { double real; uint64_t bits; } wide = {kb_round(dtype, real)};
-  const union { float real; uint32_t bits; } narrow = {(float)wide.real};
-  if (dtype == KB_F16) return kb_f16_bits(wide.real);
-  return dtype == KB_F64 ? wide.bits : dtype == KB_F32 ? narrow.bits : narrow.bits >> 16;
+  const union { float real; uint32_t bits; } single = {(float)wide.real};
+  if (!kb_dtypes[dtype].mantissa_bits) return dtype == KB_F64 ? wide.bits : single.bits;
+  return wide.bits >> 63 << (8 * kb_dtypes[dtype].bytes - 1) | (uint64_t)kb_narrow_magnitude(dtype, wide.real);
 }
 
 KB_INLINE kb_wide kb_wrap(kb_dtype dtype, kb_wide whole) {
   const int spare = 64 - 8 * kb_dtypes[dtype].bytes;
   const uint64_t high = (uint64_t)whole << spare;
-  return kb_dtypes[dtype].kind == 'u' ? (kb_wide)(high >> spare) : (kb_wide)((int64_t)high >> spare);
+  return kb_dtypes[dtype].kind != 's' ? (kb_wide)(high >> spare) : (kb_wide)((int64_t)high >> spare);
 }
 
 KB_INLINE kb_value kb_cast(kb_run *run, kb_dtype dtype, kb_value a) {
   if (kb_dtypes[dtype].kind == 'f') return kb_real(kb_round(dtype, kb_double(a)));
+  if (kb_dtypes[dtype].kind == 'b') return kb_int(kb_true(a));
   if (a.is_real && !isfinite(a.real)) return kb_overflow(run);
   return kb_checked(run, kb_wrap(dtype, a.is_real ? (kb_wide)fmod(a.real, 0x1p64) : a.whole));
 }

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from support.floats import NARROW_FLOATS, assert_same, converted, every_value, rounding_cases
 
 from kbuild.core.dtypes import DTYPES
 from kbuild.core.hardware import Hardware
@@ -29,3 +30,12 @@ def test_a_scalar_is_packed_as_numpy_stores_it(dtype):
 
 def test_a_whole_number_too_large_for_f16_becomes_infinity():
     assert DTYPES["f16"].convert(-70000) == -np.inf
+
+
+@pytest.mark.parametrize("name", NARROW_FLOATS)
+def test_a_narrow_float_is_read_and_rounded_as_numpy_and_ml_dtypes_do(name):
+    dtype, every, cases = DTYPES[name], every_value(name), rounding_cases(name)
+    read = [dtype.from_bytes(value.tobytes()) for value in every]
+    assert_same(np.float32(read), converted(every, "f32"))
+    packed = b"".join(map(dtype.to_bytes, cases.tolist()))
+    assert_same(np.frombuffer(packed, dtype.numpy()), converted(cases, name))

@@ -2,6 +2,15 @@
 
 import numpy as np
 import pytest
+from support.floats import (
+    NARROW_FLOATS,
+    QUANTISE,
+    QUANTISE_ARGS,
+    assert_same,
+    converted,
+    every_value,
+    rounding_cases,
+)
 from support.portable import RUNNING, build, compile_units, emit, variant
 
 from kbuild.core.dtypes import DTYPES
@@ -31,9 +40,10 @@ def test_wide_and_single_accesses_to_one_array(backend, dtype):
     args = "n: i32; step: T; x: in T[n]; y: out T[n]; z: out T[n]"
     variants = [variant(args, dtype=dtype, name=f"k{width}", constants={"VEC": width}) for width in (2, 8)]
     x = np.arange(-64, 64).astype(DTYPES[dtype].numpy())
+    step = DTYPES[dtype].convert(3)
     for built in compile_units(backend, [emit(backend, WIDE, each) for each in variants]):
-        result = built.run(n=x.size, step=3, x=x, y=np.zeros_like(x), z=np.zeros_like(x))
-        np.testing.assert_array_equal(result["y"], x + x.dtype.type(3))
+        result = built.run(n=x.size, step=step, x=x, y=np.zeros_like(x), z=np.zeros_like(x))
+        np.testing.assert_array_equal(result["y"], x + x.dtype.type(step))
         np.testing.assert_array_equal(result["z"], x)
 
 
@@ -47,19 +57,45 @@ def elementwise(backend, statement, x, result_dtype, before=""):
     return built.run(n=x.size, x=x, y=np.zeros(x.size, DTYPES[result_dtype].numpy()))["y"]
 
 
-@pytest.mark.parametrize("dtype", ["f16", "bf16"])
-def test_every_16_bit_float_widens_exactly_and_floats_round_to_the_nearest_even(backend, dtype):
-    every = np.arange(2**16, dtype=np.uint16).view(DTYPES[dtype].numpy())
-    with np.errstate(all="ignore"):
-        wide = every.astype(np.float32)
-        np.testing.assert_array_equal(elementwise(backend, "y[i] = x[i];", every, "f32"), wide)
-        ties = (wide[:-1] / 2 + wide[1:] / 2).view(np.uint32)
-        x = np.concatenate([wide.view(np.uint32), ties, ties + 1, ties - 1]).view(np.float32)
-        x = np.append(x, np.float32([65519.9, 65520, 1e38, -3.4e38]))
-        expected = x.astype(every.dtype).astype(np.float32)
-        np.testing.assert_array_equal(
-            elementwise(backend, "y[i] = x[i];", x, dtype).astype(np.float32), expected
-        )
+@pytest.mark.parametrize("dtype", NARROW_FLOATS)
+def test_every_narrow_float_widens_exactly_and_floats_round_to_the_nearest_even(backend, dtype):
+    every, x = every_value(dtype), rounding_cases(dtype)
+    assert_same(elementwise(backend, "y[i] = x[i];", every, "f32"), converted(every, "f32"))
+    assert_same(elementwise(backend, "y[i] = x[i];", x, dtype), converted(x, dtype))
+
+
+@pytest.mark.parametrize("dtype", ["f8e4m3", "f8e5m2"])
+def test_vectors_of_8_bit_floats_round_as_single_ones_do(backend, dtype):
+    x = rounding_cases(dtype)
+    built = build(backend, QUANTISE, variant(QUANTISE_ARGS, dtype=dtype))
+    result = built.run(n=x.size, x=x, y=converted(np.zeros_like(x), dtype), back=np.zeros_like(x))
+    assert_same(result["y"], converted(x, dtype))
+    assert_same(result["back"], converted(converted(x, dtype), "f32"))
+
+
+@pytest.mark.parametrize("dtype", ["f8e4m3", "f8e5m2"])
+def test_8_bit_floats_in_constants_tables_and_bit_casts(backend, dtype):
+    statement = "y[i] = i < 4 ? table[i] : i == 4 ? (T)-0.3f : i == 5 ? AS((u8)0x85) : AS((u8)x[i]);"
+    before = f"#define AS as_{dtype}\nconst {DTYPES[dtype].numpy_name} table[] = {{-0.0f, 1e-3f, 17, 1e6f}};"
+    expected = converted(np.float32([-0.0, 1e-3, 17, 1e6, -0.3, 0, 0]), dtype)
+    expected.view(np.uint8)[5:] = 0x85, 0x41
+    assert_same(elementwise(backend, statement, np.full(7, 0x41, np.int32), dtype, before), expected)
+
+
+def test_bools_are_single_bytes_of_0_or_1(backend):
+    x = np.float32([0, -0.0, 0.25, 256, -3, 0, 1])
+    y = elementwise(backend, "y[i] = x[i];", x, "bool")
+    np.testing.assert_array_equal(y.view(np.uint8), x != 0)
+    np.testing.assert_array_equal(
+        elementwise(backend, "y[i] = x[i] + 2 * !x[i];", x != 0, "i32"), 2 - (x != 0)
+    )
+
+
+@pytest.mark.parametrize(("dtype", "op"), [("bool", "="), ("f8e4m3", "+="), ("f8e5m2", "+=")])
+def test_an_atomic_on_a_byte_leaves_its_neighbours_alone(backend, dtype, op):
+    x = np.int32([1, 0, 0, 0, 1, 1, 0, 0, 0, 0, 1, 1]).astype(DTYPES[dtype].numpy())
+    expected = np.append(x[::2] + x[1::2], np.zeros(6, x.dtype))
+    assert_same(elementwise(backend, f"if (x[i]) {{ @atomic y[i / 2] {op} 1; }}", x, dtype), expected)
 
 
 def test_implicit_conversions(backend):

@@ -16,10 +16,8 @@ if TYPE_CHECKING:
     from kbuild.backends.cfamily.printer import CPrinter
 
 
-def held_as(spellings: Mapping[str, str]) -> dict[ir.Type, str]:
-    """How a language declares each type. A narrow float is held as its bits, to need no extension."""
-    stored = {dtype: dtype.unsigned if dtype.is_narrow_float else dtype for dtype in DTYPES.values()}
-    return {dtype: spellings.get(bits.name, bits.name) for dtype, bits in stored.items()}
+def by_type(spellings: Mapping[str, str]) -> dict[ir.Type, str]:
+    return {DTYPES[name]: spelling for name, spelling in spellings.items()}
 
 
 _KEYWORDS = """
@@ -36,7 +34,7 @@ RESERVED = frozenset(
     (*_KEYWORDS.split(), *_PREDEFINED.split(), *BUILTINS, *(f"{name}f" for name in BUILTINS))
 )
 
-TYPES = held_as(C_TYPES)
+TYPES = by_type(C_TYPES)
 OPERATION_NAMES = {
     "+": "add",
     "-": "sub",
@@ -56,8 +54,8 @@ OPERATION_NAMES = {
 
 class Dialect(ABC):
     prelude: ClassVar[str]
-    """The template whose macros are the prelude's pieces: at least `bitcast`, `f16_to_f32`, `f32_to_f16`,
-    `bf16_to_f32`, `f32_to_bf16` and `atomic`, unless the methods that use them are overridden."""
+    """The template whose macros are the prelude's pieces: `bitcast` and `atomic`, unless the methods that use
+    them are overridden. It sets the `syntax` of floats.j2, and may convert a float in its own way."""
     types: ClassVar[Mapping[ir.Type, str]] = TYPES
     literal_suffixes: ClassVar[Mapping[ir.Type, str]] = {
         ir.U32: "u",
@@ -112,9 +110,9 @@ class Dialect(ABC):
         spelled = self.types[source], self.types[target]
         return f"{printer.piece(self.prelude, 'bitcast', *spelled, name=f'{source}_as_{target}')}({value})"
 
-    def convert_half(self, printer: "CPrinter", value: str, source: ir.Type, target: ir.Type) -> str:
-        """Between f32 and a 16-bit float."""
-        return f"{printer.piece(self.prelude, f'{source}_to_{target}')}({value})"
+    def convert_float(self, printer: "CPrinter", value: str, source: ir.Type, target: ir.Type) -> str:
+        """Between f32 and a narrow float."""
+        return f"{printer.conversion(self.prelude, source, target)}({value})"
 
     def atomic(self, printer: "CPrinter", stmt: ir.Atomic) -> str:
         """By compare and exchange, which serves for every operation and type."""

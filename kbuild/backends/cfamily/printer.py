@@ -8,12 +8,11 @@ from kbuild import ir
 from kbuild.backends.cfamily.dialect import Dialect
 from kbuild.backends.emitting import Emitted
 from kbuild.backends.shared.text.framing import GENERATED, comment, line_directive
+from kbuild.backends.shared.text.pieces import OWN_PREFIX, render_piece
 from kbuild.backends.shared.text.printing import (
-    OWN_PREFIX,
     Printer,
     decimal,
     legal_characters,
-    render_piece,
     rows_of,
     updates_in_place,
 )
@@ -249,7 +248,7 @@ class CPrinter(Printer):
                 text = self._constant(expr)
                 return text, _PREFIX if text[0] == "-" else _ATOM
             case ir.Cast() if expr.type.is_narrow_float or expr.operand.type.is_narrow_float:
-                return self.dialect.convert_half(
+                return self.dialect.convert_float(
                     self, self.expr(expr.operand), expr.operand.type, expr.type
                 ), _ATOM
             case ir.Cast():
@@ -285,7 +284,7 @@ class CPrinter(Printer):
         value, type = constant.value, constant.type
         suffix = self.dialect.literal_suffixes.get(type, "")
         if type.is_narrow_float:
-            return f"0x{int(type.to_storage(value)):04x}"
+            return f"0x{int(type.to_storage(value)):0{type.bits // 4}x}"
         if type.is_float:
             if math.isfinite(value):
                 return decimal(value, type) + suffix

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from kbuild import ir
-from kbuild.backends.cfamily.dialect import OPERATION_NAMES, Dialect, held_as
+from kbuild.backends.cfamily.dialect import OPERATION_NAMES, Dialect, by_type
 from kbuild.backends.cfamily.printer import CPrinter
 from kbuild.backends.shared.text.type_names import NUMBER_TYPES
 from kbuild.ir import build, effects, walk
@@ -40,7 +40,7 @@ class AtomicPiece:
 
 
 class SpacesDialect(Dialect):
-    types: ClassVar = held_as(NUMBER_TYPES)
+    types: ClassVar = by_type(NUMBER_TYPES)
     literal_suffixes: ClassVar = {ir.U32: "u", ir.I64: "l", ir.U64: "ul", ir.F32: "f"}
     namespace = ""
     """Of the built-in functions."""

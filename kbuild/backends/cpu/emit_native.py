@@ -13,9 +13,10 @@ from kbuild.core.sources import Sources
 
 # The compiler's own names need no header, which would have to come before the user's feature macros.
 SPELLINGS = {
+    **C_TYPES,
+    "bool": "_Bool",
     "f16": "_Float16",
     "bf16": "__bf16",
-    **C_TYPES,
     "i64": "__INT64_TYPE__",
     "u64": "__UINT64_TYPE__",
 }
@@ -27,7 +28,7 @@ def emit(
     source = NativeSource.read(path, text, instance, sources)
     launches = [Launch(name) for name in instance.entry_names(len(steps))]
     wrappers = [_wrapper(source, launch.entry, step) for launch, step in zip(launches, steps, strict=True)]
-    prelude = source.prelude(SPELLINGS, [step.entry for step in steps], constexpr=False)
+    prelude = source.prelude(SPELLINGS, "c/prelude.j2", [step.entry for step in steps], constexpr=False)
     return Emitted(
         source.render("native/cpu.c.j2", prelude, wrappers=wrappers),
         native_plan.plan_of(instance, launches, native_plan.vector_alignments(instance)),

@@ -115,9 +115,9 @@ class CpuDialect(Dialect):
     def vector(self, vector_type: str, lanes: Sequence[str]) -> str:
         return f"({vector_type}){{{', '.join(lanes)}}}"
 
-    def convert_half(self, printer: CPrinter, value: str, source: ir.Type, target: ir.Type) -> str:
+    def convert_float(self, printer: CPrinter, value: str, source: ir.Type, target: ir.Type) -> str:
         if source.lanes == 1:
-            return super().convert_half(printer, value, source, target)
+            return super().convert_float(printer, value, source, target)
         types = self.vector_type(printer, source), self.vector_type(printer, target)
         return f"{printer.piece(self.prelude, f'{source}_to_{target}', *types)}({value})"
 

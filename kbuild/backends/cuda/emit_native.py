@@ -10,8 +10,14 @@ from kbuild.core.instance import Instance, NativeStep
 from kbuild.core.sources import Sources
 
 DIALECT = kernel_wrappers.Dialect(
-    spellings={**kernel_wrappers.INTEGER_AND_WIDE_SPELLINGS, "f16": "__half", "bf16": "__nv_bfloat16"},
-    headers={"f16": "cuda_fp16.h", "bf16": "cuda_bf16.h"},
+    spellings={
+        **kernel_wrappers.SPELLINGS,
+        "bf16": "__nv_bfloat16",
+        "f8e4m3": "__nv_fp8_e4m3",
+        "f8e5m2": "__nv_fp8_e5m2",
+    },
+    pieces="cuda/prelude.j2",
+    headers={"f16": "cuda_fp16.h", "bf16": "cuda_bf16.h", "f8e4m3": "cuda_fp8.h", "f8e5m2": "cuda_fp8.h"},
     plain_headers=headers.PLAIN,
     header_macros=headers.macro_names(),
 )

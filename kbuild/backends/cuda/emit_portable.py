@@ -1,12 +1,14 @@
 """Portable source as CUDA C++."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import ClassVar
 
 from kbuild import ir
 from kbuild.backends.cfamily.dialect import OPERATION_NAMES, Dialect
 from kbuild.backends.cfamily.printer import CPrinter, print_program
 from kbuild.backends.emitting import Emitted
+from kbuild.core.dtypes import F8E4M3, F8E5M2
 from kbuild.core.instance import Eviction, Instance
 from kbuild.ir import build, effects
 from kbuild.ir.program import Entry, Machine, Program, vector_types
@@ -35,6 +37,13 @@ class CudaDialect(Dialect):
     restrict = "__restrict__"
     own_maths: tuple[str, ...] = ("erf_f32",)
     """Functions that the prelude does faster than the vendor's library."""
+    cvt_types: ClassVar[Mapping[ir.Type, str]] = {
+        ir.F16: "f16",
+        ir.BF16: "bf16",
+        F8E4M3: "e4m3",
+        F8E5M2: "e5m2",
+    }
+    """PTX's names of the floats that one `cvt` makes two of."""
 
     def is_reserved(self, name: str) -> bool:
         return super().is_reserved(name) or name in _RESERVED or name.startswith(_RESERVED_PREFIXES)
@@ -78,6 +87,29 @@ class CudaDialect(Dialect):
         bits = int.from_bytes(type.to_bytes(value), "little")
         return f"__builtin_bit_cast({self.types[type]}, {bits:#x}{'u' if type == ir.F32 else 'ull'})"
 
+    def convert_float(self, printer: CPrinter, value: str, source: ir.Type, target: ir.Type) -> str:
+        narrow = target if source == ir.F32 else source
+        if narrow.bits != 8 or narrow not in self.cvt_types:
+            return super().convert_float(printer, value, source, target)
+        if narrow == target:
+            return f"(unsigned char){self._pair(printer, target)}({value}, 0.0f)"
+        software = printer.conversion(self.prelude, source, target)
+        printer.conversion(self.prelude, ir.F16, ir.F32)
+        function = printer.piece(
+            self.prelude, "from_fp8", self.cvt_types[source], software, name=f"from_{source}"
+        )
+        return f"{function}({value})"
+
+    def _pair(self, printer: CPrinter, type: ir.Type) -> str:
+        """The function that converts two f32, to the low bits of a word."""
+        macro, single = (
+            "fp8_pair" if type.bits == 8 else "pair",
+            printer.conversion(self.prelude, ir.F32, type),
+        )
+        return printer.piece(
+            self.prelude, macro, self.cvt_types[type], single, type.format, name=f"f32_to_{type}_pair"
+        )
+
     def atomic(self, printer: CPrinter, stmt: ir.Atomic) -> str:
         op, value, type = stmt.op, stmt.value, stmt.var.type
         if op == "-" and value.type == type:
@@ -117,20 +149,22 @@ class CudaDialect(Dialect):
             return f"{vector}.at[{index}]"
         word, shift = divmod(index * type.bits, WORD_BITS)
         bits = f"({vector}.at[{word}] >> {shift})" if shift else f"{vector}.at[{word}]"
-        return f"({self.types[type.element]}){bits}"
+        return f"({self.types[type.element.storage]}){bits}"
 
     def _word(self, printer: CPrinter, values: Sequence[ir.Expr]) -> str:
         type = values[0].type
         if len(values) == 1:
             return f"({self.types[type]}){printer.operand(values[0])}"
         sources = [value.operand for value in values if isinstance(value, ir.Cast)]
-        if type.is_narrow_float and len(sources) == len(values):
-            single = printer.piece(self.prelude, f"f32_to_{type}")
-            pair = printer.piece(self.prelude, "pair", type, single, name=f"f32_to_{type}_pair")
-            return f"{pair}({', '.join(map(printer.expr, sources))})"
-        bits = type.bits
-        own_bits = "" if self.types[type] == self.types[type.unsigned] else f"({self.types[type.unsigned]})"
-        first, *rest = (f"(unsigned){own_bits}{printer.operand(value)}" for value in values)
+        if type in self.cvt_types and len(sources) == len(values):
+            pair, texts, bits = self._pair(printer, type), list(map(printer.expr, sources)), 2 * type.bits
+            first, *rest = (
+                f"{pair}({low}, {high})" for low, high in zip(texts[::2], texts[1::2], strict=True)
+            )
+        else:
+            bits = type.bits
+            own_bits = f"({self.types[type.unsigned]})" if type.is_signed else ""
+            first, *rest = (f"(unsigned){own_bits}{printer.operand(value)}" for value in values)
         return " | ".join([first, *(f"{text} << {bits * lane}" for lane, text in enumerate(rest, 1))])
 
 

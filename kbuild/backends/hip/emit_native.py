@@ -12,7 +12,8 @@ from kbuild.core.instance import Instance, NativeStep
 from kbuild.core.sources import Sources
 
 DIALECT = kernel_wrappers.Dialect(
-    spellings={**kernel_wrappers.INTEGER_AND_WIDE_SPELLINGS, "f16": "__half", "bf16": "hip_bfloat16"},
+    spellings={**kernel_wrappers.SPELLINGS, "bf16": "hip_bfloat16"},
+    pieces="hip/prelude.j2",
     headers={},
     plain_headers=headers.PLAIN,
     header_macros=macro_names(),

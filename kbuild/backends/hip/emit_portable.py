@@ -1,6 +1,7 @@
-"""Portable source as HIP, which is CUDA C++ apart from shuffles and 16-bit floats."""
+"""Portable source as HIP, which is CUDA C++ apart from shuffles and narrow floats."""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 from kbuild import ir
 from kbuild.backends.cfamily.printer import CPrinter, print_program
@@ -26,6 +27,7 @@ def emit(program: Program, instance: Instance, arch: str) -> Emitted:
 class HipDialect(CudaDialect):
     prelude = "hip/prelude.j2"
     own_maths = ()
+    cvt_types: ClassVar = {}
 
     def is_reserved(self, name: str) -> bool:
         return super().is_reserved(name) or name.startswith(_RESERVED_PREFIXES)

@@ -13,7 +13,7 @@ from kbuild.core.errors import SourceError, Unsupported
 from kbuild.core.instance import Instance, NativeStep
 from kbuild.core.sources import Sources
 
-SPELLINGS = {**NUMBER_TYPES, "f16": "half", "bf16": "bfloat"}
+SPELLINGS = {**NUMBER_TYPES, "bool": "bool", "f16": "half", "bf16": "bfloat"}
 del SPELLINGS["f64"]
 _BOUND = "max_total_threads_per_threadgroup"
 _BUFFER = re.compile(r"\bbuffer\s*\(\s*(\d+)\s*\)")
@@ -26,7 +26,11 @@ def _head(name: str, group: tuple[int, ...], declaration: Declaration | None) ->
 
 
 DIALECT = kernel_renaming.Dialect(
-    "native/metal.metal.j2", SPELLINGS, re.compile(r"\bthreadgroup\s([^;{}=]*[\w\]])\s*;"), _head
+    "native/metal.metal.j2",
+    SPELLINGS,
+    "metal/prelude.j2",
+    re.compile(r"\bthreadgroup\s([^;{}=]*[\w\]])\s*;"),
+    _head,
 )
 
 

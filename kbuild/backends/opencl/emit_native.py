@@ -20,7 +20,11 @@ def _head(name: str, group: tuple[int, ...], declaration: Declaration | None) ->
 
 
 DIALECT = kernel_renaming.Dialect(
-    "native/opencl.cl.j2", SPELLINGS, re.compile(r"\b(?:__)?local\s([^;{}=]*[\w\])])\s*;"), _head
+    "native/opencl.cl.j2",
+    SPELLINGS,
+    "opencl/prelude.j2",
+    re.compile(r"\b(?:__)?local\s([^;{}=]*[\w\])])\s*;"),
+    _head,
 )
 
 

@@ -8,16 +8,16 @@ from kbuild.backends.emitting import Emitted
 from kbuild.backends.shared.native import native_batching, native_plan
 from kbuild.backends.shared.native.native_prelude import NativeSource
 from kbuild.backends.shared.native.source_info import SourceInfo
+from kbuild.backends.shared.text.type_names import C_TYPES
 from kbuild.core.errors import SourceError
 from kbuild.core.instance import Instance, NativeStep
 from kbuild.core.plan import Launch
 from kbuild.core.sources import Sources
 
 SPELLINGS = {
+    **C_TYPES,
     "f16": "sycl::half",
     "bf16": "sycl::ext::oneapi::bfloat16",
-    "f32": "float",
-    "f64": "double",
     **{f"i{bits}": f"std::int{bits}_t" for bits in (8, 16, 32, 64)},
     **{f"u{bits}": f"std::uint{bits}_t" for bits in (8, 16, 32, 64)},
 }
@@ -50,7 +50,7 @@ def emit(
     source = NativeSource.read(path, text, instance, sources)
     launches, known = native_plan.launches_of(steps, instance), SourceInfo(source)
     pairs = list(zip(steps, launches, strict=True))
-    prelude = source.prelude(SPELLINGS, [step.entry for step in steps], constexpr=True)
+    prelude = source.prelude(SPELLINGS, "sycl/prelude.j2", [step.entry for step in steps], constexpr=True)
     isolation = native_batching.isolate(source, prelude, _PLAIN_HEADERS, _HeaderMacros())
     return Emitted(
         source.render(

@@ -7,7 +7,7 @@ from kbuild.backends.cfamily.dialect import OPERATION_NAMES, TYPES
 from kbuild.backends.cfamily.printer import CPrinter, print_program
 from kbuild.backends.cfamily.spaces import FETCH_OPERATIONS, SharedVariable, SpacesDialect
 from kbuild.backends.emitting import Emitted
-from kbuild.backends.shared.text.printing import render_piece
+from kbuild.backends.shared.text.pieces import render_piece
 from kbuild.core.instance import Instance
 from kbuild.ir.program import Entry, Machine, Program, vector_types
 
@@ -88,7 +88,7 @@ class SyclDialect(SpacesDialect):
         return f"{reference}{{*{place}}}.fetch_{OPERATION_NAMES[stmt.op]}({value})"
 
     def vector_type(self, printer: CPrinter, type: ir.Type) -> str:
-        return f"{printer.piece(self.prelude, 'vector')}<{self.types[type.element]}, {type.lanes}>"
+        return f"{printer.piece(self.prelude, 'vector')}<{self.types[type.element.storage]}, {type.lanes}>"
 
     def pointer_to(self, type: str, var: ir.Var) -> str:
         return f"{type} *"

@@ -12,7 +12,7 @@ _NATIVE_ATOMICS = {"+": "Add", "-": "Sub", "&": "And", "|": "Or", "^": "Xor", "m
 
 def is_held_as_bits(table: ir.Var) -> bool:
     """No constant expression gives an infinity or a NaN."""
-    return table.type.is_float and not all(map(math.isfinite, table.table))
+    return held_as(table.type).is_float and not all(map(math.isfinite, table.table))
 
 
 class AccessPrinter(ExpressionPrinter):

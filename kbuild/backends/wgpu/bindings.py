@@ -31,12 +31,18 @@ def _is_same_bits(dtype: str, declared: str | None) -> bool:
     return declared == dtype or (dtype[0] in "iu" and declared in (f"i{dtype[1:]}", f"u{dtype[1:]}"))
 
 
+def _as_bound(param: Param) -> Param:
+    """A scalar of a type that a uniform cannot hold comes as an f32 or an i32."""
+    is_lacking = param.kind == "scalar" and param.dtype not in SCALARS
+    return replace(param, dtype=DTYPES[param.dtype].promoted.name) if is_lacking else param
+
+
 class BindingChecker:
     def __init__(self, reflection: Reflection, instance: Instance, span: Callable[[Token], Span]) -> None:
         self.reflection = reflection
         self.span = span
         self.arrays = [arg for arg in instance.args if arg.is_array]
-        self.params = {param.name: param for param in native_plan.params_of(instance)}
+        self.params = {param.name: _as_bound(param) for param in native_plan.params_of(instance)}
         self.scalars = [param for param in self.params.values() if param.kind == "scalar"]
         self.alignments: dict[str, int] = {}
 

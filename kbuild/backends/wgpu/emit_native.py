@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from kbuild.backends.emitting import Emitted
 from kbuild.backends.shared.native import native_plan
 from kbuild.backends.shared.text.framing import GENERATED, comment, line_directive
+from kbuild.backends.shared.text.pieces import conversions
 from kbuild.backends.wgpu import wgsl
 from kbuild.backends.wgpu.bindings import BindingChecker
 from kbuild.backends.wgpu.reflect import SCALARS, Reflection, Unknown
@@ -19,6 +20,7 @@ from kbuild.core.instance import Instance, NativeStep
 from kbuild.core.plan import Launch
 from kbuild.core.sources import Sources
 
+PRELUDE = "wgsl/prelude.j2"
 FEATURES = {
     "f16": "shader-f16",
     "f64": "shader-f64",
@@ -94,11 +96,11 @@ class _Shader:
         defines = {name: body for name, body in instance.defines.items() if name in self.module.words}
         wanted = self.module.words.union(*(wgsl.parse(body).words for body in defines.values()))
         wanted -= self.module.declarations.keys()
-        used = [dtype for name, dtype in instance.types.items() if name in wanted]
-        for dtype in (*used, *(arg.dtype for arg in instance.args if not arg.is_array)):
+        for dtype in (dtype for name, dtype in instance.types.items() if name in wanted):
             if dtype not in SCALARS:
                 raise Unsupported(f"WGSL has no {dtype} type")
         yield from (f"alias {name} = {dtype};" for name, dtype in instance.types.items() if name in wanted)
+        yield from conversions(PRELUDE, wanted)
         for name, value in instance.constants.items():
             if name in wanted:
                 yield f"const {name} = {_literal(name, value)};"

@@ -146,7 +146,7 @@ class ModulePrinter(AccessPrinter):
             constants = [int.from_bytes(source.to_bytes(value), "little") for value in var.table]
             values = [self.constant(ir.Const(bits, type)) for bits in constants]
         else:
-            values = [self.constant(ir.Const(value, type)) for value in var.table]
+            values = [self.constant(ir.Const(value, var.type)) for value in var.table]
         return f"const {self.names[var]} = array<{type}, {len(values)}>({rows_of(values)});"
 
     def block(self, body: list[ir.Stmt]) -> None:

@@ -10,7 +10,7 @@ from abc import abstractmethod
 from kbuild import ir
 from kbuild.backends.shared.text.printing import Printer, decimal
 from kbuild.backends.wgpu.reserved import RESERVED
-from kbuild.backends.wgpu.storage import HELD_AS, held_as, of_vector
+from kbuild.backends.wgpu.storage import AS_BITS, HELD_AS, held_as, of_vector
 from kbuild.core.dtypes import DTYPES
 from kbuild.ir import build, walk
 
@@ -128,6 +128,8 @@ class ExpressionPrinter(Printer):
     def _cast(self, cast: ir.Cast) -> str:
         source, target = self.held(cast.operand.type), self.held(cast.type)
         value = self.expr(cast.operand)
+        if cast.type in AS_BITS or cast.operand.type in AS_BITS:
+            return f"{self.conversion(PRELUDE, cast.operand.type, cast.type)}({value})"
         if cast.type == ir.BF16:
             return f"{self.helper('round_to_bf16')}({value})"
         if cast.type in HELD_AS:
@@ -153,7 +155,7 @@ class ExpressionPrinter(Printer):
         listed = ", ".join(map(self.argument, call.args))
         if name == "bitcast":
             source = call.args[0].type
-            if source.size_bytes >= 4:
+            if source == source.promoted:
                 return f"bitcast<{self.type(call.type)}>({listed})"
             return self.from_bits(self.to_bits(listed, source), call.type)
         if name == "erf":
@@ -181,13 +183,15 @@ class ExpressionPrinter(Printer):
         if type == ir.BF16:
             return f"bitcast<f32>(({word} >> {shift}) << 16u)"
         if type == ir.BOOL:
-            return f"({word} != 0u)"
+            return f"(extractBits({word}, {shift}, {bits}u) != 0u)"
         if type not in HELD_AS:
             return f"bitcast<{type}>({word})"
         return f"extractBits({held_as(type)}({word}), {shift}, {bits}u)"
 
     def constant(self, constant: ir.Const) -> str:
         value, type = constant.value, self.held(constant.type)
+        if constant.type in AS_BITS:
+            value = constant.type.to_storage(value)
         if type == ir.BOOL:
             return "true" if value else "false"
         if type.is_integer:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from kbuild import ir
+from kbuild.core.dtypes import DTYPES
 from kbuild.core.errors import Diagnostic, Unsupported
 from kbuild.ir import effects, walk
 from kbuild.ir.program import Program, vector_types
@@ -10,8 +11,16 @@ from kbuild.ir.program import Program, vector_types
 WORD_BYTES = 4
 MAX_VECTOR_CELLS = 4
 
-HELD_AS = {ir.BF16: ir.F32, ir.I8: ir.I32, ir.I16: ir.I32, ir.U8: ir.U32, ir.U16: ir.U32}
+AS_BITS = frozenset(dtype for dtype in DTYPES.values() if dtype.is_narrow_float) - {ir.F16, ir.BF16}
+"""The floats that variables hold as their bits."""
+HELD_AS = {
+    **dict.fromkeys((ir.I8, ir.I16), ir.I32),
+    **dict.fromkeys((ir.U8, ir.U16, *AS_BITS), ir.U32),
+    ir.BF16: ir.F32,
+}
 """The types that WGSL lacks, and the ones that hold their values in variables."""
+PACKED = frozenset((*HELD_AS, ir.BOOL))
+"""The types that a buffer holds several of in each word."""
 
 
 def held_as(type: ir.Type) -> ir.Type:
@@ -37,7 +46,7 @@ class Storage:
 
 def of_vector(type: ir.Type) -> Storage:
     """How a variable holds a vector: as an item of an array that is accessed in no other way."""
-    if type.element not in HELD_AS:
+    if type.element not in PACKED:
         return Storage(type.element, 1, type.lanes)
     per_cell = WORD_BYTES // type.element.size_bytes
     return Storage(ir.U32, per_cell, type.lanes // per_cell)
@@ -77,7 +86,7 @@ def _storage(var: ir.Var, stores: list[ir.Store | ir.Atomic], widths: list[int])
         size < WORD_BYTES or (var.count or 1) % MAX_VECTOR_CELLS or not stores_vectors
     ):
         return Storage(whole, is_atomic=True) if atomics else Storage(held_as(var.type))
-    is_packed = var.type in HELD_AS or (var.type == ir.F16 and bool(atomics))
+    is_packed = var.type in PACKED or (var.type == ir.F16 and bool(atomics))
     per_cell = WORD_BYTES // size if is_packed else 1
     cell = ir.U32 if is_packed else whole if atomics else var.type
     # Threads that store to different elements of one word must not undo each other's.

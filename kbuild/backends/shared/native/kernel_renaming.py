@@ -20,6 +20,7 @@ from kbuild.core.instance import NativeStep
 class Dialect:
     template: str
     spellings: Mapping[str, str]
+    pieces: str
     shared_declaration: re.Pattern[str]
     head: Callable[[str, tuple[int, ...], Declaration | None], str]
     """What stands for a kernel's name: from our name, the group and the user's declaration."""
@@ -43,7 +44,7 @@ def emit(source: NativeSource, steps: Sequence[NativeStep], dialect: Dialect) ->
         most = None if None in dynamic else max(filter(None, dynamic), default=0)
         entries.append(replace(own[0], dynamic_shared_bytes=most))
     heads = {one: dialect.head(name, group, source.declaration(one)) for one, name in names.items()}
-    prelude = source.prelude(dialect.spellings, functions, constexpr=False)
+    prelude = source.prelude(dialect.spellings, dialect.pieces, functions, constexpr=False)
     return Emitted(
         source.render(dialect.template, prelude, heads=heads),
         native_plan.plan_of(instance, launches, native_plan.vector_alignments(instance)),

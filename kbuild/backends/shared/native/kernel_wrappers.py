@@ -19,7 +19,7 @@ from kbuild.core.instance import NativeStep
 from kbuild.core.plan import Launch
 from kbuild.core.signature import Argument
 
-INTEGER_AND_WIDE_SPELLINGS = {**C_TYPES, "u32": "unsigned int"}
+SPELLINGS = {**C_TYPES, "u32": "unsigned int", "f16": "__half"}
 _LANE_BYTES = {"char": 1, "short": 2, "half": 2, "bfloat16": 2, "int": 4, "float": 4, "double": 8, "long": 8}
 _VECTOR_POINTER = re.compile(rf"({'|'.join(_LANE_BYTES)})([24])\b[\w\s]*\*")
 
@@ -27,6 +27,7 @@ _VECTOR_POINTER = re.compile(rf"({'|'.join(_LANE_BYTES)})([24])\b[\w\s]*\*")
 @dataclass(frozen=True)
 class Dialect:
     spellings: Mapping[str, str]
+    pieces: str
     headers: Mapping[str, str]
     """The header that declares each dtype that is not built in."""
     plain_headers: Collection[str] = ()
@@ -55,7 +56,9 @@ def emit(source: NativeSource, steps: Sequence[NativeStep], dialect: Dialect) ->
         _wrapper(source, step.entry, declaration, launch, dialect)
         for step, declaration, launch in zip(steps, declarations, launches, strict=True)
     ]
-    prelude = source.prelude(dialect.spellings, [step.entry for step in steps], constexpr=True)
+    prelude = source.prelude(
+        dialect.spellings, dialect.pieces, [step.entry for step in steps], constexpr=True
+    )
     dtypes = {*(arg.dtype for arg in instance.args), *(instance.types[name] for name in prelude.typedefs)}
     headers = [header for dtype, header in dialect.headers.items() if dtype in dtypes]
     alignments = native_plan.vector_alignments(instance)

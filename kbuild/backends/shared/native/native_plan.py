@@ -64,7 +64,7 @@ def vector_alignments(instance: Instance) -> dict[str, int]:
 def index_limits(instance: Instance) -> tuple[Require, ...]:
     """Source that takes 32-bit sizes indexes with them, so `rows * cols` has to fit as well."""
     sizes = [arg for arg in instance.args if arg.name in instance.sizes]
-    if not sizes or any(DTYPES[arg.dtype].size_bytes > 4 for arg in sizes):
+    if not sizes or any(DTYPES[arg.dtype].bits > 32 for arg in sizes):
         return ()
     counts = {
         arg.name: bind(arg.count, instance.constants, instance.types) for arg in instance.args if arg.is_array

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from kbuild.backends.shared.native import c_text
 from kbuild.backends.shared.native.c_text import Declaration, SourceFile
 from kbuild.backends.shared.text.framing import GENERATED, comment, line_directive
+from kbuild.backends.shared.text.pieces import conversions
 from kbuild.core import templates
 from kbuild.core.dtypes import Number
 from kbuild.core.errors import SourceError, Span, did_you_mean
@@ -24,6 +25,7 @@ class Prelude:
     typedefs: dict[str, str]
     constants: dict[str, str]
     macros: dict[str, str]
+    functions: list[str]
 
 
 @dataclass(frozen=True)
@@ -69,8 +71,10 @@ class NativeSource:
             return line_directive(self.path)
         return line_directive(declaration.span.file, declaration.span.line)
 
-    def prelude(self, spellings: Mapping[str, str], entries: Sequence[str], *, constexpr: bool) -> Prelude:
-        """With `constexpr`, a constant is a macro only if the preprocessor needs its value."""
+    def prelude(
+        self, spellings: Mapping[str, str], pieces: str, entries: Sequence[str], *, constexpr: bool
+    ) -> Prelude:
+        """`pieces` is the backend's prelude. With `constexpr`, only constants that `#if` needs are macros."""
         instance = self.instance
         macros = c_text.macros_of(self.files, instance.defines)
         used = {word for text in (*entries, *instance.defines.values()) for word in c_text.words(text)}
@@ -83,7 +87,7 @@ class NativeSource:
         # A macro that expands to itself answers `#ifndef T` and leaves `template <typename T>` alone.
         defined = {name: name for name in (*typedefs, *constants) if name in tested}
         defined |= {name: value for name, value in values.items() if name not in constants}
-        return Prelude(typedefs, constants, defined | instance.defines)
+        return Prelude(typedefs, constants, defined | instance.defines, conversions(pieces, used))
 
     def _conditions(self, macros: Sequence[c_text.Macro]) -> tuple[set[str], set[str]]:
         """The names that conditionals mention, and those whose values they need."""

@@ -9,8 +9,6 @@ from kbuild.core.dtypes import DTYPES, canonical_dtype
 from kbuild.core.info import Allocation
 
 _C_TYPES = {
-    "__half": "f16",
-    "__nv_bfloat16": "bf16",
     "nv_bfloat16": "bf16",
     "__hip_bfloat16": "bf16",
     "hip_bfloat16": "bf16",
@@ -96,4 +94,4 @@ def size_of(element: str) -> int | None:
         return DTYPES[element].size_bytes
     if element[-1] in "1234" and (lane := dtype_of(element[:-1])):
         return int(element[-1]) * DTYPES[lane].size_bytes
-    return 1 if element == "bool" else None
+    return None

@@ -4,31 +4,21 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
 
 from kbuild import ir
 from kbuild.backends.emitting import EmittedEntry
 from kbuild.backends.shared.compilers import call_graph
+from kbuild.backends.shared.text.pieces import OWN_PREFIX, render_conversion, render_piece
 from kbuild.backends.shared.text.variable_use import VariableUse
 from kbuild.backends.shared.text.wrapping import wrapped
-from kbuild.core import templates
 from kbuild.core.info import Allocation, Info, SharedMemory
 from kbuild.ir import build
 from kbuild.ir.program import Entry
 
-OWN_PREFIX = "kb_"
-"""Starts every name that a printer makes up, and none of the user's."""
 INDENT = "  "
 COMPOUND_OPERATORS = frozenset(("+", "-", "*", "/", "%", "&", "|", "^"))
 
 _NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_]")
-
-
-@cache
-def render_piece(template: str, macro: str, arguments: tuple[object, ...]) -> str:
-    """One macro of a prelude template."""
-    module = templates.environment().get_template(template).module
-    return str(getattr(module, macro)(*arguments)).strip("\n")
 
 
 def legal_characters(name: str) -> str:
@@ -115,6 +105,12 @@ class Printer(ABC):
         name = OWN_PREFIX + (name or macro)
         if name not in self.pieces:
             self.pieces[name] = render_piece(template, macro, (name, *arguments))
+        return name
+
+    def conversion(self, template: str, source: ir.Type, target: ir.Type) -> str:
+        """The same for the function between f32 and a narrow float's bits."""
+        name = f"{OWN_PREFIX}{source}_to_{target}"
+        self.pieces[name] = render_conversion(template, name, source, target)
         return name
 
     @contextmanager

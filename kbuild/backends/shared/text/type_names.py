@@ -1,30 +1,24 @@
 """The names of the dtypes in C-like languages."""
 
-# C and C++. Each user adds the 16-bit floats in its own way.
-C_TYPES = {
-    "f32": "float",
-    "f64": "double",
-    "i8": "signed char",
-    "u8": "unsigned char",
-    "i16": "short",
-    "u16": "unsigned short",
-    "i32": "int",
-    "u32": "unsigned",
-    "i64": "long long",
-    "u64": "unsigned long long",
-}
-# The languages that descend from OpenCL C.
-NUMBER_TYPES = {
-    "i8": "char",
-    "u8": "uchar",
-    "i16": "short",
-    "u16": "ushort",
-    "i32": "int",
-    "u32": "uint",
-    "i64": "long",
-    "u64": "ulong",
-    "f16": "ushort",
-    "bf16": "ushort",
-    "f32": "float",
-    "f64": "double",
-}
+from kbuild.core.dtypes import DTYPES
+
+
+def _complete(names: dict[str, str]) -> dict[str, str]:
+    """A dtype that has no name is held as its bits, which needs no extension or header."""
+    return {name: names.get(name) or names[dtype.storage.name] for name, dtype in DTYPES.items()}
+
+
+def _integers(*names: str) -> dict[str, str]:
+    return dict(zip(("i8", "u8", "i16", "u16", "i32", "u32", "i64", "u64"), names, strict=True))
+
+
+_FLOATS = {"f32": "float", "f64": "double"}
+_C_INTEGERS = _integers(
+    *("signed char", "unsigned char", "short", "unsigned short"),
+    *("int", "unsigned", "long long", "unsigned long long"),
+)
+C_TYPES = _complete(_FLOATS | _C_INTEGERS | {"bool": "bool"})
+# The languages that descend from OpenCL C, whose bool has no fixed size.
+NUMBER_TYPES = _complete(
+    _FLOATS | _integers("char", "uchar", "short", "ushort", "int", "uint", "long", "ulong")
+)
