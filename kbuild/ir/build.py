@@ -250,6 +250,16 @@ def combine(op: str, left: Expr, right: Expr) -> Expr:
     return cast(result, left.type)
 
 
+def target(store: Store | Atomic) -> Load:
+    """What it overwrites."""
+    return Load(store.var, store.index, store.var.type)
+
+
 def as_store(atomic: Atomic) -> Store:
-    old = Load(atomic.var, atomic.index, atomic.var.type)
-    return Store(atomic.var, atomic.index, combine(atomic.op, old, atomic.value), atomic.span)
+    return Store(atomic.var, atomic.index, combine(atomic.op, target(atomic), atomic.value), atomic.span)
+
+
+def initial_store(declaration: Declare) -> list[Stmt]:
+    """What sets the variable once it is declared elsewhere, without its value."""
+    var, value = declaration.var, declaration.value
+    return [] if value is None else [Store(var, None, value, declaration.span, initialises=True)]

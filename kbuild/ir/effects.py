@@ -1,5 +1,6 @@
 """What statements read, write and declare, and where they jump."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from kbuild import ir
@@ -9,6 +10,15 @@ from kbuild.ir import walk
 def targets(stmt: ir.Stmt) -> tuple[ir.Var, ...]:
     """The variables that the statement itself stores to. Declaring is not storing."""
     return (stmt.var,) if isinstance(stmt, (ir.Store, ir.Atomic)) else ()
+
+
+def defined(stmt: ir.Stmt) -> tuple[ir.Var, ...]:
+    """The variables that the statement itself stores to or declares."""
+    return (stmt.var,) if isinstance(stmt, (ir.Declare, ir.Store, ir.Atomic)) else ()
+
+
+def store_counts(body: Iterable[ir.Stmt]) -> Counter[ir.Var]:
+    return Counter(var for stmt in walk.statements(body) for var in targets(stmt))
 
 
 def written(body: Iterable[ir.Stmt]) -> set[ir.Var]:

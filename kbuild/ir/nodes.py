@@ -3,6 +3,8 @@
 There are no pointers, structs or gotos. Expressions have no side effects, and every conversion is a `Cast`.
 Types narrower than 32 bits are only loaded, stored, selected and cast; arithmetic never has them. Vectors are
 loaded, stored, cast, packed and taken apart. Comparisons give bool, and every condition is bool.
+
+Nodes are frozen and their blocks are never changed in place, so a pass's result may share parts of its input.
 """
 
 import math
@@ -22,7 +24,7 @@ AXES = frozenset(range(3))
 """Of a group's threads."""
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(frozen=True, eq=False, slots=True)
 class Var:
     """Compared by identity. Names need not be unique or legal in a backend; printers see to that."""
 
@@ -35,7 +37,7 @@ class Var:
     table: tuple[Number, ...] = ()
     volatile: bool = False
     axes: frozenset[int] = frozenset()
-    """Set by lowering: there is one copy for each iteration of the @inner loops on these axes."""
+    """Set by lowering, where it matters: it has a copy for each @inner iteration along these axes."""
 
     @property
     def count(self) -> int | None:
@@ -106,6 +108,8 @@ INTRINSICS = {
     "max": "the greater of two integers",
     "abs": "a signed integer's magnitude",
     "bitcast": "the operand's bits as another type of the same size",
+    "ceil_div": "only in the size of a grid: a quotient, rounded up",
+    "leader": "only within lowering: whether this is the first of the threads that run this code",
 }
 HARDWARE = {
     **{f"thread_{axis}": "this thread's place in its group" for axis in "xyz"},
@@ -144,7 +148,7 @@ class Lane:
 Expr = Const | Load | Unary | Binary | Select | Cast | Builtin | Call | Pack | Lane
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class Declare:
     """Brings a variable into scope until the end of its block. Only a scalar has a `value`."""
 
@@ -153,7 +157,7 @@ class Declare:
     span: Span
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class Store:
     """A vector goes to consecutive elements, aligned as a `Load`'s are. None of its lanes reads `var`."""
 
@@ -165,7 +169,7 @@ class Store:
     """Set by lowering: this is the value of a scalar's declaration, which has moved to an outer block."""
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class Atomic:
     op: str
     """`+ - * / & | ^ << >> min max`, or `=`. The operand is as wide as arithmetic on the element is."""
@@ -175,7 +179,7 @@ class Atomic:
     span: Span
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class If:
     condition: Expr
     then: list["Stmt"]
@@ -183,7 +187,7 @@ class If:
     span: Span
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class Loop:
     """`for (; condition; step) body`. `step` holds only `Store`s."""
 
@@ -195,14 +199,14 @@ class Loop:
     """From `#pragma unroll`; 0 where it gives no count."""
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class Break:
     """Leaves the nearest `Loop`, and never crosses a `Parallel`. There is no `continue`."""
 
     span: Span
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class Return:
     """Only in a `Function`, whose last statement is one."""
 
@@ -210,12 +214,12 @@ class Return:
     span: Span
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class Barrier:
     span: Span
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class Reduce(Barrier):
     """Only within lowering: each variable becomes the combination of its values in the threads along `axes`.
 
@@ -239,7 +243,7 @@ class Trips:
     """Whether `ceiling` is the count itself."""
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class Parallel:
     """An @outer or @inner loop: `index` runs from 0 up to `count`, which may be negative.
 
@@ -283,6 +287,9 @@ class GridLoop:
     count: Expr
     span: Span
 
+    def as_parallel(self) -> Parallel:
+        return Parallel("outer", self.index, self.count, [], self.span)
+
 
 @dataclass(frozen=True, slots=True)
 class Group:
@@ -304,13 +311,14 @@ class Group:
         return self.extents if self.flat_size is None else (self.flat_size, Const(1, I32), Const(1, I32))
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class Launch:
     """Only within lowering: the host starts an entry point. Passes fill in the fields in this order."""
 
     name: str
     body: list["Stmt"]
     span: Span
+    max_inner_dims: tuple[int, ...] | None = None
     loops: tuple[GridLoop, ...] = ()
     """The body runs once for each iteration of these, the fastest first. `grid` takes their place."""
     fences_global: bool = False
@@ -324,7 +332,7 @@ class Launch:
     """The groups along x, y and z. A serial machine has only x."""
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class Require:
     """Only within lowering: the host refuses a call for which the condition does not hold."""
 
@@ -352,7 +360,7 @@ class Function:
     """The `Builtin` that it computes, if it is from templates/maths.okl."""
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class Procedure:
     """One @kernel: host code around `Parallel` nests, meaning what C means. Lowering makes them launches."""
 

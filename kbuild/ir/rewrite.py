@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import cast
+from typing import TypeVar, cast
 
 from kbuild import ir
 from kbuild.ir import build, effects, walk
 
 Rewrite = Callable[[ir.Expr], ir.Expr]
+Kind = TypeVar("Kind", bound=ir.Stmt)
 Place = tuple[ir.Var, ir.Expr | None]
 
 
@@ -66,6 +67,8 @@ def map_own(stmt: ir.Stmt, change: Rewrite) -> ir.Stmt:
             return replace(stmt, condition=change(stmt.condition))
         case ir.Parallel():
             return replace(stmt, count=change(stmt.count))
+        case ir.Launch():
+            return replace(stmt, loops=tuple(replace(loop, count=change(loop.count)) for loop in stmt.loops))
         case ir.Return():
             return ir.Return(change(stmt.value), stmt.span)
     return stmt
@@ -81,11 +84,39 @@ def map_blocks(stmt: ir.Stmt, change: Callable[[list[ir.Stmt]], list[ir.Stmt]]) 
     return replace(stmt, body=change(stmt.body)) if isinstance(stmt, (ir.Parallel, ir.Launch)) else stmt
 
 
-def everywhere(body: list[ir.Stmt], change: Rewrite) -> list[ir.Stmt]:
-    """A copy with `bottom_up` applied to every expression at any depth. Stores keep their variables."""
+def outermost(
+    body: list[ir.Stmt], kind: type[Kind], change: Callable[[Kind], list[ir.Stmt]]
+) -> list[ir.Stmt]:
+    """Replaces each statement of a kind that is not within another."""
 
     def block(stmts: list[ir.Stmt]) -> list[ir.Stmt]:
-        return [map_blocks(map_own(stmt, lambda expr: bottom_up(expr, change)), block) for stmt in stmts]
+        result: list[ir.Stmt] = []
+        for stmt in stmts:
+            result += change(stmt) if isinstance(stmt, kind) else [map_blocks(stmt, block)]
+        return result
+
+    return block(body)
+
+
+def innermost_loops(body: list[ir.Stmt], change: Callable[[ir.Parallel], list[ir.Stmt]]) -> list[ir.Stmt]:
+    """Replaces each @inner loop that is marked `innermost`."""
+
+    def visit(loop: ir.Parallel) -> list[ir.Stmt]:
+        return change(loop) if loop.innermost else [replace(loop, body=innermost_loops(loop.body, change))]
+
+    return outermost(body, ir.Parallel, visit)
+
+
+def everywhere(
+    body: list[ir.Stmt], change: Rewrite, finish: Callable[[ir.Stmt], ir.Stmt] = lambda stmt: stmt
+) -> list[ir.Stmt]:
+    """A copy with `bottom_up` applied to every expression at any depth, and `finish` to every statement."""
+
+    def whole(expr: ir.Expr) -> ir.Expr:
+        return bottom_up(expr, change)
+
+    def block(stmts: list[ir.Stmt]) -> list[ir.Stmt]:
+        return [finish(map_blocks(map_own(stmt, whole), block)) for stmt in stmts]
 
     return block(body)
 
@@ -119,14 +150,11 @@ def substituted(body: list[ir.Stmt], values: Mapping[ir.Var, ir.Expr]) -> list[i
 def relocate(body: list[ir.Stmt], moves: Mapping[ir.Var, Callable[[ir.Expr | None], Place]]) -> list[ir.Stmt]:
     """Sends each access to some variables to another place, which is found from its index."""
 
-    def place(var: ir.Var, index: ir.Expr | None) -> Place:
-        return moves[var](index) if var in moves else (var, index)
-
     def load(node: ir.Expr) -> ir.Expr:
         if isinstance(node, ir.Load) and node.var in moves:
             if node.type != node.var.type:
                 return build.pack([load(build.part(node, lane)) for lane in range(node.type.lanes)])
-            return ir.Load(*place(node.var, node.index), node.type)
+            return ir.Load(*moves[node.var](node.index), node.type)
         return node
 
     def block(stmts: list[ir.Stmt]) -> list[ir.Stmt]:
@@ -136,8 +164,10 @@ def relocate(body: list[ir.Stmt], moves: Mapping[ir.Var, Callable[[ir.Expr | Non
                 result += block(scalarised(old))
                 continue
             stmt = map_blocks(map_own(old, lambda expr: bottom_up(expr, load)), block)
-            if isinstance(stmt, (ir.Store, ir.Atomic)):
-                stmt.var, stmt.index = place(stmt.var, stmt.index)
+            if isinstance(stmt, ir.Store) and stmt.var in moves:
+                stmt = ir.Store(*moves[stmt.var](stmt.index), stmt.value, stmt.span)
+            elif isinstance(stmt, ir.Atomic) and stmt.var in moves:
+                stmt = ir.Atomic(stmt.op, *moves[stmt.var](stmt.index), stmt.value, stmt.span)
             result.append(stmt)
         return result
 
@@ -145,14 +175,24 @@ def relocate(body: list[ir.Stmt], moves: Mapping[ir.Var, Callable[[ir.Expr | Non
 
 
 def rename(body: list[ir.Stmt], new: Mapping[ir.Var, ir.Var]) -> list[ir.Stmt]:
-    def move_to(var: ir.Var) -> Callable[[ir.Expr | None], Place]:
-        return lambda index: (var, index)
+    """This is how a variable changes its space or its axes."""
 
-    result = relocate(body, {old: move_to(var) for old, var in new.items()})
-    for stmt in walk.statements(result):
-        if isinstance(stmt, ir.Declare):
-            stmt.var = new.get(stmt.var, stmt.var)
-    return result
+    def load(node: ir.Expr) -> ir.Expr:
+        if isinstance(node, ir.Load) and node.var in new:
+            return ir.Load(new[node.var], node.index, node.type)
+        return node
+
+    def pairs(items: tuple[tuple[str, ir.Var], ...]) -> tuple[tuple[str, ir.Var], ...]:
+        return tuple((op, new.get(var, var)) for op, var in items)
+
+    def finish(stmt: ir.Stmt) -> ir.Stmt:
+        if isinstance(stmt, (ir.Declare, ir.Store, ir.Atomic)):
+            return replace(stmt, var=new[stmt.var]) if stmt.var in new else stmt
+        if isinstance(stmt, ir.Parallel) and stmt.simd:
+            return replace(stmt, simd=pairs(stmt.simd))
+        return replace(stmt, items=pairs(stmt.items)) if isinstance(stmt, ir.Reduce) else stmt
+
+    return everywhere(body, load, finish) if new else body
 
 
 def scalarised(store: ir.Store, lanes: int = 1) -> list[ir.Stmt]:

@@ -1,6 +1,7 @@
 """Traversal of the IR. Nothing here enters a called `Function` unless it says so."""
 
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import cast
 
 from kbuild import ir
@@ -29,6 +30,10 @@ def subexpressions(*roots: ir.Expr) -> Iterator[ir.Expr]:
         pending.extend(operands(expr)[::-1])
 
 
+def is_within(expr: ir.Expr, nodes: int) -> bool:
+    return not any(islice(subexpressions(expr), nodes, None))
+
+
 def loads(*roots: ir.Expr) -> Iterator[ir.Load]:
     return (expr for expr in subexpressions(*roots) if isinstance(expr, ir.Load))
 
@@ -44,6 +49,8 @@ def own_expressions(stmt: ir.Stmt) -> tuple[ir.Expr, ...]:
         return (stmt.condition,)
     elif isinstance(stmt, ir.Parallel):
         return (stmt.count,)
+    elif isinstance(stmt, ir.Launch):
+        return tuple(loop.count for loop in stmt.loops)
     else:
         return ()
     return tuple([expr for expr in found if expr is not None])

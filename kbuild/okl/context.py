@@ -118,6 +118,8 @@ class Context(ABC):
         self.mutable: set[ir.Var] = set()
         self.reducible: frozenset[ir.Var] = frozenset()
         """Those of `mutable` that are declared outside the nearest parallel loop."""
+        self.volatile: set[ir.Var] = set()
+        """Memory that a volatile pointer reaches. It is marked once the whole kernel has been read."""
         self.inputs: set[ir.Var] = set()
         self.iterators: set[ir.Var] = set()
         self.spent: set[ir.Var] = set()

@@ -271,12 +271,8 @@ def define(
 
 
 def _allocate(ctx: Context, declarator: syntax.Declarator, declared: Qualified, space: ir.Space) -> Place:
-    place = memory.allocate(
-        ctx, declarator.name, complete(declared.type, declarator.span), declarator.span, space
-    )
-    for var, _ in place.cells:
-        var.volatile = declared.is_volatile
-    return place
+    type = complete(declared.type, declarator.span)
+    return memory.allocate(ctx, declarator.name, type, declarator.span, space, declared.is_volatile)
 
 
 def _aggregate(

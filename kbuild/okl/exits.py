@@ -1,10 +1,10 @@
 """Removes `continue`, early `return` and a switch's `break`, which all leave some block before its end."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kbuild import ir
 from kbuild.core.errors import Span
-from kbuild.ir import build, walk
+from kbuild.ir import build, rewrite, walk
 
 # Each exit puts the rest of its block one level deeper. Past this many in a block, a flag keeps it flat.
 _NESTED_EXITS = 4
@@ -21,7 +21,7 @@ class Label:
     is_used: bool = False
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class Exit(ir.Break):
     label: Label
 
@@ -112,22 +112,19 @@ class _Remover:
             then, otherwise = self.block(stmt.then, is_last), self.block(stmt.otherwise, is_last)
             return branch(stmt.condition, then, otherwise, stmt.span)
         if isinstance(stmt, ir.Loop):
-            stmt.body = self.loop_body(stmt.body, is_last)
-            return [stmt]
+            return [replace(stmt, body=self.loop_body(stmt.body, is_last))]
         return self.raise_flag(stmt.span, is_last)
 
     def loop_body(self, block: list[ir.Stmt], is_last: bool) -> list[ir.Stmt]:
         result: list[ir.Stmt] = []
         for stmt in block:
             if isinstance(stmt, ir.If):
-                stmt.then = self.loop_body(stmt.then, is_last)
-                stmt.otherwise = self.loop_body(stmt.otherwise, is_last)
-                result.append(stmt)
+                result.append(rewrite.map_blocks(stmt, lambda arm: self.loop_body(arm, is_last)))
             elif not self.exits(stmt):
                 result.append(stmt)
             elif isinstance(stmt, ir.Loop):
-                stmt.body = self.loop_body(stmt.body, is_last=False)
-                result += [stmt, ir.If(build.load(self.flag), [ir.Break(stmt.span)], [], stmt.span)]
+                loop = replace(stmt, body=self.loop_body(stmt.body, is_last=False))
+                result += [loop, ir.If(build.load(self.flag), [ir.Break(stmt.span)], [], stmt.span)]
             else:
                 result += [*self.raise_flag(stmt.span, is_last), ir.Break(stmt.span)]
         return result

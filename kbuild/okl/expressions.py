@@ -1,6 +1,7 @@
 """Elaborates expressions. The result is pure; any effects become statements that run before it."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from kbuild import ir
@@ -222,7 +223,7 @@ def _keep_reduction(ctx: Context) -> None:
     """The lowering knows `m = fmax(m, x)` by its builtin, so an emulated one is put back."""
     store = ctx.block[-1] if ctx.block else None
     if isinstance(store, ir.Store) and store.var in ctx.reducible:
-        store.value = unemulated(store.value)
+        ctx.block[-1] = replace(store, value=unemulated(store.value))
 
 
 def unemulated(value: ir.Expr) -> ir.Expr:

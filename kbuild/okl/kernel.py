@@ -1,11 +1,13 @@
 """Elaborates a file's own declarations, and one kernel with its parameters matched to the spec."""
 
+from dataclasses import replace
+
 from kbuild import ir
 from kbuild.core.dtypes import DTYPES
 from kbuild.core.errors import SourceError, did_you_mean
 from kbuild.core.instance import Instance
 from kbuild.core.signature import Argument
-from kbuild.ir import walk
+from kbuild.ir import rewrite, walk
 from kbuild.okl import (
     attributes,
     bodies,
@@ -57,7 +59,10 @@ def kernel(ctx: Context, function: syntax.Function, instance: Instance) -> ir.Pr
         body += bodies.elaborate_body(ctx, Frame(function, ctype.VOID, [], exits.Label("returned")))
     for block in (body, *(helper.body for helper in ctx.functions.values())):
         _check_depth(block)
-    return ir.Procedure(params, pointers.resolve(ctx, body), function.span)
+    body = pointers.resolve(ctx, body)
+    marked = {var: replace(var, volatile=True) for var in ctx.volatile}
+    params = tuple(marked.get(var, var) for var in params)
+    return ir.Procedure(params, rewrite.rename(body, marked), function.span)
 
 
 def _check_depth(body: list[ir.Stmt]) -> None:

@@ -105,12 +105,19 @@ def subscript(ctx: Context, base: Value, index: ir.Expr, span: Span) -> Value:
     return advance(ctx, pointer, index, span).target
 
 
-def allocate(ctx: Context, name: str, type: ctype.Object, span: Span, space: ir.Space = "private") -> Place:
+def allocate(
+    ctx: Context,
+    name: str,
+    type: ctype.Object,
+    span: Span,
+    space: ir.Space = "private",
+    volatile: bool = False,
+) -> Place:
     """Declares the variables of a new object."""
     slots, cells = ctype.layout(type), []
     for scalar, count in slots.items():
         own_name = name if len(slots) == 1 else f"{name}_{scalar}"
-        var = ir.Var(own_name, scalar, space, _shape(type, count), span)
+        var = ir.Var(own_name, scalar, space, _shape(type, count), span, volatile=volatile)
         ctx.block.append(ir.Declare(var, None, span))
         cells.append(Cell(var, ZERO))
     return Place(type, tuple(cells))
@@ -163,13 +170,13 @@ def _leaves(ctx: Context, place: Place, span: Span) -> list[Cell]:
     return [_moved(ctx, starts[scalar], ir.Const(slot, ir.I32)) for scalar, slot in ctype.leaves(place.type)]
 
 
-def _is_wide(place: Place) -> bool:
+def _is_wide(ctx: Context, place: Place) -> bool:
     type, (var, offset) = place.type, place.cells[0]
     if not isinstance(type, ctype.Vector) or type.alignment == 1 or var.space not in _WIDE_SPACES:
         return False
     return (
         is_array(var)
-        and not var.volatile
+        and not (var.volatile or var in ctx.volatile)
         and not (isinstance(offset, ir.Const) and offset.value % type.lanes)
     )
 
@@ -182,7 +189,7 @@ def read(ctx: Context, value: Value, span: Span) -> RValue:
             return _load(ctx, value.cells[0], span)
         if isinstance(type, ctype.Array):
             return Pointer(ctype.PointerTo(type.element, value.is_const), value.cells)
-        if _is_wide(value):
+        if _is_wide(ctx, value):
             return read(ctx, _load_wide(ctx, allocate(ctx, "loaded", type, span), value, span), span)
         return Bundle(type, tuple([_load(ctx, cell, span) for cell in _leaves(ctx, value, span)]))
     if isinstance(value, PointerVariable):
@@ -251,7 +258,8 @@ def _repoint(ctx: Context, value: Pointer, type: ctype.PointerTo, span: Span, is
         if not is_cast:
             raise SourceError(mismatch, span, "add a cast")
     for var, _ in value.cells:
-        var.volatile |= type.is_volatile and var.space in _WIDE_SPACES
+        if type.is_volatile and var.space in _WIDE_SPACES:
+            ctx.volatile.add(var)
         is_unchangeable = var in ctx.fixed or var.space == "constant"
         if value.type.is_const and not type.is_const and is_unchangeable:
             return Pointer(ctype.PointerTo(new, is_const=True), value.cells)
@@ -345,7 +353,7 @@ def write(ctx: Context, target: Value, value: Value, span: Span) -> None:
         )
     _check_writable(ctx, target, span)
     is_local = target.cells[0].var.space not in _WIDE_SPACES
-    if isinstance(value, Place) and value.type == target.type and is_local and _is_wide(value):
+    if isinstance(value, Place) and value.type == target.type and is_local and _is_wide(ctx, value):
         _load_wide(ctx, target, value, span)
         return
     converted = convert(ctx, value, target.type, span)
@@ -378,7 +386,7 @@ def _write_lanes(ctx: Context, target: Place, lanes: tuple[ir.Expr, ...], span: 
                 return ctx.freeze(value, span)
         return value
 
-    if _is_wide(target):
+    if _is_wide(ctx, target):
         var, offset = target.cells[0]
         _index(ctx, target.cells[0], span)
         ctx.block.append(ir.Store(var, settled(offset), build.pack([settled(lane) for lane in lanes]), span))

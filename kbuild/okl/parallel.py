@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from kbuild import ir
 from kbuild.core.errors import SourceError, Span
-from kbuild.ir import build, effects, walk
+from kbuild.ir import build, effects, rewrite, walk
 from kbuild.okl import attributes, bodies, exits, operands, ranges, syntax
 from kbuild.okl.context import Context
 from kbuild.okl.values import ZERO, Cell, Place
@@ -182,8 +182,12 @@ def _annotate(ctx: Context, made: list[ir.Stmt], marks: dict[str, syntax.Attribu
             place = "an @inner loop" if kind == "inner" else "the outermost @outer loop"
             raise SourceError(f"{name} cannot stand here", mark.span, f"it goes on {place}")
         if name == "@max_inner_dims":
-            own[0].max_inner_dims = _positive(ctx, mark, _AXES)
+            made[:] = _with(made, own[0], replace(own[0], max_inner_dims=_positive(ctx, mark, _AXES)))
         elif name == "@simd_length":
             _positive(ctx, mark, 1)  # the backend's compiler chooses the width
         else:
-            own[0].nobarrier = True
+            made[:] = _with(made, own[0], replace(own[0], nobarrier=True))
+
+
+def _with(body: list[ir.Stmt], old: ir.Stmt, new: ir.Stmt) -> list[ir.Stmt]:
+    return [new if stmt is old else rewrite.map_blocks(stmt, lambda b: _with(b, old, new)) for stmt in body]

@@ -36,8 +36,8 @@ class _Resolver:
             seen.update(dict.fromkeys(new))
             pending += [var for var in new if var in self.ctx.aliases]
         roots = [var for var in seen if var not in self.ctx.aliases]
-        for root in roots:
-            root.volatile |= start.volatile and root.space in ("global", "shared")
+        if start in self.ctx.volatile:
+            self.ctx.volatile.update(root for root in roots if root.space in ir.MEMORY)
         return roots
 
     def block(self, body: list[ir.Stmt]) -> list[ir.Stmt]:

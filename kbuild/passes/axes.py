@@ -5,16 +5,18 @@ from dataclasses import replace
 from kbuild import ir
 from kbuild.core.errors import SourceError
 from kbuild.ir import build, effects, rewrite, walk
+from kbuild.passes.context import Context
 
 
-def assign_axes(body: list[ir.Stmt]) -> list[ir.Stmt]:
-    """By default the innermost loop is x. An @outer loop that is no axis of the grid becomes a plain one."""
-    body, _ = _assign(body, frozenset())
-    exclusives: set[ir.Var] = set()
-    _mark_variables(body, frozenset(), False, exclusives)
-    if exclusives:
+def assign_axes(launch: ir.Launch, context: Context) -> ir.Launch:
+    """@inner loops and variables with copies have axes, and @outer loops outside the grid are plain loops."""
+    body, _ = _assign(launch.body, frozenset())
+    marked: dict[ir.Var, ir.Var] = {}
+    _mark_variables(body, frozenset(), False, marked)
+    body = rewrite.rename(body, marked)
+    if exclusives := {var for var in marked.values() if var.space == "exclusive"}:
         _check_reads(body, frozenset(), exclusives)
-    return body
+    return replace(launch, body=body)
 
 
 def axis_of(loop: ir.Parallel) -> int:
@@ -43,6 +45,7 @@ def _assign(body: list[ir.Stmt], stated_above: frozenset[int]) -> tuple[list[ir.
 
 
 def _assign_loop(loop: ir.Parallel, stated_above: frozenset[int]) -> tuple[ir.Parallel, frozenset[int]]:
+    """By default the innermost loop is x."""
     if loop.axis in stated_above:
         raise SourceError(f"an @inner loop around this one is already on axis {loop.axis}", loop.span)
     body, below = _assign(loop.body, stated_above if loop.axis is None else stated_above | {loop.axis})
@@ -53,29 +56,29 @@ def _assign_loop(loop: ir.Parallel, stated_above: frozenset[int]) -> tuple[ir.Pa
 
 
 def _mark_variables(
-    body: list[ir.Stmt], axes: frozenset[int], innermost: bool, exclusives: set[ir.Var]
+    body: list[ir.Stmt], axes: frozenset[int], innermost: bool, marked: dict[ir.Var, ir.Var]
 ) -> None:
     for stmt in body:
-        if isinstance(stmt, ir.Declare):
-            stmt.var.axes = axes
-            if innermost and stmt.var.space in ("exclusive", "shared"):
-                stmt.var.space = "private"
-            elif stmt.var.space == "exclusive":
-                exclusives.add(stmt.var)
+        if isinstance(stmt, ir.Declare) and stmt.var.space != "private":
+            if innermost:
+                marked[stmt.var] = replace(stmt.var, space="private")
+            elif axes or stmt.var.space == "exclusive":
+                marked[stmt.var] = replace(stmt.var, axes=axes)
         elif isinstance(stmt, ir.Parallel):
-            _mark_variables(stmt.body, axes | {axis_of(stmt)}, stmt.innermost, exclusives)
+            _mark_variables(stmt.body, axes | {axis_of(stmt)}, stmt.innermost, marked)
             continue
         # Copies differ only along the axes of the loops that write them.
-        for var in exclusives.intersection(effects.targets(stmt)):
-            var.axes |= ir.AXES if innermost else axes
+        for var in effects.targets(stmt):
+            if var in marked and marked[var].space == "exclusive":
+                marked[var] = replace(var, axes=marked[var].axes | (ir.AXES if innermost else axes))
         for block in walk.blocks(stmt):
-            _mark_variables(block, axes, innermost, exclusives)
+            _mark_variables(block, axes, innermost, marked)
 
 
 def _check_reads(body: list[ir.Stmt], axes: frozenset[int], exclusives: set[ir.Var]) -> None:
     for stmt in body:
         # A store to an exclusive runs for each of its copies.
-        targets = (stmt.var,) if isinstance(stmt, ir.Declare) else effects.targets(stmt)
+        targets = effects.defined(stmt)
         chosen = targets[0].axes if targets and exclusives.issuperset(targets) else axes
         if unclear := sorted(var.name for var in effects.own_reads(stmt) & exclusives if var.axes - chosen):
             message = f"'{unclear[0]}' has a copy for each @inner iteration, and none is chosen here"

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from kbuild import ir
-from kbuild.ir import effects, rewrite, walk
+from kbuild.ir import build, effects, rewrite, walk
+from kbuild.passes.context import Context
 
 # Atomics of one kind give the same result in any order.
 _ATOMIC_KINDS = {"+": "+", "-": "+", **{op: op for op in ("*", "&", "|", "^", "min", "max")}}
@@ -33,10 +34,11 @@ class Summary:
     always_waits: bool = False
 
 
-def place_barriers(body: list[ir.Stmt], in_place: bool) -> tuple[list[ir.Stmt], bool]:
-    """The body with its barriers, and whether threads exchange data through array arguments."""
-    placer = _Placer(in_place)
-    return placer.block(body, set())[0], placer.fences_global
+def place_barriers(launch: ir.Launch, context: Context) -> ir.Launch:
+    """A barrier separates any two accesses to memory by which threads could race."""
+    placer = _Placer(context.instance.in_place)
+    body, _ = placer.block(launch.body, set())
+    return replace(launch, body=body, fences_global=placer.fences_global)
 
 
 def is_leader_store(stmt: ir.Stmt) -> bool:
@@ -138,7 +140,7 @@ def _normalised(body: list[ir.Stmt]) -> list[ir.Stmt]:
     result: list[ir.Stmt] = []
     for stmt in body:
         if isinstance(stmt, ir.Declare) and stmt.var.space == "shared" and stmt.value is not None:
-            result += [ir.Declare(stmt.var, None, stmt.span), ir.Store(stmt.var, None, stmt.value, stmt.span)]
+            result += [ir.Declare(stmt.var, None, stmt.span), *build.initial_store(stmt)]
         elif isinstance(stmt, ir.Store) and stmt.var.space == "shared" and _loads_vector(stmt):
             result += rewrite.scalarised(stmt)
         else:

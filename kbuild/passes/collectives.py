@@ -6,8 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from kbuild import ir
 from kbuild.ir import build
-from kbuild.passes import updates
-from kbuild.passes.layout import Layout
+from kbuild.passes.analyses import reductions
 
 # Up to this many values, each thread reading them all is cheaper than another barrier or round of shuffles.
 MAX_DIRECT_READS = 8
@@ -19,7 +18,7 @@ MAX_CELLS = 1024
 class Threads:
     """Where the running thread is in its group."""
 
-    layout: Layout
+    group: ir.Group
     coordinates: tuple[ir.Expr, ...]
     number: ir.Expr
     subgroup_size: int | None
@@ -27,23 +26,23 @@ class Threads:
     def rank(self, axes: Iterable[int]) -> ir.Expr:
         """Its place among the threads that differ from it only along the axes."""
         order = sorted(axes)
-        return build.flat_index([self.coordinates[a] for a in order], [self.layout.extents[a] for a in order])
+        return build.flat_index([self.coordinates[a] for a in order], [self.group.extents[a] for a in order])
 
     def size(self, axes: Iterable[int]) -> ir.Expr:
-        return build.product(self.layout.extents[axis] for axis in sorted(axes))
+        return build.product(self.group.extents[axis] for axis in sorted(axes))
 
     def most(self, axes: Iterable[int]) -> int:
         size = self.size(axes)
-        return int(size.value) if isinstance(size, ir.Const) else self.layout.capacity
+        return int(size.value) if isinstance(size, ir.Const) else self.group.capacity
 
     def is_first(self, axes: Iterable[int]) -> ir.Expr:
         return build.all_of(build.binary("==", self.coordinates[axis], build.ZERO) for axis in sorted(axes))
 
     def is_real(self) -> ir.Expr:
         """Whether it is not one of the spare threads that fill a group of fixed size."""
-        if not self.layout.has_spare_threads:
-            return build.TRUE
-        return build.binary("<", self.number, self.size(ir.AXES))
+        size, launched = self.size(ir.AXES), self.group.flat_size
+        has_spares = isinstance(launched, ir.Const) and launched != size
+        return build.binary("<", self.number, size) if has_spares else build.TRUE
 
 
 @dataclass
@@ -70,7 +69,7 @@ def expand_reduce(reduce: ir.Reduce, threads: Threads, shared: SharedMemory, rep
         if members % lanes == 0:
             return _Exchange(reduce, threads, shared).by_subgroups(lanes, members // lanes) + last
     steps: list[ir.Stmt] = []
-    at_once = max(1, MAX_CELLS // threads.layout.capacity)
+    at_once = max(1, MAX_CELLS // threads.group.capacity)
     for start in range(0, len(reduce.items), at_once):
         some = replace(reduce, items=reduce.items[start : start + at_once])
         steps += _Exchange(some, threads, shared).through_memory()
@@ -79,10 +78,10 @@ def expand_reduce(reduce: ir.Reduce, threads: Threads, shared: SharedMemory, rep
 
 def _is_contiguous(axes: frozenset[int], threads: Threads, lanes: int) -> bool:
     """Whether the threads that combine are neighbours, and every subgroup is whole."""
-    layout, total = threads.layout, threads.size(ir.AXES)
-    if not isinstance(total, ir.Const) or total.value % lanes or layout.has_spare_threads:
+    group, total = threads.group, threads.size(ir.AXES)
+    if not isinstance(total, ir.Const) or total.value % lanes or threads.is_real() != build.TRUE:
         return False
-    inside = [axis in axes for axis in range(3) if layout.extents[axis] != build.ONE]
+    inside = [axis in axes for axis in range(3) if group.extents[axis] != build.ONE]
     return inside == sorted(inside, reverse=True)
 
 
@@ -153,7 +152,7 @@ class _Exchange:
         is_reused = any(key in cells for key in keys)
         for type, number in keys:
             if (type, number) not in cells:
-                cells[type, number] = self.shared.add(f"reduction_{type}", type, self.threads.layout.capacity)
+                cells[type, number] = self.shared.add(f"reduction_{type}", type, self.threads.group.capacity)
         return [cells[key] for key in keys], is_reused
 
     def _each(self, scratch: list[ir.Var], value: Callable[[str, ir.Var, ir.Var], ir.Expr]) -> list[ir.Stmt]:
@@ -180,5 +179,5 @@ class _Exchange:
         )
         declaration, loop = build.stepping(member, first, end, build.const(step), fold, self.span)
         is_fixed = isinstance(first, ir.Const) and isinstance(end, ir.Const)
-        reset = self._each(scratch, lambda op, var, array: updates.identity(op, var.type))
+        reset = self._each(scratch, lambda op, var, array: reductions.identity(op, var.type))
         return [*reset, declaration, replace(loop, unroll=0 if is_fixed else None)]

@@ -10,11 +10,38 @@ from dataclasses import replace
 
 from kbuild import ir
 from kbuild.ir import build, effects, rewrite, walk
+from kbuild.passes.context import Context
 
 
-def convert_whole_vectors(body: list[ir.Stmt], lanes: int) -> list[ir.Stmt]:
-    floats = {var: replace(var, type=ir.F32) for var in _carriers(body, lanes)}
-    return _Rewriter(floats).block(body) if floats else body
+def convert_half_vectors(launch: ir.Launch, context: Context) -> ir.Launch:
+    """An f16 vector that only carries values to or from a loop over its lanes is held as f32."""
+    floats = {var: replace(var, type=ir.F32) for var in _carriers(launch.body, context.machine.f16_lanes)}
+    if not floats:
+        return launch
+    held = set(floats.values())
+
+    def load(node: ir.Expr) -> ir.Expr:
+        """A cast around a load that has become f32 folds away."""
+        if isinstance(node, ir.Load) and node.var in floats:
+            return ir.Load(floats[node.var], node.index, ir.F32)
+        return node
+
+    def finish(stmt: ir.Stmt) -> ir.Stmt:
+        match stmt:
+            case ir.Declare(var) if var in floats:
+                return replace(stmt, var=floats[var])
+            case ir.Store(var, _, ir.Cast(value)) if var in floats:
+                return replace(stmt, var=floats[var], value=value)
+            case ir.Store(var, _, value) if effects.is_vector_store(stmt):
+                var = floats.get(var, var)
+                return replace(stmt, var=var, value=build.cast(value, var.type.vector(value.type.lanes)))
+            case ir.Parallel() if held & effects.mentioned([stmt]):
+                return replace(stmt, simd=None)
+            case ir.Loop() if _is_innermost_loop(stmt) and held & effects.mentioned([stmt]):
+                return replace(stmt, unroll=1)
+        return stmt
+
+    return replace(launch, body=rewrite.everywhere(launch.body, load, finish))
 
 
 def _whole_vector(stmt: ir.Stmt, lanes: int) -> ir.Var | None:
@@ -85,41 +112,3 @@ def _carriers(body: list[ir.Stmt], lanes: int) -> set[ir.Var]:
             if var in uses:
                 uses[var].add(use)
     return {var for var, kinds in uses.items() if kinds in ({"loaded", "read"}, {"set", "stored"})}
-
-
-class _Rewriter:
-    def __init__(self, floats: dict[ir.Var, ir.Var]) -> None:
-        self.floats = floats
-
-    def block(self, body: list[ir.Stmt]) -> list[ir.Stmt]:
-        return [self._statement(stmt) for stmt in body]
-
-    def _statement(self, old: ir.Stmt) -> ir.Stmt:
-        stmt = rewrite.map_blocks(
-            rewrite.map_own(old, lambda expr: rewrite.bottom_up(expr, self._node)), self.block
-        )
-        match stmt:
-            case ir.Declare() if stmt.var in self.floats:
-                return replace(stmt, var=self.floats[stmt.var])
-            case ir.Store(value=ir.Cast(operand=value)) if stmt.var in self.floats:
-                return replace(stmt, var=self.floats[stmt.var], value=value)
-            case ir.Store() if effects.is_vector_store(stmt):
-                var = self.floats.get(stmt.var, stmt.var)
-                return replace(
-                    stmt, var=var, value=build.cast(stmt.value, var.type.vector(stmt.value.type.lanes))
-                )
-            case ir.Parallel() if self._is_affected(old):
-                return replace(stmt, simd=None)
-            case ir.Loop() if _is_innermost_loop(old) and self._is_affected(old):
-                return replace(stmt, unroll=1)
-        return stmt
-
-    def _is_affected(self, stmt: ir.Stmt) -> bool:
-        return not self.floats.keys().isdisjoint(effects.mentioned([stmt]))
-
-    def _place(self, load: ir.Load) -> ir.Load:
-        return ir.Load(self.floats[load.var], load.index, ir.F32) if load.var in self.floats else load
-
-    def _node(self, node: ir.Expr) -> ir.Expr:
-        """A cast around a load that has become f32 folds away."""
-        return self._place(node) if isinstance(node, ir.Load) else node

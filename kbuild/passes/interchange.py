@@ -10,9 +10,11 @@ from dataclasses import dataclass, replace
 
 from kbuild import ir
 from kbuild.ir import build, effects, rewrite, walk
-from kbuild.passes import updates
-from kbuild.passes.analyses.dependence import dependents
-from kbuild.passes.ranges import as_linear
+from kbuild.passes.analyses import reductions
+from kbuild.passes.analyses.dependence import invariant_stores
+from kbuild.passes.analyses.linear import as_linear
+from kbuild.passes.axes import axis_of
+from kbuild.passes.context import Context
 
 # Fewer iterations do not fill a vector, and hardly jump.
 MIN_ITERATIONS = 8
@@ -34,8 +36,12 @@ class _Strided:
     body: list[ir.Stmt]
 
 
-def swap_strided_loops(loop: ir.Parallel, carried: set[ir.Var]) -> list[ir.Stmt]:
-    """Adds to `carried` the arrays that it makes, in which each iteration has elements of its own."""
+def interchange_loops(launch: ir.Launch, context: Context) -> ir.Launch:
+    """A strided loop within an innermost @inner loop is around it instead."""
+    return replace(launch, body=rewrite.innermost_loops(launch.body, _interchange))
+
+
+def _interchange(loop: ir.Parallel) -> list[ir.Stmt]:
     count = int(loop.count.value) if isinstance(loop.count, ir.Const) else 0
     if count < MIN_ITERATIONS or not any(isinstance(stmt, ir.Loop) for stmt in loop.body):
         return [loop]
@@ -49,36 +55,24 @@ def swap_strided_loops(loop: ir.Parallel, carried: set[ir.Var]) -> list[ir.Stmt]
         if strided := _strided(stmt, later, loop.index, fixed, changing):
             if _depends_on_order(loop):
                 break
-            return _swap(loop, before, strided, later[1:], fixed, carried) or [loop]
-        if stmt.var not in stored and _is_steady(value := _expanded(stmt.value, fixed), changing):
+            return _swap(loop, before, strided, later[1:], fixed) or [loop]
+        if stmt.var not in stored and _is_steady(value := rewrite.substitute(stmt.value, fixed), changing):
             fixed[stmt.var] = value
     return [loop]
 
 
 def _depends_on_order(loop: ir.Parallel) -> bool:
     """Whether all iterations store to one place, other than by a reduction."""
-    varying, local = dependents(loop.body, [loop.index]), effects.declared(loop.body)
-    common = {
-        stmt.var
-        for stmt in walk.statements(loop.body)
-        if isinstance(stmt, ir.Store)
-        and stmt.var not in local
-        and loop.axis not in stmt.var.axes
-        and not effects.reads(stmt.index, varying)
-    }
-    return any(updates.reduction_operation(loop.body, var) is None for var in common)
-
-
-def _expanded(expr: ir.Expr, fixed: dict[ir.Var, ir.Expr]) -> ir.Expr:
-    return rewrite.substitute(expr, fixed) if fixed else expr
+    outer = {var for var in effects.escaping(loop.body) if loop.axis not in var.axes}
+    return any(
+        reductions.reduction_operation(loop.body, var) is None for var in invariant_stores(loop, outer)
+    )
 
 
 def _is_steady(expr: ir.Expr, changing: set[ir.Var]) -> bool:
     """Whether it is short, and gives the same value wherever in the loop it is computed."""
-    nodes = list(walk.subexpressions(expr))
-    return len(nodes) < MAX_REPEATED_NODES and not any(
-        isinstance(node, ir.Load) and (node.var in changing or node.var.space not in ("private", "param"))
-        for node in nodes
+    return walk.is_within(expr, MAX_REPEATED_NODES - 1) and all(
+        load.var not in changing and load.var.space in ("private", "param") for load in walk.loads(expr)
     )
 
 
@@ -107,8 +101,10 @@ def _strided(
                 return None
         case _:
             return None
-    start, stride = _expanded(first.value, fixed), _expanded(stride, fixed)
-    test = replace(test, left=_expanded(test.left, fixed), right=_expanded(test.right, fixed))
+    start, stride = rewrite.substitute(first.value, fixed), rewrite.substitute(stride, fixed)
+    test = replace(
+        test, left=rewrite.substitute(test.left, fixed), right=rewrite.substitute(test.right, fixed)
+    )
     if not {counter.type, test.left.type} <= {ir.I32, ir.I64} or not _is_steady(stride, changing):
         return None
     spacing = _factor(start, index, changing)
@@ -127,16 +123,14 @@ def _swap(
     strided: _Strided,
     after: list[ir.Stmt],
     fixed: dict[ir.Var, ir.Expr],
-    carried: set[ir.Var],
 ) -> list[ir.Stmt] | None:
     assert isinstance(loop.count, ir.Const)
     span, index, count = loop.span, build.load(loop.index), int(loop.count.value)
     needed = effects.mentioned(strided.body + after)
     kept = [s.var for s in before if isinstance(s, ir.Declare) and s.var in needed and s.var not in fixed]
-    arrays = {var: replace(var, shape=(*var.shape, count), axes=frozenset()) for var in kept}
+    arrays = {var: replace(var, shape=(*var.shape, count), axes=frozenset([axis_of(loop)])) for var in kept}
     if sum((array.count or 0) * array.type.size_bytes for array in arrays.values()) > MAX_CARRIED_BYTES:
         return None
-    carried.update(arrays.values())
 
     def mover(array: ir.Var) -> Callable[[ir.Expr | None], rewrite.Place]:
         return lambda element: (
@@ -151,16 +145,13 @@ def _swap(
 
     first: list[ir.Stmt] = []
     for stmt in before:
-        if not (isinstance(stmt, ir.Declare) and stmt.var in arrays):
-            first.append(stmt)
-        elif stmt.value is not None:
-            first.append(ir.Store(stmt.var, None, stmt.value, stmt.span))
+        first += build.initial_store(stmt) if isinstance(stmt, ir.Declare) and stmt.var in arrays else [stmt]
     # Each piece computes the steady values again, which keeps its indices plain to the vectoriser.
     again: list[ir.Stmt] = [ir.Declare(var, value, span) for var, value in fixed.items() if var in needed]
     result: list[ir.Stmt] = [ir.Declare(array, None, span) for array in arrays.values()]
     result += [piece(first, loop.count)] if first else []
     result += _strips(loop, strided, lambda body, length: piece(again + body, length))
-    return result + (swap_strided_loops(piece(again + after, loop.count), carried) if after else [])
+    return result + (_interchange(piece(again + after, loop.count)) if after else [])
 
 
 def _strips(

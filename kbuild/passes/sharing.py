@@ -9,63 +9,81 @@ from dataclasses import replace
 from kbuild import ir
 from kbuild.core.errors import SourceError
 from kbuild.ir import build, effects, rewrite, walk
-from kbuild.passes import contention, updates
+from kbuild.passes.analyses import reductions
 from kbuild.passes.analyses.dependence import dependents
+from kbuild.passes.analyses.guards import Guard, Path, path_into
+from kbuild.passes.analyses.reachability import Reachability
 from kbuild.passes.axes import axis_of
-from kbuild.passes.crowds import Crowds
+from kbuild.passes.context import Context
+from kbuild.passes.races import resolve_races
 
 LEADER = ir.Builtin("leader", (), ir.BOOL)
-"""Stands for "this is the first of the threads that run this code", until the threads are known."""
 # Each element of a reduced array takes a register in every thread, and an exchange of its own.
 MAX_REDUCED_ELEMENTS = 64
 
 
-def resolve_sharing(body: list[ir.Stmt], crowds: Crowds) -> list[ir.Stmt]:
-    return _Sharing(crowds).block(body, frozenset())
+def resolve_sharing(launch: ir.Launch, context: Context) -> ir.Launch:
+    """What an @inner loop writes for later code is reduced, shared or atomic, so threads do not race."""
+    sharing = _Sharing(Reachability(context.procedure, launch))
+    body = sharing.block(launch.body, frozenset(), ())
+    return replace(launch, body=rewrite.rename(body, sharing.moved))
 
 
 class _Sharing:
-    def __init__(self, crowds: Crowds) -> None:
-        self.crowds = crowds
+    def __init__(self, reach: Reachability) -> None:
+        self.reach = reach
         self.partials: set[ir.Var] = set()
-        self.moved: set[ir.Var] = set()
-        """The scalars that an earlier loop sent to shared memory. A later one may still reduce them."""
+        self.axes_around: dict[ir.Var, frozenset[int]] = {}
+        """Those of the loops around each variable's declaration."""
+        self.moved: dict[ir.Var, ir.Var] = {}
+        """What an earlier loop sent to shared memory. A later one may still reduce the scalars."""
 
-    def block(self, body: list[ir.Stmt], axes: frozenset[int]) -> list[ir.Stmt]:
+    def block(self, body: list[ir.Stmt], axes: frozenset[int], path: Path) -> list[ir.Stmt]:
+        def inside(stmt: ir.Stmt) -> ir.Stmt:
+            return rewrite.map_blocks(
+                stmt, lambda block: self.block(block, axes, path + path_into(stmt, block))
+            )
+
         result: list[ir.Stmt] = []
         for stmt in body:
-            if isinstance(stmt, ir.Parallel):
-                result += self._loop(stmt, axes)
-            else:
-                result.append(rewrite.map_blocks(stmt, lambda inner: self.block(inner, axes)))
+            if isinstance(stmt, ir.Declare):
+                self.axes_around[stmt.var] = axes
+            result += self._loop(stmt, axes, path) if isinstance(stmt, ir.Parallel) else [inside(stmt)]
         return result
 
-    def _loop(self, loop: ir.Parallel, axes: frozenset[int]) -> list[ir.Stmt]:
+    def _share(self, var: ir.Var, body: list[ir.Stmt]) -> list[ir.Stmt]:
+        shared = self.moved[var] = replace(var, space="shared", axes=var.axes | self.axes_around[var])
+        self.reach.stores[shared] = self.reach.stores[var]
+        return rewrite.rename(body, {var: shared})
+
+    def _loop(self, loop: ir.Parallel, axes: frozenset[int], path: Path) -> list[ir.Stmt]:
         axis, span = axis_of(loop), loop.span
         before: list[ir.Stmt] = []
         after: list[ir.Stmt] = []
         items: list[tuple[str, ir.Var]] = []
-        body = loop.body
+        body = rewrite.rename(loop.body, self.moved)
         if any(map(_changes_nothing, walk.statements(body))):
             body = _without_idle_stores(body)
-            loop = replace(loop, body=body)
         for var, store in effects.escaping(body).items():
-            is_moved = var in self.moved and var.axes == axes
+            is_moved = var in self.moved.values() and not var.shape and var.axes == axes
             if (var.space in ir.MEMORY and not is_moved) or axis in var.axes or var in self.partials:
                 continue
-            op = updates.reduction_operation(body, var) if (var.count or 1) <= MAX_REDUCED_ELEMENTS else None
+            op = (
+                reductions.reduction_operation(body, var)
+                if (var.count or 1) <= MAX_REDUCED_ELEMENTS
+                else None
+            )
             if op is None:
                 if not is_moved:
-                    _check_shareable(var, store, loop)
-                var.space = "shared"
-                self.moved.update([var] if var.count is None else [])
+                    _check_shareable(var, store, replace(loop, body=body))
+                    body = self._share(var, body)
                 continue
-            partial = ir.Var(f"{var.name}_part", var.type, shape=var.shape, span=var.span, axes=axes)
+            partial = ir.Var(f"{var.name}_part", var.type, shape=var.shape, span=var.span)
             self.partials.add(partial)
             body = rewrite.rename(body if loop.innermost else _once_a_row(body, var), {var: partial})
-            before += _start(partial, updates.identity(op, var.type), loop)
+            before += _start(partial, reductions.identity(op, var.type), loop)
             for index in _elements(var):
-                total = ir.Var(f"{var.name}_total", var.type.promoted, axes=axes)
+                total = ir.Var(f"{var.name}_total", var.type.promoted)
                 items.append((op, total))
                 part = build.cast(ir.Load(partial, index, var.type), total.type)
                 folded = build.combine(op, ir.Load(var, index, var.type), build.load(total))
@@ -73,9 +91,10 @@ class _Sharing:
                 after.append(ir.Store(var, index, folded, span))
         if items:
             after.insert(len(items), ir.Reduce(span, items=tuple(items), axes=ir.AXES - axes))
-        body = contention.settle(body, loop, self.crowds)
+        path = (*path, Guard(loop))
+        body = resolve_races(body, path, self.reach)
         if not loop.innermost:
-            body = self.block(body, axes | {axis})
+            body = self.block(body, axes | {axis}, path)
         return [*before, replace(loop, body=body), *after]
 
 
@@ -107,7 +126,7 @@ def _once_a_row(body: list[ir.Stmt], var: ir.Var) -> list[ir.Stmt]:
     for stmt in body:
         if isinstance(stmt, ir.Loop) and var in effects.written(stmt.step):
             stmt = replace(stmt, body=[*stmt.body, *stmt.step], step=[])
-        if updates.update_operation(stmt, var):
+        if reductions.update_operation(stmt, var):
             stmt = ir.If(LEADER, [stmt], [], stmt.span)
         elif not (isinstance(stmt, ir.Parallel) and stmt.innermost):
             stmt = rewrite.map_blocks(stmt, lambda block: _once_a_row(block, var))
@@ -132,7 +151,7 @@ def _check_shareable(var: ir.Var, first_store: ir.Stmt, loop: ir.Parallel) -> No
         message = f"'{var.name}' carries a value from one iteration of an @inner loop to the next"
         hint = "a reduction may only update its variable, by one operation; for a copy each, use @exclusive"
         raise SourceError(message, first_store.span, hint)
-    common = {id(stmt) for stmt in updates.common_stores(loop.body, varying)}
+    common = {id(stmt) for stmt in reductions.common_stores(loop.body, varying)}
     for stmt in contended:
         if id(stmt) in common and not is_flag:
             message = f"every iteration of an @inner loop overwrites '{var.name}', which is read afterwards"

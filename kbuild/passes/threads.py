@@ -1,4 +1,4 @@
-"""Turns a group's code into one thread's: @inner loops become indices, guards and strides."""
+"""Turns a group's code into one thread's."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -11,55 +11,59 @@ from kbuild.ir.program import Machine
 from kbuild.passes.axes import axis_of
 from kbuild.passes.barriers import is_leader_store
 from kbuild.passes.collectives import SharedMemory, Threads, expand_reduce
-from kbuild.passes.layout import WHOLE_GROUP, Layout
+from kbuild.passes.context import Context
+from kbuild.passes.fission import split_loops
+from kbuild.passes.group_size import WHOLE_GROUP
 from kbuild.passes.sharing import LEADER
-from kbuild.passes.split import split_loops
 
 # A few turns of a strided loop are worth unrolling, so that their loads are in flight together.
 MAX_UNROLLED_TURNS = 8
 
 
-def map_to_threads(
-    body: list[ir.Stmt], layout: Layout, machine: Machine, span: Span
-) -> tuple[list[ir.Stmt], list[ir.Var]]:
-    """One thread's code, and the shared variables."""
-    prologue, threads = _locate(layout, machine, span)
-    body = split_loops(_in_strips(body, layout), threaded=True)
+def strip_mine(launch: ir.Launch, context: Context) -> ir.Launch:
+    """Barriers and reductions between two @inner levels are at group level, where all threads reach them."""
+    return replace(launch, body=split_loops(_in_strips(launch.body, launch.group), threaded=True))
+
+
+def map_to_threads(launch: ir.Launch, context: Context) -> ir.Launch:
+    """The body is one thread's: @inner loops are guards and strides, and reductions are exchanges."""
+    prologue, threads = _locate(launch.group, context.machine, launch.span)
     mapper = _Mapper(threads)
-    body = mapper.level(body, frozenset(), False)
+    body = rewrite.rename(mapper.level(launch.body, frozenset(), False), mapper.private)
     # A shared variable that is declared between @inner levels has a part for each row.
     moves = {var: _row_part(var, threads) for var in mapper.shared.variables if var.axes}
     if moves:
         body = rewrite.relocate(body, moves)
-    return prologue + body, [moves[var](None)[0] if var.axes else var for var in mapper.shared.variables]
+    shared = tuple(moves[var](None)[0] if var.axes else var for var in mapper.shared.variables)
+    return replace(launch, body=prologue + body, per_thread=True, shared=shared)
 
 
-def first_thread(layout: Layout) -> ir.Expr:
-    return build.all_of(build.binary("==", coordinate, build.ZERO) for coordinate in _hardware(layout))
+def first_thread(group: ir.Group) -> ir.Expr:
+    return build.all_of(build.binary("==", coordinate, build.ZERO) for coordinate in _hardware(group))
 
 
-def _hardware(layout: Layout) -> list[ir.Expr]:
+def _hardware(group: ir.Group) -> list[ir.Expr]:
     return [
         build.ZERO if size == build.ONE else ir.Builtin(f"thread_{name}", (), ir.I32)
-        for name, size in zip("xyz", layout.group, strict=True)
+        for name, size in zip("xyz", group.launched, strict=True)
     ]
 
 
-def _locate(layout: Layout, machine: Machine, span: Span) -> tuple[list[ir.Stmt], Threads]:
-    hardware = _hardware(layout)
-    if layout.flat_size is None:
-        number = build.flat_index(hardware, layout.extents)
-        return [], Threads(layout, tuple(hardware), number, machine.subgroup_size)
+def _locate(group: ir.Group, machine: Machine, span: Span) -> tuple[list[ir.Stmt], Threads]:
+    hardware = _hardware(group)
+    if group.flat_size is None:
+        number = build.flat_index(hardware, group.extents)
+        return [], Threads(group, tuple(hardware), number, machine.subgroup_size)
     prologue: list[ir.Stmt] = []
     coordinates: list[ir.Expr] = [build.ZERO] * 3
-    last = max((axis for axis in range(3) if layout.extents[axis] != build.ONE), default=0)
+    last = max((axis for axis in range(3) if group.extents[axis] != build.ONE), default=0)
     rest = hardware[0]
-    for axis, extent in enumerate(layout.extents[: last + 1]):
+    for axis, extent in enumerate(group.extents[: last + 1]):
         # Spare threads lie beyond the end of the last axis.
         var = ir.Var(f"thread_{'xyz'[axis]}", ir.I32)
         prologue.append(ir.Declare(var, rest if axis == last else build.binary("%", rest, extent), span))
         coordinates[axis], rest = build.load(var), build.binary("/", rest, extent)
-    return prologue, Threads(layout, tuple(coordinates), hardware[0], machine.subgroup_size)
+    return prologue, Threads(group, tuple(coordinates), hardware[0], machine.subgroup_size)
 
 
 def _row_part(var: ir.Var, threads: Threads) -> Callable[[ir.Expr | None], rewrite.Place]:
@@ -69,23 +73,23 @@ def _row_part(var: ir.Var, threads: Threads) -> Callable[[ir.Expr | None], rewri
     return lambda index: (whole, build.arithmetic("+", start, index or 0))
 
 
-def _in_strips(body: list[ir.Stmt], layout: Layout) -> list[ir.Stmt]:
+def _in_strips(body: list[ir.Stmt], group: ir.Group) -> list[ir.Stmt]:
     """Runs each strided loop that holds a barrier as a series of loops with a thread for each iteration."""
     result: list[ir.Stmt] = []
     for old in body:
         if isinstance(old, ir.Parallel) and old.innermost:
             result.append(old)
             continue
-        stmt = rewrite.map_blocks(old, lambda block: _in_strips(block, layout))
+        stmt = rewrite.map_blocks(old, lambda block: _in_strips(block, group))
         if not (isinstance(stmt, ir.Parallel) and stmt.strided and walk.contains(stmt.body, ir.Barrier)):
             result.append(stmt)
             continue
-        index, span, extent = stmt.index, stmt.span, layout.extents[axis_of(stmt)]
+        index, span, extent = stmt.index, stmt.span, group.extents[axis_of(stmt)]
         start, offset = ir.Var(f"{index.name}_start", index.type), ir.Var(f"{index.name}_offset", index.type)
         position = build.binary("+", build.load(start), build.load(offset))
         inside = ir.If(build.arithmetic("<", build.load(index), stmt.count), stmt.body, [], span)
-        strip = replace(stmt, index=offset, count=extent, strided=False)
-        strip.body = [ir.Declare(index, position, span), inside]
+        row: list[ir.Stmt] = [ir.Declare(index, position, span), inside]
+        strip = replace(stmt, index=offset, count=extent, body=row, strided=False)
         # The next strip uses the same rows of shared memory.
         reuses = any(var.space == "shared" for var in effects.declared(stmt.body))
         turn: list[ir.Stmt] = [strip, ir.Barrier(span)] if reuses else [strip]
@@ -97,6 +101,8 @@ class _Mapper:
     def __init__(self, threads: Threads) -> None:
         self.threads = threads
         self.shared = SharedMemory()
+        self.private: dict[ir.Var, ir.Var] = {}
+        """The thread's own copy of each exclusive."""
 
     def level(self, body: list[ir.Stmt], axes: frozenset[int], repeats: bool) -> list[ir.Stmt]:
         """Code outside the innermost loops. `axes` are those of the loops around it."""
@@ -110,7 +116,7 @@ class _Mapper:
             elif is_leader_store(stmt):
                 last = result[-1] if result else None
                 if isinstance(last, ir.If) and last.condition is leader:
-                    last.then.append(stmt)
+                    result[-1] = replace(last, then=[*last.then, stmt])
                 else:
                     result += build.guarded(leader, [stmt], stmt.span)
             elif isinstance(stmt, ir.If) and stmt.condition == LEADER:
@@ -130,7 +136,7 @@ class _Mapper:
                 self.shared.variables.append(stmt.var)
                 continue
             if isinstance(stmt, ir.Declare) and stmt.var.space == "exclusive":
-                stmt.var.space = "private"
+                self.private[stmt.var] = replace(stmt.var, space="private", axes=frozenset())
             elif isinstance(stmt, ir.Atomic) and stmt.var.space not in ir.MEMORY:
                 stmt = build.as_store(stmt)
             result.append(rewrite.map_blocks(stmt, self._thread))
@@ -139,7 +145,7 @@ class _Mapper:
     def _loop(self, loop: ir.Parallel, axes: frozenset[int], repeats: bool) -> list[ir.Stmt]:
         threads, axis = self.threads, axis_of(loop)
         if axis == WHOLE_GROUP:
-            size = build.product(threads.layout.group)
+            size = build.product(threads.group.launched)
             return _iterations(loop, self._thread(loop.body), threads.number, size, build.TRUE)
         axes |= {axis}
         takes_part = threads.is_real()
@@ -148,7 +154,7 @@ class _Mapper:
             takes_part = build.binary("&&", takes_part, threads.is_first(ir.AXES - axes))
         else:
             body = self.level(loop.body, axes, repeats)
-        return _iterations(loop, body, threads.coordinates[axis], threads.layout.extents[axis], takes_part)
+        return _iterations(loop, body, threads.coordinates[axis], threads.group.extents[axis], takes_part)
 
 
 def _iterations(

@@ -9,16 +9,18 @@ from dataclasses import replace
 from kbuild import ir
 from kbuild.ir import build, effects, rewrite, walk
 from kbuild.passes.analyses.dependence import dependents
+from kbuild.passes.context import Context
+from kbuild.passes.threads import first_thread
 
 
-def prove_uniform(
-    body: list[ir.Stmt], shared: list[ir.Var], written_arrays: set[ir.Var], is_first: ir.Expr
-) -> list[ir.Stmt]:
-    """Adds to `shared` the variable that it needs."""
+def prove_uniform(launch: ir.Launch, context: Context) -> ir.Launch:
+    """No condition around a barrier depends on the thread or on writable memory, but by `uniform_load`."""
+    body, shared, is_first = launch.body, list(launch.shared), first_thread(launch.group)
     critical: set[int] = set()
     _find_critical(body, False, critical)
     if not critical:
-        return body
+        return launch
+    written_arrays = [var for var in effects.written(context.procedure.body) if var.space == "global"]
     varying = dependents(body, [*shared, *written_arrays], _is_thread, lambda stmt: id(stmt) in critical)
     verdict = ir.Var("verdict", ir.I32, "shared")
 
@@ -35,7 +37,8 @@ def prove_uniform(
                 result.append(rewrite.map_blocks(stmt, block))
         return result
 
-    return block(body)
+    body = block(body)
+    return replace(launch, body=body, shared=tuple(shared))
 
 
 def _is_thread(expr: ir.Expr) -> bool:

@@ -8,15 +8,21 @@ from dataclasses import replace
 
 from kbuild import ir
 from kbuild.ir import build, effects, rewrite, walk
+from kbuild.passes.context import Context
 
 # The most statements that one loop may become.
 MAX_STATEMENTS = 4096
 
 
-def unrolled(body: list[ir.Stmt]) -> list[ir.Stmt]:
+def unroll_loops(launch: ir.Launch, context: Context) -> ir.Launch:
+    """Each loop that asks for it is unrolled, wholly if its turns are few and plain to count."""
+    return replace(launch, body=_unrolled(launch.body))
+
+
+def _unrolled(body: list[ir.Stmt]) -> list[ir.Stmt]:
     result: list[ir.Stmt] = []
     for position, stmt in enumerate(body):
-        stmt = rewrite.map_blocks(stmt, unrolled)
+        stmt = rewrite.map_blocks(stmt, _unrolled)
         if not isinstance(stmt, ir.Loop) or stmt.unroll is None:
             result.append(stmt)
             continue

@@ -1,23 +1,30 @@
-"""Splits each vector access into those that the machine has an instruction for, or into scalars."""
+"""Makes vector accesses legal: aligned, and no wider than the machine's instructions."""
 
 from dataclasses import replace
 
 from kbuild import ir
-from kbuild.ir import build, effects, rewrite, walk
-from kbuild.ir.program import Machine
+from kbuild.core.instance import Instance
+from kbuild.ir import build, effects, rewrite
+from kbuild.ir.program import MAX_VECTOR_BYTES, Machine
+from kbuild.passes.context import Context
 
 
-def split_vectors(body: list[ir.Stmt], machine: Machine) -> list[ir.Stmt]:
-    """Afterwards a vector goes from memory to a variable of its type, or from its lanes to memory."""
-    result: list[ir.Stmt] = []
-    for stmt in body:
-        if isinstance(stmt, ir.Store) and effects.is_vector_store(stmt):
-            result += _split(stmt, machine)
-        elif walk.blocks(stmt):
-            result.append(rewrite.map_blocks(stmt, lambda block: split_vectors(block, machine)))
-        else:
-            result.append(stmt)
-    return result
+def require_alignment(procedure: ir.Procedure, instance: Instance, machine: Machine) -> ir.Procedure:
+    """`alignments` has each array that is accessed by vectors, whether or not the machine will split them."""
+    found: dict[ir.Var, int] = {}
+    for var, type in effects.vector_accesses(procedure.body):
+        if var.space == "global":
+            found[var] = max(min(type.size_bytes, MAX_VECTOR_BYTES), found.get(var, 0))
+    return replace(procedure, alignments=tuple(found.items()))
+
+
+def split_vectors(launch: ir.Launch, context: Context) -> ir.Launch:
+    """Only the machine's vectors are left, each going from memory to a variable or from lanes to memory."""
+
+    def split(store: ir.Store) -> list[ir.Stmt]:
+        return _split(store, context.machine) if effects.is_vector_store(store) else [store]
+
+    return replace(launch, body=rewrite.outermost(launch.body, ir.Store, split))
 
 
 def _takes_vectors(var: ir.Var) -> bool:

@@ -10,6 +10,7 @@ from kbuild.core.files import digest
 from kbuild.core.manifest import EntryPoint, Variant
 from kbuild.core.sources import Sources
 from kbuild.graph.portable import compile_kernel
+from kbuild.passes import verifier
 from support import emulation
 from support.native import Built, instance, local_arch, toolchain
 
@@ -56,7 +57,8 @@ def emit(backend, text, inst, *, path="k.okl", entry="k", plain=False):
     if backend in SLOW_TO_START:
         inst = replace(inst, name=f"{inst.name}_{digest(text, repr(inst), entry)[:8]}")
     emitter = backends.get(backend).portable()
-    program = compile_kernel(path, text, entry, inst, emitter.machine(""), Sources(), plain=plain)
+    machine = emitter.machine("")
+    program = compile_kernel(path, text, entry, inst, machine, Sources(), plain=plain, after=verifier())
     return emitter.emit(program, inst, "")
 
 

@@ -27,7 +27,7 @@ def dependents(
         elif isinstance(stmt, ir.Parallel):
             outputs = {stmt.index}
         else:
-            outputs = {stmt.var} if isinstance(stmt, ir.Declare) else set(effects.targets(stmt))
+            outputs = set(effects.defined(stmt))
         outputs = {var for var in outputs if var.space not in ir.MEMORY}
         if not outputs:
             continue
@@ -43,3 +43,12 @@ def dependents(
             if not found.isdisjoint(sources):
                 found |= outputs
     return found
+
+
+def invariant_stores(loop: ir.Parallel, variables: set[ir.Var]) -> set[ir.Var]:
+    """Those of the variables that the loop stores to at an index which is the same in every iteration."""
+    statements = walk.statements(loop.body) if variables else ()
+    stores = [stmt for stmt in statements if isinstance(stmt, ir.Store) and stmt.var in variables]
+    stores = [store for store in stores if not effects.reads(store.index, {loop.index})]
+    varying = dependents(loop.body, [loop.index]) if stores else set()
+    return {store.var for store in stores if not effects.reads(store.index, varying)}

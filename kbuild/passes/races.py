@@ -1,7 +1,7 @@
-"""Deals with an element of memory that several iterations of a parallel loop read and then overwrite.
+"""Resolves races on an element of memory that several iterations of a parallel loop read and overwrite.
 
 Updates that may be reordered become atomic. Others are refused where the race is certain. In between, the
-author's promise that iterations are independent stands.
+language's rule that iterations are independent is trusted.
 """
 
 import math
@@ -13,9 +13,10 @@ from typing import NamedTuple
 from kbuild import ir
 from kbuild.core.errors import SourceError
 from kbuild.ir import build, effects, rewrite, walk
-from kbuild.passes import running, updates
+from kbuild.passes.analyses import dataflow, reductions
 from kbuild.passes.analyses.dependence import dependents
-from kbuild.passes.crowds import Crowds, Path, runs_once, share_a_way, with_paths
+from kbuild.passes.analyses.guards import Path, are_nested, with_paths
+from kbuild.passes.analyses.reachability import Reachability, runs_once
 
 # Folding in what is already there changes nothing, so an old copy of the element does no harm.
 _IDEMPOTENT = ("min", "max", "&", "|")
@@ -38,10 +39,12 @@ class _Store(NamedTuple):
     path: Path
 
 
-def settle(
-    body: list[ir.Stmt], loop: ir.Parallel, crowds: Crowds, beside: Iterable[ir.Var] = ()
+def resolve_races(
+    body: list[ir.Stmt], around: Path, reach: Reachability, beside: Iterable[ir.Var] = ()
 ) -> list[ir.Stmt]:
-    """`body` is what an iteration of `loop` runs, for each value of the indices `beside`."""
+    """`around` ends at a parallel loop. An iteration runs `body` for each value of the indices `beside`."""
+    loop = around[-1].stmt
+    assert isinstance(loop, ir.Parallel)
     spaces = ir.MEMORY if loop.kind == "inner" else ("global",)
     stores = [
         stmt
@@ -60,7 +63,7 @@ def settle(
     if not (arrays := arrays - effects.declared(body)):
         return body
     plain = _with_full_indices(_by_element(body, arrays, varying), arrays, varying, {})
-    return _Contention(plain, loop, varying, crowds, set(beside)).settled(arrays) or body
+    return _Races(plain, loop, around, varying, reach, set(beside)).resolved(arrays) or body
 
 
 def _is_common(access: ir.Store | ir.Load, arrays: set[ir.Var], varying: set[ir.Var]) -> bool:
@@ -91,8 +94,7 @@ def _with_full_indices(
     written = effects.written(body)
 
     def is_steady(value: ir.Expr) -> bool:
-        is_small = sum(1 for _ in walk.subexpressions(value)) <= MAX_INDEX_NODES
-        return is_small and all(
+        return walk.is_within(value, MAX_INDEX_NODES) and all(
             load.index is None and load.var.space not in ir.MEMORY and load.var not in written
             for load in walk.loads(value)
         )
@@ -118,41 +120,58 @@ def _with_full_indices(
     return result
 
 
-class _Contention:
+class _Races:
     def __init__(
         self,
         body: list[ir.Stmt],
         loop: ir.Parallel,
+        around: Path,
         varying: set[ir.Var],
-        crowds: Crowds,
+        reach: Reachability,
         beside: set[ir.Var],
     ) -> None:
-        self.body, self.loop, self.varying, self.crowds = body, loop, varying, crowds
+        self.body, self.loop, self.around, self.varying, self.reach = body, loop, around, varying, reach
         self.local = effects.declared(body)
-        self.counters = crowds.counters(body) | beside
+        self.counters = reach.counters(body) | beside
         self.counted = dependents(body, self.counters)
         self.located = {id(stmt): (stmt, path) for stmt, path in with_paths(body)}
         self.keys = list(self.located)
         self.order = {key: position for position, key in enumerate(self.keys)}
-        self.namers: dict[ir.Var, set[int]] = defaultdict(set)
+        self.names: dict[int, set[ir.Var]] = {}
+        """The local variables that each statement reads or sets."""
+        self.feeds: dict[ir.Var, set[ir.Var]] = defaultdict(set)
+        """For each of those, the ones that are set by a statement which names it."""
+        self.values: dict[ir.Var, set[ir.Expr | None]] = defaultdict(set)
+        """All that each of them is set to."""
         for key, (stmt, _) in self.located.items():
-            for var in (*effects.own_reads(stmt), *_set_by(stmt)):
-                self.namers[var].add(key)
+            defined = self.local.intersection(effects.defined(stmt))
+            self.names[key] = defined | (effects.own_reads(stmt) & self.local)
+            for var in self.names[key]:
+                self.feeds[var] |= defined
+            for var in defined:
+                self.values[var].add(
+                    stmt.value if isinstance(stmt, (ir.Declare, ir.Store)) else build.load(var)
+                )
+        self.always_traced = self._with_guards(
+            key
+            for key, (stmt, _) in self.located.items()
+            if isinstance(stmt, ir.Break) or effects.is_vector_store(stmt)
+        )
         self.changes: dict[int, list[ir.Stmt]] = {}
 
-    def settled(self, arrays: set[ir.Var]) -> list[ir.Stmt] | None:
+    def resolved(self, arrays: set[ir.Var]) -> list[ir.Stmt] | None:
         """None if nothing needs to change."""
         stores, readers = defaultdict(list), defaultdict(set)
         for key, (stmt, path) in self.located.items():
             if isinstance(stmt, ir.Store) and _is_common(stmt, arrays, self.varying):
-                stores[running.element(stmt.var, stmt.index)].append(_Store(stmt, path))
+                stores[dataflow.element(stmt.var, stmt.index)].append(_Store(stmt, path))
             for load in walk.loads(*walk.own_expressions(stmt)):
                 if load.var in arrays:
-                    readers[running.element(load.var, load.index)].add(key)
+                    readers[dataflow.element(load.var, load.index)].add(key)
         for element, own in stores.items():
-            if not readers[element] or all(map(self._is_alone, own)):
+            if not readers[element] or all(map(self._is_exclusive, own)):
                 continue
-            if len(own) == 1 and self._raise_flag(own[0]):
+            if len(own) == 1 and self._guard_flag(own[0]):
                 continue
             is_scratch = len(own) > 1 and self._is_scratch(own, readers[element])
             if not (is_scratch and self._keep_locally(own, readers[element])):
@@ -170,10 +189,10 @@ class _Contention:
                 rewrite.map_own(part, lambda expr: _with(expr, place, value)) for part in parts
             ]
 
-    def _is_alone(self, store: _Store) -> bool:
+    def _is_exclusive(self, store: _Store) -> bool:
         # Under `i == j`, each `j` has one `i`, and `y[j]` is another element for each.
         counters = set() if effects.reads(store.stmt.index, self.counted) else self.counters
-        return self.crowds.at_most_one(store.path, self.loop.index, self.varying, counters)
+        return self.reach.at_most_one(store.path, self.loop.index, self.varying, counters)
 
     def _is_scratch(self, stores: list[_Store], readers: set[int]) -> bool:
         """Whether each iteration sets the element before it does anything else with it."""
@@ -181,8 +200,8 @@ class _Contention:
         if id(first.stmt) in readers or min(users, key=self.order.__getitem__) != id(first.stmt):
             return False
         paths = [self.located[key][1] for key in users]
-        is_before_all = all(len(path) >= len(first.path) and share_a_way(path, first.path) for path in paths)
-        return is_before_all and self._is_one_element(first.stmt.index) and not self._is_alone(first)
+        is_before_all = all(len(path) >= len(first.path) and are_nested(path, first.path) for path in paths)
+        return is_before_all and self._is_one_element(first.stmt.index) and not self._is_exclusive(first)
 
     def _keep_locally(self, stores: list[_Store], readers: set[int]) -> bool:
         """Where all iterations compute the same in the element, each reads back a copy of its own."""
@@ -197,7 +216,7 @@ class _Contention:
                     return False
                 if key in mine and any(effects.own_reads(each) & self.varying for each in (stmt, *inside)):
                     return False
-            elif isinstance(stmt, ir.Barrier) or running.may_change(stmt, _place(first)):
+            elif isinstance(stmt, ir.Barrier) or dataflow.may_change(stmt, build.target(first)):
                 return False
         copy = ir.Var(f"{first.var.name}_own", first.var.type)
         for stmt, _ in stores:
@@ -207,7 +226,7 @@ class _Contention:
                 else replace(stmt, var=copy, index=None)
             )
             self.changes[id(stmt)] = [kept, replace(stmt, value=build.load(copy))]
-        self._replace_loads(readers, _place(first), build.load(copy))
+        self._replace_loads(readers, build.target(first), build.load(copy))
         return True
 
     def _stretch(self, keys: set[int], depth: int) -> list[int]:
@@ -217,97 +236,109 @@ class _Contention:
         return self.keys[min(self.order[key] for key in keys) : self.order[id(end)] + 1]
 
     def _make_atomic(self, stores: list[_Store], readers: set[int], is_scratch: bool) -> None:
-        place = _place(stores[0].stmt)
+        place = build.target(stores[0].stmt)
         # A kernel may have thousands of totals, and most are read only where they are updated.
         mine = {id(store.stmt) for store in stores}
         units = [_with_own_condition(store) for store in stores]
         body = units if readers <= mine.union(map(id, units)) else self.body
-        trace = running.trace(body, place, self.local, self._reached(readers | mine))
-        copies = {var for key in trace.copies for var in _set_by(self.located[key][0])}
-        ops = {trace.stores[id(stmt)] for stmt, _ in stores} - {running.SAME, running.UNRELATED}
+        users = readers | mine
+        reached = self._reached(users)
+
+        def may_reach(stmt: ir.Stmt) -> bool:
+            return id(stmt) in users or not reached.isdisjoint(self.names[id(stmt)])
+
+        trace = dataflow.trace(
+            body, place, self.local, self._with_guards(users) | self.always_traced, may_reach
+        )
+        copies = {var for key in trace.copies for var in effects.defined(self.located[key][0])}
+        ops = {trace.stores[id(stmt)] for stmt, _ in stores} - {dataflow.SAME, dataflow.UNRELATED}
         only = (
             ops.pop()
-            if len(ops) == 1 and not trace.is_observed and ops.isdisjoint(running.NO_FOLDS)
+            if len(ops) == 1 and not trace.is_observed and ops.isdisjoint(dataflow.NO_FOLDS)
             else None
         )
-        settled = set()
+        resolved = set()
         for stmt, _ in stores:
             op = trace.stores[id(stmt)]
-            op = only if only and op == running.SAME else op
+            op = only if only and op == dataflow.SAME else op
             is_whole = only is not None or op in _IDEMPOTENT or not effects.reads(stmt.value, copies)
-            if atomics := _atomics(stmt, op if is_whole else running.DERIVED):
+            if atomics := _atomics(stmt, op if is_whole else dataflow.DERIVED):
                 self.changes[id(stmt)] = atomics
-                settled |= {id(stmt)} if is_whole and not is_scratch else set()
+                resolved |= {id(stmt)} if is_whole and not is_scratch else set()
         if only and only not in _IDEMPOTENT:
             # The copies gather only this iteration's share, and the atomic folds that in.
-            self._replace_loads(trace.copies, place, updates.identity(only, place.type))
+            self._replace_loads(trace.copies, place, reductions.identity(only, place.type))
         if is_scratch or not only:
-            self._check_order(stores, trace, settled)
+            self._check_order(stores, trace, resolved)
 
-    def _raise_flag(self, store: _Store) -> bool:
+    def _guard_flag(self, store: _Store) -> bool:
         """Where `y = c ? 1 : y` is the only store, leaves it out unless it stores the 1."""
         stmt, value = store.stmt, store.stmt.value
         if not isinstance(value, ir.Load) or value.index is not None or value.var not in self.local:
             return False
-        namers = (self.located[key][0] for key in self.namers[value.var])
-        setters = (each for each in namers if value.var in _set_by(each))
-        sources = {each.value if isinstance(each, (ir.Declare, ir.Store)) else value for each in setters}
-        match list(sources - {None, _place(stmt)}):
-            case [ir.Const() as flag] if _place(stmt) in sources and math.isfinite(flag.value):
+        sources, place = self.values[value.var], build.target(stmt)
+        match list(sources - {None, place}):
+            case [ir.Const() as flag] if place in sources and math.isfinite(flag.value):
                 is_raised = build.arithmetic("==", value, flag)
             case _:
                 return False
         if effects.reads(stmt.index, self.counted) or not self._is_one_element(stmt.index):
             return False
         # A lone iteration may be putting back a value that it saved.
-        if not self.crowds.surely_several(store.path, self.loop.index, lambda test: False):
+        if not self.reach.surely_several(self.around + store.path, self.loop.index, lambda test: False):
             return False
         self.changes[id(stmt)] = [ir.If(is_raised, [replace(stmt)], [], stmt.span)]
         return True
 
-    def _reached(self, keys: set[int]) -> set[int]:
-        """The statements, and those that name a local variable which one of them sets, and so on."""
-        found, pending, seen = set(keys), list(keys), set[ir.Var]()
+    def _with_guards(self, keys: Iterable[int]) -> set[int]:
+        return {found for key in keys for found in (key, *(id(guard.stmt) for guard in self.located[key][1]))}
+
+    def _reached(self, keys: set[int]) -> set[ir.Var]:
+        """The local variables that the statements set, and those that these feed, and so on."""
+        found: set[ir.Var] = set()
+        pending = self.local.intersection(
+            var for key in keys for var in effects.defined(self.located[key][0])
+        )
         while pending:
-            for var in self.local.intersection(_set_by(self.located[pending.pop()][0])) - seen:
-                seen.add(var)
-                pending += self.namers[var] - found
-                found |= self.namers[var]
+            found |= pending
+            pending = set().union(*(self.feeds[var] for var in pending)) - found
         return found
 
-    def _check_order(self, stores: list[_Store], trace: running.Trace, settled: set[int]) -> None:
+    def _check_order(self, stores: list[_Store], trace: dataflow.Trace, resolved: set[int]) -> None:
         def is_sure(path: Path) -> bool:
-            return self.crowds.surely_several(path, self.loop.index, trace.comparisons.__contains__)
+            return self.reach.surely_several(
+                self.around + path, self.loop.index, trace.comparisons.__contains__
+            )
 
         first = stores[0].stmt
         several = f"several iterations of the @{self.loop.kind} loop on line {self.loop.span.line}"
         what = f"'{first.var.name}'" if first.index is None else f"one element of '{first.var.name}'"
         updated = [store for store in stores if self._is_update(store, trace) and is_sure(store.path)]
         for stmt, _ in updated:
-            if id(stmt) not in settled:
+            if id(stmt) not in resolved:
                 message = f"{several} read {what} and then overwrite it, so their order matters"
                 raise OrderMatters(message, stmt.span, _REORDER)
         if not updated or not self._is_one_element(first.index):
             return
         sums = [path for stmt, path in updated if _kind(self.changes[id(stmt)]) == "+"]
         for stmt, path in updated:
-            if _kind(self.changes[id(stmt)]) == "*" and any(share_a_way(path, other) for other in sums):
+            if _kind(self.changes[id(stmt)]) == "*" and any(are_nested(path, other) for other in sums):
                 message = f"{several} both add to {what} and scale it, so their order matters"
                 raise OrderMatters(message, stmt.span, _REORDER)
         for key in sorted(trace.leaks, key=self.order.__getitem__):
             user, path = self.located[key]
-            if any(share_a_way(path, store.path) for store in updated) and is_sure(path):
+            if any(are_nested(path, store.path) for store in updated) and is_sure(path):
                 message = f"this uses {what} while {several} update it, so their order matters"
                 raise OrderMatters(message, user.span, _READ_LATER)
 
-    def _is_update(self, store: _Store, trace: running.Trace) -> bool:
+    def _is_update(self, store: _Store, trace: dataflow.Trace) -> bool:
         """Whether it depends on the element, and changes it each time, as `y[0] = fabs(y[0])` does not."""
         how, value = trace.stores[id(store.stmt)], store.stmt.value
-        if how == running.SAME:
+        if how == dataflow.SAME:
             return False
-        if how == running.UNSURE:
+        if how == dataflow.UNSURE:
             return effects.reads(value, self.varying)
-        if how == running.UNRELATED:
+        if how == dataflow.UNRELATED:
             return effects.reads(value, self.varying) and _is_compared(store.path, trace)
         if effects.reads(value, self.varying):
             return True
@@ -317,11 +348,9 @@ class _Contention:
     def _is_one_element(self, index: ir.Expr | None) -> bool:
         """Whether two statements with this index mean one element. Two loops may share a counter."""
         loads = walk.loads(index) if index else ()
-        return all(self.crowds.stores[load.var] <= (load.var in self.counters) for load in loads)
-
-
-def _place(store: ir.Store) -> ir.Load:
-    return ir.Load(store.var, store.index, store.var.type)
+        outer = (guard.stmt for guard in self.around if isinstance(guard.stmt, ir.Loop))
+        counters = self.counters | {store.var for loop in outer for store in loop.step}
+        return all(self.reach.stores[load.var] <= (load.var in counters) for load in loads)
 
 
 def _with_own_condition(store: _Store) -> ir.Stmt:
@@ -331,11 +360,7 @@ def _with_own_condition(store: _Store) -> ir.Stmt:
     return around if around and is_own else store.stmt
 
 
-def _set_by(stmt: ir.Stmt) -> tuple[ir.Var, ...]:
-    return (stmt.var,) if isinstance(stmt, ir.Declare) else effects.targets(stmt)
-
-
-def _is_compared(path: Path, trace: running.Trace) -> bool:
+def _is_compared(path: Path, trace: dataflow.Trace) -> bool:
     conditions = (guard.stmt.condition for guard in path if isinstance(guard.stmt, ir.If) and guard.holds)
     return any(part in trace.comparisons for part in walk.subexpressions(*conditions))
 
@@ -354,10 +379,10 @@ def _kind(atomics: list[ir.Stmt]) -> str:
 
 def _with(expr: ir.Expr, place: ir.Load, value: ir.Expr) -> ir.Expr:
     """The expression as it would be if the element held `value`."""
-    element = running.element(place.var, place.index)
+    element = dataflow.element(place.var, place.index)
 
     def change(node: ir.Expr) -> ir.Expr:
-        is_element = isinstance(node, ir.Load) and running.element(node.var, node.index) == element
+        is_element = isinstance(node, ir.Load) and dataflow.element(node.var, node.index) == element
         return value if is_element else node
 
     return rewrite.bottom_up(expr, change)
@@ -365,12 +390,12 @@ def _with(expr: ir.Expr, place: ir.Load, value: ir.Expr) -> ir.Expr:
 
 def _atomics(store: ir.Store, op: str) -> list[ir.Stmt]:
     """What does the store's work in any order, if anything does. `op` is how it folds."""
-    place = _place(store)
-    if plain := updates.as_atomic(store):
+    place = build.target(store)
+    if plain := reductions.as_atomic(store):
         return [plain]
-    if op in (*running.NO_FOLDS, running.SAME):
+    if op in (*dataflow.NO_FOLDS, dataflow.SAME):
         return [] if place.type == ir.BOOL else _logical(store, place)
-    share = _with(store.value, place, updates.identity(op, place.type))
+    share = _with(store.value, place, reductions.identity(op, place.type))
     if place.type == ir.BOOL:
         # All who store at all store the same, so no atomic is needed.
         decides, result = (share, build.TRUE) if op == "|" else (build.unary("!", share), build.FALSE)

@@ -1,56 +1,42 @@
 """How many iterations a loop can have: exactly, or at most, as a number or as a value the host knows."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 
 from kbuild import ir
 from kbuild.ir import build, effects, rewrite, walk
-from kbuild.passes.scalars import HostScalars, returned
-
-Linear = dict[ir.Expr | None, int]
-"""A sum of multiples of expressions that are not sums themselves. None stands for the number 1."""
+from kbuild.passes.analyses import host_values
+from kbuild.passes.analyses.linear import Linear, add, as_expression, as_linear
 
 # Each min, max and ?: doubles the search for a bound.
 MAX_STEPS = 400
 
 
-@dataclass(frozen=True)
-class Range:
-    exact: ir.Expr | None
-    """The count itself, if it is a constant or the host knows it."""
-    limit: int | None
-    """A number that it never exceeds."""
-    ceiling: ir.Expr | None
-    """The best of the above, or else a value that the host knows and that it never exceeds."""
-
-
 class Ranges:
     """Answers for the loops of one nest."""
 
-    def __init__(self, nest: ir.Parallel, host: HostScalars) -> None:
+    def __init__(self, nest: ir.Parallel) -> None:
         self.nest = nest
-        self.host = host
         self.definitions: dict[ir.Var, ir.Expr] | None = None
         self.counts: dict[ir.Var, ir.Expr] = {}
         self.steps = 0
 
-    def of(self, count: ir.Expr) -> Range:
+    def of(self, count: ir.Expr) -> ir.Trips:
         if not isinstance(count, ir.Const):
             count = self._expanded(count)
             linear = as_linear(count)
             if linear.keys() <= {None}:
                 count = build.const(linear.get(None, 0), ir.I64)
         if isinstance(count, ir.Const):
-            return Range(count, max(0, int(count.value)), count)
-        exact = count if self.host.knows(count) else None
+            return ir.Trips(max(0, int(count.value)), count, exact=True)
+        exact = count if host_values.is_known(count) else None
         limit = self._search(linear, lambda term: False)
         if isinstance(limit, ir.Const):
-            return Range(exact, max(0, int(limit.value)), exact or limit)
-        return Range(exact, None, exact or self._search(linear, self.host.knows))
+            return ir.Trips(max(0, int(limit.value)), exact or limit, bool(exact))
+        return ir.Trips(None, exact or self._search(linear, host_values.is_known), bool(exact))
 
     def _expanded(self, expr: ir.Expr) -> ir.Expr:
         """The expression with each variable that has one fixed value replaced by it."""
-        if all(load.var in self.host.names for load in walk.loads(expr)):
+        if all(load.var.space == "param" for load in walk.loads(expr)):
             return expr
         if self.definitions is None:
             self.definitions = {}
@@ -64,7 +50,7 @@ class Ranges:
                 self.counts[stmt.index] = rewrite.substitute(stmt.count, definitions)
             elif isinstance(stmt, ir.Declare) and stmt.value is not None and stmt.var not in changing:
                 value = rewrite.substitute(stmt.value, definitions)
-                if not effects.reads(value, changing) and _is_small(value):
+                if not effects.reads(value, changing) and walk.is_within(value, MAX_STEPS // 4):
                     definitions[stmt.var] = value
 
     def _search(self, linear: Linear, is_known: Callable[[ir.Expr], bool]) -> ir.Expr | None:
@@ -76,16 +62,16 @@ class Ranges:
         self.steps += 1
         unknown = [term for term in linear if term is not None and not is_known(term)]
         if not unknown:
-            return _expression(linear)
+            return as_expression(linear)
         if self.steps > MAX_STEPS:
             return None
         # Indices go last, since the other terms may cancel them.
         term = min(unknown, key=lambda term: isinstance(term, ir.Load))
         factor = linear[term]
-        rest = _add(linear, {term: factor}, -1)
+        rest = add(linear, {term: factor}, -1)
 
         def instead(value: ir.Expr, slack: Linear | None = None) -> ir.Expr | None:
-            return self._bound(_add(_add(rest, as_linear(value), factor), slack or {}, abs(factor)), is_known)
+            return self._bound(add(add(rest, as_linear(value), factor), slack or {}, abs(factor)), is_known)
 
         match term:
             case ir.Builtin(name="min" | "max"):
@@ -93,9 +79,9 @@ class Ranges:
                 return (_least if either else _greatest)([instead(arg) for arg in term.args])
             case ir.Select():
                 slack = _slack(term.condition)
-                arms = (term.then, slack), (term.otherwise, _add({}, slack, -1))
+                arms = (term.then, slack), (term.otherwise, add({}, slack, -1))
                 return _greatest([_least([instead(arm), instead(arm, spare)]) for arm, spare in arms])
-            case ir.Call() if value := returned(term):
+            case ir.Call() if value := host_values.returned(term):
                 return instead(value)
             case ir.Load(var=index) if index in self.counts:
                 return instead(build.arithmetic("-", self.counts[index], 1) if factor > 0 else build.ZERO)
@@ -107,59 +93,12 @@ class Ranges:
         return None
 
 
-def _is_small(expr: ir.Expr) -> bool:
-    return all(position < MAX_STEPS // 4 for position, _ in enumerate(walk.subexpressions(expr)))
-
-
-def _add(a: Linear, b: Linear, factor: int) -> Linear:
-    total = dict(a)
-    for term, multiple in b.items():
-        total[term] = total.get(term, 0) + factor * multiple
-    return {term: multiple for term, multiple in total.items() if multiple}
-
-
-def as_linear(expr: ir.Expr) -> Linear:
-    match expr:
-        case ir.Const():
-            return {None: int(expr.value)}
-        case ir.Cast() if expr.operand.type.is_integer and expr.type.size_bytes >= 4:
-            return as_linear(expr.operand)
-        case ir.Unary(op="-"):
-            return _add({}, as_linear(expr.operand), -1)
-        case ir.Binary(
-            "+", ir.Binary("/", value, ir.Const(value=int(step))), ir.Cast(ir.Binary(">", rest, zero))
-        ) if rest == build.arithmetic("%", value, step) and zero == build.const(0, zero.type):
-            # This is how the count of a loop with a step rounds up.
-            return as_linear(
-                build.arithmetic("/", build.arithmetic("+", build.cast(value, ir.I64), step - 1), step)
-            )
-        case ir.Binary(op="+" | "-"):
-            return _add(as_linear(expr.left), as_linear(expr.right), 1 if expr.op == "+" else -1)
-        case (
-            ir.Binary(op="*", left=ir.Const(value=factor), right=other)
-            | ir.Binary(op="*", left=other, right=ir.Const(value=factor))
-        ):
-            return _add({}, as_linear(other), int(factor))
-        case ir.Binary(op="/", right=ir.Const(value=divisor)):
-            if (dividend := as_linear(expr.left)).keys() <= {None}:
-                return as_linear(build.arithmetic("/", dividend.get(None, 0), int(divisor)))
-    return {expr: 1}
-
-
 def _slack(condition: ir.Expr) -> Linear:
     """Something that is not negative where the condition holds, and not positive where it does not."""
     if isinstance(condition, ir.Binary) and condition.left.type.is_integer:
         sign = {">": 1, ">=": 1, "<": -1, "<=": -1}.get(condition.op, 0)
-        return _add({}, _add(as_linear(condition.left), as_linear(condition.right), -1), sign)
+        return add({}, add(as_linear(condition.left), as_linear(condition.right), -1), sign)
     return {}
-
-
-def _expression(linear: Linear) -> ir.Expr:
-    total: ir.Expr = build.const(linear.get(None, 0), ir.I64)
-    for term, multiple in linear.items():
-        if term is not None:
-            total = build.arithmetic("+", build.arithmetic("*", build.cast(term, ir.I64), multiple), total)
-    return total
 
 
 def extreme(name: str, values: Iterable[ir.Expr]) -> ir.Expr:

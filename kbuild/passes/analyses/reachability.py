@@ -5,13 +5,13 @@ two iterations meet every condition around the statement, whatever the arrays ho
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from functools import cached_property
-from typing import NamedTuple
 
 from kbuild import ir
 from kbuild.ir import build, effects, rewrite, walk
-from kbuild.passes.ranges import Linear, as_linear
+from kbuild.passes.analyses.guards import Path, conjuncts, path_into, with_paths
+from kbuild.passes.analyses.linear import Linear, add, as_linear
 
 # The witness tries the first few iterations, which is enough for `i > 0` and `i % 2 == 0`.
 TRIED_ITERATIONS = 4
@@ -19,67 +19,33 @@ TRIED_ITERATIONS = 4
 TRIED_SIZE = 10_000
 
 
-class Guard(NamedTuple):
-    """A statement around another. `holds` is False in an `else`."""
+class Reachability:
+    """Answers for the loops of one launch. Most kernels ask nothing, so nothing is worked out ahead."""
 
-    stmt: ir.If | ir.Loop | ir.Parallel
-    holds: bool = True
-
-
-Path = tuple[Guard, ...]
-
-
-def with_paths(body: Iterable[ir.Stmt], path: Path = ()) -> Iterator[tuple[ir.Stmt, Path]]:
-    for stmt in body:
-        yield stmt, path
-        if isinstance(stmt, (ir.If, ir.Loop, ir.Parallel)):
-            for block in walk.blocks(stmt):
-                is_else = isinstance(stmt, ir.If) and block is stmt.otherwise
-                yield from with_paths(block, (*path, Guard(stmt, not is_else)))
-
-
-def share_a_way(a: Path, b: Path) -> bool:
-    """Whether one path begins with the other, so that no condition keeps their statements apart."""
-    return all(x.stmt is y.stmt and x.holds == y.holds for x, y in zip(a, b, strict=False))
-
-
-def conjuncts(condition: ir.Expr) -> list[ir.Expr]:
-    match condition:
-        case ir.Binary(op="&&"):
-            return conjuncts(condition.left) + conjuncts(condition.right)
-        case ir.Unary(op="!", operand=ir.Binary("||", left, right)):
-            return conjuncts(build.unary("!", left)) + conjuncts(build.unary("!", right))
-    return [condition]
-
-
-def _conditions(guard: Guard) -> list[ir.Expr]:
-    stmt = guard.stmt
-    if isinstance(stmt, ir.Parallel):
-        return [build.arithmetic("<", build.load(stmt.index), stmt.count)]
-    return conjuncts(stmt.condition if guard.holds else build.unary("!", stmt.condition))
-
-
-class Crowds:
-    """Answers for the loops of one kernel. Most kernels ask nothing, so nothing is worked out ahead."""
-
-    def __init__(self, kernel: ir.Procedure) -> None:
-        self.kernel = kernel
-        self.arguments = [var for var in kernel.params if var.space == "param" and var.type.is_integer]
+    def __init__(self, procedure: ir.Procedure, launch: ir.Launch) -> None:
+        self.body, self.launch = procedure.body, launch
+        self.arguments = [var for var in procedure.params if var.space == "param" and var.type.is_integer]
 
     @cached_property
-    def paths(self) -> dict[ir.Var, Path]:
-        """By its index, which later passes keep, the way into each parallel loop's body."""
-        found = with_paths(self.kernel.body)
-        return {stmt.index: (*path, Guard(stmt)) for stmt, path in found if isinstance(stmt, ir.Parallel)}
+    def into_launch(self) -> Path:
+        path = next(path for stmt, path in with_paths(self.body) if stmt is self.launch)
+        return path + path_into(self.launch, self.launch.body)
+
+    @cached_property
+    def indices(self) -> set[ir.Var]:
+        loops = (stmt for stmt in walk.statements(self.launch.body) if isinstance(stmt, ir.Parallel))
+        return {loop.index for loop in loops} | {loop.index for loop in self.launch.loops}
 
     @cached_property
     def stores(self) -> Counter[ir.Var]:
-        return Counter(var for stmt in walk.statements(self.kernel.body) for var in effects.targets(stmt))
+        """How many statements change each variable after it has its first value."""
+        statements = walk.statements(self.body)
+        return Counter(var for stmt in statements if not _first_value(stmt) for var in effects.targets(stmt))
 
     @cached_property
     def first_values(self) -> dict[ir.Var, ir.Expr]:
-        statements = walk.statements(self.kernel.body)
-        return {stmt.var: stmt.value for stmt in statements if isinstance(stmt, ir.Declare) and stmt.value}
+        statements = walk.statements(self.body)
+        return {effects.defined(stmt)[0]: value for stmt in statements if (value := _first_value(stmt))}
 
     @cached_property
     def order(self) -> dict[ir.Var, int]:
@@ -106,7 +72,7 @@ class Crowds:
 
     def at_most_one(self, path: Path, index: ir.Var, varying: set[ir.Var], counters: set[ir.Var]) -> bool:
         """Whether a condition picks one value of `index`. `i == j` does not, if `j` is among `counters`."""
-        tests = (test for guard in path if isinstance(guard.stmt, ir.If) for test in _conditions(guard))
+        tests = (test for guard in path if isinstance(guard.stmt, ir.If) for test in guard.conditions())
         parts = (part for test in tests for part in conjuncts(self._meaning(test)))
         return any(self._picks_one(part, index, varying, counters) for part in parts)
 
@@ -128,18 +94,18 @@ class Crowds:
         if test.op == "==":
             return all(abs(terms.get(build.load(var), 0)) != abs(factor) for var in counters)
         is_rest_positive = all(
-            times > 0 and isinstance(term, ir.Load) and term.var in self.paths
+            times > 0 and isinstance(term, ir.Load) and term.var in self.indices
             for term, times in terms.items()
         )
         return is_rest_positive and factor > 0 and factor + constant >= (test.op == "<=")
 
     def surely_several(self, path: Path, index: ir.Var, is_met: Callable[[ir.Expr], bool]) -> bool:
-        """`path` leads on from the body of the loop of `index`. What `is_met` is taken to be true."""
-        path = (*self.paths[index], *path)
+        """`path` starts in the launch, and passes the loop of `index`. What `is_met` is taken to be true."""
+        path = (*self.into_launch, *path)
         loops = [guard.stmt for guard in path if isinstance(guard.stmt, ir.Loop)]
         if any(effects.breaks_out(loop.body) for loop in loops):
             return False
-        tests = [test for guard in path for test in _conditions(guard) if not is_met(test)]
+        tests = [test for guard in path for test in guard.conditions() if not is_met(test)]
         ranges = [guard.stmt.count for guard in path if isinstance(guard.stmt, ir.Parallel)]
         counters = {store.var for loop in loops for store in loop.step if self.stores[store.var] == 1}
         if any(self._is_switch(test, ranges, counters) for test in tests):
@@ -149,7 +115,7 @@ class Crowds:
 
         def is_reached(iteration: int, arguments: list[ir.Var]) -> bool:
             numbers = {var: TRIED_SIZE * rank for rank, var in enumerate(arguments, 1)}
-            values = self._values({**numbers, **dict.fromkeys(self.paths, 0), index: iteration}, known)
+            values = self._values({**numbers, **dict.fromkeys(self.indices, 0), index: iteration}, known)
             return all(rewrite.substitute(test, values) == build.TRUE for test in tests)
 
         # Both orders, since a range may be the difference of two arguments.
@@ -161,7 +127,7 @@ class Crowds:
     def _is_switch(self, test: ir.Expr, ranges: list[ir.Expr], counters: set[ir.Var]) -> bool:
         """Whether it is like `if (is_only_block)`, which the caller may set only for a single iteration."""
         reads = self._sources([test])
-        return bool(reads) and reads.isdisjoint({*self.paths, *self._sources(ranges), *counters})
+        return bool(reads) and reads.isdisjoint({*self.indices, *self._sources(ranges), *counters})
 
     def _sources(self, exprs: list[ir.Expr]) -> set[ir.Var]:
         found = {load.var for load in walk.loads(*exprs)}
@@ -186,9 +152,14 @@ def runs_once(count: ir.Expr) -> bool:
     return isinstance(count, ir.Const) and count.value <= 1
 
 
+def _first_value(stmt: ir.Stmt) -> ir.Expr | None:
+    if isinstance(stmt, ir.Declare) or (isinstance(stmt, ir.Store) and stmt.initialises):
+        return stmt.value
+    return None
+
+
 def _expanded(value: ir.Expr, sums: dict[ir.Var, Linear]) -> Linear:
-    total: Counter[ir.Expr | None] = Counter()
+    total: Linear = {}
     for term, times in as_linear(value).items():
-        parts = sums.get(term.var, {term: 1}) if isinstance(term, ir.Load) else {term: 1}
-        total.update({part: times * factor for part, factor in parts.items()})
-    return {term: times for term, times in total.items() if times}
+        total = add(total, sums.get(term.var, {term: 1}) if isinstance(term, ir.Load) else {term: 1}, times)
+    return total

@@ -4,46 +4,44 @@ A variable that is used on both sides of a split becomes exclusive. Control flow
 of the loops where it is the same for the whole group; otherwise each iteration remembers its own path.
 """
 
-from collections import Counter
 from dataclasses import replace
 
 from kbuild import ir
 from kbuild.core.errors import Span
 from kbuild.ir import build, effects, rewrite, walk
 from kbuild.passes.axes import axis_of
+from kbuild.passes.context import Context
 
 Frames = tuple[ir.Parallel | ir.Var, ...]
 """The loops around a statement, and the flags that must be set for it to run, outermost first."""
 
 
+def split_at_barriers(launch: ir.Launch, context: Context) -> ir.Launch:
+    """No @inner loop holds a barrier of the source's."""
+    return replace(launch, body=split_loops(launch.body, threaded=False))
+
+
 def split_loops(body: list[ir.Stmt], *, threaded: bool) -> list[ir.Stmt]:
     """`threaded` says that private variables already belong to threads, so votes need a `Reduce`."""
 
-    def block(stmts: list[ir.Stmt]) -> list[ir.Stmt]:
-        result: list[ir.Stmt] = []
-        for stmt in stmts:
-            if not isinstance(stmt, ir.Parallel):
-                result.append(rewrite.map_blocks(stmt, block))
-            elif walk.contains(stmt.body, ir.Barrier):
-                result += _Splitter(stmt, threaded).run()
-            else:
-                result.append(stmt)
-        return result
+    def split(loop: ir.Parallel) -> list[ir.Stmt]:
+        return _Splitter(loop, threaded).run() if walk.contains(loop.body, ir.Barrier) else [loop]
 
-    return block(body)
+    return rewrite.outermost(body, ir.Parallel, split)
 
 
 class _Splitter:
     def __init__(self, loop: ir.Parallel, threaded: bool) -> None:
         self.loop = loop
         self.threaded = threaded
-        self.stores = Counter(var for stmt in walk.statements([loop]) for var in effects.targets(stmt))
+        self.stores = effects.store_counts([loop])
         self.varying = effects.declared([loop]) | set(self.stores)
         self.hoisted: list[ir.Stmt] = []
+        self.exclusive: dict[ir.Var, ir.Var] = {}
 
     def run(self) -> list[ir.Stmt]:
         pieces = self._block(self.loop.body, (self.loop,))
-        return self.hoisted + pieces
+        return rewrite.rename(self.hoisted + pieces, self.exclusive)
 
     def _block(self, body: list[ir.Stmt], frames: Frames) -> list[ir.Stmt]:
         result: list[ir.Stmt] = []
@@ -51,40 +49,38 @@ class _Splitter:
         for position, stmt in enumerate(body):
             if isinstance(stmt, ir.Declare) and self._moves_out(stmt, body[position + 1 :], frames):
                 self.varying.discard(stmt.var)
-                stmt.var.axes = frozenset()
                 result.append(stmt)
             elif walk.contains([stmt], ir.Barrier):
                 first, pieces = self._statement(stmt, frames)
-                result += _wrap(self._keep(run + first, body[position:]), frames) + pieces
+                result += _wrap(self._keep(run + first, body[position:], frames), frames) + pieces
                 run = []
             else:
                 run.append(stmt)
         return result + _wrap(run, frames)
 
-    def _keep(self, run: list[ir.Stmt], later: list[ir.Stmt]) -> list[ir.Stmt]:
+    def _keep(self, run: list[ir.Stmt], later: list[ir.Stmt], frames: Frames) -> list[ir.Stmt]:
         """Declares at group level the variables of `run` that outlive it."""
         needed = effects.mentioned(later)
         result: list[ir.Stmt] = []
         for stmt in run:
             if isinstance(stmt, ir.Declare) and stmt.var in needed:
-                self._hoist(stmt.var, stmt.span)
-                if stmt.value is not None:
-                    result.append(ir.Store(stmt.var, None, stmt.value, stmt.span))
+                self._hoist(stmt.var, frames, stmt.span)
+                result += build.initial_store(stmt)
             else:
                 result.append(stmt)
         return result
 
-    def _hoist(self, var: ir.Var, span: Span) -> None:
+    def _hoist(self, var: ir.Var, frames: Frames, span: Span) -> None:
         if var.space == "private":
-            var.space = "exclusive"
+            axes = frozenset(axis_of(frame) for frame in frames if isinstance(frame, ir.Parallel))
+            self.exclusive[var] = replace(var, space="exclusive", axes=axes)
         # Threads that skip the loop still take part in a `Reduce`, and must not read an undefined value.
-        needs_value = self.threaded and var.space == "exclusive" and var.count is None
+        needs_value = self.threaded and var.space != "shared" and var.count is None
         self.hoisted.append(ir.Declare(var, build.const(0, var.type) if needs_value else None, span))
 
     def _flag(self, name: str, frames: Frames, span: Span) -> ir.Var:
-        axes = frozenset(axis_of(frame) for frame in frames if isinstance(frame, ir.Parallel))
-        flag = ir.Var(name, ir.BOOL, axes=axes)
-        self._hoist(flag, span)
+        flag = ir.Var(name, ir.BOOL)
+        self._hoist(flag, frames, span)
         self.varying.add(flag)
         return flag
 
@@ -109,7 +105,7 @@ class _Splitter:
         for name, block in (("taken", branch.then), ("not_taken", branch.otherwise)):
             if block:
                 flag = self._flag(name, frames, branch.span)
-                first.append(ir.Store(flag, None, condition, branch.span))
+                first.append(ir.Store(flag, None, condition, branch.span, initialises=True))
                 pieces += self._block(block, (*frames, flag))
                 condition = build.load(flag)
             condition = build.unary("!", condition)

@@ -1,12 +1,11 @@
-"""The scalars that the host knows, and IR expressions over them as the text of a launch plan."""
+"""Which expressions the host can compute, and what they are in the language of launch plans."""
 
-from collections.abc import Iterable
+from collections.abc import Callable
 
 from kbuild import ir
 from kbuild.core import expr as plan_expr
-from kbuild.core import plan
 from kbuild.core.evaluate import MATHS_FUNCTIONS
-from kbuild.core.expr import Apply, Literal, Name
+from kbuild.core.expr import Apply, Literal
 from kbuild.ir import build, rewrite, walk
 
 # One operation of ours may become three of the plan's, each in parentheses.
@@ -47,73 +46,44 @@ def returned(call: ir.Call) -> ir.Expr | None:
     return evaluate(function.body, dict(zip(function.params, call.args, strict=True)))
 
 
-class HostScalars:
-    """Names the host's values, and collects the steps of the block that is being planned."""
+def is_known(expr: ir.Expr, holds: Callable[[ir.Var], bool] = lambda var: var.space == "param") -> bool:
+    """`holds` says which variables the host has."""
 
-    def __init__(self, params: Iterable[ir.Var], reserved: Iterable[str]) -> None:
-        self.names = {var: var.name for var in params if var.space == "param"}
-        self.used: set[ir.Var] = set()
-        self.steps: list[plan.Step] = []
-        self._arguments = set(self.names)
-        self._taken = {*reserved, *self.names.values(), *plan_expr.KEYWORDS}
-        self._fuel = 0
+    def load(var: ir.Var) -> plan_expr.Expr:
+        if not holds(var):
+            raise _Inexpressible
+        return plan_expr.Name(var.name)
 
-    def add(self, var: ir.Var) -> str:
-        stem = var.name if var.name.isascii() and var.name.isidentifier() else "value"
-        name, number = stem, 0
-        while name in self._taken:
-            number += 1
-            name = f"{stem}_{number}"
-        self._taken.add(name)
-        self.names[var] = name
-        return name
+    try:
+        _Translator(load, MAX_NODES).translate(expr, 0)
+    except _Inexpressible:
+        return False
+    return True
 
-    def assign(self, var: ir.Var, value: ir.Expr) -> None:
-        text = self.text(value)
-        self.steps.append(plan.Let(self.names.get(var) or self.add(var), text))
 
-    def bind(self, name: str, value: ir.Expr) -> ir.Expr:
-        """Something cheap for a kernel to read that has the value which `value` has now."""
-        if isinstance(value, ir.Const) or (isinstance(value, ir.Load) and value.var in self._arguments):
-            return value
-        var = ir.Var(name, value.type, "param")
-        self.assign(var, value)
-        return ir.Load(var, None, var.type)
+def translate(expr: ir.Expr, load: Callable[[ir.Var], plan_expr.Expr]) -> plan_expr.Expr:
+    """For an expression that `is_known`, or a few operations on such."""
+    return _Translator(load, 4 * MAX_NODES).translate(expr, -MAX_DEPTH)
 
-    def require(self, condition: ir.Expr, message: str) -> None:
-        if condition != build.TRUE:
-            step = plan.Require(self.text(condition), message)
-            if step not in self.steps[-1:]:
-                self.steps.append(step)
 
-    def knows(self, expr: ir.Expr) -> bool:
-        self._fuel = MAX_NODES
-        try:
-            self._translate(expr, 0)
-        except _Inexpressible:
-            return False
-        return True
+class _Translator:
+    def __init__(self, load: Callable[[ir.Var], plan_expr.Expr], fuel: int) -> None:
+        self.load, self.fuel = load, fuel
 
-    def text(self, expr: ir.Expr) -> str:
-        """For an expression that the host `knows`, or a few operations on such."""
-        self._fuel = 4 * MAX_NODES
-        self.used.update(load.var for load in walk.loads(expr))
-        return plan_expr.unparse(self._translate(expr, -MAX_DEPTH))
-
-    def _translate(self, expr: ir.Expr, depth: int) -> plan_expr.Expr:
-        self._fuel -= 1
-        if depth > MAX_DEPTH or self._fuel < 0:
+    def translate(self, expr: ir.Expr, depth: int) -> plan_expr.Expr:
+        self.fuel -= 1
+        if depth > MAX_DEPTH or self.fuel < 0:
             raise _Inexpressible
         if isinstance(expr, ir.Const):
             return Literal(float(expr.value) if expr.type.is_float else int(expr.value))
         if isinstance(expr, ir.Load):
-            return self._load(expr.var)
+            return self.load(expr.var)
         if isinstance(expr, ir.Call):
             value = returned(expr)
             if value is None:
                 raise _Inexpressible
-            return self._translate(value, depth + 1)
-        operands = tuple(self._translate(operand, depth + 1) for operand in walk.operands(expr))
+            return self.translate(value, depth + 1)
+        operands = tuple(self.translate(operand, depth + 1) for operand in walk.operands(expr))
         if isinstance(expr, ir.Select):
             return Apply("?:", operands)
         if isinstance(expr, ir.Cast):
@@ -131,14 +101,6 @@ class HostScalars:
         result = Apply(expr.op, operands)
         return Apply(expr.type.name, (result,)) if wraps or expr.type == ir.F32 else result
 
-    def _load(self, var: ir.Var) -> plan_expr.Expr:
-        if var not in self.names:
-            raise _Inexpressible
-        name = Name(self.names[var])
-        if var in self._arguments and var.type.is_float:
-            return Apply(var.type.name, (name,))
-        return Apply("!=", (name, Literal(0))) if var in self._arguments and var.type == ir.BOOL else name
-
 
 def _holds_all(wide: ir.Type, narrow: ir.Type) -> bool:
     if not wide.is_integer or narrow.is_float:
@@ -148,7 +110,7 @@ def _holds_all(wide: ir.Type, narrow: ir.Type) -> bool:
 
 
 def _builtin(expr: ir.Builtin, operands: tuple[plan_expr.Expr, ...]) -> plan_expr.Expr:
-    if expr.name in ("min", "max", "abs"):
+    if expr.name in ("min", "max", "abs", "ceil_div"):
         return Apply(expr.name, operands)
     if expr.name in ("fmin", "fmax"):
         first_wins = Apply("<" if expr.name == "fmin" else ">", operands)

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 
 from kbuild import ir
 from kbuild.ir import build, effects, rewrite, walk
-from kbuild.passes import updates
-from kbuild.passes.crowds import conjuncts
-from kbuild.passes.ranges import as_linear
-from kbuild.passes.scalars import returned
+from kbuild.passes.analyses import reductions
+from kbuild.passes.analyses.guards import conjuncts
+from kbuild.passes.analyses.host_values import returned
+from kbuild.passes.analyses.linear import as_linear
 
 # What a value is to the element: one of these, or the operation by which others were folded into it.
-SAME = updates.UNCHANGED
+SAME = reductions.UNCHANGED
 DERIVED = "computed from it in another way"
 UNSURE = "perhaps computed from it"
 UNRELATED = "not computed from it"
@@ -19,7 +19,6 @@ NO_FOLDS = (DERIVED, UNSURE, UNRELATED)
 
 # Loops within loops may each need several turns to settle. Past this many in all, nothing is assumed.
 MAX_TURNS = 200
-_ORDERINGS = ("<", "<=", ">", ">=")
 
 Element = tuple[ir.Var, frozenset[tuple[ir.Expr | None, int]]]
 """An array and an index, which is the same however its sum is written."""
@@ -48,9 +47,19 @@ class Trace:
     """Whether its value is used for anything but folding others into it."""
 
 
-def trace(body: list[ir.Stmt], place: ir.Load, local: set[ir.Var], users: set[int]) -> Trace:
-    """`local` variables belong to an iteration. `users` has all statements that the value may reach."""
-    tracer = _Tracer(place, local, users)
+def trace(
+    body: list[ir.Stmt],
+    place: ir.Load,
+    local: set[ir.Var],
+    starts: set[int],
+    may_reach: Callable[[ir.Stmt], bool],
+) -> Trace:
+    """`local` variables belong to an iteration. `may_reach` says whether the value can get to a statement.
+
+    While no variable holds the value, only `starts` matter: the statements that are or contain an access to
+    the element, a vector store or a break. Skipping the rest keeps kernels with many elements fast.
+    """
+    tracer = _Tracer(place, local, starts, may_reach)
     tracer.block(body, {})
     return tracer.found
 
@@ -80,16 +89,20 @@ def _is_cell(place: ir.Load) -> bool:
 
 
 class _Tracer:
-    def __init__(self, place: ir.Load, local: set[ir.Var], users: set[int]) -> None:
+    def __init__(
+        self, place: ir.Load, local: set[ir.Var], starts: set[int], may_reach: Callable[[ir.Stmt], bool]
+    ) -> None:
         self.place, self.element = place, element(place.var, place.index)
         self.index_reads = {load.var for load in walk.loads(place)} - {place.var}
-        self.local, self.users = local, users
+        self.local, self.starts, self.may_reach = local, starts, may_reach
         self.found = Trace()
         self.breaks: list[State] = []
         self.turns = 0
 
     def block(self, body: list[ir.Stmt], state: State) -> State:
         for stmt in body:
+            if not state and id(stmt) not in self.starts:
+                continue
             if isinstance(stmt, ir.If):
                 state = self._branch(stmt, state)
             elif isinstance(stmt, (ir.Loop, ir.Parallel)):
@@ -105,7 +118,7 @@ class _Tracer:
         return state
 
     def _matters(self, stmt: ir.Declare | ir.Store | ir.Atomic, state: State) -> bool:
-        if id(stmt) in self.users or stmt.var in self.index_reads:
+        if self.may_reach(stmt) or stmt.var in self.index_reads:
             return True
         return stmt.var is self.place.var and any(how not in NO_FOLDS for how in state.values())
 
@@ -142,13 +155,13 @@ class _Tracer:
         return state
 
     def _branch(self, branch: ir.If, state: State) -> State:
-        tests = [test for test in conjuncts(branch.condition) if self._running(test, state)]
+        tests = [test for test in conjuncts(branch.condition) if self._related(test, state)]
         if len(tests) == 1 and (chosen := self._choice(branch, tests[0], state)) is not None:
             return chosen
         self._observe(tuple(tests), state)
         for test in tests:
-            is_sure = UNSURE not in self._running(test, state).values()
-            if is_sure and isinstance(test, ir.Binary) and test.op in _ORDERINGS:
+            is_sure = UNSURE not in self._related(test, state).values()
+            if is_sure and isinstance(test, ir.Binary) and test.op in reductions.ORDERINGS:
                 self.found.comparisons.add(test)
         return _merged(self.block(branch.then, state), self.block(branch.otherwise, state))
 
@@ -156,7 +169,7 @@ class _Tracer:
         """The state after `if (v > m) m = v`, with or without `else m = m`. None for anything else."""
         match branch.then, branch.otherwise:
             case [ir.Store() as store], []:
-                kept: ir.Expr = ir.Load(store.var, store.index, store.var.type)
+                kept: ir.Expr = build.target(store)
             case [ir.Store() as store], [ir.Store() as other] if test is branch.condition:
                 if (other.var, other.index) != (store.var, store.index):
                     return None
@@ -173,7 +186,7 @@ class _Tracer:
 
     def _assign(self, stmt: ir.Declare | ir.Store | ir.Atomic, how: str, state: State) -> State:
         target = ir.Load(stmt.var, None if isinstance(stmt, ir.Declare) else stmt.index, stmt.var.type)
-        in_index = self._running(target.index, state) if target.index else {}
+        in_index = self._related(target.index, state) if target.index else {}
         is_local = stmt.var in self.local and stmt.var.space == "private" and not isinstance(stmt, ir.Atomic)
         self.found.is_observed |= bool(in_index) or how in (DERIVED, UNSURE)
         self.found.is_observed |= isinstance(stmt, ir.Atomic) and how != UNRELATED
@@ -200,9 +213,9 @@ class _Tracer:
         return load.var is self.place.var and element(load.var, load.index) == self.element
 
     def _observe(self, exprs: tuple[ir.Expr, ...], state: State) -> None:
-        self.found.is_observed |= any(self._running(expr, state) for expr in exprs)
+        self.found.is_observed |= any(self._related(expr, state) for expr in exprs)
 
-    def _running(self, expr: ir.Expr, state: State) -> State:
+    def _related(self, expr: ir.Expr, state: State) -> State:
         """The loads in an expression that have to do with the element."""
         found = {}
         for load in walk.loads(expr):
@@ -215,17 +228,17 @@ class _Tracer:
         return found
 
     def _fold(self, value: ir.Expr, state: State) -> str:
-        running = self._running(value, state)
-        kinds = set(running.values())
+        related = self._related(value, state)
+        kinds = set(related.values())
         if not kinds or kinds == {UNSURE}:
             return UNSURE if kinds else UNRELATED
-        if kinds & {DERIVED, UNSURE} or (len(running) > 1 and kinds != {SAME}):
+        if kinds & {DERIVED, UNSURE} or (len(related) > 1 and kinds != {SAME}):
             return DERIVED
         total = ir.Load(ir.Var("total", self.place.type), None, self.place.type)
         value = rewrite.bottom_up(
-            value, lambda node: build.cast(total, node.type) if node in running else node
+            value, lambda node: build.cast(total, node.type) if node in related else node
         )
-        op = updates.folding(rewrite.bottom_up(value, _plainer(total)), total)
+        op = reductions.folding(rewrite.bottom_up(value, _plainer(total)), total)
         return DERIVED if op is None else _joined(op, kinds.pop())
 
 
@@ -241,9 +254,9 @@ def _plainer(total: ir.Load) -> Callable[[ir.Expr], ir.Expr]:
         if isinstance(node, ir.Call) and has_total(node) and (value := returned(node)):
             return rewrite.bottom_up(value, plainer)
         if isinstance(node, ir.Select) and has_total(node.condition):
-            node = _as_extreme(node) or node
+            node = reductions.as_extreme(node) or node
         elif isinstance(node, ir.Select) and has_total(node):
-            ops = [updates.folding(arm, total) for arm in (node.then, node.otherwise)]
+            ops = [reductions.folding(arm, total) for arm in (node.then, node.otherwise)]
             if None not in ops and (SAME in ops or ops[0] == ops[1]):
                 return node.then if ops[0] else node.otherwise
         elif isinstance(node, ir.Binary) and node.op == "/" and node.type.is_float:
@@ -255,19 +268,3 @@ def _plainer(total: ir.Load) -> Callable[[ir.Expr], ir.Expr]:
         return node
 
     return plainer
-
-
-def _as_extreme(choice: ir.Select) -> ir.Expr | None:
-    """`a > b ? a : b` and its mirror images as `max(a, b)` or `min(a, b)`, also across conversions."""
-    test = choice.condition
-    if not isinstance(test, ir.Binary) or test.op not in _ORDERINGS:
-        return None
-
-    def is_same(a: ir.Expr, b: ir.Expr) -> bool:
-        return build.cast(a, b.type) == b or build.cast(b, a.type) == a
-
-    for first, second in ((choice.then, choice.otherwise), (choice.otherwise, choice.then)):
-        if is_same(first, test.left) and is_same(second, test.right):
-            name = "max" if (test.op[0] == ">") == (first is choice.then) else "min"
-            return build.cast(ir.Builtin(name, (test.left, test.right), test.left.type), choice.type)
-    return None

@@ -7,7 +7,9 @@ a write in the same iteration, and nothing reads the last value afterwards.
 from dataclasses import replace
 
 from kbuild import ir
+from kbuild.core.instance import Instance
 from kbuild.ir import build, effects, rewrite, walk
+from kbuild.ir.program import Machine
 from kbuild.passes.analyses.dependence import dependents
 
 WHOLE = None
@@ -16,19 +18,22 @@ Later = tuple[list[ir.Stmt], ...]
 """The blocks that may run after a statement, in order."""
 
 
-def localise(body: list[ir.Stmt]) -> list[ir.Stmt]:
-    return _block(body, (), body)
+def privatise(procedure: ir.Procedure, instance: Instance, machine: Machine) -> ir.Procedure:
+    """Each temporary of a parallel loop is declared inside it."""
+    return replace(procedure, body=_block(procedure.body, (), procedure.body))
 
 
 def _block(body: list[ir.Stmt], later: Later, kernel: list[ir.Stmt]) -> list[ir.Stmt]:
     result = list(body)
     for position, stmt in enumerate(body):
-        if isinstance(stmt, (ir.If, ir.Loop, ir.Parallel)):
+        if walk.contains([stmt], ir.Parallel):
             result[position] = _statement(stmt, body[:position], (body[position + 1 :], *later), kernel)
     return result
 
 
 def _statement(stmt: ir.Stmt, earlier: list[ir.Stmt], later: Later, kernel: list[ir.Stmt]) -> ir.Stmt:
+    if isinstance(stmt, ir.Parallel) and stmt.threads:
+        return stmt
     if isinstance(stmt, ir.Parallel):
         fresh = {
             var: replace(var)
@@ -55,15 +60,15 @@ def _is_temporary(
         if _holds_more_than_scratch(var, loop, kernel):
             return False
     changing = effects.written(kernel)
-    if _Coverage(var, changing).reads_old_value(loop.body):
+    if _Liveness(var, changing).reads_old_value(loop.body):
         return False
     may_skip = False
     for block in later:
-        coverage = _Coverage(var, changing)
-        if coverage.reads_old_value(block):
+        liveness = _Liveness(var, changing)
+        if liveness.reads_old_value(block):
             return False
         may_skip = may_skip or effects.breaks_out(block)
-        if not may_skip and coverage.covers(WHOLE, frozenset()):
+        if not may_skip and liveness.covers(WHOLE, frozenset()):
             break
     return True
 
@@ -108,7 +113,7 @@ def _element(index: ir.Expr | None) -> int | None:
     return int(index.value) if isinstance(index, ir.Const) else WHOLE
 
 
-class _Coverage:
+class _Liveness:
     """Which elements of one variable have been written so far, and under what conditions."""
 
     def __init__(self, var: ir.Var, changing: set[ir.Var]) -> None:

@@ -17,6 +17,7 @@ _OPERATIONS = {
 }
 _ONE_WAY = ("-", "/", "<<", ">>")
 """Updates by these may be reordered too, but the place must be on the left."""
+ORDERINGS = ("<", "<=", ">", ">=")
 UNCHANGED = ""
 
 
@@ -35,11 +36,10 @@ def update_operation(stmt: ir.Stmt, var: ir.Var) -> str | None:
     elif isinstance(stmt, ir.If) and not stmt.otherwise and len(stmt.then) == 1:
         store = stmt.then[0]
         if isinstance(store, ir.Store) and store.var is var:
-            old = ir.Load(var, store.index, var.type)
-            stmt = replace(store, value=ir.Select(stmt.condition, store.value, old, var.type))
+            stmt = replace(store, value=ir.Select(stmt.condition, store.value, build.target(store), var.type))
     if not isinstance(stmt, ir.Store) or stmt.var is not var or effects.reads(stmt.index, {var}):
         return None
-    op = folding(stmt.value, ir.Load(var, stmt.index, var.type))
+    op = folding(stmt.value, build.target(stmt))
     return op if op and (var.type != ir.BOOL or op in "&|") else None
 
 
@@ -65,7 +65,9 @@ def folding(value: ir.Expr, place: ir.Load) -> str | None:
     if value == place:
         return UNCHANGED
     if isinstance(value, ir.Select):
-        return _choice(value, place)
+        arms, extreme = {value.then, value.otherwise}, as_extreme(value)
+        is_plain = place in arms and extreme and set(walk.operands(extreme)) == arms
+        return folding(extreme, place) if extreme and is_plain else None
     operands = walk.operands(value)
     holders = [position for position, operand in enumerate(operands) if effects.reads(operand, {place.var})]
     if len(holders) != 1:
@@ -99,16 +101,20 @@ def _keeps_enough(through: ir.Type, type: ir.Type) -> bool:
     return through.size_bytes >= type.size_bytes
 
 
-def _choice(choice: ir.Select, place: ir.Load) -> str | None:
-    """`a > b ? a : b` and its mirror images, where one of the two is the place."""
-    test, arms = choice.condition, (choice.then, choice.otherwise)
-    if not isinstance(test, ir.Binary) or test.op not in ("<", "<=", ">", ">="):
+def as_extreme(choice: ir.Select) -> ir.Expr | None:
+    """`a > b ? a : b` and its mirror images as `max(a, b)` or `min(a, b)`, also across conversions."""
+    test = choice.condition
+    if not isinstance(test, ir.Binary) or test.op not in ORDERINGS:
         return None
-    if place not in arms or sum(effects.reads(arm, {place.var}) for arm in arms) != 1:
-        return None
-    if arms not in ((test.left, test.right), (test.right, test.left)):
-        return None
-    return "max" if (test.op[0] == ">") == (choice.then == test.left) else "min"
+
+    def is_same(a: ir.Expr, b: ir.Expr) -> bool:
+        return build.cast(a, b.type) == b or build.cast(b, a.type) == a
+
+    for first, second in ((choice.then, choice.otherwise), (choice.otherwise, choice.then)):
+        if is_same(first, test.left) and is_same(second, test.right):
+            name = "max" if (test.op[0] == ">") == (first is choice.then) else "min"
+            return build.cast(ir.Builtin(name, (test.left, test.right), test.left.type), choice.type)
+    return None
 
 
 def picks_iterations(condition: ir.Expr, varying: set[ir.Var]) -> bool:
@@ -147,7 +153,7 @@ def as_atomic(store: ir.Store) -> ir.Atomic | None:
         return None
     if value.type != wide and name in ("min", "max", "&&", "||", "/", ">>", "<<"):
         return None
-    place = ir.Load(var, store.index, var.type)
+    place = build.target(store)
     old = build.cast(build.cast(place, wide), value.type)
     left, right = walk.operands(value)
     if right == old and name not in _ONE_WAY:
