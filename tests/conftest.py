@@ -1,6 +1,7 @@
 import os
 
 import pytest
+from support import declared
 from support.projects import Project
 
 
@@ -29,3 +30,9 @@ def shared_cache(tmp_path_factory, worker_id):
 @pytest.fixture
 def project(tmp_path):
     return Project(tmp_path)
+
+
+@pytest.fixture
+def compiled(request, backend):
+    """The kernel that the test declares with `support.declared.kernel`."""
+    return declared.built_for(request.node)

@@ -48,7 +48,7 @@ def batch(tmp_path_factory):
             "sycl", FAULTY, instance("x: in T[1]", name="faulty"), [NativeStep("k", ("1",))]
         )
         assert all(unit.shareable for unit in units.values())
-        return dict(zip(units, portable.compile_now("sycl", list(units.values())), strict=True))
+        return dict(zip(units, portable.compile_units("sycl", list(units.values())), strict=True))
 
 
 @pytest.mark.parametrize("dtype", FLOATS)

@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
+from support import declared
 from support.front_end import ARGS, HEAD, find, front, kernel
-from support.portable import RUNNING, build
+from support.portable import RUNNING
 
 from kbuild import ir
 from kbuild.ir import effects
@@ -14,17 +15,16 @@ X = np.arange(1, N + 1, dtype=np.float32)
 WRITTEN = "n: i32; x: in f32[n]; y: inout f32[n]"
 
 
-def run(backend, text):
-    return build(backend, text, WRITTEN).run(n=N, x=X, y=np.zeros_like(X))["y"]
+def run(compiled):
+    return compiled.run(n=N, x=X, y=np.zeros_like(X))["y"]
 
 
 def once(body, before=""):
-    return kernel(f"if (i == 0) {{ {body} }}", before)
+    return declared.kernel(kernel(f"if (i == 0) {{ {body} }}", before), WRITTEN)
 
 
 @pytest.mark.parametrize("backend", RUNNING)
-def test_vectors_work_lane_by_lane(backend):
-    body = """
+@once("""
       float4 a = *(const float4 *)x, b = {1, 0, 2};
       a = a.wzyx;
       a *= a.x;
@@ -36,9 +36,10 @@ def test_vectors_work_lane_by_lane(backend):
       vstore(y + 6, u);
       y[9] = dot(u, u) + length(v);
       vstore(y + 10, clamp(float2{x[0], x[8]}, 2, 5));
-      vstore(y + 12, fabs(-vload<4>(y)).wzyx);"""
+      vstore(y + 12, fabs(-vload<4>(y)).wzyx);""")
+def test_vectors_work_lane_by_lane(compiled):
     expected = [17, 12, 10, 4, 4, 6, -1, -4, 3, 31, 2, 5, 4, 10, 12, 17]
-    assert run(backend, once(body))[:16].tolist() == expected
+    assert run(compiled)[:16].tolist() == expected
 
 
 def test_a_whole_vector_moves_in_one_access():
@@ -48,16 +49,18 @@ def test_a_whole_vector_moves_in_one_access():
 
 
 @pytest.mark.parametrize("backend", RUNNING)
-def test_references_and_dim_name_the_same_memory(backend):
-    helpers = """
-      void bump(float &v, const float &by) { v += by; }
-      float &last(float *p) { return p[7]; }
-      typedef float *matrix @dim(2, 3);"""
-    body = """
+@once(
+    """
       float a = x[0]; bump(a, 2); auto &b = a; b *= 2; last(y) = a;
       matrix m = y; float *t @dim(2, 3) @dimOrder(1, 0) = y;
-      m(1, 0 + 1) = 1; t(1, 0 + 1) = 2;"""
-    assert run(backend, once(body, helpers))[:8].tolist() == [0, 0, 0, 1, 2, 0, 0, 6]
+      m(1, 0 + 1) = 1; t(1, 0 + 1) = 2;""",
+    before="""
+      void bump(float &v, const float &by) { v += by; }
+      float &last(float *p) { return p[7]; }
+      typedef float *matrix @dim(2, 3);""",
+)
+def test_references_and_dim_name_the_same_memory(compiled):
+    assert run(compiled)[:8].tolist() == [0, 0, 0, 1, 2, 0, 0, 6]
 
 
 HEADERS = {
@@ -71,30 +74,34 @@ HEADERS = {
     "int j = 0; j < n - 40; j += n - 40": range(0),
     "short j = 0; j < twice(n / 4); j++": range(20),
 }
+NESTS = " ".join(
+    f"for ({header}; @tile(1 + 2, @outer, @inner)) y[j] += {2**bit};" for bit, header in enumerate(HEADERS)
+)
 
 
 @pytest.mark.parametrize("backend", RUNNING)
-def test_a_parallel_loop_visits_what_its_header_says(backend):
-    nests = [
-        f"for ({header}; @tile(1 + 2, @outer, @inner)) y[j] += {2**bit};"
-        for bit, header in enumerate(HEADERS)
-    ]
-    y = run(backend, f"int twice(int v) {{ return 2 * v; }} {HEAD} {{ {' '.join(nests)} }}").astype(int)
+@declared.kernel(f"int twice(int v) {{ return 2 * v; }} {HEAD} {{ {NESTS} }}", WRITTEN)
+def test_a_parallel_loop_visits_what_its_header_says(compiled):
+    y = run(compiled).astype(int)
     for bit, (header, visited) in enumerate(HEADERS.items()):
         assert np.flatnonzero(y >> bit & 1).tolist() == sorted(visited), header
 
 
 @pytest.mark.parametrize("backend", RUNNING)
-def test_nested_tiles_cover_a_rectangle(backend):
-    text = f"""{HEAD} {{
+@declared.kernel(
+    HEAD
+    + """ {
       for (int row = 0; row < 5; ++row; @tile(2, @outer, @inner))
-        for (int column = 0; column < n / 5 - 1; ++column; @tile(4, @outer, @inner)) {{
+        for (int column = 0; column < n / 5 - 1; ++column; @tile(4, @outer, @inner)) {
           if (column == row) continue;
           y[row * 8 + column] += 1;
-        }}
-    }}"""
+        }
+    }""",
+    WRITTEN,
+)
+def test_nested_tiles_cover_a_rectangle(compiled):
     expected = np.pad(1 - np.eye(5, 7), ((0, 0), (0, 1)))
-    np.testing.assert_array_equal(run(backend, text).reshape(5, 8), expected)
+    np.testing.assert_array_equal(run(compiled).reshape(5, 8), expected)
 
 
 def test_a_range_that_starts_at_the_groups_offset_is_constant():
@@ -119,15 +126,17 @@ def test_every_form_of_atomic_update_is_recognised():
 
 
 @pytest.mark.parametrize("backend", RUNNING)
-def test_structs_and_vectors_bind_to_flat_arrays(backend):
-    text = """typedef struct { float scale; float2 shift; } Move;
+@declared.kernel(
+    """typedef struct { float scale; float2 shift; } Move;
     @kernel void k(int n, const Move *moves, const float3 by, char tag, float *y) {
       n -= 1;
       for (int i = 0; i <= n; ++i; @tile(8, @outer, @inner))
         y[i] = moves[i].scale * by.z + moves[i].shift.y + tag;
-    }"""
-    built = build(backend, text, "n: i32; moves: in f32[n, 4]; by: in f32[3]; tag: i32; y: out f32[n]")
-    y = built.run(n=10, moves=X, by=X[:3], tag=257, y=np.zeros(10, np.float32))["y"]
+    }""",
+    "n: i32; moves: in f32[n, 4]; by: in f32[3]; tag: i32; y: out f32[n]",
+)
+def test_structs_and_vectors_bind_to_flat_arrays(compiled):
+    y = compiled.run(n=10, moves=X, by=X[:3], tag=257, y=np.zeros(10, np.float32))["y"]
     np.testing.assert_array_equal(y, X[::4] * 3 + X[3::4] + 1)
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from support.portable import EVERY_ACCESS, EVERY_ACCESS_ARGS, build, compile_now, emit, variant
+from support.portable import EVERY_ACCESS, EVERY_ACCESS_ARGS, build, compile_units, emit, variant
 
 from kbuild.backends.shared.text.wrapping import MAX_COLUMNS, wrapped
 from kbuild.core.errors import CompileError
@@ -36,7 +36,7 @@ def test_a_backend_compilers_error_is_at_the_users_own_line(backend, number):
     unit = emit(backend, NUMBERED, ARGS)
     broken = replace(unit, text=re.sub(rf"\b{number}[.\w]*", "undeclared", unit.text))
     with pytest.raises(CompileError) as caught:
-        compile_now(backend, [broken])
+        compile_units(backend, [broken])
     line = next(at for at, text in enumerate(NUMBERED.split("\n"), 1) if number in text)
     assert re.search(rf"k\.okl[:(]{line}\b", str(caught.value))
 

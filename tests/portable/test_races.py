@@ -6,6 +6,7 @@ import subprocess
 
 import numpy as np
 import pytest
+from support.declared import kernel
 from support.portable import RUNNING, THREADED, build, emit, variant
 
 from kbuild.core.dtypes import DTYPES
@@ -123,21 +124,30 @@ def as_plain_c(tmp_path_factory):
     return run
 
 
+def run(compiled, dtype):
+    return compiled.run(n=N, size=X.size, **arrays(dtype))["y"]
+
+
 def assert_as_in_c(backend, text, dtype, as_plain_c):
-    y = build(backend, text, variant(ARGS, dtype=dtype)).run(n=N, size=X.size, **arrays(dtype))["y"]
-    np.testing.assert_array_equal(y, as_plain_c(text, dtype))
+    compiled = build(backend, text, variant(ARGS, dtype=dtype))
+    np.testing.assert_array_equal(run(compiled, dtype), as_plain_c(text, dtype))
 
 
-@pytest.mark.parametrize("backend", RUNNING)
-@pytest.mark.parametrize(("loop", "dtype"), [("tiled", "f32"), ("inner", "i32")])
-def test_updates_that_may_be_reordered_lose_nothing(backend, loop, dtype, as_plain_c):
+def reorderable(loop, dtype):
     blocks = [f"{{ T *r = y + {ELEMENTS * k}; {one} }}" for k, one in enumerate(REORDERABLE[dtype])]
-    assert_as_in_c(backend, source(LOOPS[loop], ["\n".join(blocks)]), dtype, as_plain_c)
+    return pytest.param(source(LOOPS[loop], ["\n".join(blocks)]), dtype, id=f"{loop}-{dtype}")
 
 
 @pytest.mark.parametrize("backend", RUNNING)
-def test_a_vector_and_a_shared_variable_gather_every_share(backend):
-    text = """@kernel void k(const int n, const T *x, T *y) {
+@pytest.mark.parametrize(("text", "dtype"), [reorderable("tiled", "f32"), reorderable("inner", "i32")])
+@kernel("$text", ARGS, dtype="$dtype")
+def test_updates_that_may_be_reordered_lose_nothing(compiled, text, dtype, as_plain_c):
+    np.testing.assert_array_equal(run(compiled, dtype), as_plain_c(text, dtype))
+
+
+@pytest.mark.parametrize("backend", RUNNING)
+@kernel(
+    """@kernel void k(const int n, const T *x, T *y) {
       for (int g = 0; g < n / 80; ++g; @outer) {
         @shared T most;
         most = -1000;
@@ -151,8 +161,11 @@ def test_a_vector_and_a_shared_variable_gather_every_share(backend):
         y[4] = sum;
         y[5] = y[5] + most + 1;
       }
-    }"""
-    y = build(backend, text, variant(ARGS, dtype="f32")).run(n=N, size=X.size, **arrays("f32"))["y"]
+    }""",
+    ARGS,
+)
+def test_a_vector_and_a_shared_variable_gather_every_share(compiled):
+    y = run(compiled, "f32")
     rows = X[:N].reshape(-1, 20, 4)
     assert list(y[:6] - 9) == [*rows.sum((0, 1)), rows[..., 0].sum(), (rows[..., 0].max(1) + 1).sum()]
 
@@ -197,39 +210,45 @@ def test_a_named_condition_that_picks_one_iteration_needs_no_atomic(loop):
     assert "atomic" not in text[text.index("__global__") :]
 
 
-@pytest.mark.parametrize("backend", RUNNING)
-def test_a_variable_that_one_iteration_sets_is_reduced_before_and_after(backend, as_plain_c):
-    updates = """for (int i = 0; i < 64; ++i; @inner) {
-      if (x[i] > most) most = x[i];
-      sum = sum + x[i] + 1; sum += 0; idle += 0;
-      any = any || x[i] > 40; all = all && x[i] > 0; all &= x[i] < 0;
-    }"""
-    text = f"""#include <stdbool.h>
-    @kernel void k(const int n, const T *x, T *y) {{
-      for (int g = 0; g < 1; ++g; @outer) {{
-        T most = 0, idle = 3; long sum = 0; bool any = false, all = true;
-        {updates}
-        y[0] = most; y[1] = sum; y[2] = any; y[3] = all;
-        for (int i = 0; i < 64; ++i; @inner) if (i == 1) {{ most = sum = x[i]; any = false; all = true; }}
-        {updates}
-        y[4] = most; y[5] = sum; y[6] = any; y[7] = all; y[8] = idle;
-      }}
-    }}"""
-    assert_as_in_c(backend, text, "i32", as_plain_c)
+UPDATES = """for (int i = 0; i < 64; ++i; @inner) {
+  if (x[i] > most) most = x[i];
+  sum = sum + x[i] + 1; sum += 0; idle += 0;
+  any = any || x[i] > 40; all = all && x[i] > 0; all &= x[i] < 0;
+}"""
+SET_BY_ONE = f"""#include <stdbool.h>
+@kernel void k(const int n, const T *x, T *y) {{
+  for (int g = 0; g < 1; ++g; @outer) {{
+    T most = 0, idle = 3; long sum = 0; bool any = false, all = true;
+    {UPDATES}
+    y[0] = most; y[1] = sum; y[2] = any; y[3] = all;
+    for (int i = 0; i < 64; ++i; @inner) if (i == 1) {{ most = sum = x[i]; any = false; all = true; }}
+    {UPDATES}
+    y[4] = most; y[5] = sum; y[6] = any; y[7] = all; y[8] = idle;
+  }}
+}}"""
 
 
 @pytest.mark.parametrize("backend", RUNNING)
-def test_shared_truth_values_gather_every_iteration(backend, as_plain_c):
-    text = """#include <stdbool.h>
-    @kernel void k(const int n, const T *x, T *y) {
-      for (int g = 0; g < 1; ++g; @outer) {
-        @shared bool any[2], all[2];
-        any[0] = any[1] = false; all[0] = all[1] = true;
-        for (int i = 0; i < n; ++i; @inner) {
-          any[0] = any[0] || x[i] == 90; any[1] |= x[i] == 90;
-          all[0] = all[0] && x[i] != 90; all[1] &= x[i] != 90;
-        }
-        y[0] = any[0]; y[1] = any[1]; y[2] = all[0]; y[3] = all[1];
-      }
-    }"""
-    assert_as_in_c(backend, text, "i32", as_plain_c)
+@kernel(SET_BY_ONE, ARGS, dtype="i32")
+def test_a_variable_that_one_iteration_sets_is_reduced_before_and_after(compiled, as_plain_c):
+    np.testing.assert_array_equal(run(compiled, "i32"), as_plain_c(SET_BY_ONE, "i32"))
+
+
+SHARED_TRUTHS = """#include <stdbool.h>
+@kernel void k(const int n, const T *x, T *y) {
+  for (int g = 0; g < 1; ++g; @outer) {
+    @shared bool any[2], all[2];
+    any[0] = any[1] = false; all[0] = all[1] = true;
+    for (int i = 0; i < n; ++i; @inner) {
+      any[0] = any[0] || x[i] == 90; any[1] |= x[i] == 90;
+      all[0] = all[0] && x[i] != 90; all[1] &= x[i] != 90;
+    }
+    y[0] = any[0]; y[1] = any[1]; y[2] = all[0]; y[3] = all[1];
+  }
+}"""
+
+
+@pytest.mark.parametrize("backend", RUNNING)
+@kernel(SHARED_TRUTHS, ARGS, dtype="i32")
+def test_shared_truth_values_gather_every_iteration(compiled, as_plain_c):
+    np.testing.assert_array_equal(run(compiled, "i32"), as_plain_c(SHARED_TRUTHS, "i32"))

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from support.native import local_arch
-from support.portable import compile_now, variant
+from support.portable import compile_units, variant
 
 from kbuild.backends.cpu import emit_portable
 from kbuild.core.sources import Sources
@@ -44,4 +44,4 @@ def test_every_f16_is_converted_and_rounded_as_numpy_does(width, statements, ref
     x = np.arange(2**16, dtype=np.uint16).view(np.float16)
     with np.errstate(all="ignore"):
         wanted = reference(x.astype(np.float32)).astype(np.float16)
-    np.testing.assert_array_equal(compile_now("cpu", [unit])[0].run(n=x.size, x=x, y=x)["y"], wanted)
+    np.testing.assert_array_equal(compile_units("cpu", [unit])[0].run(n=x.size, x=x, y=x)["y"], wanted)

@@ -17,9 +17,7 @@ from support.native import Built, instance, local_arch, toolchain
 RUNNING = [pytest.param(name, marks=[pytest.mark.gpu] * (name == "cuda")) for name in backends.BACKENDS]
 """Every backend, for `parametrize`. HIP and Metal are emulated, and one that lacks a driver skips."""
 SLOW_TO_START = ("opencl", "hip", "sycl", "metal")
-"""Their compilers take so long to start that okl/conftest.py builds all tests' kernels together."""
-prebuilt = {}
-"""A `Built` by backend and source text."""
+"""Their compilers take so long to start that the kernels of a file of tests are built together."""
 THREADED = [name for name, backend in backends.BACKENDS.items() if not backend.is_host]
 
 EVERY_ACCESS_ARGS = "n: i32; step: T; x: in T[n]; y: out T[n]; totals: inout T[n]"
@@ -64,16 +62,10 @@ def emit(backend, text, inst, *, path="k.okl", entry="k", plain=False):
 
 def compile_units(backend, units):
     """A `Built` for each emitted unit, from as few runs of the compiler as the backend allows."""
-    if all((backend, unit.text) in prebuilt for unit in units):
-        return [prebuilt[backend, unit.text] for unit in units]
-    return compile_now(backend, units)
-
-
-def compile_now(backend, units):
     if backend in emulation.LANGUAGES:
         return emulation.compile_units(backend, units)
     if len(units) > 1 and not units[0].shareable:
-        return [built for unit in units for built in compile_now(backend, [unit])]
+        return [built for unit in units for built in compile_units(backend, [unit])]
     arch = local_arch(backend)
     compiled = backends.get(backend).compiler().compile(toolchain(backend), units, Options(arch))
     infos = backends.get(backend).inspector().inspect(compiled, units, arch)
