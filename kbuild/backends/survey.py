@@ -15,7 +15,7 @@ from kbuild.backends.compiling import Toolchain
 from kbuild.core import json_records
 from kbuild.core.errors import Error, Interrupted
 from kbuild.core.hardware import DeviceInfo
-from kbuild.core.process import Child, die_with_parent
+from kbuild.core.process import Child
 
 TIMEOUT_SECONDS = 120
 TOOLCHAIN, DEVICES = "toolchain", "devices"
@@ -98,8 +98,3 @@ def main(name: str, *asked: str) -> None:
         answers.write(json_records.dumps(found))
         answers.flush()
     os._exit(0)  # some drivers take longer to shut down than to start
-
-
-if __name__ == "__main__":
-    die_with_parent()
-    main(*sys.argv[1:])

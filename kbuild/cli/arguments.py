@@ -23,12 +23,52 @@ examples:
 `kbuild SPECS...` is short for `kbuild build SPECS...`. `kbuild COMMAND --help` gives a command's options.
 Exit status: 0 success, 1 a variant failed or regressed, 2 bad spec or usage.
 """
+_COMMAND_EXAMPLES = {
+    "build": "specs/ --target cuda:sm_90 --target cpu -j 8",
+    "check": "check specs/",
+    "info": "info 'gelu_f32_v4*' --asm",
+    "devices": "devices --json",
+    "peaks": "peaks --target cuda",
+    "probe": "probe -B build",
+    "bundle": "bundle build-h100 build-l4 -o app.kbundle",
+    "export": "export app.kbundle --lang c -o generated",
+    "report": "report -B build -o report.html",
+    "diff": "diff main.kbundle build --markdown",
+    "init": "init demo\n  kbuild init saxpy.cu",
+    "schema": "schema > kbuild.schema.json",
+    "cache": "cache clear",
+}
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         """Raises, so that a mistake in the arguments is answered like any other, with --json too."""
         raise UsageError(f"{message}\n`{self.prog} --help` lists the options")
+
+    def flag(self, name: str, meaning: str) -> None:
+        self.add_argument(name, action="store_true", help=meaning)
+
+    def value(self, names: str, metavar: str, meaning: str, type: Any = None, **more: Any) -> None:
+        """`names` has an option's spellings, or a positional argument's name."""
+        self.add_argument(*names.split(), metavar=metavar, help=meaning, type=type, **more)
+
+    def repeated(self, names: str, metavar: str, meaning: str, **more: Any) -> None:
+        self.value(names, metavar, f"{meaning}; repeatable", action="append", default=[], **more)
+
+    def folder_option(self, meaning: str = "the build folder") -> None:
+        self.value("-B --build-dir", "DIR", f"{meaning} (default: build)", Path, default=Path("build"))
+
+    def target_option(self) -> None:
+        self.repeated("--target", "T", "backend or backend:arch, such as cuda:sm_90")
+
+    def probe_options(self) -> None:
+        self.value("--scheduler", "ADDRESS", "use the workers of this Dask scheduler, tcp://HOST:PORT")
+        budget = "time for timing on each device, spent on the likeliest winners"
+        self.value("--budget", "SECONDS", budget, _seconds)
+        caches = "the caches' state when a variant is timed (default: cold)"
+        self.add_argument("--caches", choices=["cold", "warm"], default="cold", help=caches)
+        timeout = "after how long a variant is said to hang (default: %(default)g)"
+        self.value("--timeout", "SECONDS", timeout, _seconds, default=ProbeOptions.timeout_seconds)
 
 
 class _Version(argparse.Action):
@@ -63,229 +103,89 @@ def _percent(text: str) -> float:
     raise argparse.ArgumentTypeError(f"'{text}' is not a percentage of 0 or more")
 
 
-def _folder_option(command: argparse.ArgumentParser, meaning: str = "the build folder") -> None:
-    command.add_argument(
-        "-B",
-        "--build-dir",
-        type=Path,
-        default=Path("build"),
-        metavar="DIR",
-        help=f"{meaning} (default: build)",
-    )
-
-
-def _target_option(command: argparse.ArgumentParser) -> None:
-    command.add_argument(
-        "--target",
-        action="append",
-        default=[],
-        metavar="T",
-        help="backend or backend:arch, such as cuda:sm_90; repeatable",
-    )
-
-
-def _probe_options(command: argparse.ArgumentParser) -> None:
-    command.add_argument(
-        "--scheduler", metavar="ADDRESS", help="use the workers of this Dask scheduler, tcp://HOST:PORT"
-    )
-    command.add_argument(
-        "--budget",
-        type=_seconds,
-        metavar="SECONDS",
-        help="time for timing on each device, spent on the likeliest winners",
-    )
-    command.add_argument(
-        "--caches",
-        choices=["cold", "warm"],
-        default="cold",
-        help="the caches' state when a variant is timed (default: cold)",
-    )
-    command.add_argument(
-        "--timeout",
-        type=_seconds,
-        default=ProbeOptions.timeout_seconds,
-        metavar="SECONDS",
-        help="after how long a variant is said to hang (default: %(default)g)",
-    )
-
-
 def make_parser() -> tuple[argparse.ArgumentParser, list[str]]:
     raw = argparse.RawDescriptionHelpFormatter
-    parser = _Parser(
-        "kbuild",
-        description="Builds, checks and tunes GPU kernels from YAML specs.",
-        epilog=EXAMPLES,
-        formatter_class=raw,
-    )
+    about = "Builds, checks and tunes GPU kernels from YAML specs."
+    parser = _Parser("kbuild", description=about, epilog=EXAMPLES, formatter_class=raw)
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
-    def add(name: str, handler: str, purpose: str, example: str) -> argparse.ArgumentParser:
+    def add(name: str, module: str, purpose: str) -> _Parser:
+        """The command is run by the function of its name in that module."""
+        epilog = f"example:\n  kbuild {_COMMAND_EXAMPLES[name]}"
         command = commands.add_parser(
-            name,
-            help=purpose,
-            description=purpose,
-            epilog=f"example:\n  kbuild {example}",
-            formatter_class=raw,
+            name, help=purpose, description=purpose, epilog=epilog, formatter_class=raw
         )
-        command.add_argument(
-            "--json", action="store_true", help="print one JSON value; progress goes to standard error"
-        )
-        command.set_defaults(handler=handler)
+        command.flag("--json", "print one JSON value; progress goes to standard error")
+        command.set_defaults(handler=(module, name))
         return command
 
-    build = add(
-        "build",
-        "building:build",
-        "generate, compile, check and time",
-        "specs/ --target cuda:sm_90 --target cpu -j 8",
-    )
-    build.add_argument("specs", nargs="+", metavar="SPECS", help="spec files, or folders of them")
-    _folder_option(build)
-    _target_option(build)
-    build.add_argument(
-        "-k",
-        "--kernel",
-        action="append",
-        default=[],
-        metavar="PATTERN",
-        help="build only the kernels that match; repeatable",
-    )
-    build.add_argument("--no-probe", action="store_true", help="stop after compiling")
-    build.add_argument("--no-compile", action="store_true", help="write source only")
-    build.add_argument(
-        "-j", "--jobs", type=_jobs, metavar="N", help="compile jobs at once (default: one a core)"
-    )
-    _probe_options(build)
+    build = add("build", "building", "generate, compile, check and time")
+    build.value("specs", "SPECS", "spec files, or folders of them", nargs="+")
+    build.folder_option()
+    build.target_option()
+    build.repeated("-k --kernel", "PATTERN", "build only the kernels that match")
+    build.flag("--no-probe", "stop after compiling")
+    build.flag("--no-compile", "write source only")
+    build.value("-j --jobs", "N", "compile jobs at once (default: one a core)", _jobs)
+    build.probe_options()
 
-    check = add(
-        "check", "building:check", "validate specs, without compiling or running anything", "check specs/"
-    )
-    check.add_argument("specs", nargs="+", type=Path, metavar="SPECS", help="spec files, or folders of them")
+    check = add("check", "building", "validate specs, without compiling or running anything")
+    check.value("specs", "SPECS", "spec files, or folders of them", Path, nargs="+")
 
-    info = add(
-        "info",
-        "info:info",
-        "show what was built, and what each entry point uses",
-        "info 'gelu_f32_v4*' --asm",
-    )
-    info.add_argument("pattern", nargs="?", metavar="PATTERN", help="a kernel, an entry point, or a glob")
-    _folder_option(info)
-    _target_option(info)
+    info = add("info", "info", "show what was built, and what each entry point uses")
+    info.value("pattern", "PATTERN", "a kernel, an entry point, or a glob", nargs="?")
+    info.folder_option()
+    info.target_option()
     code = info.add_mutually_exclusive_group()
     code.add_argument("--source", action="store_true", help="show the generated source")
     code.add_argument("--ir", action="store_true", help="show the IR after each of the compiler's passes")
     code.add_argument("--asm", action="store_true", help="show the compiled code")
 
-    add(
-        "devices",
-        "machine:devices",
-        "list devices, their hardware identities, and toolchains",
-        "devices --json",
-    )
+    add("devices", "machine", "list devices, their hardware identities, and toolchains")
 
-    peaks = add("peaks", "building:peaks", "measure the hardware's ceilings", "peaks --target cuda")
-    _target_option(peaks)
-    peaks.add_argument("--force", action="store_true", help="measure again, even if they are cached")
+    peaks = add("peaks", "building", "measure the hardware's ceilings")
+    peaks.target_option()
+    peaks.flag("--force", "measure again, even if they are cached")
 
-    probe = add(
-        "probe", "building:probe", "check and time a build on this machine's devices", "probe -B build"
-    )
-    _folder_option(probe)
-    _probe_options(probe)
-    probe.add_argument("--force", action="store_true", help="check and time again what is already done")
+    probe = add("probe", "building", "check and time a build on this machine's devices")
+    probe.folder_option()
+    probe.probe_options()
+    probe.flag("--force", "check and time again what is already done")
 
-    bundle = add(
-        "bundle",
-        "shipping:bundle",
-        "merge build folders into one file to ship",
-        "bundle build-h100 build-l4 -o app.kbundle",
-    )
-    bundle.add_argument(
-        "folders", nargs="+", type=Path, metavar="DIR", help="build folders, or earlier bundles"
-    )
-    bundle.add_argument(
-        "-o", "--output", type=Path, required=True, metavar="FILE", help="the bundle to write"
-    )
+    bundle = add("bundle", "shipping", "merge build folders into one file to ship")
+    bundle.value("folders", "DIR", "build folders, or earlier bundles", Path, nargs="+")
+    bundle.value("-o --output", "FILE", "the bundle to write", Path, required=True)
 
-    export = add(
-        "export",
-        "shipping:export",
-        "write a bundle as source for applications without Python",
-        "export app.kbundle --lang c -o generated",
-    )
-    export.add_argument("bundle", type=Path, metavar="BUNDLE", help="a bundle, or a build folder")
+    export = add("export", "shipping", "write a bundle as source for applications without Python")
+    export.value("bundle", "BUNDLE", "a bundle, or a build folder", Path)
     export.add_argument("--lang", choices=["c"], default="c", help="C99, which C++ can call too")
-    export.add_argument("-o", "--output", type=Path, required=True, metavar="DIR", help="where to write")
-    export.add_argument("--name", help="the files' name and the functions' prefix (default: the bundle's)")
+    export.value("-o --output", "DIR", "where to write", Path, required=True)
+    export.value("--name", "NAME", "the files' name and the functions' prefix (default: the bundle's)")
 
-    report = add(
-        "report", "reporting:report", "write one HTML page about a build", "report -B build -o report.html"
-    )
-    _folder_option(report, "the build folder, or a bundle or a manifest")
-    report.add_argument(
-        "-o",
-        "--output",
-        type=Path,
-        default=Path("report.html"),
-        metavar="FILE",
-        help="(default: report.html)",
-    )
+    report = add("report", "reporting", "write one HTML page about a build")
+    report.folder_option("the build folder, or a bundle or a manifest")
+    report.value("-o --output", "FILE", "(default: report.html)", Path, default=Path("report.html"))
 
-    diff = add(
-        "diff",
-        "reporting:diff",
-        "compare two builds; exit 1 on a regression",
-        "diff main.kbundle build --markdown",
-    )
+    diff = add("diff", "reporting", "compare two builds; exit 1 on a regression")
     for name in ("old", "new"):
-        diff.add_argument(
-            name, type=Path, metavar=name.upper(), help="a build folder, a bundle or a manifest"
-        )
-    diff.add_argument("--markdown", action="store_true", help="write Markdown, for a pull request")
-    diff.add_argument(
-        "--threshold",
-        type=_percent,
-        default=5.0,
-        metavar="PERCENT",
-        help="the least change of a time that counts (default: %(default)g)",
-    )
+        diff.value(name, name.upper(), "a build folder, a bundle or a manifest", Path)
+    diff.flag("--markdown", "write Markdown, for a pull request")
+    threshold = "the least change of a time that counts (default: %(default)g)"
+    diff.value("--threshold", "PERCENT", threshold, _percent, default=5.0)
 
-    init = add(
-        "init",
-        "starting:init",
-        "start a project, or draft a spec for a kernel's source",
-        "init demo\n  kbuild init saxpy.cu",
-    )
-    init.add_argument(
-        "paths",
-        nargs="*",
-        type=Path,
-        metavar="DIR|FILE",
-        help="the project's folder (default: this one), or source",
-    )
-    init.add_argument(
-        "--from",
-        dest="sources",
-        action="append",
-        default=[],
-        type=Path,
-        metavar="FILE",
-        help="a .cu, .hip, .cl, .okl or .wgsl file to draft a spec for; repeatable",
-    )
+    init = add("init", "starting", "start a project, or draft a spec for a kernel's source")
+    init.value("paths", "DIR|FILE", "the project's folder (default: this one), or source", Path, nargs="*")
+    source = "a .cu, .hip, .cl, .okl or .wgsl file to draft a spec for"
+    init.repeated("--from", "FILE", source, type=Path, dest="sources")
 
-    schema = add(
-        "schema", "starting:schema", "print a JSON Schema, for editors", "schema > kbuild.schema.json"
-    )
+    schema = add("schema", "starting", "print a JSON Schema, for editors")
+    kinds = ["spec", "project", "manifest"]
     schema.add_argument(
-        "kind",
-        nargs="?",
-        choices=["spec", "project", "manifest"],
-        default="spec",
-        help="of which file (default: spec)",
+        "kind", nargs="?", choices=kinds, default="spec", help="of which file (default: spec)"
     )
 
-    cache = add("cache", "machine:cache", "show or clear the per-user cache", "cache clear")
+    cache = add("cache", "machine", "show or clear the per-user cache")
     cache.add_argument("action", nargs="?", choices=["info", "clear"], default="info")
 
     return parser, list(commands.choices)

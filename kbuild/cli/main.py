@@ -43,7 +43,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments = parse(words)
         console.as_json = arguments.json
         collect_seldom()
-        module, _, function = arguments.handler.partition(":")
+        module, function = arguments.handler
         handler = getattr(import_module(f"kbuild.cli.{module}"), function)
         return int(handler(arguments, console))
 

@@ -40,3 +40,11 @@ class Info:
     """The size of this entry point's code."""
     shared_memory: SharedMemory = field(default_factory=SharedMemory)
     functions: tuple[FunctionInfo, ...] = ()
+
+    @property
+    def shared_bytes(self) -> int | None:
+        return self.shared_memory.total_bytes
+
+    @property
+    def local_memory_bytes(self) -> int | None:
+        return self.functions[0].local_memory_bytes if self.functions else None

@@ -19,6 +19,7 @@ from kbuild.core import files
 OWNER_VARIABLE = "KBUILD_OWNER_PID"
 POLL_SECONDS = 0.1
 OBJECTS_BETWEEN_COLLECTIONS = 100_000
+_START = f"import sys; from {__name__} import run_main; run_main(*sys.argv[1:])"
 
 removed_if_orphaned: list[Path] = []
 """Temporary folders that the parent would have removed, had it lived."""
@@ -67,8 +68,7 @@ def can_fork() -> bool:
 class Child:
     """Runs a module's `main(*arguments)` in a process group of its own, with the given standard streams.
 
-    Where it is safe, the child is a fork, which starts with all that this process has imported. Otherwise
-    the module is run as a program, which must call `die_with_parent` and `main` itself.
+    Where it is safe, the child is a fork, which starts with all that this process has imported.
     """
 
     def __init__(self, module: str, arguments: Sequence[str], streams: Sequence[int]) -> None:
@@ -79,7 +79,10 @@ class Child:
             self._pid = os.fork() or _become(module, arguments, streams, owner)
         else:
             actions = [(os.POSIX_SPAWN_DUP2, stream, number) for number, stream in enumerate(streams)]
-            command, environment = python_command(module, *arguments), os.environ | owner
+            command, environment = (
+                [sys.executable, "-P", "-c", _START, module, *arguments],
+                os.environ | owner,
+            )
             self._pid = os.posix_spawn(command[0], command, environment, file_actions=actions, setpgroup=0)
 
     def wait(self) -> int:
@@ -97,6 +100,11 @@ class Child:
             self.wait()
 
 
+def run_main(module: str, *arguments: str) -> None:
+    die_with_parent()
+    import_module(module).main(*arguments)
+
+
 def _become(module: str, arguments: Sequence[str], streams: Sequence[int], owner: dict[str, str]) -> NoReturn:
     status = 1
     try:
@@ -106,8 +114,7 @@ def _become(module: str, arguments: Sequence[str], streams: Sequence[int], owner
         gc.freeze()  # a collection would copy every page of the parent's objects
         sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__
         os.environ.update(owner)
-        die_with_parent()
-        import_module(module).main(*arguments)
+        run_main(module, *arguments)
         status = 0
     except Exception as error:
         sys.excepthook(type(error), error, error.__traceback__)

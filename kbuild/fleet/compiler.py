@@ -1,11 +1,10 @@
-"""The child process in which a worker compiles: `python -m kbuild.fleet.compiler FOLDER`.
+"""The child process in which a worker compiles.
 
 A compiler needs a working directory of its own, and one that is a library may crash its process.
 """
 
 import os
 import pickle
-import sys
 import tempfile
 from contextlib import chdir
 from multiprocessing.connection import Connection, Pipe
@@ -17,7 +16,7 @@ from kbuild.backends.shared.compilers import tools
 from kbuild.backends.shared.text.framing import user_file
 from kbuild.core import files
 from kbuild.core.errors import CompileError, Error, Interrupted, Unsupported
-from kbuild.core.process import Child, collect_seldom, die_with_parent
+from kbuild.core.process import Child, collect_seldom
 from kbuild.fleet.messages import CompileInputs
 
 
@@ -79,8 +78,3 @@ def main(scratch: str) -> None:
             except EOFError:
                 return
             worker.send(_compile(backend, toolchain, pickle.loads(inputs)))
-
-
-if __name__ == "__main__":
-    die_with_parent()
-    main(*sys.argv[1:])

@@ -8,9 +8,9 @@ import os
 import pickle
 import threading
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import CancelledError, wait
-from typing import Any
+from typing import Any, cast
 
 from distributed import KilledWorker
 
@@ -63,41 +63,40 @@ class Dispatcher:
             future.release()
         raise _Lost
 
+    def _attempts(
+        self, fits: Callable[[Member], object], troubled: Collection[str]
+    ) -> Iterator[list[Member]]:
+        """The workers that fit at each attempt, without the troubled ones while there are others."""
+        for _ in range(ATTEMPTS):
+            if not (able := self.roster.wait_for(fits)):
+                return
+            yield [one for one in able if one.address not in troubled] or able
+
     def compile(self, job: CompileJob) -> Compiled | None:
         """None if the compiler refuses the source."""
         troubled: set[str] = set()
         problem = f"no worker with the compiler for {job.backend} is left"
-        for _ in range(ATTEMPTS):
-            able = self.roster.wait_for(lambda member: member.report.toolchain(job.backend, job.identity))
-            if not able:
-                break
-            chosen = {
-                one.address: one for one in [one for one in able if one.address not in troubled] or able
-            }
-            own = {
-                address: one.report.toolchain(job.backend, job.identity) for address, one in chosen.items()
-            }
+        for able in self._attempts(lambda one: one.report.toolchain(job.backend, job.identity), troubled):
+            labels = {one.address: one.label for one in able}
+            own = {one.address: one.report.toolchain(job.backend, job.identity) for one in able}
             try:
-                address, answer = self._run(service.compile_job, chosen, job, own)
+                address, answer = self._run(service.compile_job, own, job, own)
             except _Lost:
                 problem = f"the workers that compiled for {job.backend} died"
                 continue
             if not isinstance(answer, Interrupted):
                 with self._lock:
-                    self._compiled[chosen[address].label] += 1
-                compiled: Compiled | None = answer
-                return compiled
+                    self._compiled[labels[address]] += 1
+                return cast(Compiled | None, answer)
             troubled.add(address)
-            problem = f"on worker {chosen[address].label}: {answer}"
+            problem = f"on worker {labels[address]}: {answer}"
         raise Interrupted(problem)
 
     def probe(self, job: ProbeJob) -> Answer:
         troubled: set[str] = set()
         problem = "no worker with such a device is left"
-        for _ in range(ATTEMPTS):
-            if not (able := self.roster.wait_for(lambda member: _device_like(member, job.place))):
-                break
-            member = self._keeper(job.place, [one for one in able if one.address not in troubled] or able)
+        for able in self._attempts(lambda one: _device_like(one, job.place), troubled):
+            member = self._keeper(job.place, able)
             try:
                 answer = self._run(service.probe_job, [member.address], job, _device_like(member, job.place))
             except _Lost:

@@ -8,7 +8,6 @@ import os
 import pickle
 import re
 import socket
-import sys
 import tempfile
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -19,7 +18,7 @@ from kbuild.backends.compiling import Compiled, Options, Toolchain
 from kbuild.backends.cpu.host import usable_cores
 from kbuild.backends.emitting import Emitted
 from kbuild.core import files
-from kbuild.core.process import die_with_parent, machine_lock
+from kbuild.core.process import machine_lock
 from kbuild.fleet import channel
 from kbuild.fleet.messages import CompileInputs, CompileJob
 from kbuild.graph import workers
@@ -54,8 +53,3 @@ class _Sender:
 
 def main(folder: str, tally: str, link: str, *backends: str) -> None:
     workers.main(folder, tally, _Sender(socket.socket(fileno=int(link)), backends).compile)
-
-
-if __name__ == "__main__":
-    die_with_parent()
-    main(*sys.argv[1:])

@@ -1,4 +1,4 @@
-"""The one process of a command that talks to the scheduler: `python -m kbuild.fleet.link`.
+"""The one process of a command that talks to the scheduler.
 
 Dask's client starts threads, and a process with threads cannot fork its compile edges warm. Apart, it also
 starts while the specs are read, and leaves a program that calls `kbuild.build` as it was.
@@ -14,10 +14,9 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from kbuild.core.errors import Error, Interrupted, Unavailable
-from kbuild.core.process import die_with_parent
 from kbuild.fleet import channel
 from kbuild.fleet.background import in_background
-from kbuild.fleet.messages import CallRoll, CompileJob, Connect, Disconnect, ProbeJob, Request
+from kbuild.fleet.messages import CompileJob, Connect, ProbeJob, Request
 
 if TYPE_CHECKING:
     from kbuild.fleet.dispatch import Dispatcher
@@ -67,13 +66,13 @@ def _refusal(address: str) -> OSError | None:
 
 def _answer(request: Request, connected: "Future[Dispatcher]") -> object:
     match request:
-        case CallRoll():
+        case "roll":
             return connected.result().roll()
         case CompileJob():
             return connected.result().compile(request)
         case ProbeJob():
             return connected.result().probe(request)
-        case Disconnect() if connected.done() and not connected.exception():
+        case "goodbye" if connected.done() and not connected.exception():
             connected.result().say_goodbye()
     return None
 
@@ -98,8 +97,3 @@ def main() -> None:
     connected = in_background(lambda: _connect(request))
     for caller in callers:
         threading.Thread(target=_serve, args=(caller, connected), daemon=True).start()
-
-
-if __name__ == "__main__":
-    die_with_parent()
-    main()

@@ -1,6 +1,7 @@
 """What the parts of a fleet tell each other. They run the same kbuild, so the records travel as pickles."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 from kbuild.backends.compiling import Options, Toolchain
 from kbuild.backends.emitting import Emitted
@@ -74,16 +75,6 @@ class Connect:
 
 
 @dataclass(frozen=True)
-class CallRoll:
-    pass
-
-
-@dataclass(frozen=True)
-class Disconnect:
-    pass
-
-
-@dataclass(frozen=True)
 class CompileInputs:
     units: tuple[Emitted, ...]
     options: Options
@@ -107,4 +98,4 @@ class ProbeJob:
     """The part of the build folder that the question needs."""
 
 
-Request = Connect | CallRoll | Disconnect | CompileJob | ProbeJob
+Request = Connect | CompileJob | ProbeJob | Literal["roll", "goodbye"]

@@ -18,7 +18,7 @@ from kbuild.core.folder import BuildFolder
 from kbuild.core.probing import ProbeOptions
 from kbuild.core.process import Child
 from kbuild.fleet import channel, edges, link
-from kbuild.fleet.messages import CallRoll, Connect, Disconnect, Member, Questions, Roll
+from kbuild.fleet.messages import Connect, Member, Questions, Roll
 from kbuild.fleet.probing import probe_fleet
 from kbuild.graph import ninja
 from kbuild.graph.request import Request
@@ -41,7 +41,7 @@ class Fleet:
         self._toolchains: dict[str, Toolchain] = {}
 
     def _call_roll(self) -> Roll:
-        roll: Roll = channel.call(self._link, CallRoll())
+        roll: Roll = channel.call(self._link, "roll")
         return roll
 
     @cached_property
@@ -163,4 +163,4 @@ def connected(address: str, work: Request | BuildFolder) -> Iterator[Fleet]:
             yield Fleet(address, sending)
         finally:
             with suppress(Error):
-                channel.call(sending, Disconnect())
+                channel.call(sending, "goodbye")

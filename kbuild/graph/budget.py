@@ -17,11 +17,8 @@ def over_budget(variant: Variant, budget: Budget) -> Variant:
 
 
 def _excesses(info: Info, budget: Budget) -> Iterator[str]:
-    for name, used, most in (
-        ("registers", info.registers, budget.registers),
-        ("spill_bytes", info.spill_bytes, budget.spill_bytes),
-        ("shared_bytes", info.shared_memory.total_bytes, budget.shared_bytes),
-    ):
+    for name in ("registers", "spill_bytes", "shared_bytes"):
+        used, most = getattr(info, name), getattr(budget, name)
         if used is not None and most is not None and used > most:
             yield f"{name} is {used}, over the budget of {most:g}"
     if info.occupancy is not None and budget.occupancy is not None and info.occupancy < budget.occupancy:

@@ -7,7 +7,6 @@ program can reach it, and a death at either end closes it.
 
 import os
 import socket
-import sys
 import tempfile
 import traceback
 from collections.abc import Iterator, Sequence
@@ -83,8 +82,3 @@ def main(folder: str, tally: str, elsewhere: "Compile | None" = None) -> None:
     while descriptors := socket.recv_fds(listening, 1, 2)[1]:
         with socket.socket(fileno=descriptors[0]) as request:
             _serve(request, descriptors[1], BuildFolder(Path(folder)), Path(tally), elsewhere)
-
-
-if __name__ == "__main__":
-    process.die_with_parent()
-    main(sys.argv[1], sys.argv[2])

@@ -102,12 +102,9 @@ def store(ctx: Context, place: Place, entries: Entries, span: Span) -> None:
         if count - len(values) <= _UNROLLED_ZEROS:
             values = {slot: values.get(slot, zero) for slot in range(count)}
         else:
-            counter = ctx.declare("k", ir.I32, ZERO, span)
-            k = build.load(counter)
-            step = ir.Store(counter, None, build.arithmetic("+", k, 1), span)
-            ctx.block.append(
-                ir.Loop(build.arithmetic("<", k, count), [ir.Store(var, k, zero, span)], [step], span)
-            )
+            k = ir.Var("k", ir.I32, span=span)
+            clear = ir.Store(var, build.load(k), zero, span)
+            ctx.block += build.stepping(k, ZERO, build.const(count), build.const(1), [clear], span)
         ctx.block += [ir.Store(var, ir.Const(slot, ir.I32), value, span) for slot, value in values.items()]
 
 

@@ -1,6 +1,7 @@
 """Text to preprocessing tokens, grouped into directives and the runs of text between them."""
 
 import re
+from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import accumulate
 
@@ -26,33 +27,26 @@ _TOKEN = re.compile(
 )
 
 
+@dataclass(eq=False, slots=True)
 class Token:
     """Never changed once made, since the tokens of a file are shared by all its variants."""
 
-    __slots__ = ("final", "kind", "spaced", "span", "text")
-
-    def __init__(self, kind: str, text: str, span: Span, spaced: bool = False, final: bool = False) -> None:
-        self.kind = kind
-        self.text = text
-        self.span = span
-        self.spaced = spaced
-        self.final = final
-        """Whether it names a macro, but was met within that macro and so is never expanded."""
-
-    def __repr__(self) -> str:
-        return f"Token({self.text!r})"
+    kind: str
+    text: str
+    span: Span
+    spaced: bool = False
+    final: bool = False
+    """Whether it names a macro, but was met within that macro and so is never expanded."""
 
 
+@dataclass(eq=False, slots=True)
 class Run:
     """One directive with its `#`, or all the text between two."""
 
-    __slots__ = ("is_directive", "next_line", "tokens")
-
-    def __init__(self, is_directive: bool) -> None:
-        self.is_directive = is_directive
-        self.tokens: list[Token] = []
-        self.next_line = 0
-        """The line after a directive's last."""
+    is_directive: bool
+    tokens: list[Token] = field(default_factory=list)
+    next_line: int = 0
+    """The line after a directive's last."""
 
 
 def _splice(text: str) -> tuple[str, list[int]]:

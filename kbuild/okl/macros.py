@@ -66,10 +66,6 @@ def _parameters(tokens: list[Token]) -> tuple[tuple[str, ...], bool, list[Token]
     return tuple(names), variadic, tokens[close + 1 :]
 
 
-def _nothing() -> list[Token]:
-    return []
-
-
 class Expander:
     def __init__(self, macros: dict[str, Macro]) -> None:
         self.macros = macros
@@ -91,7 +87,7 @@ class Expander:
         self._in_condition = False
         return result
 
-    def expand(self, tokens: list[Token], more: Callable[[], list[Token]] = _nothing) -> list[Token]:
+    def expand(self, tokens: list[Token], more: Callable[[], list[Token]] = list) -> list[Token]:
         """`more` gives the text after the next directives, for a call whose arguments run past them."""
         macros, output = self.macros, []
         # An `END` token among these marks where the macro it names may be expanded again.

@@ -112,9 +112,7 @@ def _body(
 def _make(level: _Level, index: ir.Var, count: ir.Expr, body: list[ir.Stmt], span: Span) -> list[ir.Stmt]:
     if level.kind is not None:
         return [ir.Parallel(level.kind, index, count, body, span, level.axis)]
-    step = ir.Store(index, None, build.arithmetic("+", build.load(index), 1), span)
-    test = build.binary("<", build.load(index), count)
-    return [ir.Declare(index, ir.Const(0, index.type), span), ir.Loop(test, body, [step], span)]
+    return [*build.stepping(index, ZERO, count, build.const(1), body, span)]
 
 
 def _plain(header: ranges.Range, level: _Level, body: list[ir.Stmt], span: Span) -> list[ir.Stmt]:

@@ -83,10 +83,7 @@ class DeclarationParser(ExpressionParser):
             self.seek(self.position + 2)
         elif token.text not in attributes.WITHOUT_ARGUMENTS and self.accept("("):
             self.descend()
-            args.append(self.attribute_argument())
-            while self.accept(","):
-                args.append(self.attribute_argument())
-            self.expect(")")
+            args = self.listed(self.attribute_argument)
             self.depth -= 1
         return syntax.Attribute(token.text, args, token.span)
 

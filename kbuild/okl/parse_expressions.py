@@ -1,7 +1,8 @@
 """The parser's base: moving over tokens, and C's expressions."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import TypeVar
 
 from kbuild.core.errors import SourceError, Span
 from kbuild.okl import limits, literals, syntax
@@ -23,6 +24,7 @@ KEYWORDS = frozenset(
     )
 )
 
+T = TypeVar("T")
 Meaning = syntax.Declarator | syntax.Function | None
 """What the parser knows of a name. None is a type."""
 
@@ -74,6 +76,14 @@ class ExpressionParser(ABC):
         if self.token.text != text:
             raise self.expected(f"'{text}'")
         return self.take()
+
+    def listed(self, item: Callable[[], T]) -> list[T]:
+        """One item or more with commas between, and the closing parenthesis."""
+        items = [item()]
+        while self.accept(","):
+            items.append(item())
+        self.expect(")")
+        return items
 
     def expect_end(self) -> None:
         if self.token.kind != END:
@@ -279,11 +289,7 @@ class ExpressionParser(ABC):
 
     def arguments(self) -> list[syntax.Expr]:
         self.expect("(")
-        args = [] if self.token.text == ")" else [self.initializer()]
-        while self.accept(","):
-            args.append(self.initializer())
-        self.expect(")")
-        return args
+        return [] if self.accept(")") else self.listed(self.initializer)
 
     def call(self, name: Token, lanes: syntax.Expr | None) -> syntax.Call:
         args = self.arguments()

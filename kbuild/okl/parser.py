@@ -95,13 +95,9 @@ class Parser(DeclarationParser):
         self.expect("(")
         if self.token.text == "void" and self.peek().text == ")":
             self.take()
-        params: list[tuple[syntax.Specifiers, syntax.Declarator]] = []
-        while self.token.text != ")" or params:
-            params.append((self.specifiers(), self.declarator(needs_name=False)))
-            if not self.accept(","):
-                break
-        self.expect(")")
-        return params
+        if self.accept(")"):
+            return []
+        return self.listed(lambda: (self.specifiers(), self.declarator(needs_name=False)))
 
     def function_body(self, start: int, params: list[syntax.Declarator], depth: int) -> syntax.Body:
         if start not in self.bodies:

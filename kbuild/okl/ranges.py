@@ -49,8 +49,7 @@ def read_header(ctx: Context, node: syntax.Loop) -> Range:
     op, stride = _step(before.pop() if len(before) > tested else None, iterator, node.step.span)
     comparison, end = _bound(test, iterator, node.condition.span)
     reads = effects.read(before) | {load.var for load in walk.loads(end, stride)}
-    declared = {stmt.var for stmt in walk.statements(before) if isinstance(stmt, ir.Declare)}
-    if iterator in reads or not effects.written(before) <= declared:
+    if iterator in reads or effects.escaping(before):
         raise SourceError("a parallel loop's end and step must be the same at every turn", node.span, _FORM)
     ctx.block += before
     type = iterator.type.promoted

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kbuild.core.manifest import Manifest, Peaks, Winner
 from kbuild.report import text
@@ -87,18 +87,11 @@ def roofline(manifest: Manifest, peaks: Peaks, colours: Mapping[str, int]) -> Ch
         for one in largest_winners(record)
         if one.flops and one.bytes and one.flop_per_s
     ]
-    x = _Axis(
-        [
-            min(0.1, max(roofs.values()) / bandwidth / 300),
-            4 * max(roofs.values()) / bandwidth,
-            *(one[2] for one in found),
-        ],
-        LEFT,
-        RIGHT,
-    )
-    y = _Axis([bandwidth * x.least, 1.3 * max(roofs.values()), *(one[3] for one in found)], BOTTOM, TOP)
     top = max(roofs.values())
-    lines = [Line("roof", ((LEFT, y(bandwidth * x.least)), (x(top / bandwidth), y(top)), (RIGHT, y(top))))]
+    ridge = top / bandwidth
+    x = _Axis([min(0.1, ridge / 300), 4 * ridge, *(one[2] for one in found)], LEFT, RIGHT)
+    y = _Axis([bandwidth * x.least, 1.3 * top, *(one[3] for one in found)], BOTTOM, TOP)
+    lines = [Line("roof", ((LEFT, y(bandwidth * x.least)), (x(ridge), y(top)), (RIGHT, y(top))))]
     lines += [Line("ceiling", ((x(rate / bandwidth), y(rate)), (RIGHT, y(rate)))) for rate in roofs.values()]
     # Left of the slope, where no kernel can be.
     labels = [Label((x(rate / bandwidth) - 14, y(rate) + 3), name, "end") for name, rate in roofs.items()]
@@ -140,12 +133,7 @@ def _apart(labels: Sequence[Label], dots: Sequence[Dot]) -> Iterator[Label]:
             down += 2
         taken.append((left, left + width, down))
         if down < BOTTOM:
-            yield Label(
-                (left + width if label.anchor == "end" else left, down),
-                label.text,
-                label.anchor,
-                label.colour,
-            )
+            yield replace(label, at=(left + width if label.anchor == "end" else left, down))
 
 
 def memory_curve(manifest: Manifest, peaks: Peaks, colours: Mapping[str, int]) -> Chart | None:

@@ -1,6 +1,6 @@
 """Compares two builds: what fails, what each entry point uses, and how fast the winners are."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -49,13 +49,7 @@ class Comparison:
 
 
 # Each resource, and the sign of a change for the worse. Shared memory is a means, so it has none.
-_RESOURCES: dict[str, tuple[Callable[[Info], float | None], int]] = {
-    "registers": (lambda info: info.registers, 1),
-    "spill_bytes": (lambda info: info.spill_bytes, 1),
-    "local_memory_bytes": (lambda info: info.functions[0].local_memory_bytes if info.functions else None, 1),
-    "occupancy": (lambda info: info.occupancy, -1),
-    "shared_bytes": (lambda info: info.shared_memory.total_bytes, 0),
-}
+_RESOURCES = {"registers": 1, "spill_bytes": 1, "local_memory_bytes": 1, "occupancy": -1, "shared_bytes": 0}
 _VERDICTS: dict[int, Verdict] = {1: "regression", -1: "improvement", 0: "change"}
 _BADNESS = {"failed": 2, "skipped": 1}
 
@@ -92,8 +86,8 @@ def _infos(build: Build) -> dict[tuple[str, str, str], Info]:
 
 
 def _resources(key: tuple[str, str, str], old: Info, new: Info) -> Iterator[Change]:
-    for metric, (read, worse) in _RESOURCES.items():
-        before, after = read(old), read(new)
+    for metric, worse in _RESOURCES.items():
+        before, after = getattr(old, metric), getattr(new, metric)
         if before is not None and after is not None and before != after:
             yield Change(_VERDICTS[worse * _sign(after - before)], *key, metric, before, after)
 

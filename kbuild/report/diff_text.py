@@ -14,13 +14,8 @@ _HEADER = ("what", "where", "metric", ">old", ">new", ">change", "")
 def _value(value: float | str | None, metric: str) -> str | None:
     if isinstance(value, str) or value is None:
         return value
-    return (
-        text.percent(value)
-        if metric == "occupancy"
-        else text.figure(value)
-        if metric == "median_us"
-        else f"{value:,}"
-    )
+    spell = {"occupancy": text.percent, "median_us": text.figure}.get(metric)
+    return spell(value) if spell else f"{value:,}"
 
 
 def _row(change: Change) -> list[str | None]:

@@ -8,29 +8,13 @@ from kbuild.report import text
 
 
 def overview(records: Sequence[EntryRecord]) -> str:
-    header = [
-        "entry point",
-        "target",
-        "status",
-        ">registers",
-        ">spill bytes",
-        ">shared bytes",
-        ">local bytes",
-        ">occupancy",
-    ]
     rows = []
     for record in records:
-        info = record.info
-        local_bytes = info.functions[0].local_memory_bytes if info.functions else None
-        figures = [
-            info.registers,
-            info.spill_bytes,
-            info.shared_memory.total_bytes,
-            local_bytes,
-            text.percent(info.occupancy),
-        ]
-        rows.append([record.entrypoint_name, record.target, record.status, *figures])
-    return text.table(header, rows)
+        info, names = record.info, [record.entrypoint_name, record.target, record.status]
+        used = [info.registers, info.spill_bytes, info.shared_bytes, info.local_memory_bytes]
+        rows.append([*names, *used, text.percent(info.occupancy)])
+    figures = [">registers", ">spill bytes", ">shared bytes", ">local bytes", ">occupancy"]
+    return text.table(["entry point", "target", "status", *figures], rows)
 
 
 def details(record: EntryRecord) -> str:
@@ -48,7 +32,7 @@ def details(record: EntryRecord) -> str:
         ("occupancy", info.occupancy and f"{text.percent(info.occupancy)}{limiter}"),
         ("best group size", info.min_group_size),
         ("groups to fill", info.min_grid_size),
-        ("shared bytes", info.shared_memory.total_bytes),
+        ("shared bytes", info.shared_bytes),
     ]
     for one in info.shared_memory.allocations:
         shape = f"{one.element_type}[{one.count}], " if one.element_type and one.count is not None else ""
@@ -58,10 +42,7 @@ def details(record: EntryRecord) -> str:
         depth = text.UNKNOWN if function.max_call_depth is None else function.max_call_depth
         recursive = ", recursive" if function.recursive else ""
         facts.append(
-            (
-                "function",
-                f"{function.name}: {local_bytes} local bytes, call depth {depth}{recursive}",
-            )
+            ("function", f"{function.name}: {local_bytes} local bytes, call depth {depth}{recursive}")
         )
     lines = [f"  {name:<18}{value}" for name, value in facts if value is not None]
     return "\n".join([text.bold(f"{record.entrypoint_name} on {record.target}"), *lines])

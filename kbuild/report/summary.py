@@ -104,7 +104,7 @@ def resources(target: str, records: Sequence[KernelRecord]) -> str:
                 (
                     one.registers,
                     one.spill_bytes,
-                    one.shared_memory.total_bytes,
+                    one.shared_bytes,
                     one.occupancy and round(100 * one.occupancy),
                 )
                 for one in infos
