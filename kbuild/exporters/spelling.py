@@ -3,23 +3,15 @@
 import math
 import struct
 
+from kbuild.backends.shared.text.c_names import KEYWORDS
 from kbuild.core.dtypes import DTYPES, Number
 
 # The longest string literal that C99 promises to accept is 4,095 characters.
 MAX_STRING_BYTES = 1000
 WORDS_PER_LINE = 5
 
-_RESERVED_WORDS = """
-    alignas alignof and and_eq asm auto bitand bitor bool break case catch char char8_t char16_t char32_t
-    class co_await co_return co_yield compl concept const const_cast consteval constexpr constinit continue
-    decltype default delete do double dynamic_cast else enum explicit export extern false float for friend
-    goto if inline int long mutable namespace new noexcept not not_eq nullptr operator or or_eq private
-    protected public register reinterpret_cast requires restrict return short signed sizeof static
-    static_assert static_cast struct switch template this thread_local throw true try typedef typeid
-    typename typeof union unsigned using virtual void volatile wchar_t while xor xor_eq
-    I NULL EOF NAN INFINITY complex errno linux unix stdin stdout stderr queue
-"""
-RESERVED = frozenset(_RESERVED_WORDS.split())
+_MACROS = "I NULL EOF NAN INFINITY complex errno linux unix stdin stdout stderr"
+RESERVED = KEYWORDS.union(_MACROS.split(), ["queue"])
 
 
 def string(text: str) -> str:

@@ -42,6 +42,14 @@ class Machine:
     """The vector types that one instruction loads or stores. Any other is split."""
     f16_lanes: int = 0
     """How many f16 one instruction converts, where the backend's compiler would not use it unasked."""
+    paired_floats: tuple[ir.Type, ...] = ()
+    """The narrow floats that one instruction makes two of, where a `Pack` casts its lanes from f32."""
+    max_threads: int = 256
+    """In a group. This default and the next are what WebGPU promises of any device."""
+    shared_bytes: int = 16 << 10
+    """The static shared memory that a group may declare."""
+    simd_bytes: int = 0
+    """The width of a serial machine's vector registers."""
     unrolls: bool = True
     """Whether the language can ask for a loop to be unrolled."""
     long_grid_x: bool = True

@@ -14,7 +14,6 @@ from kbuild.backends.hip import archs, device, rocm
 from kbuild.backends.hip import compile as compiler
 from kbuild.backends.hip import inspect as inspector
 from kbuild.backends.shared.devices import driver_api
-from kbuild.core.dtypes import DTYPES
 from kbuild.core.errors import CompileError, Unsupported, UsageError
 from kbuild.core.info import Allocation
 from kbuild.core.instance import NativeStep
@@ -48,7 +47,7 @@ __global__ void recursing(int *x, int n) { x[0] = fib(n); }
 def portable_units():
     units = [
         portable.emit("hip", portable.EVERY_ACCESS, portable.variant(portable.EVERY_ACCESS_ARGS, dtype=dtype))
-        for dtype in DTYPES
+        for dtype in portable.NUMBERS
     ]
     for seed in range(4):
         text = "\n".join(kernel_generator.generate(seed, "k").okl)

@@ -43,7 +43,7 @@ def xcrun(tmp_path, monkeypatch):
 def test_portable_source_in_every_dtype_goes_through_xcrun_with_exact_maths(xcrun):
     variants = [
         portable.variant(portable.EVERY_ACCESS_ARGS, dtype=dtype)
-        for dtype in ("f32", "f16", "bf16", "i8", "u8", "i16", "u16", "i32", "u32")
+        for dtype in ("f32", "f16", "bf16", "f8e4m3", "i8", "u8", "i16", "u16", "i32", "u32")
     ]
     units = [portable.emit("metal", portable.EVERY_ACCESS, variant) for variant in variants]
     compiled = compiler.compile(xcrun, units, Options("ios"))

@@ -94,22 +94,23 @@ def test_native_cuda_reads_every_value_through_the_toolkits_type(dtype):
     assert_same(built.run(x=x, y=np.zeros_like(x), factor=1, n=x.size)["y"], x)
 
 
-def quantiser(dtype):
-    return portable.emit("cuda", QUANTISE, portable.variant(QUANTISE_ARGS, dtype=dtype))
+def quantiser(dtype, arch="sm_90"):
+    return portable.emit("cuda", QUANTISE, portable.variant(QUANTISE_ARGS, dtype=dtype), arch=arch)
 
 
 @pytest.mark.parametrize("dtype", FP8)
 @pytest.mark.parametrize(("arch", "pairs"), [("sm_86", False), ("sm_89", True), ("sm_90", True)])
 def test_cuda_converts_in_hardware_from_ada_on(dtype, arch, pairs):
     compiled = (
-        backends.get("cuda").compiler().compile(native.toolchain("cuda"), [quantiser(dtype)], Options(arch))
+        backends.get("cuda")
+        .compiler()
+        .compile(native.toolchain("cuda"), [quantiser(dtype, arch)], Options(arch))
     )
     assert compiled.reports["ptx"].count(f"cvt.rn.satfinite.{dtype[2:]}x2.f32") == 4 * pairs
 
 
 # PTX's two instructions, from a table of the format's values: the nearest finite one, and ties to even.
 CVT_MODEL = """
-#define __CUDA_ARCH__ 900
 #define __nv_half2float half_to_float
 extern "C" float half_to_float(unsigned short bits) { return __builtin_bit_cast(_Float16, bits); }
 static const float values[] = {%s};
@@ -127,6 +128,14 @@ static unsigned to_half(unsigned char bits) {
   return __builtin_bit_cast(unsigned short, (_Float16)values[bits]);
 }
 """
+
+
+@pytest.mark.parametrize("dtype", FP8)
+def test_cudas_software_conversion_serves_older_archs(dtype):
+    (built,), x = emulation.compile_units("hip", [quantiser(dtype, "sm_80")]), rounding_cases(dtype)
+    result = built.run(n=x.size, x=x, y=converted(np.zeros_like(x), dtype), back=x)
+    assert_same(result["y"], converted(x, dtype))
+    assert_same(result["back"], converted(result["y"], "f32"))
 
 
 @pytest.mark.parametrize("dtype", FP8)

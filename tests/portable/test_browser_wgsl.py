@@ -43,7 +43,7 @@ def test_generated_kernels_are_valid_in_a_browser():
 
 
 def test_every_kind_of_access_and_constant_is_valid_in_a_browser():
-    dtypes = ("f32", "f16", "bf16", "i32", "u32", "i16", "u8")
+    dtypes = ("f32", "f16", "bf16", "f8e4m3", "f8e5m2", "i32", "u32", "i16", "u8")
     assert_valid(
         [emit("wgpu", EVERY_ACCESS, variant(EVERY_ACCESS_ARGS, dtype=dtype)).text for dtype in dtypes]
     )

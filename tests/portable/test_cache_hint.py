@@ -28,7 +28,7 @@ def test_the_hint_changes_no_result(backend):
     [("sm_90", "first", ["first"]), ("sm_80", "last", ["last"]), ("sm_90", None, []), ("sm_75", "last", [])],
 )
 def test_only_the_inputs_load_is_hinted_and_only_where_the_chip_can(arch, when, policies):
-    unit = emit("cuda", TEXT, variant(ARGS, evict_inputs=when))
+    unit = emit("cuda", TEXT, variant(ARGS, evict_inputs=when), arch=arch)
     ptx = backends.get("cuda").compiler().compile(toolchain("cuda"), [unit], Options(arch)).reports["ptx"]
     assert re.findall(r"L2::evict_(\w+)", ptx) == policies
     loads = re.findall(r"ld\.global\S*", ptx)

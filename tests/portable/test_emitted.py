@@ -6,11 +6,19 @@ import numpy as np
 import pytest
 from support import kernel_generator as generator
 from support.native import toolchain
-from support.portable import EVERY_ACCESS, EVERY_ACCESS_ARGS, THREADED, build, compile_units, emit, variant
+from support.portable import (
+    EVERY_ACCESS,
+    EVERY_ACCESS_ARGS,
+    NUMBERS,
+    THREADED,
+    build,
+    compile_units,
+    emit,
+    variant,
+)
 
 from kbuild import backends
 from kbuild.backends.compiling import Options
-from kbuild.core.dtypes import DTYPES
 from kbuild.core.errors import ArgumentError, SourceError, Unsupported
 from kbuild.core.plan import resolve
 
@@ -171,7 +179,7 @@ def test_the_plain_oracle_adds_floats_in_the_order_of_the_loop():
 
 
 def test_cuda_variants_of_every_dtype_compile_together_without_a_gpu():
-    variants = [variant(EVERY_ACCESS_ARGS, dtype=dtype) for dtype in DTYPES]
+    variants = [variant(EVERY_ACCESS_ARGS, dtype=dtype) for dtype in NUMBERS]
     units = [emit("cuda", EVERY_ACCESS, each) for each in variants]
     for number in range(4):
         text = "\n".join(generator.generate(number, "k").okl)

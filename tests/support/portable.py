@@ -6,6 +6,7 @@ import pytest
 
 from kbuild import backends
 from kbuild.backends.compiling import Options
+from kbuild.core.dtypes import DTYPES
 from kbuild.core.files import digest
 from kbuild.core.manifest import EntryPoint, Variant
 from kbuild.core.sources import Sources
@@ -20,6 +21,8 @@ SLOW_TO_START = ("opencl", "hip", "sycl", "metal")
 """Their compilers take so long to start that the kernels of a file of tests are built together."""
 THREADED = [name for name, backend in backends.BACKENDS.items() if not backend.is_host]
 
+NUMBERS = [name for name, dtype in DTYPES.items() if dtype.kind != "bool"]
+"""The dtypes that `EVERY_ACCESS` takes: a bool has no atomic sum."""
 EVERY_ACCESS_ARGS = "n: i32; step: T; x: in T[n]; y: out T[n]; totals: inout T[n]"
 EVERY_ACCESS = """
 const float limits[] = {0, INFINITY};
@@ -49,15 +52,16 @@ def variant(args, bound=None, **fields):
     return instance(args, group=bound, **fields)
 
 
-def emit(backend, text, inst, *, path="k.okl", entry="k", plain=False):
+def emit(backend, text, inst, *, path="k.okl", entry="k", plain=False, arch=None):
     """`inst` is an Instance, or its `args`."""
     inst = variant(inst) if isinstance(inst, str) else inst
     if backend in SLOW_TO_START:
         inst = replace(inst, name=f"{inst.name}_{digest(text, repr(inst), entry)[:8]}")
     emitter = backends.get(backend).portable()
-    machine = emitter.machine("")
+    arch = arch or (local_arch(backend) if backend == "cuda" else "")
+    machine = emitter.machine(arch)
     program = compile_kernel(path, text, entry, inst, machine, Sources(), plain=plain, after=verifier())
-    return emitter.emit(program, inst, "")
+    return emitter.emit(program, inst, arch)
 
 
 def compile_units(backend, units):

@@ -1,1 +1,1 @@
-"""One printer for every language that descends from C. What differs between them is in a `Dialect`."""
+"""One printer for every language that descends from C. Each language is a subclass of `CPrinter`."""

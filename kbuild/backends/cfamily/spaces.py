@@ -2,45 +2,26 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import ClassVar
 
 from kbuild import ir
-from kbuild.backends.cfamily.dialect import OPERATION_NAMES, Dialect, by_type
 from kbuild.backends.cfamily.printer import CPrinter
-from kbuild.backends.shared.text.type_names import NUMBER_TYPES
-from kbuild.ir import build, effects, walk
+from kbuild.backends.shared.text.c_names import NUMBER_TYPES
+from kbuild.ir import effects, walk
 from kbuild.ir.maths import PREDICATES
 from kbuild.ir.program import MAX_VECTOR_BYTES, Entry
 
 WORD_BYTES = 4
-FETCH_OPERATIONS = ("+", "-", "&", "|", "^", "min", "max")
 
 
-@dataclass(frozen=True)
-class SharedVariable:
-    type: str
-    name: str
-    extent: str
-    """`[16]`, or nothing for a scalar."""
-    alignment_bytes: int | None
+def is_fetched(stmt: ir.Atomic, types: Sequence[ir.Type]) -> bool:
+    """Whether a language that has `fetch_` functions for these types has one for the update."""
+    operations = ("+", "-") if stmt.var.type.is_float else ("+", "-", "&", "|", "^", "min", "max")
+    return stmt.value.type == stmt.var.type and stmt.var.type in types and stmt.op in operations
 
 
-@dataclass(frozen=True)
-class AtomicPiece:
-    """What a prelude's `atomic` takes. The function it makes takes an array, an index and the operand."""
-
-    space: str
-    dtype: str
-    element: str
-    size: int
-    operand: str
-    update: str
-    """The new element, from `old` and `value`."""
-
-
-class SpacesDialect(Dialect):
-    types: ClassVar = by_type(NUMBER_TYPES)
+class SpacesPrinter(CPrinter):
+    type_names: ClassVar = NUMBER_TYPES
     literal_suffixes: ClassVar = {ir.U32: "u", ir.I64: "l", ir.U64: "ul", ir.F32: "f"}
     namespace = ""
     """Of the built-in functions."""
@@ -51,25 +32,23 @@ class SpacesDialect(Dialect):
     def hardware(self, register: str, axis: int) -> str:
         """`thread`, `group` or `groups` along an axis, as an int."""
 
-    @abstractmethod
-    def fetch_atomic(self, printer: CPrinter, stmt: ir.Atomic) -> str | None:
-        """The call that does the whole update, where there is one. The operand has the element's type."""
-
     def is_reserved(self, name: str) -> bool:
         # These languages' headers define many macros, and not the same ones in every release.
         may_be_macro = len(name) > 2 and name.isupper()
-        return super().is_reserved(name) or may_be_macro or name.rstrip("0123456789") in self.types.values()
+        return (
+            super().is_reserved(name) or may_be_macro or name.rstrip("0123456789") in self.type_names.values()
+        )
 
-    def builtin(self, printer: CPrinter, call: ir.Builtin, args: Sequence[str]) -> str:
+    def builtin(self, call: ir.Builtin, args: Sequence[str]) -> str:
         if call.name in ir.HARDWARE:
             register, _, axis = call.name.partition("_")
             return self.hardware(register, "xyz".index(axis))
         text = f"{self.namespace}{call.name}({', '.join(args)})"
         if call.name == "abs":
-            return f"(({self.types[call.type]}){text})"
+            return f"(({self.type(call.type)}){text})"
         return f"({text} != 0)" if call.name in PREDICATES else text
 
-    def declare_shared(self, printer: CPrinter, entry: Entry) -> None:
+    def prologue(self, entry: Entry) -> None:
         statements = list(walk.statements(entry.body)) if entry.shared else []
         wide = {var for var, _ in effects.vector_accesses(entry.body if entry.shared else ())}
         atomic = {stmt.var for stmt in statements if isinstance(stmt, ir.Atomic)}
@@ -78,36 +57,25 @@ class SpacesDialect(Dialect):
             # An atomic on a narrow element exchanges the whole word around it.
             if var in atomic and (per_word := WORD_BYTES // var.type.size_bytes) > 1:
                 count, alignment = count + -count % per_word, alignment or WORD_BYTES
-            type = "volatile " * var.volatile + self.types[var.type]
-            name = printer.name(var)
+            type = "volatile " * var.volatile + self.type(var.type)
+            name = self.name(var)
             if var.count is None and count > 1:
-                printer.names[var] = f"{name}[0]"
+                self.names[var] = f"{name}[0]"
             extent = "" if var.count is None and count == 1 else f"[{count}]"
-            printer.line(self.shared_declaration(printer, SharedVariable(type, name, extent, alignment)))
+            self.line(self.shared_declaration(type, name, extent, alignment))
 
-    def shared_declaration(self, printer: CPrinter, var: SharedVariable) -> str:
-        alignment = f" __attribute__((aligned({var.alignment_bytes})))" if var.alignment_bytes else ""
-        return f"{self.spaces['shared']} {var.type} {var.name}{var.extent}{alignment};"
+    def shared_declaration(self, type: str, name: str, extent: str, alignment_bytes: int | None) -> str:
+        alignment = f" __attribute__((aligned({alignment_bytes})))" if alignment_bytes else ""
+        return f"{self.spaces['shared']} {type} {name}{extent}{alignment};"
 
-    def atomic(self, printer: CPrinter, stmt: ir.Atomic) -> str:
-        var, operand = stmt.var, stmt.value.type
-        if operand == var.type == var.type.promoted and (call := self.fetch_atomic(printer, stmt)):
-            return call
-        update = printer.formula(
-            lambda old, value: build.combine(stmt.op, old, value), old=var.type, value=operand
-        )
-        size = var.type.size_bytes
-        piece = AtomicPiece(
-            self.spaces[var.space], var.type.name, self.types[var.type], size, self.types[operand], update
-        )
-        name = f"atomic_{OPERATION_NAMES[stmt.op]}_{var.space}_{var.type}_{operand}"
-        array = printer.variable(var) if stmt.index else f"&{printer.variable(var)}"
-        index = printer.expr(stmt.index) if stmt.index else "0"
-        function = printer.piece(self.prelude, "atomic", piece, name=name)
-        return f"{function}({array}, {index}, {printer.expr(stmt.value)})"
+    def exchanging_atomic(self, stmt: ir.Atomic) -> str:
+        """The piece takes an array and an index, from which it finds a narrow element's word."""
+        function = self.atomic_piece(stmt, self.spaces[stmt.var.space])
+        array = self.variable(stmt.var) if stmt.index else f"&{self.variable(stmt.var)}"
+        return f"{function}({array}, {self.expr(stmt.index) if stmt.index else 0}, {self.expr(stmt.value)})"
 
-    def vector_type(self, printer: CPrinter, type: ir.Type) -> str:
-        return f"{self.types[type.element]}{type.lanes}"
+    def vector_type(self, type: ir.Type) -> str:
+        return f"{self.type(type.element)}{type.lanes}"
 
     def pointer_to(self, type: str, var: ir.Var) -> str:
         return f"{self.spaces[var.space]} {type} *"

@@ -6,7 +6,7 @@ from dataclasses import replace
 from kbuild.backends.emitting import Emitted
 from kbuild.backends.shared.native import native_plan
 from kbuild.backends.shared.native.native_prelude import NativeSource
-from kbuild.backends.shared.text.type_names import C_TYPES
+from kbuild.backends.shared.text.c_names import C_TYPES
 from kbuild.core.instance import Instance, NativeStep
 from kbuild.core.plan import Launch
 from kbuild.core.sources import Sources

@@ -1,16 +1,15 @@
 """Portable source as C11: groups share out over the cores, and @inner loops fill vector lanes."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import ClassVar
 
 from kbuild import ir
-from kbuild.backends.cfamily.dialect import OPERATION_NAMES, TYPES, Dialect
-from kbuild.backends.cfamily.printer import CPrinter, print_program
-from kbuild.backends.emitting import Emitted
-from kbuild.core.instance import Instance
-from kbuild.ir import walk
-from kbuild.ir.program import Entry, Machine, Program
+from kbuild.backends.cfamily.printer import OPERATION_NAMES, CPrinter
+from kbuild.backends.cpu import host
+from kbuild.backends.shared.text.c_names import C_TYPES
+from kbuild.backends.shared.text.printing import SUM
+from kbuild.ir import build, walk
+from kbuild.ir.program import INT32_MAX, Entry, Machine
 
 # Waking the other cores takes a few microseconds, as about this many statements do on one.
 MIN_PARALLEL_STATEMENTS = 100_000
@@ -22,14 +21,8 @@ FULL_UNROLL = 16
 MAX_UNROLL = 64
 # A call stops a loop from vectorising, but inlining a deep tree of helpers multiplies their size.
 MAX_INLINED_CALLEES = 6
-F16C_LANES = 8
-F16C_ARCHS = ("x86-64-v3", "x86-64-v4")
 
-_MACHINE = Machine(
-    emulated=frozenset((name, ir.F32) for name in ("exp", "log", "tanh", "erf", "sin", "cos")),
-    serial=True,
-    vectorise=True,
-)
+_EMULATED = frozenset((name, ir.F32) for name in ("exp", "log", "tanh", "erf", "sin", "cos"))
 # The C library's fmin and fmax are calls, which stop a loop from vectorising.
 _FORMULAS = {
     "min": "a < b ? a : b",
@@ -41,16 +34,22 @@ _FORMULAS = {
 
 
 def machine(arch: str) -> Machine:
-    return replace(_MACHINE, f16_lanes=F16C_LANES) if arch in F16C_ARCHS else _MACHINE
+    features = host.ARCHS.get(arch, host.BASELINE)
+    return Machine(
+        emulated=_EMULATED,
+        serial=True,
+        vectorise=True,
+        f16_lanes=features.f16_lanes,
+        max_threads=INT32_MAX,
+        shared_bytes=host.MAX_SHARED_BYTES,
+        simd_bytes=features.simd_bytes,
+    )
 
 
-def emit(program: Program, instance: Instance, arch: str) -> Emitted:
-    return print_program(program, instance, CpuDialect())
-
-
-class CpuDialect(Dialect):
+class CpuPrinter(CPrinter):
     prelude = "c/prelude.j2"
-    types: ClassVar = {**TYPES, ir.BOOL: "_Bool"}
+    type_names: ClassVar = {**C_TYPES, "bool": "_Bool"}
+    vector_literal = "({}){{{}}}"
 
     def may_restrict(self, entry: Entry) -> bool:
         return True
@@ -59,40 +58,37 @@ class CpuDialect(Dialect):
         is_small = len(walk.functions(function.body)) <= MAX_INLINED_CALLEES
         return "static inline __attribute__((always_inline))" if is_small else "static inline"
 
-    def entry(self, printer: CPrinter, entry: Entry) -> None:
+    def entry(self, entry: Entry) -> None:
         """A group is a function of its own, because compilers heed `restrict` only on parameters."""
         assert entry.groups is not None
-        parameters = printer.parameters(entry)
+        parameters = self.parameters(entry)
         group = f"kb_group_{entry.name}"
-        printer.mark(entry.span, always=True)
-        printer.line(f"static inline void {group}({', '.join(['const long long kb_group', *parameters])}) {{")
-        printer.entry_body(entry)
-        printer.line("}")
-        printer.line("")
-        printer.mark(entry.span)
-        printer.line(f"void {entry.name}(const void *packed) {{")
-        with printer.scope():
-            variables = printer.program.params
+        self.define_entry(f"static inline void {group}", ["const long long kb_group", *parameters], entry)
+        self.line("")
+        self.mark(entry.span)
+        self.line(f"void {entry.name}(const void *packed) {{")
+        with self.scope():
+            variables = self.program.params
             if variables:
-                printer.line(f"const struct {{ {'; '.join(parameters)}; }} *const kb_args = packed;")
-            names = {var: printer.names[var] for var in variables}
-            printer.names.update({var: f"kb_args->{name}" for var, name in names.items()})
+                self.line(f"const struct {{ {'; '.join(parameters)}; }} *const kb_args = packed;")
+            names = {var: self.names[var] for var in variables}
+            self.names.update({var: f"kb_args->{name}" for var, name in names.items()})
             few = MIN_PARALLEL_STATEMENTS // max(1, _statements_run(entry.body))
-            printer.line(f"const long long kb_groups = {printer.expr(entry.groups)};")
-            printer.line(f"#pragma omp parallel for schedule(static) if (kb_groups > {max(1, few)})")
-            printer.line("for (long long kb_group = 0; kb_group < kb_groups; ++kb_group)")
-            printer.line(f"  {group}({', '.join(['kb_group', *(printer.names[var] for var in variables)])});")
-        printer.line("}")
+            self.line(f"const long long kb_groups = {self.expr(entry.groups)};")
+            self.line(f"#pragma omp parallel for schedule(static) if (kb_groups > {max(1, few)})")
+            self.line("for (long long kb_group = 0; kb_group < kb_groups; ++kb_group)")
+            self.line(f"  {group}({', '.join(['kb_group', *(self.names[var] for var in variables)])});")
+        self.line("}")
 
-    def builtin(self, printer: CPrinter, call: ir.Builtin, args: Sequence[str]) -> str:
+    def builtin(self, call: ir.Builtin, args: Sequence[str]) -> str:
         name, type, listed = call.name, call.type, ", ".join(args)
         suffix = "f" if type == ir.F32 else ""
         if name == "group_x":
             return "kb_group"
         if name in _FORMULAS:
             parameters = tuple("ab"[: len(args)])
-            function = printer.piece(
-                self.prelude, "function", self.types[type], parameters, _FORMULAS[name], name=f"{name}_{type}"
+            function = self.piece(
+                "function", self.type(type), parameters, _FORMULAS[name], name=f"{name}_{type}"
             )
             return f"{function}({listed})"
         if name == "rsqrt":
@@ -101,31 +97,34 @@ class CpuDialect(Dialect):
             return f"(__builtin_{name}({listed}) != 0)"
         return f"__builtin_{name}{suffix}({listed})"
 
-    def barrier(self, fences_global: bool) -> str:
+    def barrier(self) -> str:
         raise AssertionError("a serial machine's program has no barriers")
 
-    def unroll(self, count: int) -> str | None:
+    def parallel(self, loop: ir.Parallel) -> None:
+        count = self.expr(build.cast(loop.count, loop.index.type), SUM)
+        reductions = "".join(f" reduction({op}: {self.names[var]})" for op, var in loop.simd or ())
+        pragma = None if loop.simd is None else f"#pragma omp simd{reductions}"
+        with self.scope(indents=False):
+            type, index = self.type(loop.index.type), self.name(loop.index)
+            self.repeat(pragma, f"for ({type} {index} = 0; {index} < {count}; ++{index})", loop)
+
+    def unroll(self, count: int) -> str:
         return f"#pragma GCC unroll {min(count or FULL_UNROLL, MAX_UNROLL)}"
 
-    def vector_type(self, printer: CPrinter, type: ir.Type) -> str:
-        return printer.piece(
-            self.prelude, "vector", self.types[type.element], type.size_bytes, name=type.name
-        )
+    def vector_type(self, type: ir.Type) -> str:
+        return self.piece("vector", self.type(type.element), type.size_bytes, name=type.name)
 
-    def vector(self, vector_type: str, lanes: Sequence[str]) -> str:
-        return f"({vector_type}){{{', '.join(lanes)}}}"
-
-    def convert_float(self, printer: CPrinter, value: str, source: ir.Type, target: ir.Type) -> str:
+    def convert_float(self, value: str, source: ir.Type, target: ir.Type) -> str:
         if source.lanes == 1:
-            return super().convert_float(printer, value, source, target)
-        types = self.vector_type(printer, source), self.vector_type(printer, target)
-        return f"{printer.piece(self.prelude, f'{source}_to_{target}', *types)}({value})"
+            return super().convert_float(value, source, target)
+        types = self.vector_type(source), self.vector_type(target)
+        return f"{self.piece(f'{source}_to_{target}', *types)}({value})"
 
-    def atomic(self, printer: CPrinter, stmt: ir.Atomic) -> str:
+    def fetch_atomic(self, stmt: ir.Atomic) -> str | None:
         if stmt.op in ("+", "-", "&", "|", "^") and stmt.var.type.is_integer and stmt.value.type.is_integer:
-            place, value = printer.address(stmt.var, stmt.index), printer.expr(stmt.value)
+            place, value = self.address(stmt.var, stmt.index), self.expr(stmt.value)
             return f"__atomic_fetch_{OPERATION_NAMES[stmt.op]}({place}, {value}, __ATOMIC_RELAXED)"
-        return super().atomic(printer, stmt)
+        return None
 
 
 def _statements_run(body: list[ir.Stmt]) -> int:
@@ -141,3 +140,6 @@ def _statements_run(body: list[ir.Stmt]) -> int:
         inside = [_statements_run(block) for block in walk.blocks(stmt)]
         total += 1 + turns * (min(inside) if isinstance(stmt, ir.If) and stmt.otherwise else sum(inside))
     return total
+
+
+emit = CpuPrinter.emit

@@ -4,6 +4,7 @@ import os
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from kbuild.core.hardware import DeviceInfo, Hardware
 
@@ -14,9 +15,24 @@ X86_LEVELS = {
     "x86-64-v3": "avx avx2 bmi1 bmi2 f16c fma abm movbe xsave",
     "x86-64-v4": "avx512f avx512bw avx512cd avx512dq avx512vl",
 }
-ARCHS = (*X86_LEVELS, "aarch64")
+# A group's shared arrays live on a thread's stack, which can be as small as 2 MiB.
+MAX_SHARED_BYTES = 1 << 20
 _FAMILIES = {"x86_64": "x86-64", "amd64": "x86-64", "arm64": "aarch64"}
 _SIZE_UNITS = {"K": 1 << 10, "M": 1 << 20, "G": 1 << 30}
+
+
+class Features(NamedTuple):
+    simd_bytes: int
+    f16_lanes: int = 0
+    """What F16C converts at once."""
+
+
+BASELINE = Features(16)
+ARCHS = {
+    **dict.fromkeys((*X86_LEVELS, "aarch64"), BASELINE),
+    "x86-64-v3": Features(32, f16_lanes=8),
+    "x86-64-v4": Features(64, f16_lanes=8),
+}
 
 
 def family(machine: str) -> str:

@@ -6,13 +6,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from kbuild.backends.compiling import Compiled
+from kbuild.backends.cpu import host
 from kbuild.backends.emitting import Emitted, OverLimit
 from kbuild.backends.shared.compilers import call_graph, elf, tools
 from kbuild.core.errors import Unavailable
 from kbuild.core.info import FunctionInfo, Info
-
-# A group's shared arrays live on a thread's stack, which can be as small as 2 MiB.
-MAX_SHARED_BYTES = 1 << 20
 
 _STACK_LINE = re.compile(r"^.*:([^:\t]+)\t(\d+)\t(\S+)$", re.MULTILINE)
 _NODE = re.compile(r'^node: \{ title: "(?:[^"]*:)?([^":]+)"(.*)$', re.MULTILINE)
@@ -72,8 +70,8 @@ def _without_graph(entry: str, info: Info, stacks: dict[str, int | None]) -> tup
 
 def check_limits(unit: Emitted, infos: Sequence[Info], arch: str) -> None:
     for info in infos:
-        if (total := info.shared_memory.total_bytes or 0) > MAX_SHARED_BYTES:
-            message = f"it needs {total:,} bytes of shared memory; the limit is {MAX_SHARED_BYTES:,}"
+        if (total := info.shared_memory.total_bytes or 0) > host.MAX_SHARED_BYTES:
+            message = f"it needs {total:,} bytes of shared memory; the limit is {host.MAX_SHARED_BYTES:,}"
             raise OverLimit(message, "shared memory", total)
 
 

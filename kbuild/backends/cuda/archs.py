@@ -1,7 +1,9 @@
-"""The names of CUDA archs, what runs where, and what each multiprocessor holds."""
+"""The names of CUDA archs, what runs where, and what each has and holds."""
 
 import re
 from dataclasses import dataclass
+
+from kbuild.core.dtypes import BF16, F8E4M3, F8E5M2, F16, DType
 
 KIB = 1024
 WARP_THREADS = 32
@@ -51,6 +53,21 @@ OTHER_CAPABILITIES = (50, 52, 53, 60, 61, 62, 107)
 
 
 @dataclass(frozen=True)
+class Features:
+    paired_floats: tuple[DType, ...] = ()
+    """Those that one `cvt` makes two of."""
+    has_cache_policies: bool = False
+
+
+# By the first compute capability that has them.
+FEATURES = {
+    0: Features(),
+    80: Features((F16, BF16), has_cache_policies=True),
+    89: Features((F16, BF16, F8E4M3, F8E5M2), has_cache_policies=True),
+}
+
+
+@dataclass(frozen=True)
 class Arch:
     capability: int
     is_ptx: bool
@@ -68,6 +85,12 @@ def parse(name: str) -> Arch | None:
     if match is None or (match[3] and int(match[2]) < FIRST_WITH_OWN_ARCH):
         return None
     return Arch(int(match[2]), match[1] == "compute", bool(match[3]))
+
+
+def features(name: str) -> Features:
+    """What is no CUDA arch has none."""
+    capability = arch.capability if (arch := parse(name)) else 0
+    return FEATURES[max(first for first in FEATURES if first <= capability)]
 
 
 def rank(name: str, capability: int) -> int | None:

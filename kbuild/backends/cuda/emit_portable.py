@@ -1,49 +1,41 @@
 """Portable source as CUDA C++."""
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import ClassVar
+from collections.abc import Sequence
+from functools import cache
 
 from kbuild import ir
-from kbuild.backends.cfamily.dialect import OPERATION_NAMES, Dialect
-from kbuild.backends.cfamily.printer import CPrinter, print_program
-from kbuild.backends.emitting import Emitted
-from kbuild.core.dtypes import F8E4M3, F8E5M2
-from kbuild.core.instance import Eviction, Instance
+from kbuild.backends.cfamily.printer import OPERATION_NAMES, CPrinter
+from kbuild.backends.cuda import archs
 from kbuild.ir import build, effects
-from kbuild.ir.program import Entry, Machine, Program, vector_types
+from kbuild.ir.program import Entry, Machine, vector_types
 
-WARP_SIZE = 32
 WORD_BITS = 32
 
-_MACHINE = Machine(subgroup_size=WARP_SIZE, vectors=vector_types(least_bytes=4))
+_VECTORS = vector_types(least_bytes=4)
 _REGISTERS = {"thread": "threadIdx", "group": "blockIdx", "groups": "gridDim"}
 _RESERVED = frozenset((*_REGISTERS.values(), "blockDim", "warpSize", "memcpy"))
 _RESERVED_PREFIXES = ("atomic", "cuda", "CUDA", "CU_", "NV_", "va_")
 
 
+@cache
 def machine(arch: str) -> Machine:
-    return _MACHINE
+    return Machine(
+        subgroup_size=archs.WARP_THREADS,
+        vectors=_VECTORS,
+        paired_floats=archs.features(arch).paired_floats,
+        max_threads=archs.MAX_GROUP_THREADS,
+        shared_bytes=archs.DEFAULT_SHARED_BYTES,
+    )
 
 
-def emit(program: Program, instance: Instance, arch: str) -> Emitted:
-    return print_program(program, instance, CudaDialect())
-
-
-class CudaDialect(Dialect):
+class CudaPrinter(CPrinter):
     prelude = "cuda/prelude.j2"
     table_qualifiers = "static __device__ const"
     shared_qualifiers = "__shared__ "
     restrict = "__restrict__"
     own_maths: tuple[str, ...] = ("erf_f32",)
     """Functions that the prelude does faster than the vendor's library."""
-    cvt_types: ClassVar[Mapping[ir.Type, str]] = {
-        ir.F16: "f16",
-        ir.BF16: "bf16",
-        F8E4M3: "e4m3",
-        F8E5M2: "e5m2",
-    }
-    """PTX's names of the floats that one `cvt` makes two of."""
 
     def is_reserved(self, name: str) -> bool:
         return super().is_reserved(name) or name in _RESERVED or name.startswith(_RESERVED_PREFIXES)
@@ -51,120 +43,103 @@ class CudaDialect(Dialect):
     def function_qualifiers(self, function: ir.Function) -> str:
         return "static __device__ inline"
 
-    def entry(self, printer: CPrinter, entry: Entry) -> None:
+    def entry(self, entry: Entry) -> None:
         bound = f"__launch_bounds__({math.prod(entry.bound)}) " if entry.bound else ""
-        parameters = ", ".join(printer.parameters(entry))
-        printer.mark(entry.span, always=True)
-        printer.line(f'extern "C" __global__ void {bound}{entry.name}({parameters}) {{')
-        if when := printer.instance.evict_inputs:
-            self.hint_eviction(printer, entry, when)
-        printer.entry_body(entry)
-        printer.line("}")
+        self.define_entry(f'extern "C" __global__ void {bound}{entry.name}', self.parameters(entry), entry)
 
-    def hint_eviction(self, printer: CPrinter, entry: Entry, when: Eviction) -> None:
-        program, read = printer.program, effects.read(entry.body)
-        with printer.scope():
-            for var, param in zip(program.params, program.plan.params, strict=True):
+    def prologue(self, entry: Entry) -> None:
+        if (when := self.instance.evict_inputs) and archs.features(self.arch).has_cache_policies:
+            read = effects.read(entry.body)
+            for var, param in zip(self.program.params, self.program.plan.params, strict=True):
                 if param.kind == "read" and var in read:
-                    hinted = printer.piece(self.prelude, "evict", when, name=f"evict_{when}")
-                    printer.line(f"{printer.names[var]} = {hinted}({printer.names[var]});")
+                    hinted = self.piece("evict", when, name=f"evict_{when}")
+                    self.line(f"{self.names[var]} = {hinted}({self.names[var]});")
+        super().prologue(entry)
 
-    def builtin(self, printer: CPrinter, call: ir.Builtin, args: Sequence[str]) -> str:
+    def builtin(self, call: ir.Builtin, args: Sequence[str]) -> str:
         name, listed = call.name, ", ".join(args)
         if name == "shuffle_xor":
             return f"__shfl_xor_sync(0xffffffffu, {listed})"
         if (own := f"{name}_{call.type}") in self.own_maths:
-            return f"{printer.piece(self.prelude, own)}({listed})"
+            return f"{self.piece(own)}({listed})"
         if name in ir.HARDWARE:
             register, _, axis = name.partition("_")
             return f"(int){_REGISTERS[register]}.{axis}"
         return f"{name}{'f' if call.type == ir.F32 else ''}({listed})"
 
-    def barrier(self, fences_global: bool) -> str:
+    def barrier(self) -> str:
         return "__syncthreads()"
 
     def non_finite(self, value: float, type: ir.Type) -> str:
         bits = int.from_bytes(type.to_bytes(value), "little")
-        return f"__builtin_bit_cast({self.types[type]}, {bits:#x}{'u' if type == ir.F32 else 'ull'})"
+        return f"__builtin_bit_cast({self.type(type)}, {bits:#x}{'u' if type == ir.F32 else 'ull'})"
 
-    def convert_float(self, printer: CPrinter, value: str, source: ir.Type, target: ir.Type) -> str:
-        narrow = target if source == ir.F32 else source
-        if narrow.bits != 8 or narrow not in self.cvt_types:
-            return super().convert_float(printer, value, source, target)
-        if narrow == target:
-            return f"(unsigned char){self._pair(printer, target)}({value}, 0.0f)"
-        software = printer.conversion(self.prelude, source, target)
-        printer.conversion(self.prelude, ir.F16, ir.F32)
-        function = printer.piece(
-            self.prelude, "from_fp8", self.cvt_types[source], software, name=f"from_{source}"
-        )
-        return f"{function}({value})"
+    def _has_pairs(self, type: ir.Type) -> bool:
+        return type in machine(self.arch).paired_floats
 
-    def _pair(self, printer: CPrinter, type: ir.Type) -> str:
-        """The function that converts two f32, to the low bits of a word."""
-        macro, single = (
-            "fp8_pair" if type.bits == 8 else "pair",
-            printer.conversion(self.prelude, ir.F32, type),
-        )
-        return printer.piece(
-            self.prelude, macro, self.cvt_types[type], single, type.format, name=f"f32_to_{type}_pair"
-        )
+    def _pair(self, type: ir.Type, low: str, high: str) -> str:
+        """Two f32 converted, in the low bits of a word."""
+        function = self.piece("fp8_pair" if type.bits == 8 else "pair", type, name=f"f32_to_{type}_pair")
+        return f"{function}({low}, {high})"
 
-    def atomic(self, printer: CPrinter, stmt: ir.Atomic) -> str:
+    def convert_float(self, value: str, source: ir.Type, target: ir.Type) -> str:
+        """The hardware converts 8-bit floats only in pairs, and widens them only to f16."""
+        if target.bits == 8 and self._has_pairs(target):
+            return f"(unsigned char){self._pair(target, value, '0.0f')}"
+        if source.bits == 8 and self._has_pairs(source):
+            value, source = f"{self.piece('fp8_to_f16', source, name=f'{source}_to_f16')}({value})", ir.F16
+        return super().convert_float(value, source, target)
+
+    def fetch_atomic(self, stmt: ir.Atomic) -> str | None:
         op, value, type = stmt.op, stmt.value, stmt.var.type
         if op == "-" and value.type == type:
             op, value = "+", build.unary("-", value)
         operations = ("+",) if type.is_float else ("+", "&", "|", "^", "min", "max")
         if value.type != type or type.promoted != type or op not in operations:
-            return super().atomic(printer, stmt)
-        place = printer.address(stmt.var, stmt.index)
+            return None
+        place = self.address(stmt.var, stmt.index)
         if type == ir.I64 and op == "+":
-            place, value = f"({self.types[ir.U64]} *){place}", build.cast(value, ir.U64)
-        return f"atomic{OPERATION_NAMES[op].capitalize()}({place}, {printer.expr(value)})"
+            place, value = f"({self.type(ir.U64)} *){place}", build.cast(value, ir.U64)
+        return f"atomic{OPERATION_NAMES[op].capitalize()}({place}, {self.expr(value)})"
 
-    def atomic_types(self, stmt: ir.Atomic) -> tuple[object, ...]:
-        return (*super().atomic_types(stmt), stmt.var.type.size_bytes)
-
-    def vector_type(self, printer: CPrinter, type: ir.Type) -> str:
+    def vector_type(self, type: ir.Type) -> str:
         """An aligned struct, which holds narrow elements packed into words."""
         word = type.element if type.bits >= WORD_BITS else ir.U32
         count = type.size_bytes // word.size_bytes
-        return f"{printer.piece(self.prelude, 'words')}<{self.types[word]}, {count}>"
+        return f"{self.piece('words')}<{self.type(word)}, {count}>"
 
-    def vector_place(self, printer: CPrinter, var: ir.Var, index: ir.Expr, type: ir.Type, const: str) -> str:
+    def vector_place(self, var: ir.Var, index: ir.Expr, type: ir.Type, const: str) -> str:
         if var.space != "global":
-            return super().vector_place(printer, var, index, type, const)
+            return super().vector_place(var, index, type, const)
         # Counted in whole structs from the array's start. Given an element's address, NVRTC can lose
         # sight of its alignment as it rewrites a loop's index, and then stores word by word.
-        structs = f"({const}{self.vector_type(printer, type)} *){printer.names[var]}"
-        return f"({structs})[{printer.expr(_divided(index, type.lanes))}]"
+        structs = f"({const}{self.vector_type(type)} *){self.names[var]}"
+        return f"({structs})[{self.expr(_divided(index, type.lanes))}]"
 
-    def pack(self, printer: CPrinter, vector: ir.Pack) -> str:
+    def pack(self, vector: ir.Pack) -> str:
         lanes, per_word = vector.args, max(1, WORD_BITS // vector.type.bits)
-        words = [self._word(printer, lanes[at : at + per_word]) for at in range(0, len(lanes), per_word)]
-        return f"{self.vector_type(printer, vector.type)}{{{{{', '.join(words)}}}}}"
+        words = [self._word(lanes[at : at + per_word]) for at in range(0, len(lanes), per_word)]
+        return f"{self.vector_type(vector.type)}{{{{{', '.join(words)}}}}}"
 
     def lane(self, vector: str, type: ir.Type, index: int) -> str:
         if type.bits >= WORD_BITS:
             return f"{vector}.at[{index}]"
         word, shift = divmod(index * type.bits, WORD_BITS)
         bits = f"({vector}.at[{word}] >> {shift})" if shift else f"{vector}.at[{word}]"
-        return f"({self.types[type.element.storage]}){bits}"
+        return f"({self.type(type.element.storage)}){bits}"
 
-    def _word(self, printer: CPrinter, values: Sequence[ir.Expr]) -> str:
+    def _word(self, values: Sequence[ir.Expr]) -> str:
         type = values[0].type
         if len(values) == 1:
-            return f"({self.types[type]}){printer.operand(values[0])}"
+            return f"({self.type(type)}){self.operand(values[0])}"
         sources = [value.operand for value in values if isinstance(value, ir.Cast)]
-        if type in self.cvt_types and len(sources) == len(values):
-            pair, texts, bits = self._pair(printer, type), list(map(printer.expr, sources)), 2 * type.bits
-            first, *rest = (
-                f"{pair}({low}, {high})" for low, high in zip(texts[::2], texts[1::2], strict=True)
-            )
+        if self._has_pairs(type) and len(sources) == len(values):
+            texts, bits = list(map(self.expr, sources)), 2 * type.bits
+            first, *rest = (self._pair(type, *texts[at : at + 2]) for at in range(0, len(texts), 2))
         else:
             bits = type.bits
-            own_bits = f"({self.types[type.unsigned]})" if type.is_signed else ""
-            first, *rest = (f"(unsigned){own_bits}{printer.operand(value)}" for value in values)
+            own_bits = f"({self.type(type.unsigned)})" if type.is_signed else ""
+            first, *rest = (f"(unsigned){own_bits}{self.operand(value)}" for value in values)
         return " | ".join([first, *(f"{text} << {bits * lane}" for lane, text in enumerate(rest, 1))])
 
 
@@ -186,3 +161,6 @@ def _is_multiple(value: ir.Expr, power_of_two: int) -> bool:
         case ir.Binary(op="*"):
             return _is_multiple(value.left, power_of_two) or _is_multiple(value.right, power_of_two)
     return False
+
+
+emit = CudaPrinter.emit

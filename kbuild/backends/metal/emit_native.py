@@ -8,7 +8,7 @@ from kbuild.backends.emitting import Emitted
 from kbuild.backends.shared.native import kernel_renaming
 from kbuild.backends.shared.native.c_text import Declaration
 from kbuild.backends.shared.native.native_prelude import NativeSource
-from kbuild.backends.shared.text.type_names import NUMBER_TYPES
+from kbuild.backends.shared.text.c_names import NUMBER_TYPES
 from kbuild.core.errors import SourceError, Unsupported
 from kbuild.core.instance import Instance, NativeStep
 from kbuild.core.sources import Sources

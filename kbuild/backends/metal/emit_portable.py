@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from kbuild import ir
-from kbuild.backends.cfamily.dialect import OPERATION_NAMES
-from kbuild.backends.cfamily.printer import CPrinter, print_program
-from kbuild.backends.cfamily.spaces import FETCH_OPERATIONS, WORD_BYTES, SpacesDialect
+from kbuild.backends.cfamily.printer import OPERATION_NAMES
+from kbuild.backends.cfamily.spaces import WORD_BYTES, SpacesPrinter, is_fetched
 from kbuild.backends.emitting import Emitted
+from kbuild.backends.metal.inspect import LIMITS
 from kbuild.core.errors import Diagnostic, Unsupported
 from kbuild.core.instance import Instance
 from kbuild.ir import walk
@@ -20,6 +20,8 @@ _MACHINE = Machine(
     narrow_literals=True,
     vectors=vector_types(most_lanes=4),
     emulated=frozenset((name, ir.F32) for name in _MISSING),
+    max_threads=LIMITS.threads,
+    shared_bytes=LIMITS.shared_bytes,
 )
 _REGISTERS = {
     "thread": "thread_position_in_threadgroup",
@@ -38,7 +40,7 @@ def machine(arch: str) -> Machine:
 
 def emit(program: Program, instance: Instance, arch: str) -> Emitted:
     _refuse_f64(program)
-    return print_program(program, instance, MetalDialect())
+    return MetalPrinter.emit(program, instance, arch)
 
 
 def _refuse_f64(program: Program) -> None:
@@ -53,7 +55,7 @@ def _refuse_f64(program: Program) -> None:
             raise Unsupported(str(Diagnostic("Metal has no f64", stmt.span)))
 
 
-class MetalDialect(SpacesDialect):
+class MetalPrinter(SpacesPrinter):
     prelude = "metal/prelude.j2"
     namespace = "metal::"
     spaces: ClassVar = {"global": "device", "shared": "threadgroup"}
@@ -64,48 +66,39 @@ class MetalDialect(SpacesDialect):
     def is_reserved(self, name: str) -> bool:
         return super().is_reserved(name) or _RESERVED.fullmatch(name) is not None
 
-    def entry(self, printer: CPrinter, entry: Entry) -> None:
+    def entry(self, entry: Entry) -> None:
         """Parameter N is buffer N. A scalar's is a constant, for `setBytes`."""
-        printer.piece(self.prelude, "library")
-        parameters = []
-        for index, (var, text) in enumerate(
-            zip(printer.program.params, printer.parameters(entry), strict=True)
-        ):
-            declared = (
-                f"constant {self.types[var.type]} &{printer.names[var]}" if var.space == "param" else text
-            )
-            parameters.append(f"{declared} [[buffer({index})]]")
+        self.piece("library")
+        parameters = self.parameters(entry)
+        for index, var in enumerate(self.program.params):
+            if var.space == "param":
+                parameters[index] = f"constant {self.type(var.type)} &{self.names[var]}"
+            parameters[index] += f" [[buffer({index})]]"
         parameters += [f"uint3 kb_{register} [[{attribute}]]" for register, attribute in _REGISTERS.items()]
         bound = f"[[max_total_threads_per_threadgroup({math.prod(entry.bound)})]] " if entry.bound else ""
-        printer.mark(entry.span, always=True)
-        printer.line(f"{bound}kernel void {entry.name}({', '.join(parameters)}) {{")
-        printer.entry_body(entry)
-        printer.line("}")
+        self.define_entry(f"{bound}kernel void {entry.name}", parameters, entry)
 
     def hardware(self, register: str, axis: int) -> str:
         return f"(int)kb_{register}.{'xyz'[axis]}"
 
-    def builtin(self, printer: CPrinter, call: ir.Builtin, args: Sequence[str]) -> str:
+    def builtin(self, call: ir.Builtin, args: Sequence[str]) -> str:
         if call.name == "remainder":
-            return f"{printer.piece(self.prelude, 'remainder')}({', '.join(args)})"
-        return super().builtin(printer, call, args)
+            return f"{self.piece('remainder')}({', '.join(args)})"
+        return super().builtin(call, args)
 
-    def barrier(self, fences_global: bool) -> str:
-        device = " | metal::mem_flags::mem_device" if fences_global else ""
+    def barrier(self) -> str:
+        device = " | metal::mem_flags::mem_device" if self.fences_global else ""
         return f"metal::threadgroup_barrier(metal::mem_flags::mem_threadgroup{device})"
 
-    def bitcast(self, printer: CPrinter, value: str, source: ir.Type, target: ir.Type) -> str:
-        return f"as_type<{self.types[target]}>(({self.types[source]})({value}))"
+    def bitcast(self, value: str, source: ir.Type, target: ir.Type) -> str:
+        return f"as_type<{self.type(target)}>(({self.type(source)})({value}))"
 
-    def atomic(self, printer: CPrinter, stmt: ir.Atomic) -> str:
+    def fetch_atomic(self, stmt: ir.Atomic) -> str | None:
         if stmt.var.type.size_bytes > WORD_BYTES:
             raise Unsupported(str(Diagnostic(f"Metal has no atomics on {stmt.var.type}", stmt.span)))
-        return super().atomic(printer, stmt)
-
-    def fetch_atomic(self, printer: CPrinter, stmt: ir.Atomic) -> str | None:
-        if not stmt.var.type.is_integer or stmt.op not in FETCH_OPERATIONS:
+        if not is_fetched(stmt, (ir.I32, ir.U32)):
             return None
-        pointer = self.pointer_to(f"metal::atomic_{self.types[stmt.var.type]}", stmt.var)
-        place, value = printer.place(stmt.var, stmt.index), printer.expr(stmt.value)
+        pointer = self.pointer_to(f"metal::atomic_{self.type(stmt.var.type)}", stmt.var)
+        place, value = self.place(stmt.var, stmt.index), self.expr(stmt.value)
         function = f"metal::atomic_fetch_{OPERATION_NAMES[stmt.op]}_explicit"
         return f"{function}(({pointer})&{place}, {value}, metal::memory_order_relaxed)"

@@ -5,7 +5,7 @@ from typing import Any
 
 from kbuild.backends.emitting import Emitted, EmittedEntry
 from kbuild.backends.opencl.platforms import api
-from kbuild.backends.shared.text.type_names import NUMBER_TYPES
+from kbuild.backends.shared.text.c_names import NUMBER_TYPES
 from kbuild.core.errors import CompileError
 from kbuild.core.plan import Param
 

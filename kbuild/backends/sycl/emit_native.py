@@ -8,7 +8,7 @@ from kbuild.backends.emitting import Emitted
 from kbuild.backends.shared.native import native_batching, native_plan
 from kbuild.backends.shared.native.native_prelude import NativeSource
 from kbuild.backends.shared.native.source_info import SourceInfo
-from kbuild.backends.shared.text.type_names import C_TYPES
+from kbuild.backends.shared.text.c_names import C_TYPES
 from kbuild.core.errors import SourceError
 from kbuild.core.instance import Instance, NativeStep
 from kbuild.core.plan import Launch

@@ -3,16 +3,17 @@
 from typing import ClassVar
 
 from kbuild import ir
-from kbuild.backends.cfamily.dialect import OPERATION_NAMES, TYPES
-from kbuild.backends.cfamily.printer import CPrinter, print_program
-from kbuild.backends.cfamily.spaces import FETCH_OPERATIONS, SharedVariable, SpacesDialect
-from kbuild.backends.emitting import Emitted
+from kbuild.backends.cfamily.printer import OPERATION_NAMES
+from kbuild.backends.cfamily.spaces import SpacesPrinter, is_fetched
+from kbuild.backends.shared.text.c_names import C_TYPES
 from kbuild.backends.shared.text.pieces import render_piece
-from kbuild.core.instance import Instance
-from kbuild.ir.program import Entry, Machine, Program, vector_types
+from kbuild.backends.sycl.inspect import LIMITS
+from kbuild.ir.program import Entry, Machine, vector_types
 
 # `reqd_work_group_size` is exact, so a shorter loop is guarded within a group of the bound's size.
-_MACHINE = Machine(exact_bound=True, vectors=vector_types())
+_MACHINE = Machine(
+    exact_bound=True, vectors=vector_types(), max_threads=LIMITS.threads, shared_bytes=LIMITS.shared_bytes
+)
 _REGISTERS = {"thread": "get_local_id", "group": "get_group", "groups": "get_group_range"}
 # Macros of the C library, which sycl.hpp brings in.
 _RESERVED = frozenset(
@@ -24,14 +25,10 @@ def machine(arch: str) -> Machine:
     return _MACHINE
 
 
-def emit(program: Program, instance: Instance, arch: str) -> Emitted:
-    return print_program(program, instance, SyclDialect())
-
-
-class SyclDialect(SpacesDialect):
+class SyclPrinter(SpacesPrinter):
     prelude = "sycl/prelude.j2"
     namespace = "sycl::"
-    types: ClassVar = {**TYPES, ir.I64: "long", ir.U64: "unsigned long"}
+    type_names: ClassVar = {**C_TYPES, "i64": "long", "u64": "unsigned long"}
     spaces: ClassVar = {
         "global": "sycl::access::address_space::global_space",
         "shared": "sycl::access::address_space::local_space",
@@ -42,53 +39,46 @@ class SyclDialect(SpacesDialect):
     def is_reserved(self, name: str) -> bool:
         return super().is_reserved(name) or name in _RESERVED or name.startswith("M_")
 
-    def entry(self, printer: CPrinter, entry: Entry) -> None:
-        printer.piece(self.prelude, "library")
-        parameters = ", ".join(["const sycl::nd_item<3> &kb_item", *printer.parameters(entry)])
-        function = f"kb_body_{entry.name}"
-        printer.mark(entry.span, always=True)
-        printer.line(f"static inline void {function}({parameters}) {{")
-        printer.entry_body(entry)
-        printer.line("}")
-        printer.line("")
+    def entry(self, entry: Entry) -> None:
+        self.piece("library")
+        function, item = f"kb_body_{entry.name}", "const sycl::nd_item<3> &kb_item"
+        self.define_entry(f"static inline void {function}", [item, *self.parameters(entry)], entry)
+        self.line("")
         fields = tuple(
-            (self.types[var.type] + (" " if var.space == "param" else " *"), printer.names[var])
-            for var in printer.program.params
+            (self.type(var.type) + (" " if var.space == "param" else " *"), self.names[var])
+            for var in self.program.params
         )
         call = f"          {function}({', '.join(['kb_item', *(f'kb_args.{name}' for _, name in fields)])});"
-        printer.line(render_piece(self.prelude, "launcher", (entry.name, fields, entry.group, call)))
+        self.line(render_piece(self.prelude, "launcher", (entry.name, fields, entry.group, call)))
 
     def hardware(self, register: str, axis: int) -> str:
         return f"(int)kb_item.{_REGISTERS[register]}({2 - axis})"
 
-    def barrier(self, fences_global: bool) -> str:
+    def barrier(self) -> str:
         return "sycl::group_barrier(kb_item.get_group())"
 
-    def bitcast(self, printer: CPrinter, value: str, source: ir.Type, target: ir.Type) -> str:
-        return f"sycl::bit_cast<{self.types[target]}, {self.types[source]}>({value})"
+    def bitcast(self, value: str, source: ir.Type, target: ir.Type) -> str:
+        return f"sycl::bit_cast<{self.type(target)}, {self.type(source)}>({value})"
 
-    def shared_declaration(self, printer: CPrinter, var: SharedVariable) -> str:
-        alignment = f", {var.alignment_bytes}" if var.alignment_bytes else ""
-        holder = f"{printer.piece(self.prelude, 'shared')}<{var.type}{var.extent}{alignment}>"
+    def shared_declaration(self, type: str, name: str, extent: str, alignment_bytes: int | None) -> str:
+        alignment = f", {alignment_bytes}" if alignment_bytes else ""
+        holder = f"{self.piece('shared')}<{type}{extent}{alignment}>"
         allocate = "sycl::ext::oneapi::group_local_memory_for_overwrite"
-        return f"auto &{var.name} = {allocate}<{holder}>(kb_item.get_group())->value;"
+        return f"auto &{name} = {allocate}<{holder}>(kb_item.get_group())->value;"
 
-    def atomic(self, printer: CPrinter, stmt: ir.Atomic) -> str:
-        printer.piece(self.prelude, "atomic_ref")
-        return super().atomic(printer, stmt)
-
-    def fetch_atomic(self, printer: CPrinter, stmt: ir.Atomic) -> str | None:
-        var = stmt.var
-        if stmt.op not in (("+", "-") if var.type.is_float else FETCH_OPERATIONS):
+    def fetch_atomic(self, stmt: ir.Atomic) -> str | None:
+        var, template = stmt.var, self.piece("atomic_ref")  # which the exchanging piece uses too
+        if not is_fetched(stmt, (ir.I32, ir.U32, ir.I64, ir.U64, ir.F32, ir.F64)):
             return None
-        reference = (
-            f"{printer.piece(self.prelude, 'atomic_ref')}<{self.types[var.type]}, {self.spaces[var.space]}>"
-        )
-        place, value = printer.address(var, stmt.index), printer.expr(stmt.value)
+        reference = f"{template}<{self.type(var.type)}, {self.spaces[var.space]}>"
+        place, value = self.address(var, stmt.index), self.expr(stmt.value)
         return f"{reference}{{*{place}}}.fetch_{OPERATION_NAMES[stmt.op]}({value})"
 
-    def vector_type(self, printer: CPrinter, type: ir.Type) -> str:
-        return f"{printer.piece(self.prelude, 'vector')}<{self.types[type.element.storage]}, {type.lanes}>"
+    def vector_type(self, type: ir.Type) -> str:
+        return f"{self.piece('vector')}<{self.type(type.element.storage)}, {type.lanes}>"
 
     def pointer_to(self, type: str, var: ir.Var) -> str:
         return f"{type} *"
+
+
+emit = SyclPrinter.emit

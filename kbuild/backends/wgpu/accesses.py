@@ -3,9 +3,11 @@
 import math
 
 from kbuild import ir
-from kbuild.backends.wgpu.expressions import PREFIX, SUM, ExpressionPrinter
-from kbuild.backends.wgpu.storage import WORD_BYTES, Storage, held_as, of_vector
+from kbuild.backends.shared.text.printing import PREFIX, SUM
+from kbuild.backends.wgpu.expressions import ExpressionPrinter
+from kbuild.backends.wgpu.storage import WORD_BYTES, held_as, of_vector, plan_storage
 from kbuild.ir import build, rewrite
+from kbuild.ir.program import Program
 
 _NATIVE_ATOMICS = {"+": "Add", "-": "Sub", "&": "And", "|": "Or", "^": "Xor", "min": "Min", "max": "Max"}
 
@@ -16,9 +18,9 @@ def is_held_as_bits(table: ir.Var) -> bool:
 
 
 class AccessPrinter(ExpressionPrinter):
-    def __init__(self, storage: dict[ir.Var, Storage]) -> None:
-        super().__init__()
-        self.storage = storage
+    def __init__(self, program: Program) -> None:
+        super().__init__(program)
+        self.storage = plan_storage(program)
 
     def is_direct(self, var: ir.Var) -> bool:
         """Whether its elements can simply be assigned to."""
@@ -79,10 +81,9 @@ class AccessPrinter(ExpressionPrinter):
         return value if storage.cell == held_as(var.type) else self.to_bits(value, var.type)
 
     def assign(self, var: ir.Var, index: ir.Expr | None, value: str) -> None:
+        """To an element that is not direct."""
         cell = self.cell(var, index)
-        if self.is_direct(var):
-            self.line(f"{cell} = {value};")
-        elif self.storage[var].per_cell == 1:
+        if self.storage[var].per_cell == 1:
             self.line(f"atomicStore(&{cell}, {self._encoded(var, f'({value})')});")
         else:
             # Both operations leave the word's other elements alone. Neither may read the array in between.
@@ -97,9 +98,8 @@ class AccessPrinter(ExpressionPrinter):
     def atomic(self, stmt: ir.Atomic) -> None:
         var, index = stmt.var, stmt.index
         if stmt.op in _NATIVE_ATOMICS and var.type == stmt.value.type == self.storage[var].cell:
-            self.line(
-                f"atomic{_NATIVE_ATOMICS[stmt.op]}(&{self.cell(var, index)}, {self.argument(stmt.value)});"
-            )
+            cell, value = self.cell(var, index), self.argument(stmt.value)
+            self.line(f"atomic{_NATIVE_ATOMICS[stmt.op]}(&{cell}, {value});")
             return
         self.line("{")
         with self.scope():

@@ -5,11 +5,11 @@ from dataclasses import replace
 from kbuild import ir
 from kbuild.backends.emitting import Emitted
 from kbuild.backends.shared.text.framing import comment
-from kbuild.backends.shared.text.printing import rows_of, updates_in_place
+from kbuild.backends.shared.text.printing import LOOSE, rows_of, updates_in_place
 from kbuild.backends.shared.text.wrapping import wrapped
 from kbuild.backends.wgpu.accesses import AccessPrinter, is_held_as_bits
-from kbuild.backends.wgpu.expressions import FEATURES, INPUTS, LOOSE
-from kbuild.backends.wgpu.storage import VECTORS, WORD_BYTES, plan_storage
+from kbuild.backends.wgpu.expressions import FEATURES, INPUTS
+from kbuild.backends.wgpu.storage import VECTORS, WORD_BYTES
 from kbuild.core.errors import Span
 from kbuild.core.instance import Instance
 from kbuild.ir import effects
@@ -55,11 +55,9 @@ def emit(program: Program, instance: Instance, arch: str) -> Emitted:
     printer = ModulePrinter(program)
     bindings = printer.bindings()
     definitions = [printer.entry(entry) for entry in program.entries]
-    head = f"// {comment(instance.debug_name)}" + (
-        "\nenable f16;" if FEATURES[ir.F16] in printer.features else ""
-    )
+    head = f"// {comment(instance.debug_name)}" + "\nenable f16;" * (FEATURES[ir.F16] in printer.features)
     parts = [head, bindings, *printer.pieces.values(), *printer.declarations, *definitions]
-    entries = tuple(printer.describe(entry, printer.shared_bytes) for entry in program.entries)
+    entries = tuple(map(printer.describe, program.entries))
     text, origins = _without_marks("\n\n".join(filter(None, parts)), printer.spans)
     return Emitted(text, program.plan, entries, tuple(sorted(printer.features)), origins=origins)
 
@@ -80,9 +78,7 @@ def _without_marks(marked: str, spans: list[Span]) -> tuple[str, tuple[Span | No
 
 class ModulePrinter(AccessPrinter):
     def __init__(self, program: Program) -> None:
-        super().__init__(plan_storage(program))
-        self.program = program
-        self.fences_global = False
+        super().__init__(program)
         self.spans: list[Span] = []
         for entry in program.entries:
             self.own_name(entry.name, in_module=True)
@@ -94,7 +90,7 @@ class ModulePrinter(AccessPrinter):
         self.spans.append(span)
         return f"{_MARK}{len(self.spans) - 1}"
 
-    def shared_bytes(self, var: ir.Var) -> int:
+    def shared_element_bytes(self, var: ir.Var) -> int:
         cell = self.storage[var].cell
         return WORD_BYTES if cell == ir.BOOL else cell.size_bytes
 
@@ -124,8 +120,8 @@ class ModulePrinter(AccessPrinter):
             storage = self.storage[var]
             items = replace(var, shape=(var.count // storage.vector,) if var.count else ())
             head.append(f"var<workgroup> {self.name(var, in_module=True)}: {_array(storage.item, items)};")
-        with self.definition(entry.name) as lines:
-            self.nested(entry.body)
+        with self.definition(entry.name) as lines, self.scope():
+            self.block(entry.body)
         inputs = [
             f"@builtin({name}) kb_{kind}: vec3<u32>" for kind, name in INPUTS.items() if kind in self.inputs
         ]
@@ -135,9 +131,7 @@ class ModulePrinter(AccessPrinter):
     def function(self, function: ir.Function, name: str) -> None:
         self.lines.append(self._mark(function.span))
         parameters = ", ".join(f"{self.name(var)}: {self.type(var.type)}" for var in function.params)
-        self.line(f"fn {name}({parameters}) -> {self.type(function.type)} {{")
-        self.nested(function.body)
-        self.line("}")
+        self.braced(f"fn {name}({parameters}) -> {self.type(function.type)}", function.body)
 
     def table(self, var: ir.Var) -> str:
         type = self.held(var.type)
@@ -149,36 +143,21 @@ class ModulePrinter(AccessPrinter):
             values = [self.constant(ir.Const(value, var.type)) for value in var.table]
         return f"const {self.names[var]} = array<{type}, {len(values)}>({rows_of(values)});"
 
-    def block(self, body: list[ir.Stmt]) -> None:
-        for stmt, start in self.use.with_headers(body):
-            self.lines.append(self._mark(stmt.span))
-            match stmt:
-                case ir.Store() if effects.is_vector_store(stmt):
-                    self.store_vector(stmt)
-                case ir.Store() if self.is_direct(stmt.var):
-                    self.line(f"{self._store(stmt)};")
-                case ir.Store():
-                    self.assign(stmt.var, stmt.index, self.expr(stmt.value))
-                case ir.Declare() if stmt.var.space != "constant":
-                    self.line(f"{self._declaration(stmt)};")
-                case ir.If():
-                    self.branch(stmt)
-                case ir.Loop():
-                    self._loop(stmt, start)
-                case ir.Atomic():
-                    self.atomic(stmt)
-                case ir.Barrier():
-                    self.line(
-                        "storageBarrier(); workgroupBarrier();"
-                        if self.fences_global
-                        else "workgroupBarrier();"
-                    )
-                case ir.Break():
-                    self.line("break;")
-                case ir.Return():
-                    self.line(f"return {self.expr(stmt.value)};")
+    def locate(self, stmt: ir.Stmt) -> None:
+        self.lines.append(self._mark(stmt.span))
 
-    def _declaration(self, stmt: ir.Declare) -> str:
+    def barrier(self) -> str:
+        return "storageBarrier(); workgroupBarrier()" if self.fences_global else "workgroupBarrier()"
+
+    def store(self, store: ir.Store) -> None:
+        if effects.is_vector_store(store):
+            self.store_vector(store)
+        elif self.is_direct(store.var):
+            self.line(f"{self._store(store)};")
+        else:
+            self.assign(store.var, store.index, self.expr(store.value))
+
+    def declaration(self, stmt: ir.Declare) -> str:
         var = stmt.var
         if stmt.value is None:
             return f"var {self.name(var)}: {_array(self.type(var.type), var)}"
@@ -191,21 +170,14 @@ class ModulePrinter(AccessPrinter):
             return f"{place} {update.op}= {self.right_operand(update, LOOSE)}"
         return f"{place} = {self.expr(store.value)}"
 
-    def condition(self, test: ir.Expr) -> str:
-        return self.expr(test)
-
-    def _loop(self, loop: ir.Loop, start: ir.Declare | None) -> None:
+    def loop(self, loop: ir.Loop, start: str) -> None:
         """A `for` takes only one step. There is no `continue`, so more may simply end the body."""
-        with self.scope(indents=False):
-            first = self._declaration(start) if start else ""
-            condition = self.expr(loop.condition)
-            if len(loop.step) == 1 and self.is_direct(loop.step[0].var):
-                self.line(f"for ({first}; {condition}; {self._store(loop.step[0])}) {{")
-                self.nested(loop.body)
-            else:
-                self.line(f"for ({first}; {condition};) {{" if start else f"while {condition} {{")
-                self.nested([*loop.body, *loop.step])
-            self.line("}")
+        condition = self.expr(loop.condition)
+        if len(loop.step) == 1 and self.is_direct(loop.step[0].var):
+            self.braced(f"for ({start}; {condition}; {self._store(loop.step[0])})", loop.body)
+        else:
+            head = f"for ({start}; {condition};)" if start else f"while {condition}"
+            self.braced(head, [*loop.body, *loop.step])
 
 
 def _array(element: str, var: ir.Var) -> str:

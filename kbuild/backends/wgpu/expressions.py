@@ -6,18 +6,18 @@ range even in code that never runs. So such constants are passed through a funct
 
 import math
 from abc import abstractmethod
+from typing import assert_never
 
 from kbuild import ir
-from kbuild.backends.shared.text.printing import Printer, decimal
+from kbuild.backends.shared.text.printing import LOOSE, PREFIX, PRODUCT, SUM, Printer, decimal
 from kbuild.backends.wgpu.reserved import RESERVED
 from kbuild.backends.wgpu.storage import AS_BITS, HELD_AS, held_as, of_vector
 from kbuild.core.dtypes import DTYPES
 from kbuild.ir import build, walk
+from kbuild.ir.program import Program
 
-PRELUDE = "wgsl/prelude.j2"
 FEATURES = {ir.F16: "shader-f16", ir.F64: "shader-f64", ir.I64: "shader-int64", ir.U64: "shader-int64"}
 
-LOOSE, SUM, PRODUCT, PREFIX = range(4)
 _LEVELS = {"+": SUM, "-": SUM, "*": PRODUCT, "/": PRODUCT, "%": PRODUCT}
 _SUFFIXES = {ir.I32: "i", ir.U32: "u", ir.I64: "li", ir.U64: "lu", ir.F16: "h", ir.F32: "f", ir.F64: "lf"}
 _RENAMED = {"fabs": "abs", "fmin": "min", "fmax": "max", "rint": "round", "rsqrt": "inverseSqrt"}
@@ -25,8 +25,11 @@ INPUTS = {"thread": "local_invocation_id", "group": "workgroup_id", "groups": "n
 
 
 class ExpressionPrinter(Printer):
-    def __init__(self) -> None:
-        super().__init__(RESERVED.__contains__)
+    prelude = "wgsl/prelude.j2"
+    if_head = "if {}"
+
+    def __init__(self, program: Program) -> None:
+        super().__init__(program)
         self.features: set[str] = set()
         self.inputs: set[str] = set()
         """Which of `INPUTS` the entry point that is being printed reads."""
@@ -36,6 +39,9 @@ class ExpressionPrinter(Printer):
 
     @abstractmethod
     def load_vector(self, var: ir.Var, index: ir.Expr, type: ir.Type) -> str: ...
+
+    def is_reserved(self, name: str) -> bool:
+        return name in RESERVED
 
     def held(self, type: ir.Type) -> ir.Type:
         """The scalar type that holds such a value, which may need a feature."""
@@ -48,27 +54,21 @@ class ExpressionPrinter(Printer):
         return scalar.name if type.lanes == 1 else of_vector(type).item
 
     def helper(self, macro: str, *arguments: object) -> str:
-        name = "_".join([macro, *map(str, arguments)])
-        return self.piece(PRELUDE, macro, *arguments, name=name)
+        return self.piece(macro, *arguments, name="_".join([macro, *map(str, arguments)]))
 
     def at_run_time(self, expr: ir.Expr) -> str:
         return f"{self.helper('value', self.type(expr.type))}({self.expr(expr)})"
-
-    def expr(self, expr: ir.Expr, context: int = LOOSE) -> str:
-        """In parentheses if it binds less tightly than `context`."""
-        if isinstance(expr, ir.Load):
-            if expr.index and expr.type != expr.var.type:
-                return self.load_vector(expr.var, expr.index, expr.type)
-            return self.load(expr.var, expr.index)
-        text, level = self._operation(expr)
-        return f"({text})" if level < context else text
 
     def argument(self, expr: ir.Expr) -> str:
         """In a list, `a < b, c > d` would be read as a template."""
         return self.expr(expr, SUM)
 
-    def _operation(self, expr: ir.Expr) -> tuple[str, int]:
+    def operation(self, expr: ir.Expr) -> tuple[str, int]:
         match expr:
+            case ir.Load():
+                if expr.index and expr.type != expr.var.type:
+                    return self.load_vector(expr.var, expr.index, expr.type), PREFIX
+                return self.load(expr.var, expr.index), PREFIX
             case ir.Binary():
                 return self._binary(expr)
             case ir.Const():
@@ -90,8 +90,10 @@ class ExpressionPrinter(Printer):
                 return self._pack(expr), PREFIX
             case ir.Lane():
                 return self._lane(expr), PREFIX
-        assert isinstance(expr, ir.Call)
-        return f"{self.callee(expr.function)}({', '.join(map(self.argument, expr.args))})", PREFIX
+            case ir.Call():
+                return f"{self.callee(expr.function)}({', '.join(map(self.argument, expr.args))})", PREFIX
+            case _:
+                assert_never(expr)
 
     def _pack(self, vector: ir.Pack) -> str:
         held, cells = of_vector(vector.type), [self.argument(lane) for lane in vector.args]
@@ -112,14 +114,10 @@ class ExpressionPrinter(Printer):
         op, level = expr.op, _LEVELS.get(expr.op, LOOSE)
         if level != LOOSE:
             return f"{self.expr(expr.left, level)} {op} {self.right_operand(expr, level + 1)}", level
-        if op in ("<<", ">>"):
-            return (
-                f"{self.expr(expr.left, PREFIX)} {op} {self.expr(build.cast(expr.right, ir.U32), PREFIX)}",
-                level,
-            )
+        right = build.cast(expr.right, ir.U32) if op in ("<<", ">>") else expr.right
         op = "!=" if op == "^" and expr.type == ir.BOOL else op
         tight = SUM if op in build.COMPARISONS else PREFIX
-        return f"{self.expr(expr.left, tight)} {op} {self.expr(expr.right, tight)}", level
+        return f"{self.expr(expr.left, tight)} {op} {self.expr(right, tight)}", level
 
     def right_operand(self, expr: ir.Binary, context: int) -> str:
         divides_by_zero = expr.op in "/%" and isinstance(expr.right, ir.Const) and expr.right.value == 0
@@ -129,7 +127,7 @@ class ExpressionPrinter(Printer):
         source, target = self.held(cast.operand.type), self.held(cast.type)
         value = self.expr(cast.operand)
         if cast.type in AS_BITS or cast.operand.type in AS_BITS:
-            return f"{self.conversion(PRELUDE, cast.operand.type, cast.type)}({value})"
+            return self.convert_float(value, cast.operand.type, cast.type)
         if cast.type == ir.BF16:
             return f"{self.helper('round_to_bf16')}({value})"
         if cast.type in HELD_AS:

@@ -13,7 +13,7 @@ from kbuild.backends.shared.native import c_text, native_batching, native_plan
 from kbuild.backends.shared.native.c_text import Declaration
 from kbuild.backends.shared.native.native_prelude import NativeSource
 from kbuild.backends.shared.native.source_info import SourceInfo
-from kbuild.backends.shared.text.type_names import C_TYPES
+from kbuild.backends.shared.text.c_names import C_TYPES
 from kbuild.core.dtypes import DTYPES
 from kbuild.core.instance import NativeStep
 from kbuild.core.plan import Launch

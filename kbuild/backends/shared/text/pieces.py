@@ -4,7 +4,7 @@ from collections.abc import Container
 from functools import cache
 from typing import Any
 
-from kbuild.backends.shared.text.type_names import C_TYPES
+from kbuild.backends.shared.text.c_names import C_TYPES
 from kbuild.core import templates
 from kbuild.core.dtypes import DTYPES, F32, DType
 

@@ -1,9 +1,10 @@
-"""What every printer of the IR needs: legal names, indented lines, prelude pieces and kernel info."""
+"""What every printer of the IR needs: legal names, lines, statements, prelude pieces and kernel info."""
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import ClassVar, assert_never
 
 from kbuild import ir
 from kbuild.backends.emitting import EmittedEntry
@@ -13,10 +14,12 @@ from kbuild.backends.shared.text.variable_use import VariableUse
 from kbuild.backends.shared.text.wrapping import wrapped
 from kbuild.core.info import Allocation, Info, SharedMemory
 from kbuild.ir import build
-from kbuild.ir.program import Entry
+from kbuild.ir.program import Entry, Program
 
 INDENT = "  "
 COMPOUND_OPERATORS = frozenset(("+", "-", "*", "/", "%", "&", "|", "^"))
+# How tightly an expression binds.
+CHOICE, LOOSE, COMPARISON, SUM, PRODUCT, PREFIX, ATOM = range(7)
 
 _NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_]")
 
@@ -47,14 +50,20 @@ def updates_in_place(store: ir.Store) -> ir.Binary | None:
 class Printer(ABC):
     """Collects one source file: its prelude, its module-level declarations and its entry points."""
 
-    def __init__(self, is_reserved: Callable[[str], bool]) -> None:
+    prelude: ClassVar[str]
+    """The template whose macros are the prelude's pieces. It also sets the `syntax` of floats.j2."""
+    if_head = "if ({})"
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.fences_global = False
+        """That of the entry point that is being printed."""
         self.lines: list[str] = []
         self.declarations: list[str] = []
         """Tables and helper functions, each after those that it uses."""
         self.pieces: dict[str, str] = {}
         self.names: dict[ir.Var | ir.Function, str] = {}
         self.use = VariableUse()
-        self._is_reserved = is_reserved
         self._depth = 0
         self._module_names: set[str] = set()
         self._local_names: list[str] = []
@@ -78,8 +87,8 @@ class Printer(ABC):
         stem = legal_characters(wanted)
         if not stem[:1].isalpha() or stem.lower().startswith(OWN_PREFIX):
             stem = f"v{stem}"
-        if self._is_reserved(stem):
-            stem = f"v_{stem}" if self._is_reserved(f"{stem}_") else f"{stem}_"
+        if self.is_reserved(stem):
+            stem = f"v_{stem}" if self.is_reserved(f"{stem}_") else f"{stem}_"
         return self.own_name(stem, in_module=in_module)
 
     def own_name(self, stem: str, *, in_module: bool = False) -> str:
@@ -100,18 +109,18 @@ class Printer(ABC):
         self.names[var] = self.fresh(var.name, in_module=in_module)
         return self.names[var]
 
-    def piece(self, template: str, macro: str, *arguments: object, name: str | None = None) -> str:
+    def piece(self, macro: str, *arguments: object, name: str | None = None) -> str:
         """Puts a function into the prelude, and gives its name. The macro takes that name first."""
         name = OWN_PREFIX + (name or macro)
         if name not in self.pieces:
-            self.pieces[name] = render_piece(template, macro, (name, *arguments))
+            self.pieces[name] = render_piece(self.prelude, macro, (name, *arguments))
         return name
 
-    def conversion(self, template: str, source: ir.Type, target: ir.Type) -> str:
-        """The same for the function between f32 and a narrow float's bits."""
+    def convert_float(self, value: str, source: ir.Type, target: ir.Type) -> str:
+        """Between f32 and a narrow float's bits."""
         name = f"{OWN_PREFIX}{source}_to_{target}"
-        self.pieces[name] = render_conversion(template, name, source, target)
-        return name
+        self.pieces[name] = render_conversion(self.prelude, name, source, target)
+        return f"{name}({value})"
 
     @contextmanager
     def definition(self, name: str) -> Iterator[list[str]]:
@@ -140,25 +149,83 @@ class Printer(ABC):
             self.declarations.append(self.table(var))
         return self.names[var]
 
-    def nested(self, body: list[ir.Stmt]) -> None:
+    def expr(self, expr: ir.Expr, context: int = CHOICE) -> str:
+        """In parentheses if it binds less tightly than `context`."""
+        text, level = self.operation(expr)
+        return f"({text})" if level < context else text
+
+    def block(self, body: list[ir.Stmt]) -> None:
+        for stmt, start in self.use.with_headers(body):
+            self.locate(stmt)
+            match stmt:
+                case ir.Store():
+                    self.store(stmt)
+                case ir.Declare():
+                    if stmt.var.space != "constant":
+                        self.line(f"{self.declaration(stmt)};")
+                case ir.If():
+                    self._branch(stmt)
+                case ir.Loop():
+                    with self.scope(indents=False):
+                        self.loop(stmt, self.declaration(start) if start else "")
+                case ir.Parallel():
+                    self.parallel(stmt)
+                case ir.Atomic():
+                    self.atomic(stmt)
+                case ir.Reduce() | ir.Launch() | ir.Require():
+                    raise AssertionError(f"lowering left a {type(stmt).__name__} in an entry point")
+                case ir.Barrier():
+                    self.line(f"{self.barrier()};")
+                case ir.Break():
+                    self.line("break;")
+                case ir.Return():
+                    self.line(f"return {self.expr(stmt.value)};")
+                case _:
+                    assert_never(stmt)
+
+    def braced(self, head: str, body: list[ir.Stmt]) -> None:
+        self.line(f"{head} {{".lstrip())
         with self.scope():
             self.block(body)
-
-    def branch(self, branch: ir.If) -> None:
-        is_block = branch.condition == build.TRUE
-        self.line("{" if is_block else f"if {self.condition(branch.condition)} {{")
-        self.nested(branch.then)
-        if branch.otherwise and not is_block:
-            self.line("} else {")
-            self.nested(branch.otherwise)
         self.line("}")
 
-    @abstractmethod
-    def block(self, body: list[ir.Stmt]) -> None: ...
+    def _branch(self, branch: ir.If) -> None:
+        if branch.condition == build.TRUE:
+            self.braced("", branch.then)
+            return
+        self.braced(self.if_head.format(self.expr(branch.condition)), branch.then)
+        if branch.otherwise:
+            self.lines.pop()
+            self.braced("} else", branch.otherwise)
+
+    def parallel(self, loop: ir.Parallel) -> None:
+        raise AssertionError("only a serial machine's program has @inner loops")
 
     @abstractmethod
-    def condition(self, test: ir.Expr) -> str:
-        """As it stands after `if`."""
+    def is_reserved(self, name: str) -> bool: ...
+
+    @abstractmethod
+    def locate(self, stmt: ir.Stmt) -> None:
+        """Notes where the lines that follow come from."""
+
+    @abstractmethod
+    def operation(self, expr: ir.Expr) -> tuple[str, int]:
+        """The text, and how tightly it binds."""
+
+    @abstractmethod
+    def declaration(self, stmt: ir.Declare) -> str: ...
+
+    @abstractmethod
+    def store(self, store: ir.Store) -> None: ...
+
+    @abstractmethod
+    def loop(self, loop: ir.Loop, start: str) -> None: ...
+
+    @abstractmethod
+    def atomic(self, stmt: ir.Atomic) -> None: ...
+
+    @abstractmethod
+    def barrier(self) -> str: ...
 
     @abstractmethod
     def module_name(self, wanted: str) -> str: ...
@@ -169,12 +236,16 @@ class Printer(ABC):
     @abstractmethod
     def table(self, var: ir.Var) -> str: ...
 
-    def describe(self, entry: Entry, element_bytes: Callable[[ir.Var], int] | None = None) -> EmittedEntry:
+    def shared_element_bytes(self, var: ir.Var) -> int:
+        return var.type.size_bytes
+
+    def describe(self, entry: Entry) -> EmittedEntry:
         """What the IR tells of an entry point that has been printed."""
-        sizes = [element_bytes(var) if element_bytes else var.type.size_bytes for var in entry.shared]
         allocations = tuple(
-            Allocation(var.name, var.type.name, var.count or 1, (var.count or 1) * size)
-            for var, size in zip(entry.shared, sizes, strict=True)
+            Allocation(
+                var.name, var.type.name, var.count or 1, (var.count or 1) * self.shared_element_bytes(var)
+            )
+            for var in entry.shared
         )
         shared = SharedMemory(sum(allocation.bytes for allocation in allocations), allocations)
         functions = call_graph.describe(self._calls, entry.name, {})
