@@ -60,7 +60,7 @@ def cast(operand: Expr, type: Type) -> Expr:
         return Cast(operand, type)
     if isinstance(operand, Const):
         return const(operand.value, type)
-    if isinstance(operand, Cast) and _holds(source, operand.operand.type):
+    if isinstance(operand, Cast) and holds(source, operand.operand.type):
         inner = operand.operand
         if inner.type == type or (not inner.type.is_float and source.is_integer and not type.is_float):
             return cast(inner, type)
@@ -79,7 +79,7 @@ def uncast(value: Expr) -> Expr:
     return value
 
 
-def _holds(wide: Type, narrow: Type) -> bool:
+def holds(wide: Type, narrow: Type) -> bool:
     """Whether every value of `narrow` is one of `wide`."""
     if narrow == BOOL:
         return True

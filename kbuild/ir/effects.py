@@ -22,12 +22,12 @@ def store_counts(body: Iterable[ir.Stmt]) -> Counter[ir.Var]:
 
 
 def written(body: Iterable[ir.Stmt]) -> set[ir.Var]:
-    return {var for stmt in walk.statements(body) for var in targets(stmt)}
+    return {stmt.var for stmt in walk.statements(body) if isinstance(stmt, (ir.Store, ir.Atomic))}
 
 
 def read(body: Iterable[ir.Stmt]) -> set[ir.Var]:
     """The variables that are loaded. An `Atomic`'s target is only `written`."""
-    return {node.var for node in walk.expressions(body) if isinstance(node, ir.Load)}
+    return set().union(*map(own_reads, walk.statements(body)))
 
 
 def declared(body: Iterable[ir.Stmt]) -> set[ir.Var]:
@@ -46,36 +46,20 @@ def escaping(body: Iterable[ir.Stmt]) -> dict[ir.Var, ir.Stmt]:
     for stmt in walk.statements(body):
         if isinstance(stmt, ir.Declare):
             local.add(stmt.var)
-        for var in targets(stmt):
-            if var not in local:
-                found.setdefault(var, stmt)
+        elif isinstance(stmt, (ir.Store, ir.Atomic)) and stmt.var not in local:
+            found.setdefault(stmt.var, stmt)
     return found
 
 
 def own_reads(stmt: ir.Stmt) -> set[ir.Var]:
-    found: set[ir.Var] = set()
-    # Much of lowering's time is spent here, so the commonest nodes do without `walk`.
-    pending = list(walk.own_expressions(stmt))
-    for node in pending:
-        if type(node) is ir.Load:
-            found.add(node.var)
-            if node.index is not None:
-                pending.append(node.index)
-        elif type(node) is ir.Binary:
-            pending += node.left, node.right
-        elif type(node) is not ir.Const:
-            pending += walk.operands(node)
-    if isinstance(stmt, ir.Reduce):
-        found.update(var for _, var in stmt.items)
-    return found
+    if type(stmt) is ir.Reduce:
+        return {var for _, var in stmt.items}
+    return {load.var for load in walk.loads(*walk.own_expressions(stmt))}
 
 
 def mentioned(body: Iterable[ir.Stmt]) -> set[ir.Var]:
     """The variables that are read or stored to."""
-    found: set[ir.Var] = set()
-    for stmt in walk.statements(body):
-        found.update(own_reads(stmt), targets(stmt))
-    return found
+    return {var for stmt in walk.statements(body) for var in (*own_reads(stmt), *targets(stmt))}
 
 
 def reads(expr: ir.Expr | None, variables: set[ir.Var]) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from operator import is_not
 from typing import TypeVar, cast
 
 from kbuild import ir
@@ -14,20 +15,21 @@ Place = tuple[ir.Var, ir.Expr | None]
 
 def bottom_up(expr: ir.Expr, change: Rewrite) -> ir.Expr:
     """Applies `change` to every node, operands first. Nodes whose operands changed are folded again."""
-    old = walk.operands(expr)
-    if old:
+    if type(expr) is ir.Binary:  # by far the commonest node with operands
+        left, right = bottom_up(expr.left, change), bottom_up(expr.right, change)
+        if left is not expr.left or right is not expr.right:
+            expr = build.binary(expr.op, left, right)
+    elif type(expr) is not ir.Const and (old := walk.operands(expr)):
         new = tuple([bottom_up(operand, change) for operand in old])
-        if any(a is not b for a, b in zip(old, new, strict=True)):
-            expr = with_operands(expr, new)
+        if any(map(is_not, old, new)):
+            expr = _with_operands(expr, new)
     return change(expr)
 
 
-def with_operands(expr: ir.Expr, new: tuple[ir.Expr, ...]) -> ir.Expr:
+def _with_operands(expr: ir.Expr, new: tuple[ir.Expr, ...]) -> ir.Expr:
     match expr:
         case ir.Load():
             return build.load(expr.var, *new) if expr.type == expr.var.type else replace(expr, index=new[0])
-        case ir.Binary():
-            return build.binary(expr.op, *new)
         case ir.Cast():
             return build.cast(new[0], expr.type)
         case ir.Unary():
@@ -52,17 +54,14 @@ def substitute(expr: ir.Expr, values: Mapping[ir.Var, ir.Expr]) -> ir.Expr:
 
 def map_own(stmt: ir.Stmt, change: Rewrite) -> ir.Stmt:
     """A copy with `change` applied to each of `own_expressions` as a whole. Blocks are shared."""
-
-    def optional(expr: ir.Expr | None) -> ir.Expr | None:
-        return None if expr is None else change(expr)
-
     match stmt:
         case ir.Store():
-            return ir.Store(stmt.var, optional(stmt.index), change(stmt.value), stmt.span, stmt.initialises)
+            index = stmt.index and change(stmt.index)
+            return ir.Store(stmt.var, index, change(stmt.value), stmt.span, stmt.initialises)
         case ir.Declare():
-            return ir.Declare(stmt.var, optional(stmt.value), stmt.span)
+            return ir.Declare(stmt.var, stmt.value and change(stmt.value), stmt.span)
         case ir.Atomic():
-            return replace(stmt, index=optional(stmt.index), value=change(stmt.value))
+            return replace(stmt, index=stmt.index and change(stmt.index), value=change(stmt.value))
         case ir.If() | ir.Loop() | ir.Require():
             return replace(stmt, condition=change(stmt.condition))
         case ir.Parallel():
@@ -76,12 +75,14 @@ def map_own(stmt: ir.Stmt, change: Rewrite) -> ir.Stmt:
 
 def map_blocks(stmt: ir.Stmt, change: Callable[[list[ir.Stmt]], list[ir.Stmt]]) -> ir.Stmt:
     """A copy with `change` applied to each of `blocks`. A statement that has none is returned as it is."""
-    if isinstance(stmt, ir.If):
-        return ir.If(stmt.condition, change(stmt.then), change(stmt.otherwise), stmt.span)
-    if isinstance(stmt, ir.Loop):
-        body, step = map(change, walk.blocks(stmt))
-        return ir.Loop(stmt.condition, body, cast(list[ir.Store], step), stmt.span, stmt.unroll)
-    return replace(stmt, body=change(stmt.body)) if isinstance(stmt, (ir.Parallel, ir.Launch)) else stmt
+    if not (blocks := walk.blocks(stmt)):
+        return stmt
+    first, second = change(blocks[0]), change(blocks[1]) if len(blocks) > 1 else []
+    if type(stmt) is ir.If:
+        return ir.If(stmt.condition, first, second, stmt.span)
+    if type(stmt) is ir.Loop:
+        return ir.Loop(stmt.condition, first, cast("list[ir.Store]", second), stmt.span, stmt.unroll)
+    return replace(cast("ir.Parallel | ir.Launch", stmt), body=first)
 
 
 def outermost(
@@ -135,11 +136,13 @@ def without_breaks(body: list[ir.Stmt], running: ir.Var) -> list[ir.Stmt]:
     return body
 
 
+def with_step_in_body(loop: ir.Loop) -> ir.Loop:
+    return replace(loop, body=[*loop.body, *loop.step], step=[])
+
+
 def with_private_step(loop: ir.Loop) -> ir.Loop:
     """Moves a step that stores to more than private variables into the body, where it can be guarded."""
-    if all(store.var.space == "private" for store in loop.step):
-        return loop
-    return replace(loop, body=[*loop.body, *loop.step], step=[])
+    return loop if all(store.var.space == "private" for store in loop.step) else with_step_in_body(loop)
 
 
 def substituted(body: list[ir.Stmt], values: Mapping[ir.Var, ir.Expr]) -> list[ir.Stmt]:
@@ -150,6 +153,9 @@ def substituted(body: list[ir.Stmt], values: Mapping[ir.Var, ir.Expr]) -> list[i
 def relocate(body: list[ir.Stmt], moves: Mapping[ir.Var, Callable[[ir.Expr | None], Place]]) -> list[ir.Stmt]:
     """Sends each access to some variables to another place, which is found from its index."""
 
+    def split(store: ir.Store) -> list[ir.Stmt]:
+        return scalarised(store) if store.var in moves and effects.is_vector_store(store) else [store]
+
     def load(node: ir.Expr) -> ir.Expr:
         if isinstance(node, ir.Load) and node.var in moves:
             if node.type != node.var.type:
@@ -157,21 +163,14 @@ def relocate(body: list[ir.Stmt], moves: Mapping[ir.Var, Callable[[ir.Expr | Non
             return ir.Load(*moves[node.var](node.index), node.type)
         return node
 
-    def block(stmts: list[ir.Stmt]) -> list[ir.Stmt]:
-        result: list[ir.Stmt] = []
-        for old in stmts:
-            if isinstance(old, ir.Store) and old.var in moves and effects.is_vector_store(old):
-                result += block(scalarised(old))
-                continue
-            stmt = map_blocks(map_own(old, lambda expr: bottom_up(expr, load)), block)
-            if isinstance(stmt, ir.Store) and stmt.var in moves:
-                stmt = ir.Store(*moves[stmt.var](stmt.index), stmt.value, stmt.span)
-            elif isinstance(stmt, ir.Atomic) and stmt.var in moves:
-                stmt = ir.Atomic(stmt.op, *moves[stmt.var](stmt.index), stmt.value, stmt.span)
-            result.append(stmt)
-        return result
+    def finish(stmt: ir.Stmt) -> ir.Stmt:
+        if isinstance(stmt, ir.Store) and stmt.var in moves:
+            return ir.Store(*moves[stmt.var](stmt.index), stmt.value, stmt.span)
+        if isinstance(stmt, ir.Atomic) and stmt.var in moves:
+            return ir.Atomic(stmt.op, *moves[stmt.var](stmt.index), stmt.value, stmt.span)
+        return stmt
 
-    return block(body)
+    return everywhere(outermost(body, ir.Store, split), load, finish)
 
 
 def rename(body: list[ir.Stmt], new: Mapping[ir.Var, ir.Var]) -> list[ir.Stmt]:
@@ -185,14 +184,17 @@ def rename(body: list[ir.Stmt], new: Mapping[ir.Var, ir.Var]) -> list[ir.Stmt]:
     def pairs(items: tuple[tuple[str, ir.Var], ...]) -> tuple[tuple[str, ir.Var], ...]:
         return tuple((op, new.get(var, var)) for op, var in items)
 
-    def finish(stmt: ir.Stmt) -> ir.Stmt:
+    def renamed(stmt: ir.Stmt) -> ir.Stmt:
+        if not new.keys().isdisjoint(effects.own_reads(stmt)):
+            stmt = map_own(stmt, lambda expr: bottom_up(expr, load))
+        stmt = map_blocks(stmt, lambda block: list(map(renamed, block)))
         if isinstance(stmt, (ir.Declare, ir.Store, ir.Atomic)):
             return replace(stmt, var=new[stmt.var]) if stmt.var in new else stmt
         if isinstance(stmt, ir.Parallel) and stmt.simd:
             return replace(stmt, simd=pairs(stmt.simd))
         return replace(stmt, items=pairs(stmt.items)) if isinstance(stmt, ir.Reduce) else stmt
 
-    return everywhere(body, load, finish) if new else body
+    return list(map(renamed, body)) if new else body
 
 
 def scalarised(store: ir.Store, lanes: int = 1) -> list[ir.Stmt]:

@@ -7,6 +7,7 @@ an i32 and `1.0` an f32, `x[i:+4]` is a vector of four elements, and a field tha
 import keyword
 import math
 import re
+from collections import Counter
 from dataclasses import fields, is_dataclass
 from typing import Any, assert_never
 
@@ -26,6 +27,7 @@ def show(procedure: ir.Procedure) -> str:
 class _Printer:
     def __init__(self) -> None:
         self.names: dict[ir.Var | ir.Function, str] = {}
+        self.clashes: Counter[str] = Counter()
         self.taken = {*keyword.kwlist, *DTYPES, *maths.BUILTINS, *ir.INTRINSICS, *ir.HARDWARE}
 
     def procedure(self, procedure: ir.Procedure) -> str:
@@ -45,7 +47,8 @@ class _Printer:
         if named not in self.names:
             name = stem = re.sub(r"\W|^\d", "_", named.name, flags=re.ASCII)
             while name in self.taken:
-                name = f"{stem}_{len(self.names)}" if name == stem else f"{name}_"
+                self.clashes[stem] += 1
+                name = f"{stem}_{self.clashes[stem]}"
             self.taken.add(name)
             self.names[named] = name
         return self.names[named]

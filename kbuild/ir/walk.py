@@ -1,4 +1,7 @@
-"""Traversal of the IR. Nothing here enters a called `Function` unless it says so."""
+"""Traversal of the IR. Nothing here enters a called `Function` unless it says so.
+
+Most of lowering's time is spent here, so nodes are told apart by `type`, the commonest first.
+"""
 
 from collections.abc import Iterable, Iterator
 from itertools import islice
@@ -6,19 +9,19 @@ from typing import cast
 
 from kbuild import ir
 
+_COMPOUND = frozenset((ir.If, ir.Loop, ir.Parallel, ir.Launch))
+
 
 def operands(expr: ir.Expr) -> tuple[ir.Expr, ...]:
-    if isinstance(expr, ir.Load):
+    if type(expr) is ir.Load:
         return () if expr.index is None else (expr.index,)
-    if isinstance(expr, ir.Binary):
+    if type(expr) is ir.Binary:
         return expr.left, expr.right
-    if isinstance(expr, ir.Const):
-        return ()
+    if isinstance(expr, (ir.Builtin, ir.Call, ir.Pack)):
+        return expr.args
     if isinstance(expr, (ir.Cast, ir.Unary, ir.Lane)):
         return (expr.operand,)
-    if isinstance(expr, ir.Select):
-        return expr.condition, expr.then, expr.otherwise
-    return expr.args
+    return (expr.condition, expr.then, expr.otherwise) if type(expr) is ir.Select else ()
 
 
 def subexpressions(*roots: ir.Expr) -> Iterator[ir.Expr]:
@@ -27,42 +30,52 @@ def subexpressions(*roots: ir.Expr) -> Iterator[ir.Expr]:
     while pending:
         expr = pending.pop()
         yield expr
-        pending.extend(operands(expr)[::-1])
+        if type(expr) is not ir.Const:
+            pending += operands(expr)[::-1]
 
 
 def is_within(expr: ir.Expr, nodes: int) -> bool:
     return not any(islice(subexpressions(expr), nodes, None))
 
 
-def loads(*roots: ir.Expr) -> Iterator[ir.Load]:
-    return (expr for expr in subexpressions(*roots) if isinstance(expr, ir.Load))
+def loads(*roots: ir.Expr) -> list[ir.Load]:
+    """The loads among `subexpressions`, in that order."""
+    found, pending = [], list(roots[::-1])
+    while pending:
+        expr = pending.pop()
+        if type(expr) is ir.Load:
+            found.append(expr)
+            if expr.index is not None:
+                pending.append(expr.index)
+        elif type(expr) is ir.Binary:
+            pending += expr.right, expr.left
+        elif type(expr) is not ir.Const:
+            pending += operands(expr)[::-1]
+    return found
 
 
 def own_expressions(stmt: ir.Stmt) -> tuple[ir.Expr, ...]:
     """What a statement evaluates, leaving out its blocks."""
-    found: tuple[ir.Expr | None, ...]
     if isinstance(stmt, (ir.Store, ir.Atomic)):
-        found = stmt.index, stmt.value
-    elif isinstance(stmt, (ir.Declare, ir.Return)):
-        found = (stmt.value,)
-    elif isinstance(stmt, (ir.If, ir.Loop, ir.Require)):
+        return (stmt.value,) if stmt.index is None else (stmt.index, stmt.value)
+    if isinstance(stmt, (ir.Declare, ir.Return)):
+        return () if stmt.value is None else (stmt.value,)
+    if isinstance(stmt, (ir.If, ir.Loop, ir.Require)):
         return (stmt.condition,)
-    elif isinstance(stmt, ir.Parallel):
-        return (stmt.count,)
-    elif isinstance(stmt, ir.Launch):
+    if type(stmt) is ir.Launch:
         return tuple(loop.count for loop in stmt.loops)
-    else:
-        return ()
-    return tuple([expr for expr in found if expr is not None])
+    return (stmt.count,) if type(stmt) is ir.Parallel else ()
 
 
 def blocks(stmt: ir.Stmt) -> tuple[list[ir.Stmt], ...]:
     """The statement's own lists of statements, a loop's step included."""
-    if isinstance(stmt, ir.If):
+    if type(stmt) not in _COMPOUND:
+        return ()
+    if type(stmt) is ir.If:
         return stmt.then, stmt.otherwise
-    if isinstance(stmt, ir.Loop):
-        return stmt.body, cast(list[ir.Stmt], stmt.step)
-    return (stmt.body,) if isinstance(stmt, (ir.Parallel, ir.Launch)) else ()
+    if type(stmt) is ir.Loop:
+        return stmt.body, cast("list[ir.Stmt]", stmt.step)
+    return (cast("ir.Parallel | ir.Launch", stmt).body,)
 
 
 def statements(body: Iterable[ir.Stmt]) -> Iterator[ir.Stmt]:
@@ -71,8 +84,9 @@ def statements(body: Iterable[ir.Stmt]) -> Iterator[ir.Stmt]:
     while pending:
         stmt = pending.pop()
         yield stmt
-        for block in blocks(stmt)[::-1]:
-            pending.extend(block[::-1])
+        if type(stmt) in _COMPOUND:
+            for block in blocks(stmt)[::-1]:
+                pending += block[::-1]
 
 
 def expressions(body: Iterable[ir.Stmt]) -> Iterator[ir.Expr]:

@@ -27,21 +27,15 @@ def axis_of(loop: ir.Parallel) -> int:
 def _assign(body: list[ir.Stmt], stated_above: frozenset[int]) -> tuple[list[ir.Stmt], frozenset[int]]:
     used: set[int] = set()
 
-    def block(stmts: list[ir.Stmt]) -> list[ir.Stmt]:
-        result: list[ir.Stmt] = []
-        for stmt in stmts:
-            if not isinstance(stmt, ir.Parallel):
-                result.append(rewrite.map_blocks(stmt, block))
-            elif stmt.kind == "outer":
-                inside = block(stmt.body)
-                result += build.stepping(stmt.index, build.ZERO, stmt.count, build.ONE, inside, stmt.span)
-            else:
-                loop, below = _assign_loop(stmt, stated_above)
-                used.update(below, [axis_of(loop)])
-                result.append(loop)
-        return result
+    def assign(loop: ir.Parallel) -> list[ir.Stmt]:
+        if loop.kind == "outer":
+            inside = rewrite.outermost(loop.body, ir.Parallel, assign)
+            return [*build.stepping(loop.index, build.ZERO, loop.count, build.ONE, inside, loop.span)]
+        loop, below = _assign_loop(loop, stated_above)
+        used.update(below, [axis_of(loop)])
+        return [loop]
 
-    return block(body), frozenset(used)
+    return rewrite.outermost(body, ir.Parallel, assign), frozenset(used)
 
 
 def _assign_loop(loop: ir.Parallel, stated_above: frozenset[int]) -> tuple[ir.Parallel, frozenset[int]]:

@@ -104,7 +104,7 @@ class _Placer:
     def _loop(self, loop: ir.Loop, condition: set[Access]) -> tuple[ir.Stmt, Summary]:
         loop = rewrite.with_private_step(loop)
         if any(self._accesses(store, False) for store in loop.step):
-            loop = replace(loop, body=[*loop.body, *loop.step], step=[])
+            loop = rewrite.with_step_in_body(loop)
         body, summary = self.block(loop.body, condition)
         self._note(summary.every, summary.every)
         if _hazards(summary.tail, summary.head):

@@ -31,9 +31,7 @@ def outline_launches(procedure: ir.Procedure, instance: Instance, machine: Machi
 
 
 def _count_nests(body: list[ir.Stmt]) -> int:
-    return sum(
-        1 if isinstance(stmt, ir.Parallel) else sum(map(_count_nests, walk.blocks(stmt))) for stmt in body
-    )
+    return sum(isinstance(stmt, ir.Parallel) or sum(map(_count_nests, walk.blocks(stmt))) for stmt in body)
 
 
 class _Host:

@@ -8,7 +8,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from kbuild import ir
 from kbuild.core.errors import SourceError
@@ -28,6 +28,7 @@ _REORDER = (
     "in its own type and with no other use of the old value"
 )
 _READ_LATER = "read it in a later @inner loop or @outer nest, or use a plain loop"
+Vars = set[ir.Var]
 
 
 class OrderMatters(SourceError):
@@ -43,8 +44,7 @@ def resolve_races(
     body: list[ir.Stmt], around: Path, reach: Reachability, beside: Iterable[ir.Var] = ()
 ) -> list[ir.Stmt]:
     """`around` ends at a parallel loop. An iteration runs `body` for each value of the indices `beside`."""
-    loop = around[-1].stmt
-    assert isinstance(loop, ir.Parallel)
+    loop = _loop_of(around)
     spaces = ir.MEMORY if loop.kind == "inner" else ("global",)
     stores = [
         stmt
@@ -63,32 +63,34 @@ def resolve_races(
     if not (arrays := arrays - effects.declared(body)):
         return body
     plain = _with_full_indices(_by_element(body, arrays, varying), arrays, varying, {})
-    return _Races(plain, loop, around, varying, reach, set(beside)).resolved(arrays) or body
+    return _Races(plain, around, varying, reach, set(beside)).resolved(arrays) or body
 
 
-def _is_common(access: ir.Store | ir.Load, arrays: set[ir.Var], varying: set[ir.Var]) -> bool:
+def _loop_of(around: Path) -> ir.Parallel:
+    return cast(ir.Parallel, around[-1].stmt)
+
+
+def _is_common(access: ir.Store | ir.Load, arrays: Vars, varying: Vars) -> bool:
     return access.var in arrays and not effects.reads(access.index, varying)
 
 
-def _is_common_vector(store: ir.Store, arrays: set[ir.Var], varying: set[ir.Var]) -> bool:
-    access = store.value if isinstance(store.value, ir.Load) else store
-    return effects.is_vector_store(store) and _is_common(access, arrays, varying)
-
-
-def _by_element(body: list[ir.Stmt], arrays: set[ir.Var], varying: set[ir.Var]) -> list[ir.Stmt]:
+def _by_element(body: list[ir.Stmt], arrays: Vars, varying: Vars) -> list[ir.Stmt]:
     """The body with no wide access that all iterations share, and no store to memory in a loop's step."""
-    result: list[ir.Stmt] = []
-    for stmt in body:
-        if isinstance(stmt, ir.Store) and _is_common_vector(stmt, arrays, varying):
-            result += rewrite.scalarised(stmt)
-        else:
-            whole = rewrite.with_private_step(stmt) if isinstance(stmt, ir.Loop) else stmt
-            result.append(rewrite.map_blocks(whole, lambda block: _by_element(block, arrays, varying)))
-    return result
+
+    def loop(stmt: ir.Loop) -> list[ir.Stmt]:
+        whole = rewrite.with_private_step(stmt)
+        return [replace(whole, body=rewrite.outermost(whole.body, ir.Loop, loop))]
+
+    def store(stmt: ir.Store) -> list[ir.Stmt]:
+        access = stmt.value if isinstance(stmt.value, ir.Load) else stmt
+        is_wide = effects.is_vector_store(stmt) and _is_common(access, arrays, varying)
+        return rewrite.scalarised(stmt) if is_wide else [stmt]
+
+    return rewrite.outermost(rewrite.outermost(body, ir.Loop, loop), ir.Store, store)
 
 
 def _with_full_indices(
-    body: list[ir.Stmt], arrays: set[ir.Var], varying: set[ir.Var], known: dict[ir.Var, ir.Expr]
+    body: list[ir.Stmt], arrays: Vars, varying: Vars, known: dict[ir.Var, ir.Expr]
 ) -> list[ir.Stmt]:
     """Writes `y[k]` as `y[g + 1]` after `k = g + 1`, since each call of a helper has its own such `k`."""
     written = effects.written(body)
@@ -122,24 +124,19 @@ def _with_full_indices(
 
 class _Races:
     def __init__(
-        self,
-        body: list[ir.Stmt],
-        loop: ir.Parallel,
-        around: Path,
-        varying: set[ir.Var],
-        reach: Reachability,
-        beside: set[ir.Var],
+        self, body: list[ir.Stmt], around: Path, varying: Vars, reach: Reachability, beside: Vars
     ) -> None:
-        self.body, self.loop, self.around, self.varying, self.reach = body, loop, around, varying, reach
+        self.body, self.around, self.varying, self.reach = body, around, varying, reach
+        self.loop = _loop_of(around)
         self.local = effects.declared(body)
         self.counters = reach.counters(body) | beside
         self.counted = dependents(body, self.counters)
         self.located = {id(stmt): (stmt, path) for stmt, path in with_paths(body)}
         self.keys = list(self.located)
         self.order = {key: position for position, key in enumerate(self.keys)}
-        self.names: dict[int, set[ir.Var]] = {}
+        self.names: dict[int, Vars] = {}
         """The local variables that each statement reads or sets."""
-        self.feeds: dict[ir.Var, set[ir.Var]] = defaultdict(set)
+        self.feeds: dict[ir.Var, Vars] = defaultdict(set)
         """For each of those, the ones that are set by a statement which names it."""
         self.values: dict[ir.Var, set[ir.Expr | None]] = defaultdict(set)
         """All that each of them is set to."""
@@ -159,7 +156,7 @@ class _Races:
         )
         self.changes: dict[int, list[ir.Stmt]] = {}
 
-    def resolved(self, arrays: set[ir.Var]) -> list[ir.Stmt] | None:
+    def resolved(self, arrays: Vars) -> list[ir.Stmt] | None:
         """None if nothing needs to change."""
         stores, readers = defaultdict(list), defaultdict(set)
         for key, (stmt, path) in self.located.items():
@@ -220,11 +217,8 @@ class _Races:
                 return False
         copy = ir.Var(f"{first.var.name}_own", first.var.type)
         for stmt, _ in stores:
-            kept = (
-                ir.Declare(copy, stmt.value, stmt.span)
-                if stmt is first
-                else replace(stmt, var=copy, index=None)
-            )
+            value, span = stmt.value, stmt.span
+            kept = ir.Declare(copy, value, span) if stmt is first else ir.Store(copy, None, value, span)
             self.changes[id(stmt)] = [kept, replace(stmt, value=build.load(copy))]
         self._replace_loads(readers, build.target(first), build.load(copy))
         return True
@@ -247,16 +241,12 @@ class _Races:
         def may_reach(stmt: ir.Stmt) -> bool:
             return id(stmt) in users or not reached.isdisjoint(self.names[id(stmt)])
 
-        trace = dataflow.trace(
-            body, place, self.local, self._with_guards(users) | self.always_traced, may_reach
-        )
+        starts = self._with_guards(users) | self.always_traced
+        trace = dataflow.Trace(body, place, self.local, starts, may_reach)
         copies = {var for key in trace.copies for var in effects.defined(self.located[key][0])}
         ops = {trace.stores[id(stmt)] for stmt, _ in stores} - {dataflow.SAME, dataflow.UNRELATED}
-        only = (
-            ops.pop()
-            if len(ops) == 1 and not trace.is_observed and ops.isdisjoint(dataflow.NO_FOLDS)
-            else None
-        )
+        is_one_fold = len(ops) == 1 and not trace.is_observed and ops.isdisjoint(dataflow.NO_FOLDS)
+        only = ops.pop() if is_one_fold else None
         resolved = set()
         for stmt, _ in stores:
             op = trace.stores[id(stmt)]
@@ -285,7 +275,8 @@ class _Races:
         if effects.reads(stmt.index, self.counted) or not self._is_one_element(stmt.index):
             return False
         # A lone iteration may be putting back a value that it saved.
-        if not self.reach.surely_several(self.around + store.path, self.loop.index, lambda test: False):
+        around = tuple(guard for guard in self.around if not _holds_for_group(guard.stmt))
+        if not self.reach.surely_several(around + store.path, self.loop.index, lambda test: False):
             return False
         self.changes[id(stmt)] = [ir.If(is_raised, [replace(stmt)], [], stmt.span)]
         return True
@@ -293,9 +284,9 @@ class _Races:
     def _with_guards(self, keys: Iterable[int]) -> set[int]:
         return {found for key in keys for found in (key, *(id(guard.stmt) for guard in self.located[key][1]))}
 
-    def _reached(self, keys: set[int]) -> set[ir.Var]:
+    def _reached(self, keys: set[int]) -> Vars:
         """The local variables that the statements set, and those that these feed, and so on."""
-        found: set[ir.Var] = set()
+        found: Vars = set()
         pending = self.local.intersection(
             var for key in keys for var in effects.defined(self.located[key][0])
         )
@@ -351,6 +342,11 @@ class _Races:
         outer = (guard.stmt for guard in self.around if isinstance(guard.stmt, ir.Loop))
         counters = self.counters | {store.var for loop in outer for store in loop.step}
         return all(self.reach.stores[load.var] <= (load.var in counters) for load in loads)
+
+
+def _holds_for_group(stmt: ir.Stmt) -> bool:
+    """A branch or loop around a barrier is taken by all iterations or by none."""
+    return not isinstance(stmt, ir.Parallel) and walk.contains([stmt], ir.Barrier)
 
 
 def _with_own_condition(store: _Store) -> ir.Stmt:

@@ -54,7 +54,7 @@ class _Serial:
         return result
 
     def _declare(self, declaration: ir.Declare, at: Coordinates) -> list[ir.Stmt]:
-        var, axes = declaration.var, declaration.var.axes - at.keys()
+        var, axes = declaration.var, declaration.var.axes.difference(at)
         stored = var if var.space == "shared" else replace(var, space="private")
         if axes:
             stored = self.arrays[var] = replace(stored, shape=(*var.shape, self._copies(axes)), axes=axes)

@@ -63,7 +63,7 @@ class _Sharing:
         items: list[tuple[str, ir.Var]] = []
         body = rewrite.rename(loop.body, self.moved)
         if any(map(_changes_nothing, walk.statements(body))):
-            body = _without_idle_stores(body)
+            body = rewrite.outermost(body, ir.Store, lambda store: [] if _changes_nothing(store) else [store])
         for var, store in effects.escaping(body).items():
             is_moved = var in self.moved.values() and not var.shape and var.axes == axes
             if (var.space in ir.MEMORY and not is_moved) or axis in var.axes or var in self.partials:
@@ -105,10 +105,6 @@ def _changes_nothing(stmt: ir.Stmt) -> bool:
     return isinstance(stmt.value, ir.Load) and (stmt.value.var, stmt.value.index) == (stmt.var, stmt.index)
 
 
-def _without_idle_stores(body: list[ir.Stmt]) -> list[ir.Stmt]:
-    return [rewrite.map_blocks(stmt, _without_idle_stores) for stmt in body if not _changes_nothing(stmt)]
-
-
 def _elements(var: ir.Var) -> list[ir.Expr | None]:
     return [None] if var.count is None else [build.const(element) for element in range(var.count)]
 
@@ -125,7 +121,7 @@ def _once_a_row(body: list[ir.Stmt], var: ir.Var) -> list[ir.Stmt]:
     result: list[ir.Stmt] = []
     for stmt in body:
         if isinstance(stmt, ir.Loop) and var in effects.written(stmt.step):
-            stmt = replace(stmt, body=[*stmt.body, *stmt.step], step=[])
+            stmt = rewrite.with_step_in_body(stmt)
         if reductions.update_operation(stmt, var):
             stmt = ir.If(LEADER, [stmt], [], stmt.span)
         elif not (isinstance(stmt, ir.Parallel) and stmt.innermost):

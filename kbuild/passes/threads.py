@@ -75,26 +75,23 @@ def _row_part(var: ir.Var, threads: Threads) -> Callable[[ir.Expr | None], rewri
 
 def _in_strips(body: list[ir.Stmt], group: ir.Group) -> list[ir.Stmt]:
     """Runs each strided loop that holds a barrier as a series of loops with a thread for each iteration."""
-    result: list[ir.Stmt] = []
-    for old in body:
-        if isinstance(old, ir.Parallel) and old.innermost:
-            result.append(old)
-            continue
-        stmt = rewrite.map_blocks(old, lambda block: _in_strips(block, group))
-        if not (isinstance(stmt, ir.Parallel) and stmt.strided and walk.contains(stmt.body, ir.Barrier)):
-            result.append(stmt)
-            continue
-        index, span, extent = stmt.index, stmt.span, group.extents[axis_of(stmt)]
+
+    def in_strips(loop: ir.Parallel) -> list[ir.Stmt]:
+        if not loop.innermost:
+            loop = replace(loop, body=_in_strips(loop.body, group))
+        if loop.innermost or not (loop.strided and walk.contains(loop.body, ir.Barrier)):
+            return [loop]
+        index, span, extent = loop.index, loop.span, group.extents[axis_of(loop)]
         start, offset = ir.Var(f"{index.name}_start", index.type), ir.Var(f"{index.name}_offset", index.type)
-        position = build.binary("+", build.load(start), build.load(offset))
-        inside = ir.If(build.arithmetic("<", build.load(index), stmt.count), stmt.body, [], span)
-        row: list[ir.Stmt] = [ir.Declare(index, position, span), inside]
-        strip = replace(stmt, index=offset, count=extent, body=row, strided=False)
+        position = ir.Declare(index, build.binary("+", build.load(start), build.load(offset)), span)
+        inside = ir.If(build.arithmetic("<", build.load(index), loop.count), loop.body, [], span)
+        strip = replace(loop, index=offset, count=extent, body=[position, inside], strided=False)
         # The next strip uses the same rows of shared memory.
-        reuses = any(var.space == "shared" for var in effects.declared(stmt.body))
+        reuses = any(var.space == "shared" for var in effects.declared(loop.body))
         turn: list[ir.Stmt] = [strip, ir.Barrier(span)] if reuses else [strip]
-        result += build.stepping(start, build.ZERO, stmt.count, extent, turn, span)
-    return result
+        return [*build.stepping(start, build.ZERO, loop.count, extent, turn, span)]
+
+    return rewrite.outermost(body, ir.Parallel, in_strips)
 
 
 class _Mapper:
@@ -167,17 +164,16 @@ def _iterations(
         turns, remainder = divmod(max(0, int(count.value)), int(stride.value))
         if turns and not remainder:
             in_range = build.TRUE
-    mine: list[ir.Stmt]
+
+    def iteration(number: ir.Expr) -> list[ir.Stmt]:
+        return [ir.Declare(index, build.cast(number, index.type), span), *build.guarded(in_range, body, span)]
+
     if not loop.strided:
-        mine = [ir.Declare(index, build.cast(first, index.type), span), *build.guarded(in_range, body, span)]
+        mine = iteration(first)
     elif isinstance(count, ir.Const) and isinstance(stride, ir.Const):
         turn, turns = ir.Var(f"{index.name}_turn", ir.I32), turns + bool(remainder)
-        position = build.arithmetic("+", first, build.arithmetic("*", build.load(turn), stride))
-        body = [
-            ir.Declare(index, build.cast(position, index.type), span),
-            *build.guarded(in_range, body, span),
-        ]
-        start, repeat = build.stepping(turn, build.ZERO, build.const(turns), build.ONE, body, span)
+        each = iteration(build.arithmetic("+", first, build.arithmetic("*", build.load(turn), stride)))
+        start, repeat = build.stepping(turn, build.ZERO, build.const(turns), build.ONE, each, span)
         mine = [start, replace(repeat, unroll=0 if turns <= MAX_UNROLLED_TURNS else None)]
     else:
         mine = [*build.stepping(index, first, count, stride, body, span)]

@@ -15,7 +15,7 @@ from kbuild.passes.threads import first_thread
 
 def prove_uniform(launch: ir.Launch, context: Context) -> ir.Launch:
     """No condition around a barrier depends on the thread or on writable memory, but by `uniform_load`."""
-    body, shared, is_first = launch.body, list(launch.shared), first_thread(launch.group)
+    body, shared = launch.body, launch.shared
     critical: set[int] = set()
     _find_critical(body, False, critical)
     if not critical:
@@ -26,19 +26,16 @@ def prove_uniform(launch: ir.Launch, context: Context) -> ir.Launch:
 
     def block(stmts: list[ir.Stmt]) -> list[ir.Stmt]:
         result: list[ir.Stmt] = []
-        for stmt in stmts:
-            if not isinstance(stmt, (ir.If, ir.Loop)) or id(stmt) not in critical:
-                result.append(stmt)
-            elif effects.reads(stmt.condition, varying):
-                if verdict not in shared:
-                    shared.append(verdict)
-                result += _broadcast(rewrite.map_blocks(stmt, block), verdict, is_first)
+        for old in stmts:
+            stmt = rewrite.map_blocks(old, block) if id(old) in critical else old
+            if id(old) in critical and effects.own_reads(old) & varying:
+                result += _broadcast(stmt, verdict, first_thread(launch.group))
             else:
-                result.append(rewrite.map_blocks(stmt, block))
+                result.append(stmt)
         return result
 
     body = block(body)
-    return replace(launch, body=body, shared=tuple(shared))
+    return replace(launch, body=body, shared=(*launch.shared, *effects.written(body) & {verdict}))
 
 
 def _is_thread(expr: ir.Expr) -> bool:

@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import tempfile
 from contextlib import contextmanager
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -16,10 +17,15 @@ from hypothesis import HealthCheck, Phase, given, seed, settings
 from hypothesis import strategies as st
 from support import kernel_generator as generator
 from support import portable
+from support.ir_reader import read
 from support.native import toolchain
 
 from kbuild import backends
 from kbuild.backends.compiling import Options
+from kbuild.core.sources import Sources
+from kbuild.graph.portable import compile_kernel
+from kbuild.ir.text import show
+from kbuild.passes import PASSES, verifier
 
 # Compilers take far longer to start than to compile one more kernel.
 BATCH = 8
@@ -115,6 +121,30 @@ def test_a_generated_kernel_gives_what_its_loops_give_as_plain_c(backend, first)
             raise failures[0]
 
     each_batch()
+
+
+@pytest.mark.parametrize("backend", backends.BACKENDS)
+def test_each_pass_leaves_valid_ir_whose_text_is_all_that_the_next_one_needs(backend):
+    machine, variant = backends.get(backend).portable().machine(""), portable.variant(generator.ARGS)
+    steps = [step for step in PASSES if step.applies(machine)]
+    for number in range(KERNELS // BATCH):
+        kernel, check, states = generator.generate(number, "k"), verifier(), []
+
+        def after(name, state, check=check, states=states):
+            check(name, state)
+            states.append((state, show(state)))
+
+        with blaming(number, kernel):
+            compile_kernel("k.okl", "\n".join(kernel.okl), "k", variant, machine, Sources(), after=after)
+            for step, ((state, text), (_, wanted)) in zip(steps, pairwise(states), strict=True):
+                assert show(state) == text, f"a later pass changed the input of {step.name}"
+                assert show(read(text)) == text
+                assert shape_of(show(step.run(read(text), variant, machine))) == shape_of(wanted), step.name
+
+
+def shape_of(text):
+    """Without what comes from source positions, or from the order in which equal names were told apart."""
+    return re.sub(r"_\d+(?![0-9a-z])| at \S+:\d+", "", text)
 
 
 @pytest.mark.parametrize("backend", [pytest.param("cuda", marks=pytest.mark.gpu), "hip"])

@@ -1,7 +1,6 @@
 """Follows the value of one element of memory through an iteration, to see what the iteration makes of it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
 
 from kbuild import ir
 from kbuild.ir import build, effects, rewrite, walk
@@ -31,39 +30,6 @@ def element(var: ir.Var, index: ir.Expr | None) -> Element:
     return var, frozenset((term, times) for term, times in terms.items() if times)
 
 
-@dataclass
-class Trace:
-    """Statements are given by their `id`."""
-
-    stores: dict[int, str] = field(default_factory=dict)
-    """What each store to the element puts there."""
-    copies: set[int] = field(default_factory=set)
-    """The statements that take its value into a local variable, or on to another."""
-    leaks: set[int] = field(default_factory=set)
-    """The statements that surely take its value beyond the iteration."""
-    comparisons: set[ir.Expr] = field(default_factory=set)
-    """The conditions that ask whether its value is less or greater than another."""
-    is_observed: bool = False
-    """Whether its value is used for anything but folding others into it."""
-
-
-def trace(
-    body: list[ir.Stmt],
-    place: ir.Load,
-    local: set[ir.Var],
-    starts: set[int],
-    may_reach: Callable[[ir.Stmt], bool],
-) -> Trace:
-    """`local` variables belong to an iteration. `may_reach` says whether the value can get to a statement.
-
-    While no variable holds the value, only `starts` matter: the statements that are or contain an access to
-    the element, a vector store or a break. Skipping the rest keeps kernels with many elements fast.
-    """
-    tracer = _Tracer(place, local, starts, may_reach)
-    tracer.block(body, {})
-    return tracer.found
-
-
 def may_change(stmt: ir.Stmt, place: ir.Load) -> bool:
     """Whether the statement itself may store to the place."""
     if not isinstance(stmt, (ir.Store, ir.Atomic)) or stmt.var is not place.var:
@@ -88,18 +54,40 @@ def _is_cell(place: ir.Load) -> bool:
     return place.index is None or isinstance(place.index, ir.Const)
 
 
-class _Tracer:
+class Trace:
+    """What `body` does with the value of `place`. Statements are given by their `id`.
+
+    `local` variables belong to an iteration. `may_reach` says whether the value can get to a statement. While
+    no variable holds it, only `starts` matter: those that are or contain an access to the element, a vector
+    store or a break. Skipping the rest keeps a kernel with many elements fast.
+    """
+
     def __init__(
-        self, place: ir.Load, local: set[ir.Var], starts: set[int], may_reach: Callable[[ir.Stmt], bool]
+        self,
+        body: list[ir.Stmt],
+        place: ir.Load,
+        local: set[ir.Var],
+        starts: set[int],
+        may_reach: Callable[[ir.Stmt], bool],
     ) -> None:
+        self.stores: dict[int, str] = {}
+        """What each store to the element puts there."""
+        self.copies: set[int] = set()
+        """The statements that take its value into a local variable, or on to another."""
+        self.leaks: set[int] = set()
+        """The statements that surely take its value beyond the iteration."""
+        self.comparisons: set[ir.Expr] = set()
+        """The conditions that ask whether its value is less or greater than another."""
+        self.is_observed = False
+        """Whether its value is used for anything but folding others into it."""
         self.place, self.element = place, element(place.var, place.index)
         self.index_reads = {load.var for load in walk.loads(place)} - {place.var}
         self.local, self.starts, self.may_reach = local, starts, may_reach
-        self.found = Trace()
         self.breaks: list[State] = []
         self.turns = 0
+        self._block(body, {})
 
-    def block(self, body: list[ir.Stmt], state: State) -> State:
+    def _block(self, body: list[ir.Stmt], state: State) -> State:
         for stmt in body:
             if not state and id(stmt) not in self.starts:
                 continue
@@ -126,7 +114,7 @@ class _Tracer:
         """Those at an index that all iterations share have been split up, so this one is of another place."""
         self._observe(walk.own_expressions(access), state)
         changed = {access.var, *([access.value.var] if isinstance(access.value, ir.Load) else [])}
-        self.found.is_observed |= self.place.var in changed
+        self.is_observed |= self.place.var in changed
         if changed & {self.place.var, *self.index_reads, *(cell.var for cell in state)}:
             return dict.fromkeys(state, UNSURE)
         return state
@@ -139,11 +127,11 @@ class _Tracer:
         while before != state:
             self.turns += before is not None
             if self.turns > MAX_TURNS:
-                self.found.is_observed = True
+                self.is_observed = True
             self._observe(walk.own_expressions(loop), state)
             before = after = state
             for block in walk.blocks(loop):
-                after = self.block(block, after)
+                after = self._block(block, after)
             # What the body declares is gone when it goes round.
             own = {stmt.var for stmt in loop.body if isinstance(stmt, ir.Declare)}
             state = _merged(before, {cell: how for cell, how in after.items() if cell.var not in own})
@@ -162,8 +150,8 @@ class _Tracer:
         for test in tests:
             is_sure = UNSURE not in self._related(test, state).values()
             if is_sure and isinstance(test, ir.Binary) and test.op in reductions.ORDERINGS:
-                self.found.comparisons.add(test)
-        return _merged(self.block(branch.then, state), self.block(branch.otherwise, state))
+                self.comparisons.add(test)
+        return _merged(self._block(branch.then, state), self._block(branch.otherwise, state))
 
     def _choice(self, branch: ir.If, test: ir.Expr, state: State) -> State | None:
         """The state after `if (v > m) m = v`, with or without `else m = m`. None for anything else."""
@@ -188,32 +176,32 @@ class _Tracer:
         target = ir.Load(stmt.var, None if isinstance(stmt, ir.Declare) else stmt.index, stmt.var.type)
         in_index = self._related(target.index, state) if target.index else {}
         is_local = stmt.var in self.local and stmt.var.space == "private" and not isinstance(stmt, ir.Atomic)
-        self.found.is_observed |= bool(in_index) or how in (DERIVED, UNSURE)
-        self.found.is_observed |= isinstance(stmt, ir.Atomic) and how != UNRELATED
+        self.is_observed |= bool(in_index) or how in (DERIVED, UNSURE)
+        self.is_observed |= isinstance(stmt, ir.Atomic) and how != UNRELATED
         if self._is_element(target):
-            self.found.stores[id(stmt)] = _joined(self.found.stores.get(id(stmt), how), how)
+            self.stores[id(stmt)] = _joined(self.stores.get(id(stmt), how), how)
             return {cell: UNSURE if old == UNSURE else DERIVED for cell, old in state.items()}
         if stmt.var in self.index_reads or may_change(stmt, self.place):
             state = dict.fromkeys(state, UNSURE)
         if not is_local:
-            self.found.is_observed |= how != UNRELATED
-            self.found.leaks.discard(id(stmt))
+            self.is_observed |= how != UNRELATED
+            self.leaks.discard(id(stmt))
             if stmt.var not in self.local and {how, *in_index.values()} - {UNRELATED, UNSURE}:
-                self.found.leaks.add(id(stmt))
+                self.leaks.add(id(stmt))
             return state
         if not _is_cell(target):
-            self.found.is_observed |= how != UNRELATED
+            self.is_observed |= how != UNRELATED
             return {cell: UNSURE if cell.var is stmt.var else old for cell, old in state.items()}
         if how == UNRELATED:
             return {cell: old for cell, old in state.items() if cell != target} if target in state else state
-        self.found.copies.add(id(stmt))
+        self.copies.add(id(stmt))
         return state | {target: how}
 
     def _is_element(self, load: ir.Load) -> bool:
         return load.var is self.place.var and element(load.var, load.index) == self.element
 
     def _observe(self, exprs: tuple[ir.Expr, ...], state: State) -> None:
-        self.found.is_observed |= any(self._related(expr, state) for expr in exprs)
+        self.is_observed |= any(self._related(expr, state) for expr in exprs)
 
     def _related(self, expr: ir.Expr, state: State) -> State:
         """The loads in an expression that have to do with the element."""

@@ -87,7 +87,7 @@ class _Translator:
         if isinstance(expr, ir.Select):
             return Apply("?:", operands)
         if isinstance(expr, ir.Cast):
-            keeps_value = _holds_all(expr.type, expr.operand.type)
+            keeps_value = expr.type.is_integer and build.holds(expr.type, expr.operand.type)
             return operands[0] if keeps_value else Apply(expr.type.name, operands)
         if isinstance(expr, ir.Builtin):
             return _builtin(expr, operands)
@@ -100,13 +100,6 @@ class _Translator:
             operands = tuple(Apply("i32", (operand,)) for operand in operands)
         result = Apply(expr.op, operands)
         return Apply(expr.type.name, (result,)) if wraps or expr.type == ir.F32 else result
-
-
-def _holds_all(wide: ir.Type, narrow: ir.Type) -> bool:
-    if not wide.is_integer or narrow.is_float:
-        return False
-    low, high = narrow.limits
-    return wide.limits[0] <= low and high <= wide.limits[1]
 
 
 def _builtin(expr: ir.Builtin, operands: tuple[plan_expr.Expr, ...]) -> plan_expr.Expr:
