@@ -1,79 +1,85 @@
-# Kernels that reduce each row. A thread keeps KEEP vectors in registers, so a row of up to
-# INNER_X * KEEP * VEC elements is read once. A longer one is right too, and is read again from the cache.
-x-cuda: &cuda
-  targets: [cuda]
-  vector_sizes: [4, 8]
-  constraints: [VEC * sizeof(T) == 16]
-  evict_inputs: last
-
-x-rows: &rows
-  dtypes: [f32, f16, bf16]
-  vector_sizes: [4]
-  params: {KEEP: [4]}
-  implementations:
-    - {targets: [cpu], vector_sizes: [16], max_inner_dims: [1], params: {KEEP: [0]}}
-    # Widths that are not whole vectors.
-    - {targets: [cuda], vector_sizes: [1], max_inner_dims: [[32], [256]], params: {KEEP: [16]}}
-    - {targets: [cuda], vector_sizes: [1], max_inner_dims: [1024], params: {KEEP: [0]}}
-    # Several short rows to a group.
-    - <<: *cuda
-      max_inner_dims: [[4, 64], [16, 16], [32, 8]]
-      params: {KEEP: [2, 4]}
-      constraints: [VEC * sizeof(T) == 16, cols <= 2048]
-    # A group to a row.
-    - {<<: *cuda, max_inner_dims: [[64], [128], [256]]}
-    - {<<: *cuda, max_inner_dims: [512], params: {KEEP: [0, 2]}}
-    - {<<: *cuda, max_inner_dims: [1024], params: {KEEP: [0, 4, 8]}}
-    # Many groups to a row.
-    - targets: [cuda]
-      vector_sizes: [4, 8]
-      params: {KEEP: [0], SPLIT: [4096]}
-      constraints: [VEC * sizeof(T) == 16, cols >= 65536]
-  workloads:
-    cpu: [{rows: 128, cols: 4096}]
-    gpu:
-      - {rows: 262144, cols: 32}
-      - {rows: 65536, cols: 128}
-      - {rows: 8192, cols: 1024}
-      - {rows: 16384, cols: 4096}
-      - {rows: 512, cols: 32768}
-      - {rows: 32, cols: 4096}
-      - {rows: 16, cols: 524288}
-
+# Kernels that reduce or scan each row.
 kernels:
   - name: softmax
-    <<: *rows
+    dtypes: [f32, f16, bf16]
     args:
       x: in T[rows, cols]
       y: out T[rows, cols]
-    reduce:
-      largest: max(x)
-      total: sum(exp(x - largest))
-    elementwise: y = exp(x - largest) * (1 / total)
-    reference: references.py:softmax
+    compute: |
+      top[r] = max(x[r, c] for c);
+      total[r] = sum(exp(x[r, c] - top[r]) for c);
+      y[r, c] = exp(x[r, c] - top[r]) * (1 / total[r]);
 
   - name: rmsnorm
-    <<: *rows
+    dtypes: [f32, f16, bf16]
     args:
       x: in T[rows, cols]
       weight: in T[cols]
       eps: f32
       y: out T[rows, cols]
-    reduce:
-      squares: sum(x * x)
-    elementwise: y = x * rsqrt(squares / cols + eps) * weight
-    reference: references.py:rmsnorm
+    compute: |
+      squares[r] = sum(x[r, c] * x[r, c] for c);
+      y[r, c] = x[r, c] * rsqrt(squares[r] / cols + eps) * weight[c];
 
   - name: layernorm
-    <<: *rows
+    dtypes: [f32, f16, bf16]
     args:
       x: in T[rows, cols]
       weight: in T[cols]
       bias: in T[cols]
       eps: f32
       y: out T[rows, cols]
-    reduce:
-      total: sum(x)
-      squares: sum((x - total / cols) * (x - total / cols))
-    elementwise: y = (x - total / cols) * rsqrt(squares / cols + eps) * weight + bias
-    reference: references.py:layernorm
+    compute: |
+      centred[r, c] = x[r, c] - sum(x[r, k] for k) / cols;
+      variance[r] = sum(centred[r, c] * centred[r, c] for c) / cols;
+      y[r, c] = centred[r, c] * rsqrt(variance[r] + eps) * weight[c] + bias[c];
+
+  - name: add_rmsnorm
+    dtypes: [bf16]
+    args:
+      x: in T[rows, cols]
+      residual: in T[rows, cols]
+      weight: in T[cols]
+      eps: f32
+      y: out T[rows, cols]
+      added: out T[rows, cols]
+    compute: |
+      added[r, c] = x[r, c] + residual[r, c];
+      squares[r] = sum(added[r, c] * added[r, c] for c);
+      y[r, c] = added[r, c] * rsqrt(squares[r] / cols + eps) * weight[c];
+
+  - name: cross_entropy
+    dtypes: [bf16]
+    args:
+      logits: in T[rows, vocab]
+      target: in i64[rows]
+      loss: out f32[rows]
+    compute: |
+      top[r] = max(logits[r, c] for c);
+      total[r] = sum(exp(logits[r, c] - top[r]) for c);
+      loss[r] = log(total[r]) + top[r] - logits[r, target[r]];
+
+  - name: argmax
+    dtypes: [bf16]
+    args:
+      x: in T[rows, cols]
+      best: out i64[rows]
+    compute: best[r] = argmax(x[r, c] for c);
+
+  - name: cumsum
+    dtypes: [f32]
+    args:
+      x: in T[rows, cols]
+      y: out T[rows, cols]
+    compute: y[r, c] = sum(x[r, j] for j <= c);
+
+  # 448 is the largest f8e4m3.
+  - name: quantise_rows
+    dtypes: [bf16]
+    args:
+      x: in T[rows, cols]
+      y: out f8e4m3[rows, cols]
+      scale: out f32[rows]
+    compute: |
+      scale[r] = fmax(max(fabs(x[r, c]) for c), 1e-12) / 448;
+      y[r, c] = x[r, c] / scale[r];

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from kbuild.core.dtypes import Number
+from kbuild.core.formula import Formula
 
 Workload = dict[str, Number]
 
@@ -25,6 +26,8 @@ class ProbeSpec:
     atol: float | None = None
     flops: str | None = None
     bytes: str | None = None
+    formula: Formula | None = None
+    """A declarative body, which is the oracle if there is no `reference`."""
 
 
 @dataclass(frozen=True)

@@ -122,7 +122,8 @@ class Batch:
             str(job.target),
             choice.dtypes,
             choice.specialize,
-            choice.tuning,
+            choice.tuning
+            | {name: value for name, value in choice.knobs.items() if name not in choice.tuning},
             "generated",
         )
         try:
@@ -150,7 +151,7 @@ class Batch:
 
     def _key(self, work: Work, emitted: Emitted, options: Options) -> str:
         # A comment in a spec moves its body's lines. Only a flag such as -g could carry them into the code.
-        lines_matter = work.body.form == "native" or (options.flags and not work.body.is_declarative)
+        lines_matter = work.body.form == "native" or (options.flags and not work.body.formula)
         text = emitted.text if lines_matter else _LINE_DIRECTIVE.sub("", emitted.text)
         includes = {path: self.sources.digests[path] for path in emitted.includes}
         identity = self.job.toolchain.identity if self.job.toolchain else ""

@@ -67,7 +67,14 @@ class Batcher:
 
     def _items(self, kernel: KernelSpec, build: BuildTarget) -> Iterator[_Item]:
         fitting = [index for index, found in enumerate(kernel.implementations) if build.takes(found)]
-        for choice in variants.expand(kernel, fitting):
+        propose = None
+        if any(kernel.implementations[index].is_automatic for index in fitting):
+            from kbuild.graph.declarative import proposer  # the compiler is slow to import
+
+            propose = proposer(
+                kernel, backends.get(build.target.backend).portable().machine(build.target.arch)
+            )
+        for choice in variants.expand(kernel, fitting, propose=propose):
             owner = self._owners.setdefault((build.target, choice.name), kernel)
             if owner is not kernel:
                 message = f"'{kernel.name}' and '{owner.name}' both have a variant named {choice.name}"

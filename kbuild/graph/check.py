@@ -9,12 +9,12 @@ from pathlib import Path
 
 from kbuild import backends
 from kbuild.core.errors import Diagnostic, SourceError, Span, SpecError, Unsupported, UsageError, did_you_mean
-from kbuild.core.sources import Sources
+from kbuild.core.formula import Snippet
 from kbuild.graph.python_files import PythonFiles
 from kbuild.graph.targets import parse_target
 from kbuild.spec import limits, variants
 from kbuild.spec.context import Language
-from kbuild.spec.kernel import Body, Choice, KernelSpec, Snippet
+from kbuild.spec.kernel import Body, Choice, KernelSpec
 from kbuild.spec.project import Project, read_project
 
 # Types hardly depend on a constant's value. A mistake that only a later one shows fails that variant.
@@ -79,7 +79,7 @@ def _quick_to_check(sizes: Sequence[tuple[KernelSpec, int]]) -> Iterator[KernelS
 
 
 def check_bodies(kernels: Iterable[KernelSpec]) -> list[Diagnostic]:
-    """Type-checks each `elementwise` and `reduce` in each of its dtypes, and sees that variants remain."""
+    """Type-checks each declarative body in each of its dtypes, and sees that variants remain."""
     errors: list[Diagnostic] = []
     for kernel in kernels:
         try:
@@ -91,14 +91,14 @@ def check_bodies(kernels: Iterable[KernelSpec]) -> list[Diagnostic]:
             message = f"the constraints of '{kernel.name}' leave no variant"
             errors.append(Diagnostic(message, kernel.spans.get("constraints", kernel.span), "loosen them"))
         for implementation, choices in zip(kernel.implementations, by_body, strict=True):
-            if implementation.body.is_declarative:
+            if implementation.body.formula:
                 errors += _type_errors(kernel, implementation.body, choices)
     return errors
 
 
 def _type_errors(kernel: KernelSpec, body: Body, choices: Sequence[Choice]) -> Iterator[Diagnostic]:
     """One error for each place, however many dtypes meet it."""
-    from kbuild.graph.emit import type_check  # the compiler is slow to import, and a no-op build skips it
+    from kbuild.graph.declarative import case_of, program_of  # slow to import, and a no-op build skips it
 
     by_dtypes: dict[object, dict[object, Choice]] = {}
     for choice in choices:
@@ -107,7 +107,7 @@ def _type_errors(kernel: KernelSpec, body: Body, choices: Sequence[Choice]) -> I
     for choice in (one for own in by_dtypes.values() for one in list(own.values())[:SPECIALISATIONS_CHECKED]):
         try:
             with chdir(kernel.root):
-                type_check(kernel.signature, body, choice, Sources())
+                program_of(kernel.signature, body, case_of(body, choice))
         except SourceError as error:
             diagnostic = _in_the_spec(kernel, body, error.diagnostic)
             found.setdefault(diagnostic.span, diagnostic)
@@ -117,8 +117,8 @@ def _type_errors(kernel: KernelSpec, body: Body, choices: Sequence[Choice]) -> I
 
 
 def _in_the_spec(kernel: KernelSpec, body: Body, diagnostic: Diagnostic) -> Diagnostic:
-    """An error in the template around a body is shown at that body."""
-    snippets = [*(one.operand for one in body.reductions), *filter(None, [body.statements])]
+    """An error in the frame around a body is shown at that body."""
+    snippets = body.formula.snippets if body.formula else []
     span = diagnostic.span
     if span is None or not any(_holds(snippet, span) for snippet in snippets):
         span = snippets[-1].span

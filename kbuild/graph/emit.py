@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from kbuild import backends
 from kbuild.backends.emitting import Demand, Emitted
-from kbuild.backends.shared.native.native_prelude import NativeSource
 from kbuild.core import expr
 from kbuild.core.evaluate import bind
 from kbuild.core.hardware import Target
@@ -18,13 +17,9 @@ from kbuild.graph import declarative, demands
 from kbuild.graph.flag_headers import flag_headers
 from kbuild.graph.jinja_source import render_source
 from kbuild.graph.portable import compile_kernel
-from kbuild.ir.program import Machine, Program
-from kbuild.okl import translate
-from kbuild.passes import Observer
+from kbuild.ir.program import Program
+from kbuild.passes import Observer, lower
 from kbuild.spec.kernel import Body, Choice
-
-# The file name in an error that lies in a template and not in the user's own text.
-_GENERATED = "<kbuild>"
 
 
 def emit(
@@ -45,43 +40,28 @@ def emit(
     if body.form == "native":
         instance = _instance(signature, body, choice)
         text = _read(body.path, instance, target, sources)
-        emitted = backend.native().emit(NativeSource(body.path, text, instance, sources), body.steps)
+        emitted = backend.native().emit(body.path, text, body.steps, instance, target.arch, sources)
     else:
-        entry, literal_type = body.steps[0].entry, None
         machine = backend.portable().machine(target.arch)
-        if body.is_declarative:
-            declared = declarative.declare(signature, body, choice, machine)
-            instance = _instance(declared.signature, body, choice, declared.scratch)
-            entry, text, literal_type = declarative.ENTRY, declared.text, declared.literal_type
-            preconditions += declared.preconditions
+        if body.formula:
+            lowered = declarative.lower(signature, body, choice, machine)
+            # The procedure fills its own outputs, and keeps a spec's scratch arrays where it likes.
+            args = tuple(replace(arg, fill=None) for arg in signature.args if arg.role != "scratch")
+            instance = _instance(replace(signature, args=args + lowered.scratch), body, choice)
+            program = lower(lowered.procedure, instance, machine, after)
+            preconditions += lowered.preconditions
         else:
             instance = _instance(signature, body, choice)
-            text = _read(body.path, instance, target, sources)
-        path = _GENERATED if body.is_declarative else body.path
-        program = compile_kernel(
-            path, text, entry, instance, machine, sources, literal_type=literal_type, plain=plain, after=after
-        )
+            text, entry = _read(body.path, instance, target, sources), body.steps[0].entry
+            program = compile_kernel(
+                body.path, text, entry, instance, machine, sources, plain=plain, after=after
+            )
         emitted = backend.portable().emit(program, instance, target.arch)
-        if not body.is_declarative:
-            emitted = replace(emitted, demands=tuple(_demands(program, emitted)))
+        emitted = replace(emitted, demands=tuple(_demands(program, emitted)))
     steps = (*_opening_steps(instance, preconditions), *emitted.plan.steps)
     by_flags = flag_headers(body, emitted.text, body.flags.get(target.backend, ()), sources)
     includes = tuple(dict.fromkeys([*emitted.includes, *by_flags]))
     return replace(emitted, plan=replace(emitted.plan, steps=steps), includes=includes)
-
-
-def type_check(signature: Signature, body: Body, choice: Choice, sources: Sources) -> None:
-    declared = declarative.declare(signature, body, choice, Machine())
-    instance = _instance(signature, body, choice, declared.scratch)
-    translate(
-        _GENERATED,
-        declared.text,
-        declarative.ENTRY,
-        instance,
-        Machine(),
-        sources,
-        literal_type=declared.literal_type,
-    )
 
 
 def _demands(program: Program, emitted: Emitted) -> Iterator[Demand]:
@@ -93,9 +73,7 @@ def _demands(program: Program, emitted: Emitted) -> Iterator[Demand]:
             yield Demand("shared memory", (total,), cause.span, cause.hint)
 
 
-def _instance(
-    signature: Signature, body: Body, choice: Choice, scratch: tuple[Argument, ...] = ()
-) -> Instance:
+def _instance(signature: Signature, body: Body, choice: Choice) -> Instance:
     types, constants = choice.types, choice.specialize | choice.tuning
 
     def concrete(arg: Argument) -> Argument:
@@ -108,7 +86,7 @@ def _instance(
     return Instance(
         name=choice.name,
         debug_name=choice.debug_name,
-        args=tuple(map(concrete, signature.args + scratch)),
+        args=tuple(map(concrete, signature.args)),
         sizes=signature.sizes,
         types=types,
         constants=constants,

@@ -48,7 +48,7 @@ def generate(request: Request, folder: BuildFolder, *, for_ninja: bool = False) 
             kernel.name: IndexedKernel(
                 kernel.signature,
                 _spec_sha256(kernel),
-                python.copy(kernel, folder),
+                python.copy(_with_formula(kernel), folder),
                 batches[kernel.name],
                 oracles.get(kernel.name, ()),
             )
@@ -103,19 +103,22 @@ def _refuse_future_dates(folder: BuildFolder, watched: Sequence[str]) -> None:
 
 
 def _needs_oracle(kernel: KernelSpec) -> bool:
-    return kernel.testing.reference is None and any(
-        one.body.form != "native" for one in kernel.implementations
-    )
+    forms = {one.body.form for one in kernel.implementations}
+    return kernel.testing.reference is None and "portable" in forms and "declarative" not in forms
+
+
+def _with_formula(kernel: KernelSpec) -> KernelSpec:
+    if not any(one.body.formula for one in kernel.implementations):
+        return kernel
+    from kbuild.graph import declarative  # the compiler is slow to import
+
+    return replace(kernel, testing=declarative.probing(kernel))
 
 
 def _spec_sha256(kernel: KernelSpec) -> str:
     """Leaves out where in its file a body stands, which a comment changes."""
-    described = []
-    for implementation in kernel.implementations:
-        body = implementation.body
-        snippets = [(one.name, one.op, one.operand.text) for one in body.reductions]
-        bare = replace(implementation, body=replace(body, statements=None, reductions=()))
-        described.append([bare, snippets, body.statements and body.statements.text])
+    bodies = ((one, one.body.formula and one.body.formula.unplaced()) for one in kernel.implementations)
+    described = [replace(one, body=replace(one.body, formula=formula)) for one, formula in bodies]
     return files.digest(json_records.dumps([kernel.signature, kernel.specialize, described]))
 
 

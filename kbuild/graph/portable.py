@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from kbuild import ir
 from kbuild.core.instance import Instance
 from kbuild.core.sources import Sources
 from kbuild.ir.program import Machine, Program
@@ -18,7 +17,6 @@ def compile_kernel(
     machine: Machine,
     sources: Sources,
     *,
-    literal_type: ir.Type | None = None,
     plain: bool = False,
     after: Observer | None = None,
 ) -> Program:
@@ -29,5 +27,5 @@ def compile_kernel(
     """
     if plain:
         machine = replace(machine, emulated=frozenset(), vectorise=False)
-    kernel = translate(path, text, entry, instance, machine, sources, literal_type=literal_type)
+    kernel = translate(path, text, entry, instance, machine, sources)
     return lower(kernel, instance, machine, after)

@@ -13,6 +13,12 @@ BUILTINS = frozenset(ARITIES)
 """The names of `ir.Builtin`, apart from `ir.INTRINSICS`. Operands and result are all f32 or all f64."""
 PREDICATES = frozenset(("isnan", "isinf"))
 """The builtins whose result is bool."""
+EXTRAS = {
+    "maximum": "the greater of two floats, or NaN if either is",
+    "minimum": "the lesser of two floats, or NaN if either is",
+    "quick_exp": "`exp(x)`, off by up to |x| units in the last place, and 0 where that is subnormal",
+}
+"""Builtins that source cannot call, and that only some machines have."""
 
 _IN_BOTH = (
     *("exp", "expm1", "log", "log2", "log10", "log1p", "pow", "cbrt", "rsqrt", "hypot", "sin", "cos"),

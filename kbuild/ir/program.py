@@ -28,6 +28,8 @@ class Machine:
     """Whether `0.5` is an f32 in a kernel that names no double. For languages where f64 is optional."""
     emulated: frozenset[tuple[str, ir.Type]] = frozenset()
     """The maths functions, as (name, dtype), that come from templates/maths.okl and not the backend."""
+    extras: frozenset[tuple[str, ir.Type]] = frozenset()
+    """The functions of `maths.EXTRAS`, as (name, dtype), that the backend has."""
     serial: bool = False
     """Whether one thread runs a whole group, so that @inner loops stay loops and barriers vanish."""
     vectorise: bool = False

@@ -143,6 +143,8 @@ def _is_typed(expr: ir.Expr, types: list[ir.Type]) -> bool:
             return types == [ir.BOOL, result, result]
         case ir.Cast():
             return types[0].lanes == result.lanes
+        case ir.Builtin(name) if name in maths.EXTRAS:
+            return result.is_float and set(types) == {result}
         case ir.Builtin(name) if name in maths.BUILTINS:
             is_float = types in ([ir.F32] * maths.ARITIES[name], [ir.F64] * maths.ARITIES[name])
             return is_float and result == (ir.BOOL if name in maths.PREDICATES else types[0])

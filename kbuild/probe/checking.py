@@ -1,6 +1,6 @@
 """Checks the variants of one case on one problem, against the best oracle that the kernel has."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from functools import cached_property
 
@@ -11,12 +11,13 @@ from kbuild.core.dtypes import DTYPES
 from kbuild.core.errors import ArgumentError
 from kbuild.core.folder import IndexedKernel
 from kbuild.core.manifest import Oracle, Variant
-from kbuild.probe import user_code
+from kbuild.probe import problems, user_code
 from kbuild.probe.arena import Arena
 from kbuild.probe.bench import Bench
+from kbuild.probe.formula_oracle import FormulaOracle
+from kbuild.probe.judge import Judge, is_poison
 from kbuild.probe.messages import Activity, variant_id
 from kbuild.probe.problems import Array, Problem
-from kbuild.probe.run_checks import RunChecker, is_poison
 from kbuild.probe.tolerance import Tolerances, reduction_length, wrong_places
 from kbuild.probe.user_code import OracleError
 
@@ -42,6 +43,7 @@ class Checker:
         self.bench, self.kernel, self.variants, self.testing = bench, kernel, variants, kernel.testing
         self.timeout_seconds, self.report = timeout_seconds, report
         self.tolerances = Tolerances(kernel.testing)
+        self.evaluator = FormulaOracle.of(kernel, variants[0]) if variants else None
         self.faults: dict[str, str] = {}
         self.refusals: dict[str, str] = {}
         """Why a variant would not take a problem, in case it takes none."""
@@ -54,45 +56,49 @@ class Checker:
 
     def inputs(self, problem: Problem) -> dict[str, Array]:
         self.announce("making the inputs", problem, None, ORACLE_PATIENCE)
-        return user_code.make_inputs(problem, self.testing.inputs, self.bench.folder.path)
+        made = user_code.make_inputs(problem, self.testing.inputs, self.bench.folder.path)
+        if self.evaluator:
+            made = self.evaluator.subscripts(problem, may_stray=not self.testing.reference) | made
+        return problems.with_random_inputs(problem, made)
 
     def check(self, problem: Problem, variants: Sequence[Variant], memory: ExitStack) -> Arena | None:
         """Runs each variant that has no fault yet and takes the problem. The arena lasts as `memory` does."""
-        eligible = []
+        takers = []
         for variant in (one for one in variants if variant_id(one) not in self.faults):
             if refusal := problem.refusal(variant):
                 self.refusals[variant_id(variant)] = refusal
             else:
-                eligible.append(variant)
-        if not eligible:
+                takers.append(variant)
+        if not takers:
             return None
         inputs = self.inputs(problem)
         arena = Arena(self.bench, problem, inputs, memory)
-        oracle, wanted = self._wanted(arena, inputs, eligible)
-        runs = RunChecker(arena, wanted, self.tolerances)
-        for variant in eligible:
+        oracle, wanted = self._wanted(arena, inputs, takers)
+        is_evaluated = self.evaluator and not self.testing.reference
+        judge = Judge(arena, wanted, self.tolerances, self._inexact(problem, inputs) if is_evaluated else ())
+        for variant in takers:
             if (name := variant_id(variant)) in self.faults:
                 continue
-            if self._passes(runs, variant):
+            if self._passes(judge, variant):
                 self.oracles.setdefault(name, set()).add(oracle)
-            elif name in self.faults and oracle == "portable" and _may_drift(problem):
+            elif name in self.faults and oracle == "portable" and not is_evaluated and _may_drift(problem):
                 self.faults[name] += "; so long a sum may drift in the portable source, so add a `reference`"
         return arena
 
-    def _passes(self, runs: RunChecker, variant: Variant) -> bool:
-        self.announce("running", runs.problem, variant_id(variant))
+    def _passes(self, judge: Judge, variant: Variant) -> bool:
+        self.announce("running", judge.problem, variant_id(variant))
         try:
-            executable = self.bench.executable(variant, runs.problem.values)
+            executable = self.bench.executable(variant, judge.problem.values)
         except ArgumentError as error:
             self.refusals[variant_id(variant)] = str(error)
             return False
-        runs.arena.run_afresh(executable)
-        if fault := runs.fault(executable):
+        judge.arena.run_afresh(executable)
+        if fault := judge.fault(executable):
             self.faults[variant_id(variant)] = fault
         return not fault
 
     def _wanted(
-        self, arena: Arena, inputs: Mapping[str, Array], eligible: Sequence[Variant]
+        self, arena: Arena, inputs: Mapping[str, Array], takers: Sequence[Variant]
     ) -> tuple[Oracle, dict[str, Array]]:
         problem = arena.problem
         if self.testing.reference:
@@ -100,10 +106,18 @@ class Checker:
             return "reference", user_code.reference_outputs(
                 problem, self.testing.reference, self.bench.folder.path, inputs
             )
+        if self.evaluator:
+            self.announce("evaluating the body", problem, None, ORACLE_PATIENCE)
+            return "portable", self.evaluator.outputs(problem, inputs)
         for plain in self.bench.folder.variants(problem.signature.name, self.kernel.oracle_batches):
-            if plain.case == eligible[0].case and self._host.runs(plain) and problem.refusal(plain) is None:
+            if plain.case == takers[0].case and self._host.runs(plain) and problem.refusal(plain) is None:
                 return "portable", self._plain_outputs(problem, inputs, plain)
         return "variants", self._majority_outputs(arena)
+
+    def _inexact(self, problem: Problem, inputs: Mapping[str, Array]) -> Iterator[dict[str, Array]]:
+        assert self.evaluator is not None
+        self.announce("evaluating the body", problem, None, ORACLE_PATIENCE)
+        yield from self.evaluator.inexact_outputs(problem, inputs)
 
     @cached_property
     def _host(self) -> Bench:
@@ -114,21 +128,21 @@ class Checker:
     ) -> dict[str, Array]:
         self.announce("running the portable source as plain C", problem, None, ORACLE_PATIENCE)
         with ExitStack() as memory:
-            runs = RunChecker(Arena(self._host, problem, inputs, memory), {}, self.tolerances)
+            judge = Judge(Arena(self._host, problem, inputs, memory), {}, self.tolerances)
             executable = self._host.executable(plain, problem.values)
-            runs.arena.run_afresh(executable)
-            outputs = runs.outputs()
-            if fault := runs.fault(executable) or _unwritten(runs, outputs):
+            judge.arena.run_afresh(executable)
+            outputs = judge.outputs()
+            if fault := judge.fault(executable) or _unwritten(judge, outputs):
                 raise OracleError(f"as plain C, {fault}")
             return outputs
 
     def _majority_outputs(self, arena: Arena) -> dict[str, Array]:
         """Any variant may vote. An edge size may be one variant's alone, and it would agree with itself."""
-        runs = RunChecker(arena, {}, self.tolerances)
+        judge = Judge(arena, {}, self.tolerances)
         votes: list[dict[str, Array]] = []
         for variant in (one for one in self.variants if variant_id(one) not in self.faults):
-            if len(votes) < VOTERS and self._passes(runs, variant):
-                if fault := _unwritten(runs, outputs := runs.outputs()):
+            if len(votes) < VOTERS and self._passes(judge, variant):
+                if fault := _unwritten(judge, outputs := judge.outputs()):
                     self.faults[variant_id(variant)] = fault
                 else:
                     votes.append(outputs)
@@ -142,9 +156,13 @@ class Checker:
         return votes[support.index(max(support))]
 
     def _agree(self, problem: Problem, got: Mapping[str, Array], wanted: Mapping[str, Array]) -> bool:
-        outputs = (arg for arg in problem.arrays if arg.is_output)
-        tolerances = {arg.name: self.tolerances.of(problem, arg, wanted[arg.name]) for arg in outputs}
-        return not any(wrong_places(got[name], wanted[name], one).size for name, one in tolerances.items())
+        return not any(
+            wrong_places(
+                got[arg.name], wanted[arg.name], self.tolerances.of(problem, arg, wanted[arg.name])
+            ).size
+            for arg in problem.arrays
+            if arg.is_output
+        )
 
 
 def _may_drift(problem: Problem) -> bool:
@@ -152,14 +170,14 @@ def _may_drift(problem: Problem) -> bool:
     return any(reduction_length(problem, arg) >= DRIFTING_TERMS for arg in floats)
 
 
-def _unwritten(runs: RunChecker, outputs: Mapping[str, Array]) -> str | None:
+def _unwritten(judge: Judge, outputs: Mapping[str, Array]) -> str | None:
     """An output that still holds the poison. A narrow integer or an 8-bit float may hold it by right."""
-    for arg in runs.problem.arrays:
+    for arg in judge.problem.arrays:
         dtype = DTYPES[arg.dtype]
         is_telling = dtype.kind == "bool" or dtype.bits >= (16 if dtype.is_float else 32)
         if arg.role == "out" and is_telling:
-            places = np.flatnonzero(is_poison(outputs[arg.name], arg.dtype, runs.problem.signs))
+            places = np.flatnonzero(is_poison(outputs[arg.name], arg.dtype, judge.problem.signs))
             if places.size:
-                place = runs.place(arg, int(places[0]))
-                return f"it never writes {place} at {runs.problem}; fill it with `= 0`, or make it `inout`"
+                place = judge.place(arg, int(places[0]))
+                return f"it never writes {place} at {judge.problem}; fill it with `= 0`, or make it `inout`"
     return None

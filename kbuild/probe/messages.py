@@ -37,12 +37,9 @@ class AskCase:
     op: Literal["case"] = "case"
 
 
-Ask = AskTargets | AskPeaks | AskCase
-
-
 @dataclass(frozen=True)
 class Question:
-    about: Ask
+    about: AskTargets | AskPeaks | AskCase
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import itertools
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -23,12 +23,13 @@ from kbuild.runtime.shapes import shape_of
 Array = NDArray[Any]
 Signs = Literal["mixed", "negative", "positive"]
 
+SEED = 0
 # Both signs, past the bend of the usual activations, and off centre so that long sums do not cancel.
 FLOAT_RANGE = (-2.0, 3.0)
 # Never 0, so that kernels may divide; small, so that sums and products stay in range.
 INTEGER_RANGE = (1, 11)
 # What the other sizes are while one is at an edge: odd, and unequal so that swapped sizes show.
-OTHER_SIZES = (3, 5, 7, 11)
+BYSTANDERS = (3, 5, 7, 11)
 # The steps to which an edge is rounded up in search of a size that the constraints allow.
 ROUNDINGS = (1, 2, 4, 8, 16, 32, 64, 128, 256)
 MAX_EDGE_BYTES = 8 << 20
@@ -105,27 +106,27 @@ def edge_sizes(variant: Variant) -> list[int]:
 
 def edge_problems(signature: Signature, variant: Variant, base: Workload) -> Iterator[Problem]:
     sizes = signature.sizes
-    others = dict(zip(sizes, itertools.cycle(OTHER_SIZES)))
-    candidates = [others | {name: edge} for edge in edge_sizes(variant) for name in sizes]
+    bystanders = dict(zip(sizes, itertools.cycle(BYSTANDERS)))
+    wishes = [bystanders | {name: edge} for edge in edge_sizes(variant) for name in sizes]
     if len(sizes) > 1:
-        candidates += [dict.fromkeys(sizes, 1), {name: 64 + small for name, small in others.items()}]
-    for wanted in candidates:
-        if (problem := _nearest_allowed(signature, variant, base, wanted, others)) is not None:
+        wishes += [dict.fromkeys(sizes, 1), {name: 64 + small for name, small in bystanders.items()}]
+    for wish in wishes:
+        if (problem := _nearest_allowed(signature, variant, base, wish, bystanders)) is not None:
             yield replace(problem, is_edge=True)
-    if (problem := _nearest_allowed(signature, variant, base, others, others)) is not None:
+    if (problem := _nearest_allowed(signature, variant, base, bystanders, bystanders)) is not None:
         yield replace(problem, is_edge=True, signs="negative")
         yield replace(problem, is_edge=True, signs="positive")
 
 
 def _nearest_allowed(
-    signature: Signature, variant: Variant, base: Workload, wanted: dict[str, int], others: dict[str, int]
+    signature: Signature, variant: Variant, base: Workload, wish: dict[str, int], bystanders: dict[str, int]
 ) -> Problem | None:
-    moved = {name: size for name, size in wanted.items() if size != others[name]}
+    moved = {name: size for name, size in wish.items() if size != bystanders[name]}
     # Round as few sizes as will do, so that the rest stay odd; last, leave the others at the workload's.
-    subsets: Sequence[Sequence[str]] = [*([name] for name in wanted), list(wanted)]
+    subsets: Sequence[Sequence[str]] = [*([name] for name in wish), list(wish)]
     attempts = itertools.chain(
         (
-            wanted | {name: -(-wanted[name] // step) * step for name in names}
+            wish | {name: -(-wish[name] // step) * step for name in names}
             for step in ROUNDINGS
             for names in subsets
         ),
@@ -153,6 +154,19 @@ def random_array(rng: np.random.Generator, dtype: DType, shape: tuple[int, ...],
         factor = rng.choice(factors if dtype.kind == "signed" else [1], size=count)
         values = rng.integers(*INTEGER_RANGE, size=count) * factor
     return np.resize(values.astype(dtype.numpy()), shape)
+
+
+def with_random_inputs(problem: Problem, made: Mapping[str, Array]) -> dict[str, Array]:
+    """The same problem always gets the same inputs."""
+    rng = np.random.default_rng(SEED)
+    others = (arg for arg in problem.arrays if arg.is_input and arg.name not in made)
+    return {
+        **made,
+        **{
+            arg.name: random_array(rng, DTYPES[arg.dtype], problem.shapes[arg.name], problem.signs)
+            for arg in others
+        },
+    }
 
 
 def converted(array: Array, dtype: DType) -> Array:

@@ -53,8 +53,10 @@ class Store:
         return stored.targets if stored and stored.key == files.digest(self.device.driver, *offered) else None
 
     def save_targets(self, offered: tuple[str, ...], targets: tuple[str, ...]) -> None:
-        stored = _StoredTargets(files.digest(self.device.driver, *offered), targets)
-        files.write(self._file("-targets"), json_records.dumps(stored))
+        files.write(
+            self._file("-targets"),
+            json_records.dumps(_StoredTargets(files.digest(self.device.driver, *offered), targets)),
+        )
 
     def forget_the_rest(self) -> None:
         for path in set(self.path.glob("*")) - self._used:
@@ -62,8 +64,11 @@ class Store:
 
     @property
     def _peaks_path(self) -> Path:
-        name = self.device.hardware.id_with_memory(self.device.memory_bytes or 0)
-        return files.cache_dir() / "peaks" / f"{name}.json"
+        return (
+            files.cache_dir()
+            / "peaks"
+            / f"{self.device.hardware.id_with_memory(self.device.memory_bytes or 0)}.json"
+        )
 
     def _peaks_key(self, targets: tuple[str, ...]) -> str:
         probes = (probe.spec_sha256 for probe in self.folder.index.probes.values())

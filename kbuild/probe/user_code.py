@@ -15,9 +15,7 @@ from kbuild.core.dtypes import DTYPES
 from kbuild.core.errors import Error
 from kbuild.core.probing import PythonFunction
 from kbuild.core.signature import Argument
-from kbuild.probe.problems import Array, Problem, converted, random_array
-
-SEED = 0
+from kbuild.probe.problems import SEED, Array, Problem, converted
 
 
 class OracleError(Error):
@@ -78,7 +76,7 @@ def _as_array(value: Any, arg: Argument, problem: Problem, function: PythonFunct
 
 
 def make_inputs(problem: Problem, function: PythonFunction | None, root: Path) -> dict[str, Array]:
-    """The same problem always gets the same inputs."""
+    """Those that the spec's `inputs` function makes."""
     rng, wanted = np.random.default_rng(SEED), {arg.name: arg for arg in problem.arrays if arg.is_input}
     made = {}
     if function is not None:
@@ -86,9 +84,6 @@ def make_inputs(problem: Problem, function: PythonFunction | None, root: Path) -
         if not isinstance(given, Mapping) or not given.keys() <= wanted.keys():
             raise OracleError(f"{function.name} must return a dict with some of: {', '.join(wanted)}")
         made = {name: _as_array(value, wanted[name], problem, function) for name, value in given.items()}
-    for name, arg in wanted.items():
-        if name not in made:
-            made[name] = random_array(rng, DTYPES[arg.dtype], problem.shapes[name], problem.signs)
     return made
 
 
@@ -106,8 +101,11 @@ def reference_outputs(
         arguments[arg.name] = dtype.numpy().type(problem.values[arg.name])
     outputs = [arg for arg in problem.arrays if arg.is_output]
     returned = _call(function, root, problem, arguments)
-    is_several = isinstance(returned, tuple) or (isinstance(returned, list) and outputs[1:])
-    values = returned if is_several else (returned,)
+    values = (
+        returned
+        if isinstance(returned, tuple) or (isinstance(returned, list) and outputs[1:])
+        else (returned,)
+    )
     if len(values) != len(outputs):
         names = ", ".join(arg.name for arg in outputs)
         raise OracleError(f"{function.name} returned {len(values)} values, and must return: {names}")

@@ -7,18 +7,18 @@ from pathlib import PurePath
 from typing import Any, Literal, cast
 
 from kbuild.core.errors import Span
+from kbuild.core.formula import Formula, Reduction, Snippet
 from kbuild.core.hardware import Target
 from kbuild.core.instance import NativeStep
 from kbuild.core.signature import Signature
 from kbuild.spec import arguments, limits
 from kbuild.spec.context import Context
-from kbuild.spec.kernel import INNER_NAMES, Body, Budget, Implementation, Reduction, Snippet, numeric_defines
+from kbuild.spec.kernel import INNER_NAMES, Body, Budget, Implementation, numeric_defines
 from kbuild.spec.models import BY_SUFFIX, BodyModel, ImplementationModel, KernelModel, StepModel
 
 PORTABLE = "portable"
-BODY_KEYS = ("elementwise", "reduce", "source", "implementations")
+BODY_KEYS = ("compute", "elementwise", "reduce", "source", "implementations")
 _ENTRY = re.compile(r"[A-Za-z_][\w:]*(<[\w:<>, *+/()-]*>)?", re.ASCII)
-_COMMENT = re.compile(r"//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
 _REDUCTION = re.compile(r"\s*(sum|max|min)\s*\((.+)\)\s*", re.DOTALL)
 
 
@@ -35,13 +35,13 @@ def read_implementations(model: KernelModel, signature: Signature, context: Cont
             model, context, signature, listed, context.at("implementations", index)
         ).implementations()
     if not _has_body(model) and not model.implementations and context.is_sound(*BODY_KEYS):
-        hint = "add `elementwise`, `reduce`, `source` or `implementations`"
+        hint = "add `compute`, `elementwise`, `reduce`, `source` or `implementations`"
         context.error(f"the kernel '{model.name}' has no body", hint)
     return found
 
 
 def _has_body(model: BodyModel) -> bool:
-    return bool(model.elementwise or model.reduce or model.source)
+    return bool(model.compute or model.elementwise or model.reduce or model.source)
 
 
 class _Reader:
@@ -81,12 +81,12 @@ class _Reader:
         if not _has_body(self.written):
             if self.context.is_sound(*BODY_KEYS):
                 self.context.error(
-                    "the implementation has no body", "add `elementwise`, `reduce` or `source`"
+                    "the implementation has no body", "add `compute`, `elementwise`, `reduce` or `source`"
                 )
             return
         common, sources = self.common(), self.sources()
         natives = {backend: path for backend, path in sources.items() if backend != PORTABLE}
-        if self.written.elementwise or self.written.reduce:
+        if self.written.compute or self.written.elementwise or self.written.reduce:
             if PORTABLE in sources:
                 self.context.key_error(
                     "source", "the body is given twice, in the spec and as portable source"
@@ -213,9 +213,12 @@ class _Reader:
         return NativeStep(self.entry(*get("entry")), axes, self.expression(shared or "0", shared_context))
 
     def declarative(self, body: Body) -> Body:
-        statements = self.written.elementwise and self.snippet(
-            self.written.elementwise, self.written_at.at("elementwise")
-        )
+        key: Literal["compute", "elementwise"] = "compute" if self.written.compute else "elementwise"
+        if self.written.compute and (self.written.elementwise or self.written.reduce):
+            hint = "`elementwise` and `reduce` are short forms of `compute`; keep one of them"
+            self.written_at.key_error("compute", "the body is given twice", hint)
+        code = self.written.compute or self.written.elementwise
+        statements = code and self.snippet(code, self.written_at.at(key))
         reductions = []
         for name, text in (self.written.reduce or {}).items():
             context = self.written_at.at("reduce", name)
@@ -226,18 +229,12 @@ class _Reader:
                 hint = "what follows it, such as a division, goes in `elementwise`"
                 context.error("a reduction is sum(...), max(...) or min(...) of an expression", hint)
                 context.unsound.add("reduce")
-        form: Literal["reduce", "elementwise"] = "reduce" if self.written.reduce else "elementwise"
-        body = replace(body, form=form, statements=statements or None, reductions=tuple(reductions))
-        return replace(body, knobs=self.knobs())
+        form: Literal["compute", "reduce", "elementwise"] = "reduce" if self.written.reduce else key
+        formula = Formula(form, statements or None, tuple(reductions), self.defines)
+        return replace(body, form="declarative", formula=formula, knobs=self.knobs(formula.words))
 
-    def knobs(self) -> tuple[str, ...]:
+    def knobs(self, words: set[str]) -> tuple[str, ...]:
         """A param that the user's code names is theirs, and tunes nothing."""
-        texts = [
-            self.written.elementwise or "",
-            *(self.written.reduce or {}).values(),
-            *self.defines.values(),
-        ]
-        words = {word for text in texts for word in re.findall(r"\w+", _COMMENT.sub(" ", text))}
         knobs = tuple(name for name in limits.KNOBS if name in self.params and name not in words)
         for name in knobs:
             context = (self.context if name in self.own.params else self.kernel_context).at("params", name)
@@ -245,7 +242,7 @@ class _Reader:
                 if not 0 <= value <= limits.KNOBS[name] or value != int(value):
                     message = f"{name} is a whole number from 0 to {limits.KNOBS[name]:,}, not {value}"
                     context.at(index).error(
-                        message, "it tunes `elementwise` and `reduce`; rename it if it is your own"
+                        message, "it tunes `compute`, `elementwise` and `reduce`; rename it if it is your own"
                     )
         return knobs
 

@@ -6,6 +6,7 @@ from typing import Literal
 
 from kbuild.core.dtypes import Number, with_accumulator
 from kbuild.core.errors import Span
+from kbuild.core.formula import Formula
 from kbuild.core.instance import Eviction, NativeStep
 from kbuild.core.probing import ProbeSpec
 from kbuild.core.signature import Signature
@@ -14,21 +15,6 @@ INNER_NAMES = ("INNER_X", "INNER_Y", "INNER_Z")
 # Enough threads to hide latency on every GPU, and the most that a browser's WebGPU must allow.
 DEFAULT_INNER_DIMS = (256,)
 _WHOLE_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,17}|0[xX][0-9a-fA-F]{1,15})")
-
-
-@dataclass(frozen=True)
-class Snippet:
-    """C written inside a spec, and where its first character stands."""
-
-    text: str
-    span: Span
-
-
-@dataclass(frozen=True)
-class Reduction:
-    name: str
-    op: Literal["sum", "max", "min"]
-    operand: Snippet
 
 
 @dataclass(frozen=True)
@@ -43,25 +29,20 @@ class Budget:
 class Body:
     """What an implementation is compiled from. Paths are relative to the project's folder."""
 
-    form: Literal["elementwise", "reduce", "portable", "native"]
+    form: Literal["declarative", "portable", "native"]
     path: str
     """The source file, or the spec where the body is written in it."""
     steps: tuple[NativeStep, ...]
     """Portable source has one, for its entry."""
-    statements: Snippet | None = None
-    reductions: tuple[Reduction, ...] = ()
+    formula: Formula | None = None
     knobs: tuple[str, ...] = ()
-    """The params that tune the template around `statements` and `reductions`."""
+    """The params that tune the schedule of `formula`."""
     defines: dict[str, str] = field(default_factory=dict)
     include_dirs: tuple[str, ...] = ()
     flags: dict[str, tuple[str, ...]] = field(default_factory=dict)
     fast_math: bool = False
     evict_inputs: Eviction | None = None
     budget: Budget = field(default_factory=Budget)
-
-    @property
-    def is_declarative(self) -> bool:
-        return self.form in ("elementwise", "reduce")
 
 
 @dataclass(frozen=True)
@@ -78,6 +59,12 @@ class Implementation:
     params: dict[str, tuple[Number, ...]]
     constraints: tuple[str, ...]
     max_variants: int | None
+
+    @property
+    def is_automatic(self) -> bool:
+        """Whether kbuild picks the candidates: the body is declarative, and the spec says nothing of them."""
+        formula, is_tuned = self.body.formula, self.vector_sizes or self.max_inner_dims or self.body.knobs
+        return formula is not None and not is_tuned and formula.words.isdisjoint(("VEC", *INNER_NAMES))
 
 
 @dataclass(frozen=True)
@@ -116,6 +103,8 @@ class Choice:
     max_inner_dims: tuple[int, ...] | None
     preconditions: tuple[str, ...]
     """The constraints that name a size or a scalar, with the build values filled in."""
+    knobs: dict[str, int] = field(default_factory=dict)
+    """The rest of a schedule that kbuild picked. Source does not see these."""
 
     @property
     def types(self) -> dict[str, str]:

@@ -97,6 +97,7 @@ class BodyModel(StepModel):
     constraints: Annotated[Many[Expression], Unsplit] = key(
         "Conditions on build values, or preconditions on sizes.", []
     )
+    compute: Text | None = key("Statements in index notation, such as `y[r] = sum(x[r, c] for c);`.")
     elementwise: Text | None = key("C statements on one element, computed in `ACC`.")
     reduce: Named[Text] | None = key(
         "Names for `sum(...)`, `max(...)` or `min(...)` over each row or all elements, in order."

@@ -216,7 +216,9 @@ def _read_kernel(path: Path, context: Context) -> KernelSpec | None:
         return None
     signature = read_signature(model, context)
     implementations = read_implementations(model, signature, context)
-    in_place = all(found.body.form == "elementwise" for found in implementations)
+    in_place = all(
+        found.body.formula and found.body.formula.form == "elementwise" for found in implementations
+    )
     spans = {str(key): node.span for key, node in context.node.children.items()}
     return KernelSpec(
         signature=replace(signature, in_place=in_place),

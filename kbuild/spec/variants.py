@@ -3,8 +3,8 @@
 import itertools
 import math
 import random
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 from kbuild.core import expr, files
 from kbuild.core.dtypes import Number, with_accumulator
@@ -14,6 +14,7 @@ from kbuild.spec import limits
 from kbuild.spec.kernel import (
     DEFAULT_INNER_DIMS,
     INNER_NAMES,
+    Body,
     Choice,
     Implementation,
     KernelSpec,
@@ -23,6 +24,16 @@ from kbuild.spec.kernel import (
 # Draws from a kernel's large spaces, before its constraints are taken to leave too few: under a second.
 DRAWS = 40_000
 LEAST_DRAWS_PER_VARIANT = 4
+
+
+class Proposal(NamedTuple):
+    vector_size: int
+    bound: tuple[int, ...]
+    knobs: dict[str, int]
+
+
+Propose = Callable[[Body, Choice], Iterable[Proposal]]
+"""The candidates to try on a target, beside the given one, for a body with no tuning keys."""
 
 
 def count(kernel: KernelSpec) -> int:
@@ -47,17 +58,19 @@ def _too_few(kernel: KernelSpec, cap: int, cases: int) -> SpecError:
     return SpecError(Diagnostic(message, span, f"raise it to {cases} or more"))
 
 
-def expand(kernel: KernelSpec, implementations: Sequence[int], *, capped: bool = True) -> list[Choice]:
+def expand(
+    kernel: KernelSpec, implementations: Sequence[int], *, capped: bool = True, propose: Propose | None = None
+) -> list[Choice]:
     """The variants of the implementations, given by index, that compete on one target."""
     choices: list[Choice] = []
     names: set[str] = set()
     for index in implementations:
         scalar_cases = {choice.case for choice in choices if choice.tuning["VEC"] == 1}
-        own = _Space(kernel, index, kernel.implementations[index].name or "").choices(scalar_cases)
+        own = _Space(kernel, index, kernel.implementations[index].name or "").choices(scalar_cases, propose)
         suffix = ""
         while any(choice.name in names for choice in own):
             suffix += f"i{index + 1}"
-            own = _Space(kernel, index, suffix).choices(scalar_cases)
+            own = _Space(kernel, index, suffix).choices(scalar_cases, propose)
         names.update(choice.name for choice in own)
         choices += own
     return _capped(kernel, choices, kernel.max_variants) if capped and kernel.max_variants else choices
@@ -71,7 +84,9 @@ def _capped(kernel: KernelSpec, choices: list[Choice], cap: int) -> list[Choice]
     if len(by_case) > cap:
         raise _too_few(kernel, cap, len(by_case))
     for own in by_case.values():
-        general = min(own, key=lambda choice: (len(choice.preconditions), choice.tuning["VEC"]))
+        general = min(
+            own, key=lambda choice: (len(choice.preconditions), choice.tuning["VEC"], len(choice.knobs))
+        )
         own.sort(key=lambda choice: choice is not general)
     in_turn = (choice for turn in itertools.zip_longest(*by_case.values()) for choice in turn if choice)
     kept = {choice.name for choice in itertools.islice(in_turn, cap)}
@@ -101,7 +116,7 @@ class _Space:
     def __init__(self, kernel: KernelSpec, index: int, suffix: str) -> None:
         self.kernel, self.index, self.suffix = kernel, index, suffix
         self.own: Implementation = kernel.implementations[index]
-        self.is_declarative = self.own.body.is_declarative
+        self.is_declarative = self.own.body.formula is not None
         default_bound = DEFAULT_INNER_DIMS if self.is_declarative else None
         self.case_axes: list[Sequence[Any]] = [*self.own.dtypes.values(), *kernel.specialize.values()]
         self.tuning_axes: list[Sequence[Any]] = [
@@ -116,12 +131,20 @@ class _Space:
         self.most = self.cases * self.per_case
         self.defines = numeric_defines(self.own.body.defines)
 
-    def choices(self, scalar_cases: set[tuple[object, ...]]) -> list[Choice]:
+    def choices(self, scalar_cases: set[tuple[object, ...]], propose: Propose | None) -> list[Choice]:
         """`scalar_cases` already have a variant for unaligned arrays."""
         cases = itertools.product(*self.case_axes)
         choices = [choice for case in cases for choice in self.of_case(case, case not in scalar_cases)]
+        if propose and self.own.is_automatic:
+            choices = [one for general in choices for one in (general, *self.proposed(general, propose))]
         cap = self.own.max_variants
         return choices if cap is None else _capped(self.kernel, choices, cap)
+
+    def proposed(self, general: Choice, propose: Propose) -> Iterator[Choice]:
+        params = [general.tuning[name] for name in self.own.params]
+        for vector_size, bound, knobs in propose(self.own.body, general):
+            if choice := self.choice(general.case, (vector_size, bound, *params), knobs=knobs):
+                yield choice
 
     def of_case(self, case: tuple[Any, ...], needs_scalar: bool) -> list[Choice]:
         filters = self.filters(case)
@@ -189,7 +212,13 @@ class _Space:
             values.append(axis[position])
         return tuple(reversed(values))
 
-    def choice(self, case: tuple[Any, ...], point: tuple[Any, ...], prune: bool = True) -> Choice | None:
+    def choice(
+        self,
+        case: tuple[Any, ...],
+        point: tuple[Any, ...],
+        prune: bool = True,
+        knobs: dict[str, int] | None = None,
+    ) -> Choice | None:
         (dtypes, specialize), tuning = self.split(case), self.tuning(point)
         vector_size, bound, *values = point
         params = dict(zip(self.own.params, values, strict=True))
@@ -206,8 +235,10 @@ class _Space:
                 preconditions.append(expr.unparse(condition))
             elif prune and not condition.value:
                 return None
-        names = self.names(dtypes, specialize, vector_size, bound, params)
-        return Choice(*names, self.index, dtypes, specialize, tuning, bound, tuple(preconditions))
+        names = self.names(dtypes, specialize, vector_size, bound, [*params.items(), *(knobs or {}).items()])
+        return Choice(
+            *names, self.index, dtypes, specialize, tuning, bound, tuple(preconditions), knobs or {}
+        )
 
     def names(
         self,
@@ -215,7 +246,7 @@ class _Space:
         specialize: dict[str, Number],
         vector_size: int,
         bound: tuple[int, ...] | None,
-        params: dict[str, Number],
+        params: Sequence[tuple[str, Number]],
     ) -> tuple[str, str]:
         """The entry point's name and the debug name. Neither changes when a list gains a value."""
         kernel = self.kernel
@@ -227,7 +258,7 @@ class _Space:
         if bound:
             dims = "x".join(map(str, bound))
             parts.append((f"b{dims}", f"max_inner_dims={dims}"))
-        parts += [(f"{name}{_label(value)}", f"{name}={value}") for name, value in params.items()]
+        parts += [(f"{name}{_label(value)}", f"{name}={value}") for name, value in params]
         if self.suffix:
             parts.append((self.suffix, f"implementation={self.suffix}"))
         values = ", ".join(long for _, long in parts if long)

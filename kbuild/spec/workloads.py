@@ -20,6 +20,8 @@ DEFAULT_ELEMENTS = {"cpu": 2**20, "gpu": 2**24}
 DEFAULT_VOLUME = {"cpu": 2**24, "gpu": 2**30}
 # Neither 0 nor 1, which would hide a scalar that is ignored. Each next is 1 more, so that a swap shows.
 FIRST_DEFAULT_SCALAR = 1.5
+# Only `compute` takes a default for an integer, since no value can make it fault.
+FIRST_DEFAULT_INTEGER = 2
 
 
 def read_testing(model: KernelModel, signature: Signature, context: Context) -> ProbeSpec:
@@ -130,8 +132,9 @@ class _Workloads:
         return int(value)
 
     def default(self, kind: str, context: Context) -> tuple[Workload, ...]:
-        if self.integers or (self.model.inputs and self.signature.sizes):
-            cause = f"the scalar '{self.integers[0]}'" if self.integers else "a kernel with `inputs`"
+        unknown = [] if self.model.compute else self.integers
+        if unknown or (self.model.inputs and self.signature.sizes):
+            cause = f"the scalar '{unknown[0]}'" if unknown else "a kernel with `inputs`"
             context.error(
                 f"there is no obvious workload for {cause}", "add `workloads`", context.at("name").node.span
             )
@@ -139,7 +142,11 @@ class _Workloads:
         size = 2
         while self.signature.sizes and self.fits(2 * size, kind):
             size *= 2
-        return (dict.fromkeys(self.signature.sizes, size) | self.defaults,)
+        integers = {
+            name: min(FIRST_DEFAULT_INTEGER + place, *(dtype.limits[1] for dtype in self.scalar_dtypes(name)))
+            for place, name in enumerate(self.integers)
+        }
+        return (dict.fromkeys(self.signature.sizes, size) | integers | self.defaults,)
 
     def fits(self, size: int, kind: str) -> bool:
         values = {name: max(values) for name, values in self.model.specialize.items()}

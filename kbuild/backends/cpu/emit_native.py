@@ -7,8 +7,9 @@ from kbuild.backends.emitting import Emitted
 from kbuild.backends.shared.native import native_plan
 from kbuild.backends.shared.native.native_prelude import NativeSource
 from kbuild.backends.shared.text.c_names import C_TYPES
-from kbuild.core.instance import NativeStep
+from kbuild.core.instance import Instance, NativeStep
 from kbuild.core.plan import Launch
+from kbuild.core.sources import Sources
 
 # The compiler's own names need no header, which would have to come before the user's feature macros.
 SPELLINGS = {
@@ -21,8 +22,10 @@ SPELLINGS = {
 }
 
 
-def emit(source: NativeSource, steps: Sequence[NativeStep]) -> Emitted:
-    instance = source.instance
+def emit(
+    path: str, text: str, steps: Sequence[NativeStep], instance: Instance, arch: str, sources: Sources
+) -> Emitted:
+    source = NativeSource.read(path, text, instance, sources)
     launches = [Launch(name) for name in instance.entry_names(len(steps))]
     wrappers = [_wrapper(source, launch.entry, step) for launch, step in zip(launches, steps, strict=True)]
     prelude = source.prelude(SPELLINGS, "c/prelude.j2", [step.entry for step in steps], constexpr=False)

@@ -57,13 +57,16 @@ class Features:
     paired_floats: tuple[DType, ...] = ()
     """Those that one `cvt` makes two of."""
     has_cache_policies: bool = False
+    extras: tuple[str, ...] = ("quick_exp",)
+    """The functions of `maths.EXTRAS` that it has an instruction for in f32."""
 
 
+_AMPERE_EXTRAS = ("quick_exp", "maximum", "minimum")
 # By the first compute capability that has them.
 FEATURES = {
     0: Features(),
-    80: Features((F16, BF16), has_cache_policies=True),
-    89: Features((F16, BF16, F8E4M3, F8E5M2), has_cache_policies=True),
+    80: Features((F16, BF16), has_cache_policies=True, extras=_AMPERE_EXTRAS),
+    89: Features((F16, BF16, F8E4M3, F8E5M2), has_cache_policies=True, extras=_AMPERE_EXTRAS),
 }
 
 

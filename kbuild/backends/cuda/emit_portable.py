@@ -24,6 +24,7 @@ def machine(arch: str) -> Machine:
         subgroup_size=archs.WARP_THREADS,
         vectors=_VECTORS,
         paired_floats=archs.features(arch).paired_floats,
+        extras=frozenset((name, ir.F32) for name in archs.features(arch).extras),
         max_threads=archs.MAX_GROUP_THREADS,
         shared_bytes=archs.DEFAULT_SHARED_BYTES,
     )
@@ -34,8 +35,8 @@ class CudaPrinter(CPrinter):
     table_qualifiers = "static __device__ const"
     shared_qualifiers = "__shared__ "
     restrict = "__restrict__"
-    own_maths: tuple[str, ...] = ("erf_f32",)
-    """Functions that the prelude does faster than the vendor's library."""
+    own_maths: tuple[str, ...] = ("erf_f32", "quick_exp_f32", "maximum_f32", "minimum_f32")
+    """Functions that the vendor's library lacks, or that the prelude does faster."""
 
     def is_reserved(self, name: str) -> bool:
         return super().is_reserved(name) or name in _RESERVED or name.startswith(_RESERVED_PREFIXES)

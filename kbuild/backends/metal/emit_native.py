@@ -10,9 +10,11 @@ from kbuild.backends.shared.native.c_text import Declaration
 from kbuild.backends.shared.native.native_prelude import NativeSource
 from kbuild.backends.shared.text.c_names import NUMBER_TYPES
 from kbuild.core.errors import SourceError, Unsupported
-from kbuild.core.instance import NativeStep
+from kbuild.core.instance import Instance, NativeStep
+from kbuild.core.sources import Sources
 
 SPELLINGS = {**NUMBER_TYPES, "bool": "bool", "f16": "half", "bf16": "bfloat"}
+del SPELLINGS["f64"]
 _BOUND = "max_total_threads_per_threadgroup"
 _BUFFER = re.compile(r"\bbuffer\s*\(\s*(\d+)\s*\)")
 
@@ -23,7 +25,7 @@ def _head(name: str, group: tuple[int, ...], declaration: Declaration | None) ->
     return f"{name} [[{_BOUND}({math.prod(group)})]] "
 
 
-RULES = kernel_renaming.RenamingRules(
+DIALECT = kernel_renaming.Dialect(
     "native/metal.metal.j2",
     SPELLINGS,
     "metal/prelude.j2",
@@ -32,13 +34,17 @@ RULES = kernel_renaming.RenamingRules(
 )
 
 
-def emit(source: NativeSource, steps: Sequence[NativeStep]) -> Emitted:
-    instance = source.instance
+def emit(
+    path: str, text: str, steps: Sequence[NativeStep], instance: Instance, arch: str, sources: Sources
+) -> Emitted:
     if "f64" in (*instance.types.values(), *(arg.dtype for arg in instance.args)):
         raise Unsupported("Metal has no f64")
+    source = NativeSource.read(path, text, instance, sources)
     for declaration in filter(None, (source.declaration(step.entry) for step in steps)):
-        bound = map(int, _BUFFER.findall(" ".join(declaration.parameters)))
-        if beyond := [number for number in bound if number >= len(instance.args)]:
+        beyond = [
+            n for n in _BUFFER.findall(" ".join(declaration.parameters)) if int(n) >= len(instance.args)
+        ]
+        if beyond:
             message = f"the kernel binds buffer {beyond[0]}, but the spec's args has {len(instance.args)}"
             raise SourceError(message, declaration.span, "argument N is [[buffer(N)]], counting from 0")
-    return kernel_renaming.emit(source, steps, RULES)
+    return kernel_renaming.emit(source, steps, DIALECT)

@@ -8,7 +8,8 @@ from kbuild.backends.opencl.arguments import SPELLINGS
 from kbuild.backends.shared.native import kernel_renaming
 from kbuild.backends.shared.native.c_text import Declaration
 from kbuild.backends.shared.native.native_prelude import NativeSource
-from kbuild.core.instance import NativeStep
+from kbuild.core.instance import Instance, NativeStep
+from kbuild.core.sources import Sources
 
 
 def _head(name: str, group: tuple[int, ...], declaration: Declaration | None) -> str:
@@ -18,7 +19,7 @@ def _head(name: str, group: tuple[int, ...], declaration: Declaration | None) ->
     return f"__attribute__((reqd_work_group_size({', '.join(map(str, group))}))) {name}"
 
 
-RULES = kernel_renaming.RenamingRules(
+DIALECT = kernel_renaming.Dialect(
     "native/opencl.cl.j2",
     SPELLINGS,
     "opencl/prelude.j2",
@@ -27,5 +28,7 @@ RULES = kernel_renaming.RenamingRules(
 )
 
 
-def emit(source: NativeSource, steps: Sequence[NativeStep]) -> Emitted:
-    return kernel_renaming.emit(source, steps, RULES)
+def emit(
+    path: str, text: str, steps: Sequence[NativeStep], instance: Instance, arch: str, sources: Sources
+) -> Emitted:
+    return kernel_renaming.emit(NativeSource.read(path, text, instance, sources), steps, DIALECT)

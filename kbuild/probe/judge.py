@@ -1,0 +1,158 @@
+"""Says what a run did wrong: its results, a write out of bounds, or a change to an input."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from kbuild.backends.devices import Buffer
+from kbuild.core.dtypes import DTYPES, Number
+from kbuild.core.signature import Argument
+from kbuild.probe.arena import GUARD_BYTES, Arena, Guarded, poison_byte
+from kbuild.probe.bench import as_bytes
+from kbuild.probe.problems import Array, Signs
+from kbuild.probe.tolerance import Tolerance, Tolerances, wrong_places
+from kbuild.runtime.executable import Executable
+
+# Arrays smaller than this come to the host in less time than a comparison takes to launch.
+COMPARE_ON_DEVICE_BYTES = 1 << 20
+
+
+def is_poison(values: Array, dtype: str, signs: Signs) -> Array:
+    """Which elements still hold the poison. Where that is 0, nothing tells them from results."""
+    as_rows = np.asarray(as_bytes(values)).reshape(-1, DTYPES[dtype].size_bytes)
+    poison = poison_byte(dtype, signs)
+    return np.asarray((as_rows == poison).all(axis=1) & (poison != 0))
+
+
+class Judge:
+    """Judges the runs in one arena. With no `wanted`, it looks only at what a kernel must not touch."""
+
+    def __init__(
+        self,
+        arena: Arena,
+        wanted: Mapping[str, Array],
+        tolerances: Tolerances,
+        inexact: Iterable[Mapping[str, Array]] = (),
+    ) -> None:
+        """`inexact` gives what else f32 arithmetic may rightly yield. It is asked only about a difference."""
+        self._inexact, self._others = iter(inexact), [wanted]
+        self.arena, self.bench, self.problem, self.wanted = arena, arena.bench, arena.problem, wanted
+        outputs = [arg for arg in self.problem.arrays if arg.name in wanted]
+        self.tolerances = {arg.name: tolerances.of(self.problem, arg, wanted[arg.name]) for arg in outputs}
+        self._comparers = {variant.dtypes["T"]: variant for variant in self.bench.probes("compare")}
+        self._on_device: dict[str, Guarded] = {}
+        self._pristine: dict[str, Array] = {}
+        self._flag = arena.memory.enter_context(self.bench.buffer(4))
+
+    def fault(self, executable: Executable) -> str | None:
+        for name, guarded in self.arena.scratch(executable).items():
+            if (offset := self._breach(guarded)) is not None:
+                return self._out_of_bounds(f"byte {offset} of '{name}', which has {guarded.nbytes}")
+        wrong = None
+        for arg in self.problem.arrays:
+            live = self.arena.live[arg.name]
+            if live.nbytes >= COMPARE_ON_DEVICE_BYTES and self._is_right_on_device(arg):
+                continue
+            whole = self.bench.read(live.whole)
+            offset = live.breach(whole[:GUARD_BYTES], whole[GUARD_BYTES + live.bulk_bytes :])
+            if offset is not None:
+                size = DTYPES[arg.dtype].size_bytes
+                return self._out_of_bounds(f"{arg.name}[{offset // size}], of {live.nbytes // size} elements")
+            got = whole[GUARD_BYTES : GUARD_BYTES + live.nbytes].view(DTYPES[arg.dtype].numpy())
+            wrong = wrong or (self._wrong(arg, got) if arg.is_output else self._changed(arg, got))
+        return wrong
+
+    def outputs(self) -> dict[str, Array]:
+        return {
+            arg.name: self.bench.read(
+                self.arena.live[arg.name].data, DTYPES[arg.dtype].numpy(), self.problem.shapes[arg.name]
+            )
+            for arg in self.problem.arrays
+            if arg.is_output
+        }
+
+    def place(self, arg: Argument, flat: int) -> str:
+        index = np.unravel_index(flat, self.problem.shapes[arg.name] or (1,))
+        return f"{arg.name}[{', '.join(map(str, index))}]"
+
+    def _out_of_bounds(self, where: str) -> str:
+        return f"it writes out of bounds at {self.problem}: {where}"
+
+    def _breach(self, guarded: Guarded) -> int | None:
+        return guarded.breach(
+            self.bench.read(guarded.whole.view(0, GUARD_BYTES)), self.bench.read(guarded.tail)
+        )
+
+    def _changed(self, arg: Argument, got: Array) -> str | None:
+        if arg.name not in self._pristine:
+            self._pristine[arg.name] = self.bench.read(self.arena.pristine[arg.name].data)
+        changed = np.flatnonzero(got.view(np.uint8) != self._pristine[arg.name])
+        if not changed.size:
+            return None
+        return (
+            f"it changes the `in` array at {self.problem}: {self.place(arg, int(changed[0]) // got.itemsize)}"
+        )
+
+    def _wrong(self, arg: Argument, got: Array) -> str | None:
+        if arg.name not in self.wanted:
+            return None
+        wanted = self.wanted[arg.name].reshape(-1)
+        places = wrong_places(got, wanted, self.tolerances[arg.name])
+        places = self._unexplained(arg, got, places)
+        if not places.size:
+            return None
+        first = int(places[0])
+        is_unwritten = (
+            not arg.is_input and is_poison(got[first : first + 1], arg.dtype, self.problem.signs)[0]
+        )
+        note = " (never written)" if is_unwritten else ""
+        return (
+            f"wrong result at {self.problem}: {self.place(arg, first)}: got {got[first]!s}{note}, "
+            f"wanted {wanted[first]!s}; {places.size:,} of {got.size:,} elements differ"
+        )
+
+    def _unexplained(self, arg: Argument, got: Array, places: Array) -> Array:
+        """The places whose values do not lie between those that rounding can give."""
+        while places.size:
+            own, others = got[places], np.stack([one[arg.name].reshape(-1)[places] for one in self._others])
+            with np.errstate(invalid="ignore"):
+                nearest = np.minimum(np.maximum(own, np.fmin.reduce(others)), np.fmax.reduce(others))
+                nearest = np.where((own != own) & ~(others != others).any(axis=0), others[0], nearest)
+            places = places[wrong_places(own, nearest, self.tolerances[arg.name])]
+            if not places.size or (further := next(self._inexact, None)) is None:
+                break
+            self._others.append(further)
+        return places
+
+    def _is_right_on_device(self, arg: Argument) -> bool:
+        """False also where the device cannot tell. The host then looks, and its word is final."""
+        live = self.arena.live[arg.name]
+        if not arg.is_output:
+            return self._are_close("u32", live.whole, self.arena.pristine[arg.name].whole, Tolerance(0, 0))
+        if arg.name not in self.wanted:
+            return self._breach(live) is None
+        if arg.name not in self._on_device:
+            self._on_device[arg.name] = replace(
+                self.arena.guarded(live.nbytes, 0), guard_byte=live.guard_byte
+            )
+            self._on_device[arg.name].write(self.bench, self.wanted[arg.name])
+        wanted = self._on_device[arg.name]
+        if not (DTYPES[arg.dtype].is_float and arg.dtype in self._comparers):
+            return self._are_close("u32", live.whole, wanted.whole, Tolerance(0, 0))
+        return self._breach(live) is None and self._are_close(
+            arg.dtype, live.data, wanted.data, self.tolerances[arg.name]
+        )
+
+    def _are_close(self, dtype: str, got: Buffer, wanted: Buffer, tolerance: Tolerance) -> bool:
+        if dtype not in self._comparers:
+            return False
+        values: dict[str, Number] = {
+            "n": got.nbytes // DTYPES[dtype].size_bytes,
+            "rtol": tolerance.rtol,
+            "atol": tolerance.atol,
+        }
+        self.bench.executable(self._comparers[dtype], values).run(
+            {"got": got, "wanted": wanted, "differs": self._flag}, {}
+        )
+        return not self.bench.read(self._flag).any()

@@ -1,0 +1,78 @@
+"""Finds the indices of a statement or a reduction, and the axes that give them their ranges."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+from kbuild.core.errors import SourceError
+from kbuild.tensor.front.syntax import Chain, Clauses, Term
+
+IsKnown = Callable[[str], bool]
+
+
+class Bound(NamedTuple):
+    term: Term
+    offset: int
+    """What to add, so that a low bound is the first value and a high one is past the last."""
+
+
+class Stated(NamedTuple):
+    """An index that a `for` names."""
+
+    name: Term
+    low: Bound | None = None
+    high: Bound | None = None
+
+
+class Use(NamedTuple):
+    """A name that stands alone as a subscript."""
+
+    name: Term
+    array: Term
+    axis: int
+
+
+def stated(chain: Chain, is_known: IsKnown) -> Stated:
+    """Of two names, the index is the left one, unless only that is known already."""
+    terms, ops = chain
+    is_new = [term.kind == "name" and not is_known(term.text) for term in terms]
+    is_second = len(terms) == 3 or (
+        len(terms) == 2 and not is_new[0] and (is_new[1] or terms[0].kind != "name")
+    )
+    name = terms[is_second]
+    if name.kind != "name" or len({op[0] for op in ops}) > 1:
+        raise SourceError("this is no range", name.span, "write `for k`, `for k < n` or `for a <= k < b`")
+    result = Stated(name)
+    others = (term for term in terms if term is not name)
+    for position, (op, other) in enumerate(zip(ops, others, strict=True)):
+        if (op[0] == "<") == (is_second and position == 0):
+            result = result._replace(low=Bound(other, int("=" not in op)))
+        else:
+            result = result._replace(high=Bound(other, int("=" in op)))
+    return result
+
+
+def parts(clauses: Clauses) -> list[Term]:
+    return [*(term for chain in clauses.chains for term in chain.terms), *filter(None, [clauses.condition])]
+
+
+def free_terms(roots: Iterable[Term], is_known: IsKnown) -> Iterator[Use | Term]:
+    """The names that no reduction within the terms binds: a `Use` where one is a whole subscript."""
+    for term in roots:
+        if term.kind == "name":
+            yield term
+        elif term.clauses:
+            own = {stated(chain, is_known).name.text for chain in term.clauses.chains}
+            inside = free_terms([*term.args, *parts(term.clauses)], _also(is_known, own))
+            yield from (one for one in inside if name_of(one).text not in own)
+        else:
+            for axis, arg in enumerate(term.args):
+                is_alone = term.kind == "subscript" and arg.kind == "name"
+                yield from [Use(arg, term, axis)] if is_alone else free_terms([arg], is_known)
+
+
+def name_of(found: Use | Term) -> Term:
+    return found.name if isinstance(found, Use) else found
+
+
+def _also(is_known: IsKnown, names: set[str]) -> IsKnown:
+    return lambda name: name in names or is_known(name)

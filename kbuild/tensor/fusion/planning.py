@@ -1,0 +1,166 @@
+"""From a program to stages and the scratch arrays between them."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from kbuild import ir
+from kbuild.tensor import graph, polynomial
+from kbuild.tensor.fusion import grouping, reductions, stages
+from kbuild.tensor.fusion.bounds import guard_accesses
+from kbuild.tensor.fusion.buffers import Buffers, assign_buffers, is_injective, live
+from kbuild.tensor.fusion.grouping import Group, MustStore
+from kbuild.tensor.fusion.narrowing import Narrowing
+from kbuild.tensor.fusion.stages import Stage, Store
+from kbuild.tensor.graph import Node, Range
+from kbuild.tensor.program import Assign, Program, Tensor
+
+
+@dataclass(frozen=True)
+class Scratch:
+    name: str
+    type: ir.Type
+    count: Node
+    reason: str
+
+
+@dataclass(frozen=True)
+class Plan:
+    stages: tuple[Stage, ...]
+    scratch: tuple[Scratch, ...]
+    offset_type: ir.Type
+    limited: tuple[Node, ...]
+    """Values of the sizes that 32 bits must hold."""
+    inlined: tuple[str, ...]
+    """The temporaries that are never stored."""
+
+
+def plan(program: Program, taken: Iterable[str], *, narrow: bool) -> Plan:
+    """`taken` are the names that no scratch array may have. `narrow` asks for 32-bit indices."""
+    assigns = [reductions.find_scans(reductions.write_out_small(one)) for one in live(program)]
+    assigns = [named for one in assigns for named in reductions.name_reductions(guard_accesses(one))]
+    program = replace(program, assigns=tuple(assigns))
+    stored: dict[Tensor, str] = {}
+    while True:
+        buffers = assign_buffers(program)
+        try:
+            groups = grouping.group(buffers, stored)
+        except MustStore as decision:
+            stored[decision.tensor] = decision.reason
+            continue
+        updated = (name for name in program.inputs if name in program.outputs)
+        pairs = ((program.inputs[name], program.outputs[name]) for name in updated)
+        early = next(
+            (old for old, new in pairs if grouping.overwritten_too_soon(groups, buffers, old, new)), None
+        )
+        if early is None:
+            return _Flattener(program, buffers, stored, taken, narrow).plan(groups)
+        program = _with_copy(program, early)
+        stored[program.assigns[0].tensor] = "its old elements are read after others are overwritten"
+
+
+def _with_copy(program: Program, old: Tensor) -> Program:
+    copy = Assign.of_all(replace(old), old.read, program.assigns[0].span)
+
+    def change(one: Node) -> Node:
+        return (
+            graph.node("read", one.type, one.args, copy.tensor)
+            if one.kind == "read" and one.data is old
+            else one
+        )
+
+    assigns = (one.map(graph.rewriter(change)) for one in program.assigns)
+    moved = (replace(one, previous=copy.tensor) if one.previous is old else one for one in assigns)
+    return replace(program, assigns=(copy, *moved))
+
+
+def fresh_name(wanted: str, taken: set[str]) -> str:
+    while wanted in taken:
+        wanted += "_"
+    taken.add(wanted)
+    return wanted
+
+
+class _Flattener:
+    def __init__(
+        self,
+        program: Program,
+        buffers: Buffers,
+        stored: dict[Tensor, str],
+        taken: Iterable[str],
+        narrow: bool,
+    ) -> None:
+        self.buffers, self.stored, self.taken = buffers, stored, set(taken)
+        self.names = {tensor: name for name, tensor in (*program.inputs.items(), *program.outputs.items())}
+        self.scratch: list[Scratch] = []
+        self.narrowing = Narrowing() if narrow and program.index_type == ir.I64 else None
+        self.type = ir.I32 if self.narrowing else program.index_type
+
+    def plan(self, groups: Sequence[Group]) -> Plan:
+        made = tuple(stages.merge_ranges(self.stage(one)) for one in groups)
+        kept = {one.tensor.name for each in groups for one in each.assigns} | {*self.names.values()}
+        inlined = dict.fromkeys(one.name for each in groups for one in each.inlined if one.name not in kept)
+        limited = tuple(self.narrowing.bounds()) if self.narrowing else ()
+        return Plan(made, tuple(self.scratch), self.type, limited, tuple(inlined))
+
+    def buffer(self, tensor: Tensor) -> str:
+        home = self.buffers.homes.get(tensor, tensor)
+        count = graph.product(home.shape, home.shape[0].type if home.shape else self.type)
+        if home not in self.names:
+            self.names[home] = fresh_name(f"{home.name}_stored", self.taken)
+            reason = self.stored.get(home, "only some of its elements are assigned at a time")
+            self.scratch.append(Scratch(self.names[home], home.type, count, reason))
+        if self.narrowing and home.shape:
+            self.narrowing.limited[count] = None
+        return self.names[home]
+
+    def offset(self, tensor: Tensor, subscripts: Sequence[Node]) -> Node:
+        offset = graph.const(0, self.type)
+        for subscript, extent in zip(subscripts, tensor.shape, strict=True):
+            extent = graph.cast(self.narrowing.least(extent) if self.narrowing else extent, self.type)
+            offset = offset * extent + graph.cast(subscript, self.type)
+        return polynomial.normal(offset)
+
+    def load(self, one: Node) -> Node:
+        if one.kind != "read":
+            return one
+        return stages.load(self.buffer(one.data), one.type, self.offset(one.data, one.args[1:]), one.args[0])
+
+    def stage(self, group: Group) -> Stage:
+        outer, inner, starts = list[Range](), list[Range](), {}
+        for old in filter(grouping.is_axis, group.ranges):
+            index, low, high = self.narrowing.range(old) if self.narrowing else old
+            own = graph.index(index.data.name, self.type)
+            starts[index] = graph.cast(own, index.type) + low
+            extent = graph.cast(polynomial.at_least_zero(high - low), self.type)
+            is_outer = group.rows is None or old.index in group.rows
+            (outer if is_outer else inner).append(Range(own, graph.const(0, self.type), extent))
+        stores, flat = [], graph.rewriter(self.load)
+        for old_assign in group.assigns:
+            assign = self.narrowing.assign(old_assign) if self.narrowing else old_assign
+            loops = tuple(one for one in assign.ranges if not grouping.is_axis(one))
+            offset = self.offset(assign.tensor, assign.subscripts)
+            is_atomic = assign.op != "=" and not is_injective(old_assign)
+            is_per_row = frozenset(old_assign.indices) == group.rows
+            store = Store(
+                self.buffer(assign.tensor),
+                offset,
+                assign.value,
+                assign.condition,
+                assign.op,
+                is_atomic,
+                is_per_row,
+                loops,
+            )
+            store = store.map(flat).map(lambda one: stages.with_normal_offsets(graph.substitute(one, starts)))
+            stores.append(
+                _without_update(replace(store, offset=polynomial.normal(store.offset)), assign.tensor.type)
+            )
+        return Stage(tuple(outer), tuple(inner), tuple(stores), group.assigns[-1].span)
+
+
+def _without_update(store: Store, type: ir.Type) -> Store:
+    """An element that one point alone updates is simply loaded and stored."""
+    if store.op == "=" or store.is_atomic:
+        return store
+    old = stages.load(store.buffer, type, store.offset, store.condition)
+    return replace(store, op="=", value=graph.cast(graph.binary(store.op, old, store.value), type))

@@ -1,0 +1,116 @@
+"""Puts reductions into the forms that the later steps know: written out, a scan, or a tensor of their own."""
+
+import itertools
+import math
+from collections.abc import Iterator
+
+from kbuild import ir
+from kbuild.tensor import graph, polynomial
+from kbuild.tensor.graph import Node, Range
+from kbuild.tensor.program import Assign, Tensor
+
+# A window of 5 x 5, or of 3 x 3 x 3, is written out, so that its neighbouring elements share loads.
+MAX_WRITTEN_OUT = 27
+_OPERATORS = {"sum": "+", "prod": "*", "any": "||", "all": "&&"}
+
+
+def identity(op: str, type: ir.Type) -> Node:
+    if op in _OPERATORS:
+        return graph.const(op in ("prod", "all"), type)
+    low, high = (-math.inf, math.inf) if type.is_float else type.limits
+    return graph.const(low if op.endswith("max") else high, type)
+
+
+def combined(op: str, a: Node, b: Node) -> Node:
+    if op in _OPERATORS:
+        return graph.binary(_OPERATORS[op], a, b)
+    if op in ("max", "min") and a.type.is_float:
+        return graph.call(f"{op}imum", [a, b], a.type)
+    return graph.extreme(op.removeprefix("f"), a, b)
+
+
+def counted(reduction: Node) -> Node:
+    """Its term, or the identity where its condition fails."""
+    term, condition = reduction.args[:2]
+    return graph.select(condition, term, identity(reduction.data.op, term.type))
+
+
+def write_out_small(assign: Assign) -> Assign:
+    """Also nests a reduction whose ranges depend on each other."""
+
+    def change(one: Node) -> Node:
+        if one.kind != "reduce" or one.data.op.startswith("arg"):
+            return one
+        first, *others = one.ranges
+        if any(not end.free.isdisjoint(one.args[2::3]) for each in others for end in each[1:]):
+            return change(
+                graph.reduce(
+                    one.data,
+                    change(graph.reduce(one.data, one.args[0], one.args[1], others)),
+                    graph.TRUE,
+                    [first],
+                )
+            )
+        lengths = [polynomial.constant(polynomial.of(each.high - each.low)) for each in one.ranges]
+        if None in lengths or math.prod(max(1, n or 0) for n in lengths) > MAX_WRITTEN_OUT:
+            return one
+        total = None
+        for steps in itertools.product(*(range(n or 0) for n in lengths)):
+            term = counted(one)
+            for each, step in reversed(list(zip(one.ranges, steps, strict=True))):
+                term = graph.substitute(term, {each.index: polynomial.normal(each.low + step)})
+            total = combined(one.data.op, total, term) if total else term
+        return total or identity(one.data.op, one.type)
+
+    return assign.map(graph.rewriter(change))
+
+
+def _axes(assign: Assign) -> dict[Node, Range]:
+    """The indices in a statement that run over a fixed extent from 0."""
+    inner = (one for reduction in graph.find("reduce", *assign.nodes) for one in reduction.ranges)
+    return {one.index: one for one in (*assign.ranges, *inner) if one.is_rectangular}
+
+
+def find_scans(assign: Assign) -> Assign:
+    """A reduction from the start of an axis up to an index over it, or from the index to the end."""
+    axes = _axes(assign)
+
+    def change(one: Node) -> Node:
+        if one.kind != "reduce" or len(one.ranges) > 1 or one.data.op.startswith("arg"):
+            return one
+        (index, low, high), term = one.ranges[0], counted(one)
+        is_reversed = high.is_uniform
+        moving = low if is_reversed else high
+        along = next(iter(moving.free), None)
+        if len(moving.free) != 1 or along not in axes or along in term.free:
+            return one
+        offset = polynomial.constant(polynomial.of(moving - axes[along].index))
+        is_whole = polynomial.are_equal(high, axes[along].high) if is_reversed else graph.is_const(low, 0)
+        if offset not in (0, 1) or not is_whole:
+            return one
+        how = one.data._replace(is_reversed=is_reversed, is_exclusive=offset == is_reversed)
+        along = axes[along].index
+        return graph.node("scan", one.type, [graph.substitute(term, {index: along}), along], how)
+
+    return assign.map(graph.rewriter(change))
+
+
+def name_reductions(assign: Assign) -> Iterator[Assign]:
+    """Gives each a tensor, so that storing it is the same choice as storing a temporary."""
+    axes, made = _axes(assign), list[Assign]()
+
+    def change(one: Node) -> Node:
+        if one.kind not in ("reduce", "scan") or not one.free <= axes.keys():
+            return one
+        ranges = tuple(each for index, each in axes.items() if index in one.free)
+        tensor = Tensor(
+            one.data.name, one.type, tuple(polynomial.at_least_zero(each.high) for each in ranges)
+        )
+        indices = tuple(each.index for each in ranges)
+        marked = graph.node(one.kind, one.type, one.args, one.data._replace(origin=tensor))
+        made.append(Assign(tensor, ranges, indices, marked, assign.span))
+        return tensor.read(*indices)
+
+    changed = assign.map(graph.rewriter(change))
+    yield from made
+    yield changed

@@ -1,0 +1,336 @@
+"""Evaluates a program statement by statement, over blocks of points that fit the cache.
+
+Each index in scope has an axis of its own, and every value has all the axes, so NumPy broadcasts.
+"""
+
+import itertools
+import math
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from kbuild import ir
+from kbuild.core.dtypes import Number
+from kbuild.tensor import graph
+from kbuild.tensor.graph import Node, Range
+from kbuild.tensor.oracle import interpreter, operations
+from kbuild.tensor.oracle.operations import Array, held_as
+from kbuild.tensor.program import Assign, Program, Tensor
+
+BLOCK_POINTS = 1 << 18
+# What a range is taken to hold whose ends vary.
+ASSUMED_LENGTH = 64
+# Four units in the last place of an f32: about what a GPU's maths functions may be off by.
+NUDGE = 2.0**-21
+NUDGED_RUNS = 8
+
+_FOLDS: dict[str, Any] = {
+    "sum": np.add,
+    "prod": np.multiply,
+    "any": np.logical_or,
+    "all": np.logical_and,
+    "max": np.maximum,
+    "min": np.minimum,
+    "fmax": np.fmax,
+    "fmin": np.fmin,
+}
+_SCATTERS: dict[str, Any] = {
+    "+": np.add,
+    "-": np.subtract,
+    "*": np.multiply,
+    "&": np.bitwise_and,
+    "|": np.bitwise_or,
+    "^": np.bitwise_xor,
+}
+Known = dict[Node, Array]
+
+
+def evaluate(program: Program, inputs: Mapping[str, Array], values: Mapping[str, Number]) -> dict[str, Array]:
+    """The outputs, in their dtypes. `values` are the sizes and scalars."""
+    return _Evaluator(program, inputs, values, None).run()
+
+
+def evaluate_inexactly(
+    program: Program, inputs: Mapping[str, Array], values: Mapping[str, Number]
+) -> Iterator[dict[str, Array]]:
+    """What f32 arithmetic may rightly give instead: with each result rounded, then with each a little off.
+
+    They differ from the exact outputs where a comparison, a rounding or a cancellation is too close to call.
+    """
+    for run in range(1 + NUDGED_RUNS):
+        yield _Evaluator(program, inputs, values, run).run()
+
+
+def number(program: Program, value: Node, values: Mapping[str, Number]) -> int:
+    """Of an integer that the sizes and scalars decide."""
+    with np.errstate(all="ignore"):
+        return _Evaluator(replace(program, inputs={}), {}, values, None).number(value)
+
+
+def _identity(op: str, type: ir.Type) -> Array:
+    if op in ("sum", "any", "prod", "all"):
+        return np.array(op in ("prod", "all"), held_as(type))
+    low, high = (-math.inf, math.inf) if type.is_float else type.limits
+    return np.array(low if op.endswith("max") else high, held_as(type))
+
+
+def _depth(root: Node) -> int:
+    depths: dict[Node, int] = {}
+    for one in graph.walk(root):
+        depths[one] = max((depths[arg] for arg in one.args), default=0) + len(one.ranges)
+    return depths[root]
+
+
+def _scanned(reduction: Node) -> bool:
+    """Whether one end of its range moves and its terms stay, so that one running total serves every range."""
+    (term, condition), (one, *others) = reduction.args[:2], reduction.ranges
+    moving = one.low.free | one.high.free
+    is_fixed = one.low.is_uniform != one.high.is_uniform and moving.isdisjoint(term.free | condition.free)
+    return is_fixed and not others and reduction.data.op in _FOLDS
+
+
+class _Evaluator:
+    def __init__(
+        self, program: Program, inputs: Mapping[str, Array], values: Mapping[str, Number], run: int | None
+    ) -> None:
+        self.program, self.scalars, self.inexact_run = program, values, run
+        self.arrays: dict[Tensor, Array] = {tensor: inputs[name] for name, tensor in program.inputs.items()}
+        self.axes = 0
+
+    def run(self) -> dict[str, Array]:
+        needed, assigns = set(self.program.outputs.values()), []
+        for assign in reversed(self.program.assigns):
+            if assign.tensor in needed:
+                assigns.append(assign)
+                needed.update(
+                    filter(None, [assign.previous]), (one.data for one in graph.find("read", *assign.nodes))
+                )
+        with np.errstate(all="ignore"), ThreadPoolExecutor(os.cpu_count()) as pool:
+            for assign in reversed(assigns):
+                self.assign(assign, pool)
+            outputs = self.program.outputs.items()
+            return {name: self.arrays[one].astype(one.type.numpy(), copy=False) for name, one in outputs}
+
+    def number(self, value: Node) -> int:
+        return int(self.value(value, {}, 0).item())
+
+    def assign(self, assign: Assign, pool: ThreadPoolExecutor) -> None:
+        self.axes = len(assign.ranges) + max(map(_depth, assign.nodes))
+        type = assign.tensor.type
+        if assign.previous is None:
+            result = np.empty([self.number(extent) for extent in assign.tensor.shape], held_as(type))
+
+            def fill(block: tuple[Known, Array]) -> None:
+                with np.errstate(all="ignore"):
+                    value = self.value(assign.value, dict(block[0]), len(assign.ranges))
+                places = tuple(
+                    slice(int(block[0][at].min()), int(block[0][at].max()) + 1) for at in assign.indices
+                )
+                result[places] = value.reshape(value.shape[: result.ndim])
+
+            list(pool.map(fill, self.blocks(assign.ranges, {}, 0, assign.nodes)))
+        else:
+            wide = type.accumulator if assign.op != "=" else type
+            result = self.arrays[assign.previous].astype(held_as(wide))
+            for known, mask in self.blocks(assign.ranges, {}, 0, assign.nodes):
+                self.scatter(assign, result, known, mask)
+            result = operations.cast(result, wide, type, True)
+        self.arrays[assign.tensor] = result
+
+    def scatter(self, assign: Assign, result: Array, known: Known, mask: Array) -> None:
+        parts = (assign.value, assign.condition, *assign.subscripts)
+        value, holds, *subscripts = (self.value(part, known, len(assign.ranges)) for part in parts)
+        for subscript, extent in zip(subscripts, result.shape, strict=True):
+            holds = holds & (subscript >= 0) & (subscript < extent)
+        chosen, value, *subscripts = np.broadcast_arrays(mask & holds, value, *subscripts)
+        places = np.zeros(np.count_nonzero(chosen), np.intp)
+        for subscript, extent in zip(subscripts, result.shape, strict=True):
+            places = places * extent + subscript[chosen]
+        flat, value = result.reshape(-1), value[chosen]
+        if assign.op == "=":
+            order = slice(None, None, 1 if self.inexact_run is None else -1)
+            flat[places[order]] = value[order]
+        elif assign.op == "/" and not assign.tensor.type.is_float:
+            for place, divisor in zip(places, value, strict=True):
+                flat[place] = operations.binary(
+                    "/", flat[place].astype(value.dtype), divisor, assign.value.type
+                )
+        else:
+            _SCATTERS.get(assign.op, np.divide).at(flat, places, value.astype(flat.dtype))
+
+    def blocks(
+        self, ranges: Sequence[Range], known: Known, depth: int, body: Sequence[Node], outside: int = 1
+    ) -> Iterator[tuple[Known, Array]]:
+        """The indices' values in each block, and which of its points are in the ranges."""
+        steps = self.block_shape(ranges, body, outside)
+
+        def split(position: int, known: Known, mask: Array) -> Iterator[tuple[Known, Array]]:
+            if position == len(ranges):
+                yield known, mask
+                return
+            index, axis = ranges[position].index, depth + position
+            low, high = (self.value(end, known, axis) for end in ranges[position][1:])
+            length = int(np.where(mask, high - low, 0).max(initial=0))
+            for first in range(0, length, steps[index]):
+                steps_taken = np.arange(first, min(first + steps[index], length), dtype=low.dtype)
+                values = low + self.along(steps_taken, axis)
+                inside = mask if low.size == high.size == 1 else mask & (values < high)
+                yield from split(position + 1, known | {index: values}, inside)
+
+        return split(0, known, self.along(np.ones(1, bool), 0))
+
+    def along(self, values: Array, axis: int) -> Array:
+        return values.reshape([-1 if one == axis else 1 for one in range(self.axes)])
+
+    def length(self, one: Range) -> int:
+        is_known = one.low.is_uniform and one.high.is_uniform
+        return max(1, self.number(one.high) - self.number(one.low)) if is_known else ASSUMED_LENGTH
+
+    def block_shape(self, ranges: Sequence[Range], body: Sequence[Node], outside: int) -> dict[Node, int]:
+        """Halves the slowest axes until neither the block nor any reduction within it is too large."""
+        steps = {
+            one.index: self.length(one) if one.high.is_uniform else BLOCK_POINTS // outside + 1
+            for one in ranges
+        }
+        loads, whole = [(frozenset(steps), outside)], set[Node]()
+        for reduction in graph.find("reduce", *body):
+            if _scanned(reduction):
+                whole |= reduction.free - reduction.args[0].free
+            else:
+                loads.append((reduction.free, outside * math.prod(map(self.length, reduction.ranges))))
+        for (indices, weight), one in itertools.product(loads, ranges):
+            while one.index in indices - whole and one.high.is_uniform and steps[one.index] > 1:
+                lengths = (
+                    min(steps[each.index], self.length(each)) for each in ranges if each.index in indices
+                )
+                if weight * math.prod(lengths) <= BLOCK_POINTS:
+                    break
+                steps[one.index] = -(-steps[one.index] // 2)
+        return steps
+
+    def value(self, root: Node, known: Known, depth: int) -> Array:
+        """`depth` axes are taken. `known` gains all that is worked out."""
+        for one in graph.walk(root, enters=lambda one: one not in known and one.kind != "reduce"):
+            if one not in known:
+                result = self.reduce(one, known, depth) if one.kind == "reduce" else self.operate(one, known)
+                known[one] = np.asarray(result).reshape(result.shape or (1,) * self.axes)
+        return known[root]
+
+    def operate(self, one: Node, known: Known) -> Array:
+        args = [known[arg] for arg in one.args]
+        match one.kind:
+            case "const" | "size" | "scalar":
+                return np.array(
+                    one.data if one.kind == "const" else self.scalars[one.data], held_as(one.type)
+                )
+            case "read":
+                return self.read(self.arrays[one.data], args[1:]).astype(held_as(one.type), copy=False)
+            case "select":
+                return np.where(*args)
+            case "unary":
+                return operations.unary(one.data, *args)
+            case "apply":
+                return interpreter.run(one.data, args, lambda value, type: self.finish(value, type, one.key))
+            case "cast":
+                result = operations.cast(args[0], one.args[0].type, one.type, self.inexact_run != 0)
+            case "binary":
+                result = operations.binary(one.data, args[0], args[1], one.args[0].type)
+            case _:
+                result = operations.call(one.data, args, one.args[0].type, one.type)
+        return self.finish(np.asarray(result), one.type, one.key)
+
+    def finish(self, value: Array, type: ir.Type, key: int, scale: Array | None = None) -> Array:
+        """A result of arithmetic as this run has it. One that an f32 holds exactly stays as it is."""
+        run = self.inexact_run
+        if run is None or type != ir.F32:
+            return value
+        nearest = operations.rounded(value)
+        if run == 0:
+            return nearest
+        # Runs come in opposite pairs. The first pair moves all elements one way, and the others each its own.
+        pair = (run - 1) // 2
+        signs = np.random.default_rng([key % 2**63, pair]).choice([-1.0, 1.0], value.shape if pair else ())
+        step = NUDGE * (-1) ** run * signs * (0.5 + key % 64 / 128)
+        is_exact = (value == nearest) | ~np.isfinite(nearest)
+        return np.where(is_exact, nearest, value + step * (np.abs(value) if scale is None else scale))
+
+    def read(self, array: Array, subscripts: Sequence[Array]) -> Array:
+        shape = np.broadcast_shapes((1,) * self.axes, *(one.shape for one in subscripts))
+        if not array.size:
+            return np.zeros(shape, array.dtype)
+        axes = [int(np.argmax(one.shape)) if one.size > 1 else -1 - at for at, one in enumerate(subscripts)]
+        if len(set(axes)) == len(axes) and all(map(_is_run, subscripts, array.shape)):
+            runs = (slice(int(one.flat[0]), int(one.flat[-1]) + 1) for one in subscripts)
+            return np.asarray(array[tuple(runs)]).transpose(np.argsort(axes)).reshape(shape)
+        inside = [(one >= 0) & (one < extent) for one, extent in zip(subscripts, array.shape, strict=True)]
+        result = array[tuple(np.where(ok, one, 0) for ok, one in zip(inside, subscripts, strict=True))]
+        for ok in inside:
+            result = result if ok.all() else np.where(ok, result, np.zeros((), array.dtype))
+        return result
+
+    def terms(self, reduction: Node, known: Known, mask: Array, depth: int) -> tuple[Array, Array]:
+        """The terms of a block, with the identity for those that do not count, and which do."""
+        term, holds = (self.value(part, known, depth) for part in reduction.args[:2])
+        mask = mask & holds
+        shape = np.broadcast_shapes(term.shape, mask.shape, *(known[at].shape for at in reduction.args[2::3]))
+        identity = _identity(reduction.data.op, reduction.args[0].type)
+        if reduction.data.op in ("fmax", "fmin"):
+            mask = mask & ~np.isnan(term)
+        return np.broadcast_to(term if mask.all() else np.where(mask, term, identity), shape), mask
+
+    def reduce(self, reduction: Node, known: Known, depth: int) -> Array:
+        op, ranges = reduction.data.op, reduction.ranges
+        if _scanned(reduction):
+            return self.scan(reduction, known, depth)
+        axes = tuple(range(depth, depth + len(ranges)))
+        outside = math.prod(np.broadcast_shapes(*(known[index].shape for index in reduction.free)))
+        total = self.along(_identity(op, reduction.args[0].type), 0)
+        place, scale = self.along(np.array(-1, held_as(self.program.index_type)), 0), np.zeros(())
+        for inner, mask in self.blocks(ranges, known, depth, reduction.args[:2], outside):
+            terms, mask = self.terms(reduction, inner, mask, axes[-1] + 1)
+            if op in _FOLDS:
+                total = _FOLDS[op](total, _FOLDS[op].reduce(terms, axes, terms.dtype, keepdims=True))
+                if self.inexact_run and op == "sum":
+                    scale = scale + np.abs(terms).sum(axes, keepdims=True)
+                continue
+            best = _FOLDS[op[3:]].reduce(terms, depth, keepdims=True)
+            is_best = mask & ((terms == best) | (terms != terms))
+            first = np.argmax(is_best, depth, keepdims=True)
+            found = np.take_along_axis(np.broadcast_to(inner[ranges[0].index], terms.shape), first, depth)
+            beats = ~((best <= total) if op == "argmax" else (best >= total)) & (total == total)
+            wins = is_best.any(depth, keepdims=True) & (beats | (place < 0))
+            total, place = np.where(wins, best, total), np.where(wins, found, place)
+        if op not in ("sum", "prod"):
+            return np.asarray(total if op in _FOLDS else place)
+        return self.finish(total, reduction.type, reduction.key, scale if op == "sum" else None)
+
+    def scan(self, reduction: Node, known: Known, depth: int) -> Array:
+        (one,), op = reduction.ranges, reduction.data.op
+        low, high = self.value(one.low, known, depth), self.value(one.high, known, depth)
+        counts = np.maximum(high - low, 0)
+        taken = self.along(np.arange(counts.max(initial=0), dtype=low.dtype), depth)
+        inner = known | {one.index: low + taken if one.low.is_uniform else high - 1 - taken}
+        terms, _ = self.terms(reduction, inner, np.ones((), bool), depth + 1)
+        start = np.broadcast_to(
+            _identity(op, reduction.type), (*terms.shape[:depth], 1, *terms.shape[depth + 1 :])
+        )
+
+        def running(terms: Array) -> Array:
+            totals = _FOLDS[op].accumulate(np.concatenate([start, terms], depth), depth, terms.dtype)
+            return np.take_along_axis(totals, counts, depth)
+
+        if op not in ("sum", "prod"):
+            return running(terms)
+        scale = running(np.abs(terms)) if self.inexact_run and op == "sum" else None
+        return self.finish(running(terms), reduction.type, reduction.key, scale)
+
+
+def _is_run(subscript: Array, extent: int) -> bool:
+    """Whether it counts up along one axis, within the range."""
+    flat = subscript.reshape(-1)
+    is_line = flat.size > 0 and flat.size == max(subscript.shape, default=1)
+    return bool(is_line and 0 <= flat[0] <= flat[-1] < extent and (np.diff(flat) == 1).all())

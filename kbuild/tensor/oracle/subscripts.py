@@ -1,0 +1,129 @@
+"""Inputs for the integer arrays whose values a program uses as subscripts or as the ends of ranges."""
+
+from collections.abc import Iterator, Mapping
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from kbuild.core.dtypes import Number
+from kbuild.ir import build
+from kbuild.tensor import graph, polynomial
+from kbuild.tensor.graph import Node
+from kbuild.tensor.oracle.evaluator import number
+from kbuild.tensor.oracle.operations import Array
+from kbuild.tensor.program import Program, Tensor
+
+# One value in so many is out of range: few enough that a timing is still of the usual work.
+STRAY_PERIOD = 61
+# Rows are shorter or longer than the mean by up to this share of it, and some are empty.
+UNEVENNESS = 0.75
+
+
+class _Role(NamedTuple):
+    kind: Literal["subscript", "distinct", "length", "offset"]
+    """Repeats of a `distinct` subscript would race. An `offset` ends one range and starts the next."""
+    extent: Node
+
+
+def subscript_inputs(
+    program: Program, values: Mapping[str, Number], rng: np.random.Generator, *, may_stray: bool
+) -> dict[str, Array]:
+    """With both ends of their range, repeats, and if they `may_stray` some values outside it."""
+    roles: dict[Tensor, _Role] = {}
+    for tensor, role in _Finder(program).roles():
+        roles.setdefault(tensor, role)
+    made = {}
+    for name, tensor in program.inputs.items():
+        if tensor in roles and tensor.type.is_integer:
+            shape = [number(program, extent, values) for extent in tensor.shape]
+            extent = min(max(0, number(program, roles[tensor].extent, values)), tensor.type.limits[1])
+            drawn = _draw(
+                roles[tensor].kind,
+                int(np.prod(shape)),
+                extent,
+                rng,
+                tensor.type.limits if may_stray else None,
+            )
+            made[name] = (
+                np.clip(drawn, *np.clip(tensor.type.limits, -(2**63), 2**63 - 1).tolist())
+                .astype(tensor.type.numpy())
+                .reshape(shape)
+            )
+    return made
+
+
+def _draw(
+    kind: str, count: int, extent: int, rng: np.random.Generator, limits: tuple[int, int] | None
+) -> Array:
+    if kind == "offset":
+        lengths = rng.uniform(1 - UNEVENNESS, 1 + UNEVENNESS, count) * (np.arange(count) % STRAY_PERIOD > 1)
+        totals = np.cumsum(lengths + (np.arange(count) == count - 1))
+        drawn = np.round(totals / totals[-1:] * extent).astype(np.int64) * (np.arange(count) > 0)
+        drawn[1:][-1:] += 2 * bool(limits)
+        return np.asarray(drawn)
+    if kind == "distinct":
+        return rng.permutation(max(count, extent + 2 * bool(limits)))[:count] - bool(limits)
+    last = extent - (kind == "subscript")
+    drawn = rng.integers(0, max(0, last) + 1, count)
+    drawn[:3] = [max(0, last), 0, max(0, last)][:count]
+    if limits:
+        far = [max(limits[0], -(2**63)), min(limits[1], 2**63 - 1)] if kind == "subscript" else []
+        strays = drawn[3::STRAY_PERIOD]
+        strays[:] = np.resize([last + 1, -1, *far], strays.size)
+    return drawn
+
+
+class _Finder:
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.definitions = {one.tensor: one.value for one in program.assigns}
+
+    def sources(self, value: Node) -> Iterator[Tensor]:
+        """The arrays whose elements go into a value, directly or through temporaries."""
+        for one in graph.walk(
+            value, enters=lambda one: one.kind not in ("read", "reduce") and one.type.is_integer
+        ):
+            if one.kind == "read":
+                yield from (
+                    self.sources(self.definitions[one.data]) if one.data in self.definitions else [one.data]
+                )
+
+    def roles(self) -> Iterator[tuple[Tensor, _Role]]:
+        """The strictest come first."""
+        assigns, nodes = self.program.assigns, self.program.nodes
+        ranges = [
+            *(one for assign in assigns for one in assign.ranges),
+            *(each for one in graph.find("reduce", *nodes) for each in one.ranges),
+        ]
+        places = [
+            pair
+            for read in graph.find("read", *nodes)
+            for pair in zip(read.args[1:], read.data.shape, strict=True)
+        ]
+        for assign in assigns:
+            for at, extent in zip(assign.subscripts, assign.tensor.shape, strict=True):
+                is_only = at.free >= {index for index in assign.indices if index not in assign.subscripts}
+                yield from self.of(at, extent, "distinct" if assign.op == "=" and is_only else "subscript")
+        for index, low, high in ranges:
+            for extent in [extent for at, extent in places if at is index][:1]:
+                starts, ends = set(self.sources(low)), set(self.sources(high))
+                yield from (
+                    (one, _Role("offset" if one in starts & ends else "length", extent))
+                    for one in starts | ends
+                )
+        for at, extent in places:
+            yield from self.of(at, extent, "subscript")
+        extents = {one.index: one.high for one in ranges if one.is_rectangular}
+        for test in (one for one in graph.find("binary", *nodes) if one.data in build.COMPARISONS):
+            for index, other in (test.args, test.args[::-1]):
+                if index in extents:
+                    yield from self.of(other, extents[index], "subscript")
+
+    def of(
+        self, at: Node, extent: Node, kind: Literal["subscript", "distinct"]
+    ) -> Iterator[tuple[Tensor, _Role]]:
+        """In `page[p] * size + i`, there are as many pages as fit."""
+        for monomial, times in polynomial.of(at).items():
+            step = graph.product((one for one in monomial if one.is_uniform), at.type) * abs(times)
+            for factor in monomial:
+                yield from ((one, _Role(kind, extent // step)) for one in self.sources(factor))

@@ -1,0 +1,80 @@
+"""One operation of the graph as IR, keeping its meaning where C's is undefined or the machine has none."""
+
+import math
+from collections.abc import Sequence
+
+from kbuild import ir
+from kbuild.core.errors import Unsupported
+from kbuild.ir import build, maths
+from kbuild.ir.program import Machine
+from kbuild.okl import library
+from kbuild.tensor import graph, polynomial
+from kbuild.tensor.graph import Node
+
+
+def expansion(one: Node, machine: Machine) -> Node | None:
+    """The same value from plainer operations, if the IR cannot simply say it."""
+    if one.kind == "binary" and one.type.is_integer and one.data in ("/", "%", "<<", ">>"):
+        return _total(one)
+    if one.kind != "call" or one.data not in maths.EXTRAS or (one.data, one.type) in machine.extras:
+        return None
+    if one.data == "quick_exp":
+        if machine.serial:
+            return graph.call("exp", one.args, one.type)
+        return graph.call("exp2", [one.args[0] * graph.const(math.log2(math.e), one.type)], one.type)
+    a, b = one.args
+    is_beyond = graph.binary(">" if one.data == "maximum" else "<", a, b)
+    return graph.select(graph.binary("||", is_beyond, graph.call("isnan", [a], ir.BOOL)), a, b)
+
+
+def _total(one: Node) -> Node | None:
+    """Division by 0 and of the least integer by -1 trap on a CPU, and machines differ on long shifts."""
+    left, right = one.args
+    if one.data in ("<<", ">>"):
+        mask = one.type.bits - 1
+        is_masked = right.kind == "binary" and right.data == "&" and graph.is_const(right.args[1], mask)
+        return (
+            None
+            if is_masked or right.kind == "const"
+            else graph.binary(one.data, left, graph.binary("&", right, mask))
+        )
+    if _is_safe_divisor(right):
+        return None
+    zero = graph.const(0, one.type)
+    is_zero = graph.binary("==", right, 0)
+    if one.type.is_unsigned or polynomial.at_least_zero(right) is right:
+        return graph.select(is_zero, zero, graph.binary(one.data, left, graph.extreme("max", right, 1)))
+    is_odd = graph.binary("||", is_zero, graph.binary("==", right, -1))
+    plain = graph.binary(one.data, left, graph.select(is_odd, graph.const(1, one.type), right))
+    return graph.select(is_odd, left * right if one.data == "/" else zero, plain)
+
+
+def _is_safe_divisor(value: Node) -> bool:
+    if value.kind == "const":
+        return value.data not in (0, -1)
+    if value.kind == "select":
+        test = value.args[0]
+        return graph.is_const(value.args[1], 1) and test.args[:1] == (graph.binary("==", value.args[2], 0),)
+    return value.kind == "call" and value.data == "max" and graph.is_const(value.args[1], 1)
+
+
+def operation(one: Node, args: Sequence[ir.Expr], machine: Machine) -> ir.Expr:
+    match one.kind:
+        case "const":
+            return ir.Const(one.data, one.type)
+        case "cast":
+            return build.cast(args[0], one.type)
+        case "unary":
+            return build.unary(one.data, args[0])
+        case "binary":
+            return build.binary(one.data, args[0], args[1])
+        case "select":
+            return build.select(*args)
+        case "apply":
+            return ir.Call(one.data, tuple(args), one.type)
+    assert one.kind == "call", f"a {one.kind} has no value here"
+    if (one.data, args[0].type) not in machine.emulated:
+        return ir.Builtin(one.data, tuple(args), one.type)
+    if (one.data, args[0].type) not in maths.LIBRARY:
+        raise Unsupported(f"this target has no {one.data} in {args[0].type}")
+    return ir.Call(library.function(one.data, args[0].type, machine), tuple(args), one.type)

@@ -1,0 +1,214 @@
+"""The schedules worth trying for a program on a machine: a few for each kind of shape that it may meet."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from kbuild.ir.program import MAX_VECTOR_BYTES, Machine
+from kbuild.tensor import graph, polynomial
+from kbuild.tensor.fusion.stages import Stage
+from kbuild.tensor.schedules import serial, splitting, totals
+from kbuild.tensor.schedules.schedule import Schedule
+
+GENERAL = Schedule()
+"""It takes any size and alignment, so every kernel has it."""
+# Enough groups to fill any GPU, and few enough for one group to merge their results.
+GPU_PIECES = 1024
+CPU_PIECES = 256
+# Shorter pieces cost a CPU more in merging than they save.
+MIN_CPU_PIECE = 4096
+MIN_CPU_ROWS = 32
+# A row's kept maths lives on the stack, and should stay in the second level of the cache.
+CPU_KEPT_ELEMENTS = 65536
+CPU_BLOCK = 4096
+GPU_TILE, CPU_TILE = 64, 32
+_WEIGHTS = {"map": 0, "transpose": 1, "column": 2, "row": 3, "scan": 4}
+
+
+def main_stage(stages: Sequence[Stage]) -> Stage:
+    """The one that most likely takes longest: the first by its loops, its loads and its kind."""
+
+    def weight(stage: Stage) -> tuple[int, int]:
+        places = [
+            *(load.args[1] for load in graph.find("load", *stage.nodes)),
+            *(one.offset for one in stage.stores),
+        ]
+        extents = {one.index: one for one in (*stage.outer, *stage.inner)}
+        extents |= {each.index: each for one in graph.find("reduce", *stage.nodes) for each in one.ranges}
+        used = ([extents[index] for index in place.free if index in extents] for place in places)
+        degree = max(
+            max(map(len, polynomial.of(polynomial.volume(own))), default=0) if own else 0 for own in used
+        )
+        return degree, _WEIGHTS[stage.kind]
+
+    return max(reversed(stages), key=weight)
+
+
+def _vector(stage: Stage) -> int:
+    """The elements in the widest access to the largest arrays."""
+    accesses = [(load.args[1], load.type) for load in graph.find("load", *stage.nodes)]
+    accesses += [(store.offset, store.value.type) for store in stage.stores]
+    widest = max(len(offset.free) for offset, _ in accesses)
+    return MAX_VECTOR_BYTES // max(type.size_bytes for offset, type in accesses if len(offset.free) == widest)
+
+
+def _is_sparse(stage: Stage) -> bool:
+    """Whether data decides how long its rows are."""
+    return any(end.reads_memory for one in stage.reductions for end in totals.ends(one))
+
+
+def _scans_across(stage: Stage) -> bool:
+    return bool(stage.scans) and not any(
+        polynomial.stride(one.offset, stage.inner[0].index) == 1 for one in stage.stores
+    )
+
+
+def propose(stages: Sequence[Stage], machine: Machine) -> list[Schedule]:
+    """Beside `GENERAL`."""
+    main = main_stage(stages)
+    found = _for_cpus(main, machine) if machine.serial else _for_gpus(main, machine)
+    fitting = (one for one in found if one.group_size <= machine.max_threads or machine.serial)
+    usable = (one if splitting.can_split(main) else replace(one, split=0) for one in fitting)
+    return list(dict.fromkeys(replace(one, is_narrow=True) for one in usable))
+
+
+def _for_gpus(stage: Stage, machine: Machine) -> list[Schedule]:
+    vector, widest = _vector(stage), min(machine.max_threads, 1024)
+
+    def one(*threads: int, keep: int = 0, split: int = 0, ragged: bool = False, tile: int = 0) -> Schedule:
+        return Schedule(vector, threads, keep, split * GPU_PIECES, ragged, tile)
+
+    def scalar(*threads: int, keep: int = 0, split: int = 0, tile: int = 0) -> Schedule:
+        return Schedule(1, threads, keep, split * GPU_PIECES, tile=tile)
+
+    if stage.kind == "map":
+        if not stage.outer or any(store.loops for store in stage.stores):
+            return [scalar(64)]
+        if any(store.is_atomic for store in stage.stores):
+            return [scalar(256, keep=4)]
+        return [one(128, keep=1), one(128, keep=2), one(256, keep=2, ragged=True)]
+    if stage.kind == "transpose":
+        return [
+            one(256, tile=GPU_TILE),
+            one(128, tile=GPU_TILE),
+            scalar(256, tile=GPU_TILE),
+            one(256, keep=1),
+        ]
+    if stage.kind == "column":
+        wide = [one(128, 1), one(8, 32), one(32, 8, split=1), one(8, 32, split=1)]
+        return [*wide, scalar(32, 8, keep=8, split=1), scalar(256, 1, keep=8)]
+    if _scans_across(stage):
+        return [scalar(1, 128, keep=8), scalar(8, 32)]
+    if stage.kind == "scan":
+        whole = [
+            one(8, 32, keep=2),
+            one(32, 8, keep=2),
+            one(128, keep=4),
+            one(256, keep=4),
+            one(256, keep=4, split=1),
+        ]
+        return [*whole, scalar(256, keep=8), scalar(256, keep=8, split=1)]
+    if _is_sparse(stage):
+        return [
+            scalar(1, 128),
+            scalar(4, 64, keep=2),
+            scalar(8, 32, keep=2),
+            scalar(32, 8, keep=2),
+            scalar(256),
+        ]
+    if not stage.outer:
+        return [
+            one(256, split=1),
+            one(512, split=1),
+            one(256, split=1, ragged=True),
+            one(widest, ragged=True),
+        ]
+    long = [one(256, split=2, ragged=True), one(min(512, widest), ragged=True)]
+    if not stage.inner:
+        return [one(8, 32), one(32, 8), one(128), one(32, 8, ragged=True), one(256, ragged=True), *long]
+    kept = [one(8, 32, keep=2), one(32, 8, keep=4), one(128, keep=4), one(256, keep=4), one(widest, keep=4)]
+    return [*kept, one(32, 8, keep=2, ragged=True), one(256, keep=2, ragged=True), *long]
+
+
+def _for_cpus(stage: Stage, machine: Machine) -> list[Schedule]:
+    lanes = machine.simd_bytes // 2  # two vectors of f32, so that an addition does not wait for the last
+    blocks = Schedule(lanes, (CPU_BLOCK // lanes,))
+    if stage.kind == "map":
+        return [blocks]
+    if stage.kind == "transpose":
+        return [replace(blocks, tile=side) for side in (CPU_TILE // 2, CPU_TILE, 2 * CPU_TILE)]
+    if stage.kind == "column":
+        return [replace(blocks, split=CPU_PIECES // 4), Schedule(lanes, (CPU_BLOCK // 8 // lanes,))]
+    if _is_sparse(stage):
+        return [Schedule(1, (1,)), Schedule(lanes // 2, (1,))]
+    rows = Schedule(lanes, (1,))
+    if stage.kind == "scan" or not stage.outer:
+        return [rows, replace(rows, split=CPU_PIECES)]
+    kept = (
+        [replace(rows, keep=CPU_KEPT_ELEMENTS)]
+        if stage.inner and any(map(serial.is_costly, graph.find("call", *stage.reductions)))
+        else []
+    )
+    return [rows, replace(rows, vector=2 * lanes), *kept, replace(rows, split=CPU_PIECES)]
+
+
+def default(stage: Stage, like: Schedule, machine: Machine) -> Schedule:
+    """For a stage of another kind than the one that `like` is for. It asks no more of the arrays."""
+    vector = like.vector if machine.serial else min(like.vector, _vector(stage))
+    plain = Schedule(vector, is_ragged=True, is_narrow=like.is_narrow)
+    threads: tuple[int, ...]
+    if machine.serial:
+        threads = (1,) if stage.kind in ("row", "scan") else (CPU_BLOCK // vector,)
+        return replace(
+            plain, threads=threads, split=CPU_PIECES // 4 * (stage.kind == "column"), tile=CPU_TILE
+        )
+    if stage.kind == "map":
+        return replace(plain, keep=2 * (vector > 1), is_ragged=like.is_ragged or len(stage.outer) == 1)
+    if stage.kind == "row":
+        return replace(plain, threads=(64, 4))
+    threads = (32, 8) if stage.kind == "column" else (1, 256) if _scans_across(stage) else (256,)
+    return replace(
+        plain, vector=1, threads=threads, split=GPU_PIECES * (stage.kind == "column"), tile=GPU_TILE // 2
+    )
+
+
+def after_split(stage: Stage, like: Schedule, machine: Machine) -> Schedule:
+    """For a stage that merges the pieces' results, or writes the elements."""
+    if machine.serial or not stage.reductions:
+        return completed(stage, default(stage, like, machine), machine)
+    threads = (8, 32) if stage.kind == "column" else (64, 4) if stage.outer else (256,)
+    return Schedule(1, threads, is_narrow=like.is_narrow)
+
+
+def completed(stage: Stage, schedule: Schedule, machine: Machine) -> Schedule:
+    """What a spec's own keys leave open, and what this stage cannot obey."""
+    if not schedule.is_narrow:
+        is_flat = len(stage.outer) + bool(stage.reductions or stage.inner) == 1
+        pieces = CPU_PIECES if machine.serial else 2 * GPU_PIECES
+        tile = CPU_TILE if machine.serial or schedule.vector == 1 else GPU_TILE
+        split = schedule.split or pieces * (not stage.outer)
+        schedule = replace(
+            schedule, is_ragged=schedule.is_ragged or is_flat, split=split, tile=schedule.tile or tile
+        )
+    if machine.serial:
+        return schedule
+    if any(store.loops for store in stage.stores) or _scans_across(stage) or schedule.vector.bit_count() > 1:
+        return replace(schedule, vector=1)
+    if stage.kind in ("column", "scan") or (stage.kind == "transpose" and schedule.tile):
+        return replace(schedule, is_ragged=False, vector=_dividing(stage, schedule.vector))
+    return schedule
+
+
+def _dividing(stage: Stage, vector: int) -> int:
+    """These kinds take only whole vectors, and a constant extent may be none."""
+    ranges = [(stage.inner or stage.outer)[-1]]
+    if stage.kind == "transpose" and stage.transposed:
+        ranges.append(stage.transposed[0])
+    while any(one.high.kind == "const" and one.high.data % vector for one in ranges):
+        vector //= 2
+    return vector
+
+
+def least_piece(granule: int, stage: Stage, machine: Machine) -> int:
+    if not machine.serial:
+        return granule
+    return MIN_CPU_ROWS if stage.kind == "column" else MIN_CPU_PIECE

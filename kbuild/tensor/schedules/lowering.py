@@ -1,0 +1,146 @@
+"""A program and a schedule to a procedure, with the scratch arrays and preconditions that it needs."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from kbuild import ir
+from kbuild.core.dtypes import DTYPES
+from kbuild.core.signature import Argument, Signature
+from kbuild.ir.program import MAX_VECTOR_BYTES, Machine
+from kbuild.tensor import graph, polynomial
+from kbuild.tensor.fusion import narrowing, planning
+from kbuild.tensor.fusion.planning import Plan, Scratch
+from kbuild.tensor.fusion.stages import Stage
+from kbuild.tensor.graph import Node
+from kbuild.tensor.program import Case, Program
+from kbuild.tensor.schedules import approximation, candidates, serial, splitting, threaded
+from kbuild.tensor.schedules.emitter import Emitter, Frame
+from kbuild.tensor.schedules.schedule import LOADS_IN_FLIGHT, Schedule
+
+
+@dataclass(frozen=True)
+class Launch:
+    stage: Stage
+    schedule: Schedule
+    vectors: dict[str, int]
+    """For each array, the most elements that it is accessed at once."""
+
+
+@dataclass(frozen=True)
+class Lowered:
+    procedure: ir.Procedure
+    scratch: tuple[Argument, ...]
+    preconditions: tuple[str, ...]
+    plan: Plan
+    launches: tuple[Launch, ...]
+
+
+def plan_for(program: Program, signature: Signature, case: Case, *, narrow: bool) -> Plan:
+    return planning.plan(program, _names(signature, case), narrow=narrow)
+
+
+def _names(signature: Signature, case: Case) -> set[str]:
+    return {*(arg.name for arg in signature.args), *signature.sizes, *case.constants}
+
+
+def lower(
+    program: Program, signature: Signature, case: Case, schedule: Schedule, machine: Machine
+) -> Lowered:
+    plan = plan_for(program, signature, case, narrow=schedule.is_narrow)
+    return _Lowering(plan, signature, case, machine, program).run(schedule)
+
+
+class _Lowering:
+    def __init__(
+        self, plan: Plan, signature: Signature, case: Case, machine: Machine, program: Program
+    ) -> None:
+        self.plan, self.machine, self.scratch = plan, machine, list(plan.scratch)
+        self.taken = _names(signature, case) | {one.name for one in plan.scratch}
+        variables = {name: ir.Var(name, plan.offset_type, "param") for name in signature.sizes}
+        variables |= {
+            one.data: ir.Var(one.data, one.type, "param") for one in graph.find("scalar", *program.nodes)
+        }
+        variables |= {
+            arg.name: ir.Var(arg.name, DTYPES[arg.typed(case.types).dtype], "global")
+            for arg in signature.arrays
+        }
+        variables |= {one.name: ir.Var(one.name, one.type, "global") for one in plan.scratch}
+        self.frame = Frame(machine, plan.offset_type, variables)
+
+    def allocate(self, name: str, type: ir.Type, count: Node) -> str:
+        name = planning.fresh_name(name, self.taken)
+        self.scratch.append(Scratch(name, type, count, "groups share the reduction"))
+        self.frame.variables[name] = ir.Var(name, type, "global")
+        return name
+
+    def run(self, schedule: Schedule) -> Lowered:
+        span, frame = self.plan.stages[-1].span, self.frame
+        host, launches = Emitter(frame, span), []
+        for stage, own in self.scheduled(schedule):
+            frame.vectors = {}
+            self.launch(host, stage, own)
+            launches.append(Launch(stage, own, frame.vectors))
+        scratch = tuple(
+            Argument(one.name, "scratch", one.type.name, (graph.spell(one.count),)) for one in self.scratch
+        )
+        conditions = [graph.binary("==", value % of, 0) for value, of in frame.multiples.items()]
+        limits = dict.fromkeys(self.plan.limited, narrowing.LIMIT) | frame.at_most
+        texts = [
+            graph.spell(one)
+            for one in (*conditions, *(value <= most for value, most in limits.items()))
+            if one is not graph.TRUE
+        ]
+        procedure = ir.Procedure(tuple(frame.variables.values()), host.block, span)
+        return Lowered(
+            procedure, scratch, tuple(texts), replace(self.plan, scratch=tuple(self.scratch)), tuple(launches)
+        )
+
+    def scheduled(self, schedule: Schedule) -> Iterator[tuple[Stage, Schedule]]:
+        """The schedule is for the stages like the main one. The others get what suits their kind."""
+        main = candidates.main_stage(self.plan.stages)
+        for stage in self.plan.stages:
+            stage = approximation.cheapened(stage, self.machine)
+            own = schedule if stage.kind == main.kind else candidates.default(stage, schedule, self.machine)
+            own = candidates.completed(stage, own, self.machine)
+            if not (own.split and splitting.can_split(stage)):
+                yield stage, own
+                continue
+            if stage.kind == "column":
+                each = serial.block_size(stage, own) if self.machine.serial else own.threads[0] * own.vector
+                granule = own.group_size // own.threads[0] * (own.keep or LOADS_IN_FLIGHT)
+            else:
+                own = replace(own, threads=(own.group_size,))
+                each, granule = 1, own.group_size * own.vector * (own.keep or LOADS_IN_FLIGHT)
+            if stage.scans and not self.machine.serial:
+                self.frame.require_multiple(stage.inner[0].high, own.vector)
+            splitter = splitting.Splitter(
+                stage,
+                own.split,
+                each,
+                candidates.least_piece(granule, stage, self.machine),
+                self.allocate,
+                self.plan.offset_type,
+            )
+            for part, is_main in splitter.stages():
+                kept = replace(
+                    own, split=0, keep=0 if len(part.reductions) > 1 and not part.scans else own.keep
+                )
+                yield part, kept if is_main else candidates.after_split(part, own, self.machine)
+
+    def launch(self, host: Emitter, stage: Stage, schedule: Schedule) -> None:
+        emitter = Emitter(self.frame, stage.span, host)
+        emitter.vector = (
+            schedule.vector
+            if self.machine.serial
+            else min(schedule.vector * 2, MAX_VECTOR_BYTES)
+            if schedule.vector > 1
+            else 1
+        )
+        emitter.may_require = not schedule.is_ragged
+        if stage.scans and not self.machine.serial and stage.inner[0].high.is_uniform:
+            self.frame.require_multiple(stage.inner[0].high, schedule.vector)
+        groups = (serial if self.machine.serial else threaded).emit(emitter, stage, schedule)
+        count = host.value(polynomial.at_least_zero(groups))
+        body = [*(ir.Declare(var, None, stage.span) for var in emitter.shared), *emitter.block]
+        threads = 1 if self.machine.serial else schedule.group_size
+        host.block.append(ir.Parallel("outer", emitter.group, count, body, stage.span, threads=threads))

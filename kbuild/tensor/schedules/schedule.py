@@ -1,0 +1,45 @@
+"""A schedule: the choices that change a kernel's speed and not its result."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from kbuild.core.dtypes import Number
+
+# The loads that a thread asks for before it needs the first. With 4 vectors, one wave saturates an H200.
+LOADS_IN_FLIGHT = 4
+
+
+@dataclass(frozen=True)
+class Schedule:
+    vector: int = 1
+    """The consecutive elements that a thread takes at once. On a CPU, the lanes of a reduction."""
+    threads: tuple[int, ...] = (256,)
+    """Along memory, then across it: a row's threads and a group's rows, or columns and threads on each."""
+    keep: int = 0
+    """The vectors that a thread holds in registers. On a CPU, the elements of a row whose maths is kept."""
+    split: int = 0
+    """About how many groups share the reductions. With 0, none is shared."""
+    is_ragged: bool = False
+    """Whether it takes rows that are not whole vectors, by doing their ends element by element."""
+    tile: int = 0
+    """The side of the square in which a transpose goes. With 0, it reads across memory."""
+    is_narrow: bool = False
+    """Whether its indices have 32 bits."""
+
+    @property
+    def group_size(self) -> int:
+        return math.prod(self.threads)
+
+    @property
+    def knobs(self) -> dict[str, int]:
+        """What `vector_sizes` and `max_inner_dims` do not say, as a variant's name and `tuning` show it."""
+        knobs = {"KEEP": self.keep, "SPLIT": self.split, "RAGGED": self.is_ragged, "TILE": self.tile}
+        return {name: int(value) for name, value in {**knobs, "NARROW": self.is_narrow}.items() if value}
+
+    @classmethod
+    def of(cls, vector: int, threads: tuple[int, ...], knobs: Mapping[str, Number]) -> "Schedule":
+        keep, split, ragged, tile, narrow = (
+            int(knobs.get(name, 0)) for name in ("KEEP", "SPLIT", "RAGGED", "TILE", "NARROW")
+        )
+        return cls(vector, threads, keep, split, bool(ragged), tile, bool(narrow))

@@ -1,0 +1,217 @@
+"""What each thread of a GPU runs, for each kind of stage. Each function gives the number of groups."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from kbuild.tensor import graph, polynomial
+from kbuild.tensor.fusion import stages
+from kbuild.tensor.fusion.stages import Stage, Store
+from kbuild.tensor.graph import Node, Range
+from kbuild.tensor.schedules import totals, windows
+from kbuild.tensor.schedules.emitter import Emitter, Mutable
+from kbuild.tensor.schedules.schedule import LOADS_IN_FLIGHT, Schedule
+from kbuild.tensor.schedules.sweeps import Sweeper, offsets_in
+from kbuild.tensor.schedules.teams import Team
+from kbuild.tensor.schedules.windows import Point, Window
+
+# A tile's rows are this many bytes longer, which moves each to another bank of shared memory.
+TILE_PADDING_BYTES = 4
+
+
+def emit(emitter: Emitter, stage: Stage, schedule: Schedule) -> Node:
+    if stage.kind == "transpose" and schedule.tile:
+        return _transpose(emitter, stage, schedule)
+    return {"row": _rows, "scan": _rows, "column": _columns}.get(stage.kind, _map)(emitter, stage, schedule)
+
+
+def _values(ranges: Sequence[Range], point: Point) -> dict[Node, Node]:
+    return {one.index: graph.cast(value, one.index.type) for one, value in zip(ranges, point, strict=True)}
+
+
+def _at(stores: Sequence[Store], ranges: Sequence[Range], window: Window) -> list[Store]:
+    return [stages.at_point(store, _values(ranges, point)) for store in stores for point in window.points]
+
+
+def _store(emitter: Emitter, batch: Sequence[tuple[Node, Sequence[Store]]]) -> None:
+    """Makes all the batch's loads, and then each condition's stores."""
+    emitter.prepare(
+        [node for _, stores in batch for store in stores if not store.loops for node in store.nodes]
+    )
+    for condition, stores in batch:
+        emitter.store(stores, condition)
+
+
+def _map(emitter: Emitter, stage: Stage, schedule: Schedule) -> Node:
+    """A thread takes some windows, a group's width apart. Ragged lines' ends have groups of their own."""
+    size, group, thread = schedule.group_size, emitter.group_number(), emitter.thread_number()
+    is_light = schedule.vector == 1 and not graph.find("reduce", *stage.nodes) and not stage.stores[0].loops
+    groups, batch = emitter.number(0), schedule.keep or (LOADS_IN_FLIGHT if is_light and stage.outer else 1)
+    offsets = [*(store.offset for store in stage.stores), *offsets_in(stage.nodes)]
+    streams = windows.streams(emitter, stage.outer, schedule.vector, offsets)
+    for stream, taken in zip(streams, (batch, 1), strict=False):
+        first, groups = groups, groups + graph.ceil_div(stream.count, size * taken)
+        is_ours = graph.all_of([first <= group, group < groups]) if len(streams) > 1 else graph.TRUE
+        with emitter.when(is_ours):
+            start = emitter.bind("start", (group - first) * (size * taken) + thread)
+            own = stream.take(emitter, [start + step * size for step in range(taken)])
+            _store(emitter, [(window.is_real, _at(stage.stores, stage.outer, window)) for window in own])
+    return groups
+
+
+def _columns(emitter: Emitter, stage: Stage, schedule: Schedule) -> Node:
+    """Neighbouring threads take neighbouring outputs, and a team across them shares each reduction."""
+    across, size = schedule.threads[0], schedule.group_size
+    group, thread = emitter.group_number(), emitter.thread_number()
+    team = Team(emitter, thread, size, size // across, across)
+    (stream,) = windows.streams(emitter, stage.outer, schedule.vector, ())
+    (window,) = stream.take(emitter, [group * across + (team.number if team.size > 1 else thread)])
+    lanes = [_values(stage.outer, point) for point in window.points]
+    reductions = [graph.substitute(one, values) for one in stage.reductions for values in lanes]
+    Sweeper(team, 1, 0, schedule.keep or LOADS_IN_FLIGHT).reduce(list(dict.fromkeys(reductions)))
+    with emitter.when(graph.all_of([window.is_real, graph.binary("==", team.rank, 0)])):
+        emitter.store(_at(stage.stores, stage.outer, window))
+    return graph.ceil_div(stream.count, across)
+
+
+def _rows(emitter: Emitter, stage: Stage, schedule: Schedule) -> Node:
+    """A team to a row. Past the last row a team repeats it, so that every thread reaches every barrier."""
+    group, thread = emitter.group_number(), emitter.thread_number()
+    team = Team(emitter, thread, schedule.group_size, schedule.threads[0])
+    rows, teams = polynomial.volume(stage.outer, group.type), schedule.group_size // team.size
+    wanted = group * teams + team.number
+    is_real = wanted < rows if teams > 1 else graph.TRUE
+    row = emitter.bind("row", graph.extreme("min", wanted, rows - 1) if teams > 1 else wanted)
+    for index, value in _values(stage.outer, windows.locate(emitter, row, stage.outer)).items():
+        emitter.known[index] = emitter.value(value)
+    is_kept = stage.kind == "row" and (stage.inner or len(totals.passes(stage.reductions)) > 1)
+    keep, batch = (schedule.keep, LOADS_IN_FLIGHT) if is_kept else (0, schedule.keep or LOADS_IN_FLIGHT)
+    sweeper = Sweeper(team, schedule.vector, keep, batch)
+    sweeper.reduce(stage.reductions)
+    by_element = [store for store in stage.stores if stage.inner and not store.is_per_row]
+    if stage.scans:
+        _scan(team, replace(stage, stores=tuple(by_element)), schedule.vector, batch, is_real)
+    elif by_element:
+        nodes = [node for store in by_element for node in store.nodes]
+        for own, _ in sweeper.batches(stage.inner, nodes, [store.offset for store in by_element]):
+            _store(
+                emitter,
+                [(graph.all_of([is_real, one.is_real]), _at(by_element, stage.inner, one)) for one in own],
+            )
+    if by_row := [store for store in stage.stores if store not in by_element]:
+        if {store.buffer for store in by_row} & {load.data for load in graph.find("load", *stage.nodes)}:
+            emitter.barrier()
+        with emitter.when(graph.all_of([is_real, graph.binary("==", team.rank, 0)])):
+            emitter.store(by_row)
+    return graph.ceil_div(rows, teams)
+
+
+def _scan(team: Team, stage: Stage, vector: int, batch: int, is_real: Node) -> None:
+    """One pass: the team scans a batch of windows at a time, and carries the total on to the next."""
+    emitter, (along,), scans = team.emitter, stage.inner, stage.scans
+    order = slice(None, None, -1 if scans[0].data.is_reversed else 1)
+    emitter.hoist(stage.nodes)
+    count = along.high // vector
+    carries = [Mutable(emitter, one.data.name, totals.start(one)) for one in scans]
+    results = {one: graph.index(one.data.name, one.type) for one in scans}
+    stores = [store.map(lambda one: graph.substitute(one, results)) for store in stage.stores]
+    with emitter.loop("step", emitter.number(0), count, batch * team.size, unroll=1) as step:
+        numbers = [step + turn * team.size + team.rank for turn in range(batch)]
+        # What lies past the end comes last, so it spoils no total that is used.
+        places = [graph.extreme("min", number, count - 1) for number in numbers]
+        firsts = [
+            emitter.bind("window", count - 1 - one if order.step < 0 else one) * vector for one in places
+        ]
+        points = [[{along.index: first + lane} for lane in range(vector)[order]] for first in firsts]
+        terms = {
+            one: [[graph.substitute(one.args[0], at) for at in lanes] for lanes in points] for one in scans
+        }
+        emitter.prepare([term for own in terms.values() for lanes in own for term in lanes])
+        running = {one: [_running(one, lanes) for lanes in terms[one]] for one in scans}
+        prefixes = iter(team.prefixes([(one, (lanes[-1],)) for one in scans for lanes in running[one]]))
+        for one, carry in zip(scans, carries, strict=True):
+            total = team.held(carry.get())
+            for lanes, own in zip(points, running[one], strict=True):
+                earlier, whole = next(prefixes)
+                start, total = (
+                    team.held(totals.merged(one, total, earlier)),
+                    team.held(totals.merged(one, total, whole)),
+                )
+                values = [start[0], *(totals.merged(one, start, (value,))[0] for value in own)]
+                for at, value in zip(lanes, values[not one.data.is_exclusive :], strict=False):
+                    at[results[one]] = value
+            carry.set(total)
+        made = [[stages.at_point(store, at) for store in stores for at in lanes] for lanes in points]
+        _store(
+            emitter,
+            [
+                (graph.all_of([is_real, number < count]), own)
+                for number, own in zip(numbers, made, strict=True)
+            ],
+        )
+
+
+def _running(scan: Node, terms: Sequence[Node]) -> list[Node]:
+    found = [terms[0]]
+    for term in terms[1:]:
+        found += totals.merged(scan, (found[-1],), (term,))
+    return found
+
+
+def _transpose(emitter: Emitter, stage: Stage, schedule: Schedule) -> Node:
+    """A group loads a square along the inputs into shared memory, and computes it along the outputs."""
+    assert stage.transposed is not None
+    (across, loads), along, side, vector = stage.transposed, stage.outer[-1], schedule.tile, schedule.vector
+    group, thread = emitter.group_number(), emitter.thread_number()
+    tiles = [
+        one._replace(high=graph.ceil_div(one.high, side)) if one in (across, along) else one
+        for one in stage.outer
+    ]
+    corner = _values(stage.outer, windows.locate(emitter, group, tiles))
+    count = side * side // vector
+
+    def sweep(fast: Range, slow: Range) -> list[tuple[Node, list[tuple[dict[Node, Node], Node, Node]]]]:
+        """For each of a thread's windows: whether it is real, and its lanes' indices and places."""
+        emitter.frame.require_multiple(fast.high, vector)
+        found = []
+        for first in range(0, count, schedule.group_size):
+            number = (
+                thread + first
+                if count % schedule.group_size == 0
+                else graph.extreme("min", thread + first, count - 1)
+            )
+            line, place = windows.divided(emitter, number, emitter.number(side // vector))
+            row, column = corner[slow.index] * side + line, corner[fast.index] * (side // vector) + place
+            is_real = graph.all_of([row < slow.high, column < fast.high // vector, thread + first < count])
+            row = emitter.bind(slow.index.data.name, graph.extreme("min", row, slow.high - 1))
+            column = emitter.bind("window", graph.extreme("min", column, fast.high // vector - 1))
+            lanes = [corner | {slow.index: row, fast.index: column * vector + lane} for lane in range(vector)]
+            found.append((is_real, [(at, line, place * vector + lane) for lane, at in enumerate(lanes)]))
+        return found
+
+    pitches = {load: side + max(1, TILE_PADDING_BYTES // load.type.size_bytes) for load in loads}
+    arrays = {
+        load: emitter.array(f"{load.data}_tile", load.type, (side, pitches[load]), "shared") for load in loads
+    }
+    emitter.store(
+        [
+            Store(arrays[load], line * pitches[load] + place, graph.substitute(load, at))
+            for _, lanes in sweep(across, along)
+            for load in loads
+            for at, line, place in lanes
+        ]
+    )
+    emitter.barrier()
+    line, place = graph.index("line", group.type), graph.index("place", group.type)
+    staged = {load: stages.load(arrays[load], load.type, place * pitches[load] + line) for load in loads}
+    stores = [store.map(lambda one: graph.substitute(one, staged)) for store in stage.stores]
+    _store(
+        emitter,
+        [
+            (
+                is_real,
+                [stages.at_point(store, at | {line: y, place: x}) for store in stores for at, y, x in lanes],
+            )
+            for is_real, lanes in sweep(along, across)
+        ],
+    )
+    return polynomial.volume(tiles)

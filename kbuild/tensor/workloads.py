@@ -1,0 +1,132 @@
+"""Sizes to time a program at where its spec names none: one of each kind that changes the winner."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+from kbuild.core.evaluate import evaluate
+from kbuild.core.expr import ExprError
+from kbuild.tensor import graph
+from kbuild.tensor.fusion.buffers import live
+from kbuild.tensor.fusion.reductions import find_scans
+from kbuild.tensor.fusion.stages import Stage
+from kbuild.tensor.graph import Node, Range
+from kbuild.tensor.program import Program
+
+Sizes = dict[str, int]
+
+# Elements in the largest array: past the caches, and quick to check.
+ELEMENTS = {"cpu": 2**19, "gpu": 2**24}
+# With more indices than one array has, as in a matrix product, the work outgrows the arrays.
+POINTS = {"cpu": 2**23, "gpu": 2**28}
+# Where the time of the launch itself decides.
+FEW_ELEMENTS = 2**12
+# Rows that a few threads, a subgroup, a group or the largest group can keep; odd ones that none can; few.
+ROW_LENGTHS = {"cpu": (2**11, 2**18), "gpu": (2**7, 2**10, 2**12, 2**14, 2**16 + 1, 2**21)}
+COLUMN_COUNTS = {"cpu": (2**10,), "gpu": (2**6, 2**12, 2**19)}
+TERMS_IN_A_SPARSE_ROW = {"cpu": (16,), "gpu": (4, 16, 128)}
+WINDOW = 3
+
+
+def _sizes(*roots: Node) -> list[str]:
+    return [one.data for one in graph.find("size", *roots)]
+
+
+def default_sizes(program: Program, main: Stage, names: Sequence[str], kind: str) -> list[Sizes]:
+    """`kind` is that of the device."""
+    chooser = _Chooser(program, names, kind)
+    outer = _sizes(*(one.high for one in main.outer))
+    ranges = (*main.inner, *(each for one in main.reductions for each in one.ranges if each.is_rectangular))
+    inner = [name for name in _sizes(*(one.high for one in ranges)) if name not in outer]
+    if chooser.ragged:
+        found = [chooser.sparse(terms) for terms in TERMS_IN_A_SPARSE_ROW[kind]]
+    elif main.kind in ("row", "scan") and inner and outer:
+        found = [chooser.choose(inner, length) for length in ROW_LENGTHS[kind]]
+    elif (
+        main.kind == "column"
+        and inner
+        and outer
+        and len(names) == len({*inner, *outer})
+        and chooser.is_linear
+    ):
+        found = [chooser.choose(outer, count) for count in COLUMN_COUNTS[kind]]
+    else:
+        found = [chooser.choose([], 1, FEW_ELEMENTS)] * (kind == "gpu") + [chooser.choose([], 1)]
+    return list({tuple(one.values()): one for one in found}.values())
+
+
+class _Chooser:
+    def __init__(self, program: Program, names: Sequence[str], kind: str) -> None:
+        self.names, self.kind, self.type = names, kind, program.index_type
+        assigns = [find_scans(one) for one in live(program)]
+        tensors = (*program.inputs.values(), *(one.tensor for one in assigns))
+        self.counts = [graph.product(one.shape, self.type) for one in tensors]
+        self.axes = {one.index: one for assign in assigns for one in assign.ranges}
+        nodes = [one for assign in assigns for one in assign.nodes]
+        self.axes |= {each.index: each for one in graph.find("reduce", *nodes) for each in one.ranges}
+        scopes = [{*one.free, *one.args[2::3]} for one in graph.find("reduce", *nodes)]
+        scopes += [set(assign.indices) for assign in assigns]
+        self.volumes = [
+            graph.product((self.length(self.axes[at]) for at in scope), self.type) for scope in scopes
+        ]
+        self.is_linear = max(map(len, scopes)) <= max(len(one.shape) for one in tensors)
+        reads = graph.find("read", *nodes)
+        places = [pair for read in reads for pair in zip(read.args[1:], read.data.shape, strict=True)]
+        self.ragged = _sizes(
+            *(extent for at, extent in places if at in self.axes and self.axes[at].high.reads_memory)
+        )
+        reduced = {index for one in graph.find("reduce", *nodes) for index in one.args[2::3]}
+        sliding = (
+            index
+            for at, _ in places
+            if len(at.free) > 1 and not at.reads_memory
+            for index in at.free & reduced
+        )
+        self.windows = set(
+            _sizes(*(self.axes[index].high for index in sliding if self.axes[index].high.is_uniform))
+        )
+
+    def length(self, one: Range) -> Node:
+        """About how many values it has, by the sizes alone."""
+        if one.high.reads_memory or graph.find("scalar", one.high):
+            return graph.const(1, self.type)
+        return graph.substitute(one.high, {index: self.length(self.axes[index]) for index in one.high.free})
+
+    def fits(self, sizes: Sizes, elements: int) -> bool:
+        def largest(values: Iterable[Node]) -> float:
+            return max(evaluate(graph.spell(one), sizes) for one in values)
+
+        try:
+            return (
+                max(*sizes.values(), largest(self.counts)) <= elements + elements // 8
+                and largest(self.volumes) <= POINTS[self.kind]
+            )
+        except ExprError:
+            return False
+
+    def grown(self, sizes: Sizes, names: Sequence[str], most: int, elements: int) -> Sizes:
+        """Doubles the named sizes in turn, while all fits and their product stays within `most`."""
+        growing = [name for name in names if name not in self.windows]
+        while growing:
+            name = growing.pop()
+            larger = sizes | {name: 2 * sizes[name]}
+            if math.prod(larger[one] for one in names) <= most and self.fits(larger, elements):
+                sizes = larger
+                growing.insert(0, name)
+        return sizes
+
+    def choose(self, first: Sequence[str], product: int, elements: int | None = None) -> Sizes:
+        elements = elements or ELEMENTS[self.kind]
+        sizes = {name: WINDOW if name in self.windows else 1 if name in first else 2 for name in self.names}
+        sizes = self.grown(sizes, first, product, elements)
+        sizes = self.grown(sizes, [name for name in self.names if name not in first], 2**62, elements)
+        return sizes | {name: sizes[name] + product % 2 for name in first[-1:]}
+
+    def sparse(self, terms: int) -> Sizes:
+        elements = ELEMENTS[self.kind]
+        sizes = self.grown(
+            dict.fromkeys(self.names, 2),
+            [one for one in self.names if one not in self.ragged],
+            2**62,
+            elements // terms,
+        )
+        return self.grown(sizes, self.ragged, elements, elements)
