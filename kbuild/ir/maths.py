@@ -16,6 +16,7 @@ PREDICATES = frozenset(("isnan", "isinf"))
 EXTRAS = {
     "maximum": "the greater of two floats, or NaN if either is",
     "minimum": "the lesser of two floats, or NaN if either is",
+    "quick_divide": "a quotient that is off by up to 2 units in the last place",
     "quick_exp": "`exp(x)`, off by up to |x| units in the last place, and 0 where that is subnormal",
 }
 """Builtins that source cannot call, and that only some machines have."""

@@ -72,7 +72,10 @@ class Unary:
 @dataclass(frozen=True, slots=True)
 class Binary:
     op: str
-    """C's operators. Both operands have one type, except that a shift's count may be any integer."""
+    """C's operators. Both operands have one type, except that a shift's count may be any integer.
+
+    On bools, `&` and `|` are `&&` and `||` with no short circuit.
+    """
     left: "Expr"
     right: "Expr"
     type: Type

@@ -133,7 +133,7 @@ def _is_typed(expr: ir.Expr, types: list[ir.Type]) -> bool:
         case ir.Load(var):
             return not types and result == var.type
         case ir.Unary(op) | ir.Binary(op):
-            if op in ("!", "&&", "||"):
+            if op in ("!", "&&", "||") or (op in ("&", "|") and result == ir.BOOL):
                 return {result, *types} == {ir.BOOL}
             is_matched = op in ("<<", ">>") or types[0] == types[-1]
             needs_integers = op in ("~", "%", "&", "|", "^", "<<", ">>")

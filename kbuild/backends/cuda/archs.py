@@ -57,11 +57,11 @@ class Features:
     paired_floats: tuple[DType, ...] = ()
     """Those that one `cvt` makes two of."""
     has_cache_policies: bool = False
-    extras: tuple[str, ...] = ("quick_exp",)
+    extras: tuple[str, ...] = ("quick_divide", "quick_exp")
     """The functions of `maths.EXTRAS` that it has an instruction for in f32."""
 
 
-_AMPERE_EXTRAS = ("quick_exp", "maximum", "minimum")
+_AMPERE_EXTRAS = (*Features.extras, "maximum", "minimum")
 # By the first compute capability that has them.
 FEATURES = {
     0: Features(),

@@ -35,7 +35,13 @@ class CudaPrinter(CPrinter):
     table_qualifiers = "static __device__ const"
     shared_qualifiers = "__shared__ "
     restrict = "__restrict__"
-    own_maths: tuple[str, ...] = ("erf_f32", "quick_exp_f32", "maximum_f32", "minimum_f32")
+    own_maths: tuple[str, ...] = (
+        "erf_f32",
+        "quick_divide_f32",
+        "quick_exp_f32",
+        "maximum_f32",
+        "minimum_f32",
+    )
     """Functions that the vendor's library lacks, or that the prelude does faster."""
 
     def is_reserved(self, name: str) -> bool:
@@ -133,6 +139,8 @@ class CudaPrinter(CPrinter):
         type = values[0].type
         if len(values) == 1:
             return f"({self.type(type)}){self.operand(values[0])}"
+        if all(isinstance(value, ir.Const) and not any(type.to_bytes(value.value)) for value in values):
+            return "0u"
         sources = [value.operand for value in values if isinstance(value, ir.Cast)]
         if self._has_pairs(type) and len(sources) == len(values):
             texts, bits = list(map(self.expr, sources)), 2 * type.bits

@@ -1,8 +1,4 @@
-"""Cheaper arithmetic for values that are about to be rounded to 16 bits, where nobody can tell.
-
-It is off by a few units in the last place of an f32, which is 1/8,192 of one of an f16. Only products and
-quotients may lie between it and the rounding, since a difference or a comparison could magnify the error.
-"""
+"""Cheaper division for values that are about to be rounded to 16 bits or fewer."""
 
 from dataclasses import replace
 
@@ -17,27 +13,46 @@ _FAR, _SCALE = 2.0**100, 2.0**64
 
 
 def cheapened(stage: Stage, machine: Machine) -> Stage:
-    along = (stage.inner or stage.outer)[-1:]
-    if not along:
+    """Only products and quotients may lie between it and the rounding: anything else could magnify its error."""
+    if ("quick_divide", ir.F32) not in machine.extras or not (ranges := stage.inner or stage.outer):
         return stage
 
-    def cheaper(value: Node) -> Node:
+    def cheaper(value: Node, type: ir.Type) -> Node:
         if value.kind != "binary" or value.type != ir.F32 or value.data not in ("*", "/"):
             return value
-        left, right = cheaper(value.args[0]), value.args[1]
+        left, right = cheaper(value.args[0], type), value.args[1]
         if value.data == "*":
-            return left * cheaper(right)
-        if along[0].index in right.free or along[0].index not in left.free:
-            return left // right
-        size, one = graph.call("fabs", [right], ir.F32), graph.const(1, ir.F32)
-        scale = graph.select(size < graph.const(1 / _FAR, ir.F32), graph.const(_SCALE, ir.F32), one)
-        scale = graph.select(graph.const(_FAR, ir.F32) < size, graph.const(1 / _SCALE, ir.F32), scale)
-        return left * (one // (right * scale)) * scale
+            return left * cheaper(right, type)
+        if ranges[-1].index not in value.free:
+            return value
+        if type.bits == ir.F16.bits:
+            return graph.call("quick_divide", [left, right], ir.F32)
+        # Quotients by a row's scale often fall on a tie between two 8-bit floats, so their last bit counts.
+        return left // right if ranges[-1].index in right.free else _by_reciprocal(left, right)
 
     def changed(store: Store) -> Store:
         value = store.value
-        if value.kind != "cast" or value.type not in (ir.F16, ir.BF16):
+        if value.kind != "cast" or not value.type.is_narrow_float:
             return store
-        return replace(store, value=graph.cast(cheaper(value.args[0]), value.type))
+        return replace(store, value=graph.cast(cheaper(value.args[0], value.type), value.type))
 
     return replace(stage, stores=tuple(map(changed, stage.stores)))
+
+
+def _by_reciprocal(left: Node, right: Node) -> Node:
+    """Markstein's step: the product by the reciprocal, corrected by its exact residual. It has no branch."""
+
+    def number(value: float) -> Node:
+        return graph.const(value, ir.F32)
+
+    size = graph.call("fabs", [right], ir.F32)
+    scale = graph.select(size < number(1 / _FAR), number(_SCALE), number(1))
+    scale = graph.call(
+        "copysign", [graph.select(number(_FAR) < size, number(1 / _SCALE), scale), right], ir.F32
+    )
+    left, right = left * scale, right * scale
+    reciprocal = number(1) // right
+    estimate = left * reciprocal
+    excess = graph.call("fma", [estimate, right, graph.unary("-", left)], ir.F32)
+    corrected = graph.call("fma", [graph.unary("-", excess), reciprocal, estimate], ir.F32)
+    return graph.select(graph.call("isnan", [corrected], ir.BOOL), estimate, corrected)

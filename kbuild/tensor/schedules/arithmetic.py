@@ -11,6 +11,8 @@ from kbuild.okl import library
 from kbuild.tensor import graph, polynomial
 from kbuild.tensor.graph import Node
 
+_CHEAP = ("fabs", "fmin", "fmax", "fma", "copysign", "maximum", "minimum", "quick_exp")
+
 
 def expansion(one: Node, machine: Machine) -> Node | None:
     """The same value from plainer operations, if the IR cannot simply say it."""
@@ -58,6 +60,11 @@ def _is_safe_divisor(value: Node) -> bool:
     return value.kind == "call" and value.data == "max" and graph.is_const(value.args[1], 1)
 
 
+def is_costly(value: Node) -> bool:
+    """Whether it is a call that is worth keeping the result of."""
+    return value.kind == "call" and value.type.is_float and value.data not in _CHEAP
+
+
 def operation(one: Node, args: Sequence[ir.Expr], machine: Machine) -> ir.Expr:
     match one.kind:
         case "const":
@@ -67,7 +74,8 @@ def operation(one: Node, args: Sequence[ir.Expr], machine: Machine) -> ir.Expr:
         case "unary":
             return build.unary(one.data, args[0])
         case "binary":
-            return build.binary(one.data, args[0], args[1])
+            # Every operand is safe to compute, and a short circuit would be a branch.
+            return build.binary({"&&": "&", "||": "|"}.get(one.data, one.data), args[0], args[1])
         case "select":
             return build.select(*args)
         case "apply":

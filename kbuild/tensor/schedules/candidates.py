@@ -6,7 +6,7 @@ from dataclasses import replace
 from kbuild.ir.program import MAX_VECTOR_BYTES, Machine
 from kbuild.tensor import graph, polynomial
 from kbuild.tensor.fusion.stages import Stage
-from kbuild.tensor.schedules import serial, splitting, totals
+from kbuild.tensor.schedules import arithmetic, splitting, totals
 from kbuild.tensor.schedules.schedule import Schedule
 
 GENERAL = Schedule()
@@ -145,7 +145,7 @@ def _for_cpus(stage: Stage, machine: Machine) -> list[Schedule]:
         return [rows, replace(rows, split=CPU_PIECES)]
     kept = (
         [replace(rows, keep=CPU_KEPT_ELEMENTS)]
-        if stage.inner and any(map(serial.is_costly, graph.find("call", *stage.reductions)))
+        if stage.inner and any(map(arithmetic.is_costly, graph.find("call", *stage.reductions)))
         else []
     )
     return [rows, replace(rows, vector=2 * lanes), *kept, replace(rows, split=CPU_PIECES)]

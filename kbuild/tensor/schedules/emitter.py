@@ -5,6 +5,7 @@ use, and accesses to consecutive elements become one vector, where that is align
 """
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -14,6 +15,7 @@ from kbuild.core.errors import Span
 from kbuild.ir import build, walk
 from kbuild.ir.program import Machine
 from kbuild.tensor import graph, polynomial
+from kbuild.tensor.front.snippets import GENERATED
 from kbuild.tensor.fusion import stages
 from kbuild.tensor.fusion.stages import Store
 from kbuild.tensor.graph import Node, Range
@@ -22,7 +24,7 @@ from kbuild.tensor.schedules import arithmetic, totals
 from kbuild.tensor.schedules.totals import State
 
 # A longer expression gets a variable.
-MAX_INLINE_NODES = 8
+MAX_INLINE_NODES = 12
 SERIAL_UNROLL = 4
 
 
@@ -59,6 +61,8 @@ class Mutable:
             emitter.declare(name + suffix, value) for suffix, value in zip(("", "_at"), values, strict=False)
         ]
 
+        emitter.changing.update(self.variables)
+
     def get(self) -> State:
         return tuple(self.emitter.leaf(build.load(var)) for var in self.variables)
 
@@ -73,11 +77,17 @@ class Mutable:
 
 class Emitter:
     def __init__(self, frame: Frame, span: Span, host: "Emitter | None" = None) -> None:
-        self.frame, self.machine, self.span, self.host = frame, frame.machine, span, host
+        self.frame, self.machine, self.host = frame, frame.machine, host
+        self.statement_span = span
+        self.span = Span(GENERATED, 1, 1)
+        """Fused code has no one place in the spec."""
         self.block: list[ir.Stmt] = []
         self.known: dict[Node, ir.Expr] = {}
         self.buffers = dict(frame.variables)
         self.group = ir.Var("group", frame.offset_type)
+        self.names: dict[Node, str] = {}
+        """For the nodes that are to have a variable."""
+        self.changing: set[ir.Var] = set()
         self.shared: list[ir.Var] = []
         self.guard = graph.TRUE
         """Loads are made only where it holds."""
@@ -103,7 +113,13 @@ class Emitter:
 
     def bind(self, name: str, value: Node) -> Node:
         """Its value now, as a node that nothing sees into."""
-        return value if value.kind == "const" else self.saved(name, self.value(value))
+        if value.kind == "const":
+            return value
+        if value not in self.known:
+            self.names[value] = name
+        made = self.value(value)
+        is_fixed = isinstance(made, ir.Load) and made.var not in self.changing
+        return self.leaf(made) if is_fixed else self.saved(name, made)
 
     def group_number(self) -> Node:
         return self.leaf(build.load(self.group))
@@ -184,11 +200,14 @@ class Emitter:
 
     def value(self, root: Node) -> ir.Expr:
         if root not in self.known:
-            if root.reads_memory or not root.is_uniform or graph.find("reduce", root):
-                self.prepare([root])
-            for one in graph.walk(root, enters=lambda one: one not in self.known and not self._is_hosts(one)):
-                if one not in self.known:
-                    self.known[one] = self._computed(one)
+            self.prepare([root])
+        return self._evaluated(root)
+
+    def _evaluated(self, root: Node) -> ir.Expr:
+        """Of a node whose loads and reductions are known."""
+        for one in graph.walk(root, enters=lambda one: one not in self.known and not self._is_hosts(one)):
+            if one not in self.known:
+                self.known[one] = self._computed(one)
         return self.known[root]
 
     def _is_hosts(self, one: Node) -> bool:
@@ -211,10 +230,8 @@ class Emitter:
             return self.value(plainer)
         value = arithmetic.operation(one, [self.known[arg] for arg in one.args], self.machine)
         is_long = sum(1 for _ in walk.subexpressions(value)) > MAX_INLINE_NODES
-        if is_long or isinstance(value, ir.Call) or (one.kind == "call" and one.type.is_float):
-            return build.load(
-                self.declare(str(one.data) + "_value" if one.kind == "call" else "value", value)
-            )
+        if one in self.names or is_long or one.kind == "apply" or arithmetic.is_costly(one):
+            return build.load(self.declare(self.names.get(one, "value"), value))
         return value
 
     def prepare(self, nodes: Sequence[Node]) -> None:
@@ -239,7 +256,31 @@ class Emitter:
                     totals.passes(sorted(reductions, key=lambda one: len(graph.find("reduce", one))))[0]
                 )
             else:
-                return
+                break
+        self._share(nodes)
+
+    def _share(self, nodes: Sequence[Node]) -> None:
+        """Gives a variable to what is used twice. Values that are rounded and then used go in pairs."""
+        new = [
+            one
+            for one in graph.walk(*nodes, enters=lambda one: one not in self.known)
+            if one not in self.known
+        ]
+        uses = Counter(arg for one in new for arg in one.args)
+        for one in new:
+            if uses[one] > 1 and one.args and not one.is_uniform:
+                self.names.setdefault(one, "value")
+        for type in self.machine.paired_floats:
+            rounded = [one for one in new if one.kind == "cast" and one.type == type and uses[one]]
+            for pair in zip(rounded[::2], rounded[1::2], strict=False):
+                if type.vector(2) in self.machine.vectors and self.known.keys().isdisjoint(pair):
+                    word = self.declare(
+                        "rounded",
+                        build.pack([build.cast(self._evaluated(one.args[0]), type) for one in pair]),
+                    )
+                    self.known.update(
+                        {one: build.part(build.load(word), lane) for lane, one in enumerate(pair)}
+                    )
 
     def _reduce(self, reductions: Sequence[Node]) -> None:
         self.hoist(arg for one in reductions for arg in one.args)
@@ -334,4 +375,4 @@ class Emitter:
             self.block.append(ir.Store(self.buffers[buffer], self.value(offset), value, self.span))
         for one in (one for one in stores if one.op != "="):
             place, value = self.value(one.offset), self.value(one.value)
-            self.block.append(ir.Atomic(one.op, self.buffers[one.buffer], place, value, self.span))
+            self.block.append(ir.Atomic(one.op, self.buffers[one.buffer], place, value, self.statement_span))

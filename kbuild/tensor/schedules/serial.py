@@ -7,7 +7,7 @@ from kbuild.tensor.fusion import stages
 from kbuild.tensor.fusion.stages import Stage, Store
 from kbuild.tensor.graph import Node, Range
 from kbuild.tensor.program import whole
-from kbuild.tensor.schedules import totals, windows
+from kbuild.tensor.schedules import arithmetic, totals, windows
 from kbuild.tensor.schedules.emitter import Emitter, Mutable
 from kbuild.tensor.schedules.schedule import Schedule
 from kbuild.tensor.schedules.totals import State
@@ -135,7 +135,12 @@ def _keeping(
     needed = set(graph.walk(*stage.nodes))
     stores = []
     for value in graph.find("call", *(part for one in together for part in totals.term(one, [along.index]))):
-        if along.index in value.free and value in needed and value not in kept and is_costly(value):
+        if (
+            along.index in value.free
+            and value in needed
+            and value not in kept
+            and arithmetic.is_costly(value)
+        ):
             name = emitter.array(f"{value.data}_kept", value.type, (most,))
             emitter.frame.at_most[along.high] = most
             kept[value] = stages.load(name, value.type, along.index)
@@ -145,18 +150,6 @@ def _keeping(
                 )
             )
     return stores
-
-
-def is_costly(value: Node) -> bool:
-    return value.type.is_float and value.data not in (
-        "fabs",
-        "fmin",
-        "fmax",
-        "fma",
-        "copysign",
-        "maximum",
-        "minimum",
-    )
 
 
 def _reduce(emitter: Emitter, reductions: Sequence[Node], lanes: int, keeping: Sequence[Store]) -> None:

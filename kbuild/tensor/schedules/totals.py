@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from kbuild import ir
-from kbuild.tensor import graph
+from kbuild.tensor import graph, polynomial
 from kbuild.tensor.fusion.reductions import combined, identity
 from kbuild.tensor.graph import Node
 
@@ -56,10 +56,30 @@ def folded(reduction: Node, states: Sequence[State], *, in_order: bool = False) 
     """As a tree, so that the operations do not wait for each other."""
     if len(states) == 1:
         return states[0]
+    if len(states[0]) > 1 and in_order and reduction.args[1] is graph.TRUE:
+        return _first_best(reduction.data.op, states)
     halves = states[: len(states) // 2], states[len(states) // 2 :]
     return merged(
         reduction, *(folded(reduction, half, in_order=in_order) for half in halves), in_order=in_order
     )
+
+
+def _first_best(op: str, states: Sequence[State]) -> State:
+    """Finding the best value and then its place takes fewer operations than carrying the place along."""
+    best = _tree(op.removeprefix("arg"), [value for value, _ in states])
+    steps = [polynomial.constant(polynomial.of(position - states[0][1])) for _, position in states]
+    base = states[0][1] if None not in steps else graph.const(0, states[0][1].type)
+    places = [polynomial.normal(position - base) for _, position in states]
+    place = places[-1]
+    for (value, _), earlier in zip(states[-2::-1], places[-2::-1], strict=True):
+        is_nan = graph.call("isnan", [value], ir.BOOL) if value.type.is_float else graph.FALSE
+        place = graph.select(graph.binary("||", graph.binary("==", value, best), is_nan), earlier, place)
+    return best, base + place
+
+
+def _tree(op: str, values: Sequence[Node]) -> Node:
+    half = len(values) // 2
+    return combined(op, _tree(op, values[:half]), _tree(op, values[half:])) if half else values[0]
 
 
 def result(reduction: Node, state: State) -> Node:
