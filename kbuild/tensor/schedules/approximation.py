@@ -13,7 +13,7 @@ _FAR, _SCALE = 2.0**100, 2.0**64
 
 
 def cheapened(stage: Stage, machine: Machine) -> Stage:
-    """Only products and quotients may lie between it and the rounding: anything else could magnify its error."""
+    """Only products and quotients may lie between it and the rounding. Others could magnify its error."""
     if ("quick_divide", ir.F32) not in machine.extras or not (ranges := stage.inner or stage.outer):
         return stage
 
