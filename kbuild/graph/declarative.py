@@ -2,10 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import lru_cache
 
 from kbuild import ir
-from kbuild.core import json_records
 from kbuild.core.dtypes import DTYPES
 from kbuild.core.formula import Formula
 from kbuild.core.probing import ProbeSpec, Workload
@@ -23,6 +21,9 @@ from kbuild.tensor.workloads import default_sizes
 # A second look at small sizes, with scalars that are shares of 1, as probabilities and rates are.
 CHECKED_SIZE = 19
 FIRST_CHECKED_SCALAR = 0.375
+PROGRAMS_KEPT = 256
+
+_PROGRAMS: dict[str, Program] = {}
 
 
 def case_of(body: Body, choice: Choice, index_type: ir.Type = ir.I64) -> Case:
@@ -33,17 +34,14 @@ def case_of(body: Body, choice: Choice, index_type: ir.Type = ir.I64) -> Case:
 
 
 def program_of(signature: Signature, body: Body, case: Case) -> Program:
-    key = json_records.dumps([signature, body.formula, case.types, case.constants])
-    made = _programs(key, case.index_type)
-    if not made:
-        assert body.formula is not None
-        made.append(read_program(signature, body.formula, case))
-    return made[0]
-
-
-@lru_cache(maxsize=64)
-def _programs(key: str, index_type: ir.Type) -> list[Program]:
-    return []
+    """Variants that differ only in their schedules get the very same program."""
+    assert body.formula is not None
+    key = repr((signature, body.formula, case))
+    if key not in _PROGRAMS:
+        if len(_PROGRAMS) >= PROGRAMS_KEPT:
+            del _PROGRAMS[next(iter(_PROGRAMS))]
+        _PROGRAMS[key] = read_program(signature, body.formula, case)
+    return _PROGRAMS[key]
 
 
 def lower(signature: Signature, body: Body, choice: Choice, machine: Machine) -> Lowered:

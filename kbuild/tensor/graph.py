@@ -7,6 +7,7 @@ arms of a choice may be computed, and anything may be computed early.
 import zlib
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from functools import reduce as fold_left
 from typing import Any, Literal, NamedTuple
 from weakref import WeakValueDictionary
@@ -164,6 +165,8 @@ def unary(op: str, value: Node) -> Node:
     return node("unary", value.type, [value], op)
 
 
+# The lanes of a vector ask for the same offsets over and over.
+@lru_cache(maxsize=1 << 14)
 def binary(op: str, left: Node, right: Node | int) -> Node:
     """After C's usual conversions. A Python integer takes the other operand's type."""
     right = const(right, left.type.promoted) if isinstance(right, int) else right

@@ -56,6 +56,7 @@ def to_node(terms: Polynomial, type: ir.Type) -> Node:
     return total
 
 
+@lru_cache(maxsize=4096)
 def normal(value: Node) -> Node:
     return to_node(of(value), value.type)
 

@@ -71,7 +71,7 @@ class Assign:
         )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Program:
     inputs: dict[str, Tensor]
     """What each `in` and `inout` array holds at the start."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 from kbuild import ir
 from kbuild.core.dtypes import DTYPES
@@ -16,6 +17,9 @@ from kbuild.tensor.program import Case, Program
 from kbuild.tensor.schedules import approximation, candidates, serial, splitting, threaded
 from kbuild.tensor.schedules.emitter import Emitter, Frame
 from kbuild.tensor.schedules.schedule import LOADS_IN_FLIGHT, Schedule
+
+# A case's variants share a plan.
+_plan = lru_cache(maxsize=16)(planning.plan)
 
 
 @dataclass(frozen=True)
@@ -36,7 +40,7 @@ class Lowered:
 
 
 def plan_for(program: Program, signature: Signature, case: Case, *, narrow: bool) -> Plan:
-    return planning.plan(program, _names(signature, case), narrow=narrow)
+    return _plan(program, frozenset(_names(signature, case)), narrow=narrow)
 
 
 def _names(signature: Signature, case: Case) -> set[str]:
