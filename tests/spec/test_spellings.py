@@ -22,7 +22,7 @@ def meaning(kernels):
             kernel.testing,
             [(one.name, one.tuning) for one in choices(kernel)],
             [
-                (one.body.defines, one.body.statements and one.body.statements.text)
+                (one.body.defines, one.body.formula and one.body.formula.unplaced())
                 for one in kernel.implementations
             ],
         )
