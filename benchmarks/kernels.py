@@ -1,192 +1,153 @@
-"""The kernels of specs/, called through `kbuild.load`, beside PyTorch. Results are checked in float64.
+"""The kernels of specs/, called through `kbuild.load`, beside their peers. Results are checked in float64.
 
 kbuild specs/ && python benchmarks/kernels.py build [PART...]
+
+  warm      compiles the peers in parallel, into Inductor's caches; it needs no build
+  cuda      against torch eager, and torch.compile in its default and max-autotune modes
+  untuned   the same, at shapes that no workload names
+  backends  wgpu and OpenCL against CUDA
+  cpu       against torch eager, torch.compile and SciPy
+  matmul    against cuBLAS
+  profiler  the names that the CUDA profiler shows
+  helion    a few kernels against Helion, with its tuning time
+  variants  every variant that takes a case's shape, on one backend, as a share of a copy
+
+The default is all but the last two.
 """
 
 import argparse
-import itertools
-import statistics
-import timeit
-from collections.abc import Callable
-from contextlib import ExitStack
-from dataclasses import dataclass
+import sys
+import time
+import warnings
 from functools import partial
 from pathlib import Path
 
 import torch
-from gpu_timing import REPLAYS, copy_gb_per_s, seconds_each
-from torch.nn import functional
+from gpu_timing import seconds_each
+from kernel_cases import DTYPES, SHAPE_SETS, Case, as_tuple
+from kernel_peers import compiled, modes_at, warm
+from kernel_run import Run, copies_of, copy_rate, figure, gb_per_s, in_turn, line, spelled, summary
+from kernel_variants import other_backends, variants
 
 import kbuild
 from kbuild import backends
-from kbuild.backends.devices import Trial
-from kbuild.core.folder import BuildFolder
-from kbuild.probe.bench import Bench, as_bytes
-from kbuild.probe.timing import make_evictor, warm_up
-from kbuild.report.text import table
 
-SHAPE = (16384, 4096)
-UNTUNED_SHAPES = [(16384, 4095), (1024, 50257), (64, 1048576), (1048576, 64)]
-CPU_SHAPE = (4096, 4096)
-DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16}
-# On the norm of the error over the norm of the result: a few roundings in each type.
-ERROR_ALLOWED = {torch.float32: 2e-6, torch.bfloat16: 4e-3}
-EPS = 1e-5
-INPUT_COPIES = 5
+MATMUL_SIZE = 4096
 
 
-@dataclass(frozen=True)
-class Case:
-    name: str
-    peer: Callable
-    inputs: tuple[str, ...] = ("x",)
-    scalars: tuple[float, ...] = ()
-
-    def arrays(self, shape, dtype, device):
-        # Off centre, so that the sum is no difference of large numbers.
-        return [
-            (torch.randn(shape[1:] if name == "weight" else shape, device=device) + 0.25).to(dtype)
-            for name in self.inputs
-        ]
+def binder(function, *scalars):
+    """A contender: it takes one copy of the inputs, and gives the call to time."""
+    return lambda arrays: partial(function, *arrays, *scalars)
 
 
-CASES = [
-    Case("gelu", functional.gelu),
-    Case("silu_mul", lambda gate, up: functional.silu(gate) * up, ("gate", "up")),
-    Case("sum", torch.sum),
-    Case("softmax", lambda x: torch.softmax(x, 1)),
-    Case(
-        "rmsnorm",
-        lambda x, weight: functional.rms_norm(x, weight.shape, weight, EPS),
-        ("x", "weight"),
-        (EPS,),
-    ),
-    Case("transpose", lambda a: a.t().contiguous(), ("a",)),
-]
+def peers_of(run, case, arrays, names):
+    """Those that run. Compiling happens here, outside the timer."""
+    found = {}
+    torch.compiler.reset()
+    for name in names:
+        with run.surviving(f"{name} of {case.label}"):
+            if name == "scipy" and case.scipy:
+                found[name] = lambda own: case.scipy(*(array.numpy() for array in own))
+            elif name == "eager" or (name != "scipy" and case.is_traceable):
+                function = case.peer if name == "eager" else compiled(case, name)
+                function(*arrays)
+                found[name] = binder(function)
+    return found
 
 
-def check(name, got, peer, arrays):
-    wanted = peer(*(array.double() for array in arrays))
-    error = float(
-        torch.linalg.norm((got.to(wanted) - wanted).flatten()) / torch.linalg.norm(wanted.flatten())
-    )
-    if not error <= ERROR_ALLOWED[arrays[0].dtype]:
-        raise SystemExit(f"{name} is wrong: its relative error is {error:.2e}")
-    return error
+def race(run, kernel, case, arrays, peers):
+    """Our GB/s, each peer's, and a note of our error and variant."""
+    results = as_tuple(kernel(*arrays, *case.scalars))
+    error = run.checked(case.label, case, results, case.wanted(arrays))
+    copies, contenders = copies_of(arrays), [binder(kernel, *case.scalars), *peers.values()]
+    calls = [in_turn([bind(own) for own in copies]) for bind in contenders]
+    ours, *theirs = gb_per_s(arrays[0].device.type, case.bytes_moved(arrays, results), calls)
+    note = f"{error} {kernel.select(*arrays, *case.scalars).entrypoint_name}"
+    return ours, dict(zip(peers, theirs, strict=True)), note
 
 
-def rates(kernels, case, arrays, peers, timer):
-    """Our GB/s, each peer's, and our error."""
-    kernel = kernels[case.name]
-    result = kernel(*arrays, *case.scalars)
-    error = check(case.name, result, case.peer, arrays)
-    moved = sum(array.nbytes for array in (*arrays, result))
-    # Calls take copies in turn, so that nobody finds part of the input still in the cache.
-    copies = itertools.cycle([[array.clone() for array in arrays] for _ in range(INPUT_COPIES)])
-    contenders = [lambda *own: kernel(*own, *case.scalars), *peers]
-    calls = [lambda contender=contender: contender(*next(copies)) for contender in contenders]
-    return [moved / seconds / 1e9 for seconds in timer(calls)], error
+def against_peers(run, device, shape_set):
+    kernels, copy = kbuild.load(run.build, device), copy_rate(device)
+    names = ["eager", *modes_at(shape_set), *["scipy"] * (shape_set == "cpu")] * run.has_peers
+    where = torch.cuda.get_device_name() if device == "cuda" else f"{torch.get_num_threads()} CPU threads"
+    print(f"\n{where}, {shape_set} shapes, GB/s; a copy moves {figure(copy)}")
+    line("case", "shape", ["kbuild", *names, *["ratio"] * run.has_peers, "of copy"], "error variant")
+    ratios, shares = {}, {}
+    for case, shape in run.cases_at(shape_set):
+        with run.surviving(case.label):
+            kernel, arrays = kernels[case.kernel], case.arrays(shape, device)
+            peers = peers_of(run, case, arrays, names) if names else {}
+            ours, theirs, note = race(run, kernel, case, arrays, peers)
+            is_counted = shape_set == "cpu" or not case.is_apart
+            cells = [figure(rate) for rate in (ours, *map(theirs.get, names))]
+            cells += [f"{ours / max(theirs.values()):.2f}" if theirs else "-"] * run.has_peers
+            line(
+                case.label,
+                spelled(shape),
+                [*cells, f"{ours / copy:.2f}"],
+                note + " (apart)" * (not is_counted),
+            )
+            if is_counted:
+                shares[case.label] = ours / copy
+                ratios |= {case.label: ours / max(theirs.values())} if theirs else {}
+    summary("ratio to the best peer", ratios)
+    summary("share of a copy", shares)
 
 
-def against_peers(kernels, shape, dtypes, device, timer, compiled):
-    rows, ratios = [], []
-    for case in CASES:
-        for name in dtypes:
-            arrays = case.arrays(shape, DTYPES[name], device)
-            torch.compiler.reset()
-            peers = [case.peer, *([torch.compile(case.peer, dynamic=False)] if compiled else [])]
-            (ours, *theirs), error = rates(kernels, case, arrays, peers, timer)
-            ratios.append(ours / max(theirs))
-            winner = kernels[case.name].select(*arrays, *case.scalars).entrypoint_name
-            figures = [f"{rate:,.0f}" if rate > 100 else f"{rate:.1f}" for rate in (ours, *theirs)]
-            rows.append([case.name, name, *figures, f"{ratios[-1]:.2f}", f"{error:.0e}", winner])
-    peers = [">eager", *[">compile"] * compiled]
-    print(f"\n{shape[0]} x {shape[1]} on {device}, GB/s")
-    print(table(["kernel", "dtype", ">kbuild", *peers, ">ratio", ">error", "variant"], rows))
-    mean = statistics.geometric_mean(ratios)
-    print(f"ratio to the better peer: least {min(ratios):.2f}, geometric mean {mean:.2f}")
+def cuda(run):
+    against_peers(run, run.device, "main")
 
 
-def memory_bound(arguments):
-    print(f"\n{torch.cuda.get_device_name()}: a device copy moves {copy_gb_per_s(2**28):,.0f} GB/s")
-    against_peers(kbuild.load(arguments.build), SHAPE, DTYPES, "cuda", seconds_each, not arguments.eager_only)
+def untuned(run):
+    for shape_set in run.shape_sets("odd", "narrow"):
+        if shape_set in ("odd", "narrow"):
+            against_peers(run, run.device, shape_set)
 
 
-def untuned(arguments):
-    for shape in UNTUNED_SHAPES:
-        against_peers(kbuild.load(arguments.build), shape, DTYPES, "cuda", seconds_each, False)
+def cpu(run):
+    against_peers(run, "cpu", "cpu")
 
 
-def matmul(arguments):
-    kernel, size, rows = kbuild.load(arguments.build)["matmul"], 4096, []
+def matmul(run):
+    kernel, size = kbuild.load(run.build)["matmul"], MATMUL_SIZE
     torch.backends.cuda.matmul.allow_tf32 = False
+    print("\nTFLOP/s")
+    line("case", "shape", ["kbuild", "cuBLAS", "ratio"], "error variant")
     for name, dtype in DTYPES.items():
-        a, b = (torch.randn(size, size, device="cuda").to(dtype) for _ in range(2))
-        error = check("matmul", kernel(a, b), torch.matmul, [a, b])
-        calls = [partial(function, a, b) for function in (kernel, torch.matmul)]
-        ours, theirs = (2 * size**3 / seconds / 1e12 for seconds in seconds_each(calls))
-        rows.append(
-            [
-                name,
-                f"{ours:.1f}",
-                f"{theirs:.1f}",
-                f"{ours / theirs:.2f}",
-                f"{error:.0e}",
-                kernel.select(a, b).entrypoint_name,
-            ]
-        )
-    print(f"\nmatmul {size}^3, TFLOP/s")
-    print(table(["dtype", ">kbuild", ">cuBLAS", ">ratio", ">error", "variant"], rows))
+        case = Case("matmul", name, torch.matmul)
+        with run.surviving(case.label):
+            arrays = [torch.randn(size, size, device="cuda").to(dtype) for _ in range(2)]
+            error = run.checked(case.label, case, [kernel(*arrays)], case.wanted(arrays))
+            calls = [partial(function, *arrays) for function in (kernel, torch.matmul)]
+            ours, theirs = (2 * size**3 / seconds / 1e12 for seconds in seconds_each(calls))
+            cells = [f"{ours:.1f}", f"{theirs:.1f}", f"{ours / theirs:.2f}"]
+            line(case.label, f"{size}^3", cells, f"{error} {kernel.select(*arrays).entrypoint_name}")
 
 
-def device_rate(build, backend, case, arrays):
-    """PyTorch's timer cannot see another API's queue, so each backend's own device timer is used."""
-    kernel, on_host = kbuild.load(build, backend)[case.name], [array.numpy() for array in arrays]
-    result = kernel(*on_host, *case.scalars)
-    check(
-        f"{case.name} on {backend}", torch.from_numpy(result), case.peer, [array.cuda() for array in arrays]
-    )
-    device = backends.get(backend).driver().open_device()
-    sizes = {"n": on_host[0].size, "rows": SHAPE[0], "cols": SHAPE[1], "eps": EPS}
-    bench = Bench(device, BuildFolder(build))
-    executable = bench.executable(kernel.select(*on_host, *case.scalars).variant, sizes)
-    buffers = {name: device.allocate(nbytes) for name, nbytes in executable.schedule.scratch_bytes.items()}
-    for arg, array in zip(kernel.signature.arrays, [*on_host, result], strict=True):
-        buffers[arg.name] = device.allocate(array.nbytes)
-        device.upload(buffers[arg.name], as_bytes(array))
-    # As the tuner times: one launch, queued behind a read that empties the cache.
-    with ExitStack() as memory:
-        trial = Trial(bench.work(executable, buffers), make_evictor(bench, memory))
-        warm_up(device, trial)
-        seconds = statistics.median(device.time([trial] * 4 * REPLAYS))
-    for buffer in buffers.values():
-        device.free(buffer)
-    return sum(array.nbytes for array in (*on_host, result)) / seconds / 1e9
+def helion(run):
+    try:
+        import helion_kernels
+    except ImportError as error:
+        print(f"\nHelion is left out: {error}")
+        return
+    kernels = kbuild.load(run.build, run.device)
+    print(f"\nGB/s, with {run.helion_seconds} s for Helion to tune each")
+    line("case", "shape", ["kbuild", "Helion", "ratio", "tuning s"], "Helion's error")
+    for case, shape in run.cases_at("main"):
+        if case.label in helion_kernels.FUNCTIONS:
+            with run.surviving(f"{case.label} in Helion"):
+                arrays = case.arrays(shape, run.device)
+                peer, start = helion_kernels.tunable(case.label, run.helion_seconds), time.perf_counter()
+                result = peer(*arrays)
+                seconds = time.perf_counter() - start
+                error, _ = case.check([result], case.wanted(arrays))
+                ours, theirs, _ = race(run, kernels[case.kernel], case, arrays, {"helion": binder(peer)})
+                cells = [figure(ours), figure(theirs["helion"]), f"{ours / theirs['helion']:.2f}"]
+                line(case.label, spelled(shape), [*cells, f"{seconds:.0f}"], error)
 
 
-def other_backends(arguments):
-    manifests = BuildFolder(arguments.build).manifests()
-    others = [one.hardware.runtime for one in manifests if one.hardware.runtime in ("wgpu", "opencl")]
-    rows = []
-    for case in CASES:
-        arrays = case.arrays(SHAPE, torch.float32, "cpu")
-        cuda, *rest = (device_rate(arguments.build, backend, case, arrays) for backend in ("cuda", *others))
-        rows.append([case.name, f"{cuda:,.0f}", *(f"{rate:,.0f} ({rate / cuda:.2f})" for rate in rest)])
-    print(f"\nf32 on one GPU, GB/s\n{table(['kernel', '>cuda', *(f'>{name}' for name in others)], rows)}")
-
-
-def host_seconds(calls):
-    return [statistics.median(timeit.repeat(call, number=1, repeat=REPLAYS)) for call in calls]
-
-
-def cpu(arguments):
-    torch.set_num_threads(threads := backends.HOST.driver().devices()[0].hardware.parallelism)
-    print(f"\n{threads} threads each")
-    against_peers(kbuild.load(arguments.build, "cpu"), CPU_SHAPE, ["f32"], "cpu", host_seconds, False)
-
-
-def profiler(arguments):
-    kernels = kbuild.load(arguments.build)
+def profiler(run):
+    kernels = kbuild.load(run.build)
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
         for dtype in (torch.float32, torch.float16):
             kernels["gelu"](torch.empty(2**26, device="cuda", dtype=dtype))
@@ -198,19 +159,60 @@ def profiler(arguments):
     print(f"\nthe CUDA profiler lists: {', '.join(on_device)}")
 
 
-PARTS = {part.__name__: part for part in (memory_bound, untuned, matmul, other_backends, cpu, profiler)}
+USUAL_PARTS = {
+    "warm": warm,
+    "cuda": cuda,
+    "untuned": untuned,
+    "backends": other_backends,
+    "cpu": cpu,
+    "matmul": matmul,
+    "profiler": profiler,
+}
+PARTS = USUAL_PARTS | {"helion": helion, "variants": variants}
 
-if __name__ == "__main__":
+
+def listed(text):
+    return text.split(",")
+
+
+def parse_arguments():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("build", type=Path)
-    parser.add_argument(
-        "parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; the default is all"
+    add = parser.add_argument
+    add("build", type=Path)
+    add("parts", nargs="*", metavar="PART")
+    add("-k", dest="patterns", type=listed, action="extend", help="only these cases: softmax*,gelu:bf16")
+    add("--no-peers", dest="has_peers", action="store_false", help="time only kbuild and the copy")
+    add(
+        "--shapes",
+        type=listed,
+        help=f"for warm, untuned, backends and variants: some of {','.join(SHAPE_SETS)}",
     )
-    parser.add_argument(
-        "--eager-only", action="store_true", help="leave out torch.compile, which takes a minute"
-    )
-    arguments = parser.parse_args()
-    for name in arguments.parts or PARTS:
-        PARTS[name](arguments)
+    add("--backend", default="cuda", help="for variants (default: cuda)")
+    add("--helion-seconds", type=int, default=20, help="the budget for tuning each kernel (default: 20)")
+    add("--device", choices=["cuda", "cpu"], default="cuda", help="cpu tries the GPU's parts without one")
+    add("--shrink", type=int, default=1, help="divides each shape's first axis")
+    options = vars(parser.parse_intermixed_args())
+    parts = options.pop("parts") or [name for name in USUAL_PARTS if options["has_peers"] or name != "warm"]
+    if unknown := (set(parts) - set(PARTS)) | (set(options["shapes"] or ()) - set(SHAPE_SETS)):
+        parser.error(f"there is no {', '.join(sorted(unknown))}")
+    return parts, Run(**options | {"patterns": options["patterns"] or ["*"]})
+
+
+def main():
+    parts, run = parse_arguments()
+    sys.stdout.reconfigure(line_buffering=True)
+    warnings.filterwarnings("ignore", "Sparse CSR tensor support")
+    torch.set_num_threads(backends.HOST.driver().devices()[0].hardware.parallelism)
+    for name in parts:
+        start = time.perf_counter()
+        with run.surviving(name):
+            PARTS[name](run)
+        print(f"({name} took {time.perf_counter() - start:.0f} s)")
+    if run.failures:
+        sys.exit(f"failed: {'; '.join(run.failures)}")
+
+
+if __name__ == "__main__":
+    main()
