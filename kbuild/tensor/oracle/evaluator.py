@@ -146,7 +146,11 @@ class _Evaluator:
         value, holds, *subscripts = (self.value(part, known, len(assign.ranges)) for part in parts)
         for subscript, extent in zip(subscripts, result.shape, strict=True):
             holds = holds & (subscript >= 0) & (subscript < extent)
-        chosen, value, *subscripts = np.broadcast_arrays(mask & holds, value, *subscripts)
+        # An index that nothing mentions still repeats the update.
+        shape = np.broadcast_shapes(mask.shape, *(known[index].shape for index in assign.indices))
+        chosen, value, *subscripts = (
+            np.broadcast_to(one, shape) for one in (mask & holds, value, *subscripts)
+        )
         places = np.zeros(np.count_nonzero(chosen), np.intp)
         for subscript, extent in zip(subscripts, result.shape, strict=True):
             places = places * extent + subscript[chosen]
@@ -287,7 +291,7 @@ class _Evaluator:
         if _scanned(reduction):
             return self.scan(reduction, known, depth)
         axes = tuple(range(depth, depth + len(ranges)))
-        outside = math.prod(np.broadcast_shapes(*(known[index].shape for index in reduction.free)))
+        outside = max(1, math.prod(np.broadcast_shapes(*(known[index].shape for index in reduction.free))))
         total = self.along(_identity(op, reduction.args[0].type), 0)
         place, scale = self.along(np.array(-1, held_as(self.program.index_type)), 0), np.zeros(())
         for inner, mask in self.blocks(ranges, known, depth, reduction.args[:2], outside):

@@ -1,0 +1,107 @@
+"""Every variant gives what the evaluator gives, and that what plain loops give.
+
+KBUILD_TEST_EXAMPLES=N makes it a long run, of N programs on each backend.
+"""
+
+import os
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+from support import formulas, plain_loops, portable
+from support.program_generator import MAX_POINTS, SCALARS, Generated
+
+from kbuild import backends
+from kbuild.tensor.oracle import evaluator
+
+PROGRAMS = int(os.environ.get("KBUILD_TEST_EXAMPLES", 3))
+# Compilers take far longer to start than to compile one more kernel.
+BATCH = 4
+EVALUATED_FOR_EACH_COMPILED = 50
+# Each backend meets other programs.
+FIRST_SEEDS = {name: place * 100_000 for place, name in enumerate(backends.BACKENDS)}
+# An emulated group switches between its threads at every barrier and shuffle.
+EMULATED_POINTS = 20_000
+SCALAR_VALUES = {name: value for name, (_, value) in SCALARS.items()}
+
+
+@contextmanager
+def blaming(note):
+    try:
+        yield
+    except Exception as error:
+        error.add_note(note)
+        raise
+
+
+def assert_alike(got, wanted, excuses=()):
+    """`excuses` are the outputs with other roundings. Where they differ, nothing can be said."""
+    wrong = {name: formulas.differences(got[name], array) for name, array in wanted.items()}
+    for other in excuses if any(map(np.any, wrong.values())) else ():
+        wrong = {name: own & ~formulas.differences(other[name], wanted[name]) for name, own in wrong.items()}
+    for name, own in wrong.items():
+        for place in map(tuple, np.argwhere(own)[:1].tolist()):
+            raise AssertionError(
+                f"{name}{list(place)} is {got[name][place]}, not {wanted[name][place]}; "
+                f"{own.sum()} of {own.size} differ"
+            )
+
+
+def check_evaluator(seed):
+    generated = Generated(seed)
+    with blaming(generated.spec(f"g{seed}")):
+        program = formulas.program_of(formulas.read(generated.spec(f"g{seed}")))
+        for sizes in generated.small_sizes():
+            inputs = generated.inputs(sizes)
+            with blaming(f"at {sizes}"):
+                got = evaluator.evaluate(program, inputs, sizes | SCALAR_VALUES)
+                assert_alike(got, plain_loops.run(generated, sizes, inputs))
+
+
+def emit_variants(backend, generated):
+    units = {}
+    for name, keys in (("auto", ""), ("keyed", generated.tuning_keys())):
+        spec = generated.spec(f"g{generated.seed}_{name}", keys)
+        with blaming(spec):
+            units |= formulas.emit_variants(formulas.read(spec), backend)
+    return units
+
+
+def check_variants(backend, generated, variants):
+    index_type = formulas.machine_of(backend).index_type
+    program = formulas.program_of(formulas.read(generated.spec("g")), index_type=index_type)
+    most = MAX_POINTS if backend in ("cpu", "cuda") else EMULATED_POINTS
+    for sizes in (*generated.small_sizes(), *generated.larger_sizes(most)):
+        inputs, values = generated.inputs(sizes), sizes | SCALAR_VALUES
+        wanted = evaluator.evaluate(program, inputs, values)
+        arrays = {name: formulas.poisoned(one.shape, one.dtype) for name, one in wanted.items()} | inputs
+        fitting = {name: built for name, built in variants.items() if formulas.takes(built, values)}
+        assert any("auto" in name for name in fitting), f"no variant takes {sizes}"
+        for name, built in fitting.items():
+            with blaming(f"{name} at {sizes}"):
+                got = formulas.run(built, arrays, values)
+                assert_alike(got, wanted, evaluator.evaluate_inexactly(program, inputs, values))
+                for kept in inputs.keys() - wanted.keys():
+                    assert got[kept].tobytes() == inputs[kept].tobytes(), f"it changes '{kept}'"
+
+
+def check(backend, seeds):
+    units = {one: emit_variants(backend, one) for one in map(Generated, seeds)}
+    built = formulas.compile_variants(
+        backend, {name: unit for own in units.values() for name, unit in own.items()}
+    )
+    for generated, own in units.items():
+        with blaming(generated.spec(f"g{generated.seed}")):
+            check_variants(backend, generated, {name: built[name] for name in own})
+
+
+@pytest.mark.parametrize("first", range(PROGRAMS))
+def test_the_evaluator_gives_what_plain_loops_give(first):
+    for seed in range(first * EVALUATED_FOR_EACH_COMPILED, (first + 1) * EVALUATED_FOR_EACH_COMPILED):
+        check_evaluator(seed)
+
+
+@pytest.mark.parametrize("first", range(0, PROGRAMS, BATCH))
+@pytest.mark.parametrize("backend", portable.RUNNING)
+def test_every_variant_gives_what_the_evaluator_gives(backend, first):
+    check(backend, [FIRST_SEEDS[backend] + number for number in range(first, min(first + BATCH, PROGRAMS))])
