@@ -4,7 +4,9 @@ import math
 import struct
 import tempfile
 from contextlib import ExitStack
+from itertools import takewhile
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,7 +29,6 @@ from support.native import device, local_arch, to_device, to_host
 GUARD_BYTES = 512
 # Large as a number of any type, and not NaN, which `fmax` would pass over.
 POISON = 0x5A
-_modules = {}
 
 
 def read(text):
@@ -44,9 +45,9 @@ def program_of(kernel, **fields):
     return declarative.program_of(kernel.signature, body, case)
 
 
-def plan_of(kernel):
+def plan_of(kernel, *, narrow=False):
     case = declarative.case_of(kernel.implementations[0].body, variants.expand(kernel, [0])[0])
-    return lowering.plan_for(program_of(kernel), kernel.signature, case, narrow=False)
+    return lowering.plan_for(program_of(kernel), kernel.signature, case, narrow=narrow)
 
 
 def target_of(backend):
@@ -66,25 +67,38 @@ def emit_variants(kernel, backend):
     }
 
 
+class Loaded(NamedTuple):
+    built: object
+    module: object
+    """None where the backend is emulated."""
+
+
 def compile_variants(backend, units):
-    """By name. One with nothing to launch has no source to compile."""
-    return dict(zip(units, portable.compile_units(backend, list(units.values())), strict=True))
+    """By name, as `units` are."""
+    modules, loaded = {}, {}
+    for name, built in zip(units, portable.compile_units(backend, list(units.values())), strict=True):
+        if backend in emulation.LANGUAGES:
+            loaded[name] = Loaded(built, None)
+            continue
+        if (binary := built.compiled.binary) not in modules:
+            modules[binary] = device(backend).load(built.variant, binary)
+        loaded[name] = Loaded(built, modules[binary])
+    return loaded
 
 
-def takes(built, values):
-    return all(
-        evaluate(step.condition, values) for step in built.unit.plan.steps if isinstance(step, Require)
-    )
+def takes(loaded, values):
+    opening = takewhile(lambda step: isinstance(step, Require), loaded.built.unit.plan.steps)
+    return all(evaluate(step.condition, values) for step in opening)
 
 
 def poisoned(shape, dtype):
     return np.full(math.prod(shape) * dtype.itemsize, POISON, np.uint8).view(dtype).reshape(shape)
 
 
-def run(built, arrays, values):
+def run(loaded, arrays, values):
     """The arrays after a run on copies of them. A write beside any array, scratch included, fails."""
-    plan = built.unit.plan
-    schedule = resolve(plan, values)
+    built, module = loaded
+    schedule = resolve(built.unit.plan, values)
     assert not schedule.fills
     contents = {name: array.reshape(-1).view(np.uint8) for name, array in arrays.items()}
     contents |= {name: np.full(count, POISON, np.uint8) for name, count in schedule.scratch_bytes.items()}
@@ -92,10 +106,10 @@ def run(built, arrays, values):
         name: np.pad(one, (GUARD_BYTES, GUARD_BYTES + -one.size % 16), constant_values=POISON)
         for name, one in contents.items()
     }
-    if isinstance(built, emulation.Emulated):
+    if module is None:
         _emulate(built, schedule, guarded)
     else:
-        _launch(built, schedule, guarded, {name: one.size for name, one in contents.items()})
+        _launch(built, module, schedule, guarded, {name: one.size for name, one in contents.items()})
     for name, one in contents.items():
         before, contents[name], after = np.split(guarded[name], [GUARD_BYTES, GUARD_BYTES + one.size])
         assert (before == POISON).all(), f"it writes before '{name}'"
@@ -112,12 +126,8 @@ def _emulate(built, schedule, guarded):
         assert emulation.load(built.library)[f"run_{dispatch.entry}"](packed, shape), "a barrier diverges"
 
 
-def _launch(built, schedule, guarded, lengths):
+def _launch(built, module, schedule, guarded, lengths):
     dev = device(built.backend)
-    key = built.compiled.binary if built.backend != "wgpu" else None
-    if key is None or key not in _modules:
-        _modules[key] = dev.load(built.variant, built.compiled.binary)
-    module = _modules[key]
     with ExitStack() as stack:
         buffers = {name: to_device(dev, one) for name, one in guarded.items()}
         for buffer in buffers.values():

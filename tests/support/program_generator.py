@@ -72,7 +72,8 @@ class Index:
 
     @property
     def loop(self):
-        return f"for {self.name} in range({(self.low or same(0)).python}, {(self.high or same(self.extent)).python})"
+        low, high = self.low or same(0), self.high or same(self.extent)
+        return f"for {self.name} in range({low.python}, {high.python})"
 
     @property
     def is_inferred(self):
@@ -362,7 +363,8 @@ class Generated:
         clauses = f"{' for ' * bool(stated)}{', '.join(stated)}{f' if {test.c}' if test else ''}"
         self.c.append(f"{self.element(array, subscripts).c} {op} {value.c}{clauses};")
         loops = " ".join(one.loop for one in scope) or "for _ in [0]"
-        points = f"[([{', '.join(one.python for one in subscripts)}], {value.python}) {loops}{f' if {test.python}' if test else ''}]"
+        place = ", ".join(one.python for one in subscripts)
+        points = f"[([{place}], {value.python}) {loops}{f' if {test.python}' if test else ''}]"
         self.python.append(f"{array.name}.assign('{op}', {points})")
         self.volumes.append([one.extent for one in scope])
         array.is_exact &= value.is_exact
@@ -512,7 +514,8 @@ class Generated:
 
     def spec(self, name, keys=""):
         args = [
-            f"  {one.name}: {one.role} {one.dtype}[{', '.join(one.shape)}]{f' = {one.fill}' if one.fill else ''}"
+            f"  {one.name}: {one.role} {one.dtype}[{', '.join(one.shape)}]"
+            + f" = {one.fill}" * bool(one.fill)
             for one in self.arguments
         ]
         args += [f"  {scalar}: {dtype}" for scalar, (dtype, _) in SCALARS.items()]

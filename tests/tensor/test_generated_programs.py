@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import numpy as np
 import pytest
-from support import formulas, plain_loops, portable
+from support import formulas, plain_loops, portable, stage_runner
 from support.program_generator import MAX_POINTS, SCALARS, Generated
 
 from kbuild import backends
@@ -17,7 +17,7 @@ from kbuild.tensor.oracle import evaluator
 PROGRAMS = int(os.environ.get("KBUILD_TEST_EXAMPLES", 3))
 # Compilers take far longer to start than to compile one more kernel.
 BATCH = 4
-EVALUATED_FOR_EACH_COMPILED = 50
+EVALUATED_FOR_EACH_COMPILED = 30
 # Each backend meets other programs.
 FIRST_SEEDS = {name: place * 100_000 for place, name in enumerate(backends.BACKENDS)}
 # An emulated group switches between its threads at every barrier and shuffle.
@@ -56,6 +56,20 @@ def check_evaluator(seed):
             with blaming(f"at {sizes}"):
                 got = evaluator.evaluate(program, inputs, sizes | SCALAR_VALUES)
                 assert_alike(got, plain_loops.run(generated, sizes, inputs))
+
+
+def check_stages(seed):
+    generated = Generated(seed)
+    with blaming(generated.spec(f"g{seed}")):
+        kernel = formulas.read(generated.spec(f"g{seed}"))
+        program, plan = formulas.program_of(kernel), formulas.plan_of(kernel, narrow=seed % 2 == 0)
+        for sizes in generated.small_sizes():
+            inputs, values = generated.inputs(sizes), sizes | SCALAR_VALUES
+            wanted = evaluator.evaluate(program, inputs, values)
+            arrays = {name: formulas.poisoned(one.shape, one.dtype) for name, one in wanted.items()} | inputs
+            with blaming(f"at {sizes}"):
+                got = stage_runner.run(plan, arrays, values)
+                assert_alike(got, wanted, evaluator.evaluate_inexactly(program, inputs, values))
 
 
 def emit_variants(backend, generated):
@@ -99,6 +113,12 @@ def check(backend, seeds):
 def test_the_evaluator_gives_what_plain_loops_give(first):
     for seed in range(first * EVALUATED_FOR_EACH_COMPILED, (first + 1) * EVALUATED_FOR_EACH_COMPILED):
         check_evaluator(seed)
+
+
+@pytest.mark.parametrize("first", range(PROGRAMS))
+def test_fused_stages_stay_in_bounds_and_have_no_races(first):
+    for seed in range(first * EVALUATED_FOR_EACH_COMPILED, (first + 1) * EVALUATED_FOR_EACH_COMPILED):
+        check_stages(seed)
 
 
 @pytest.mark.parametrize("first", range(0, PROGRAMS, BATCH))

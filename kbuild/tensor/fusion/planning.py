@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 from kbuild import ir
 from kbuild.tensor import graph, polynomial
@@ -36,6 +37,12 @@ class Plan:
 
 def plan(program: Program, taken: Iterable[str], *, narrow: bool) -> Plan:
     """`taken` are the names that no scratch array may have. `narrow` asks for 32-bit indices."""
+    return _plan(program, frozenset(taken), narrow)
+
+
+@lru_cache(maxsize=16)
+def _plan(program: Program, taken: frozenset[str], narrow: bool) -> Plan:
+    """All of a case's schedules start from one of two plans."""
     assigns = [reductions.find_scans(reductions.write_out_small(one)) for one in live(program)]
     assigns = [named for one in assigns for named in reductions.name_reductions(guard_accesses(one))]
     program = replace(program, assigns=tuple(assigns))
