@@ -30,6 +30,15 @@ class Backend:
         self.name, self.kernels, self._memory = name, kbuild.load(build, name), memory
         self.device = backends.get(name).driver().open_device()
         self.bench = Bench(self.device, BuildFolder(build))
+        manifests = (
+            one for one in self.bench.folder.manifests() if one.hardware == self.device.info.hardware
+        )
+        probed = (one for manifest in manifests for own in manifest.kernels.values() for one in own.variants)
+        self._failed = {one.key for one in probed if one.status == "failed"}
+
+    def runs(self, variant):
+        """One that failed its check is left out, since it may take the device's context with it."""
+        return self.bench.runs(variant) and not self.device.lacks(variant) and variant.key not in self._failed
 
     @cached_property
     def evict(self):
@@ -126,7 +135,7 @@ class Placed:
     def rivals(self):
         """Every variant of the case that the device runs, each for the best of the archs built."""
         device = self.backend.device
-        own = [one for one in self.call.variants if self.backend.bench.runs(one) and not device.lacks(one)]
+        own = [one for one in self.call.variants if self.backend.runs(one)]
         own.sort(key=lambda one: device.preference(Target.parse(one.target).arch))
         return list({one.entrypoint_name: one for one in own}.values())
 
