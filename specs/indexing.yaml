@@ -17,17 +17,17 @@ kernels:
   - name: swiglu
     dtypes: [bf16]
     args:
-      x: in T[rows, 2 * half]
-      y: out T[rows, half]
+      x: in T[...rows, 2 * half]
+      y: out T[...rows, half]
     compute: y[r, c] = silu(x[r, c]) * x[r, c + half];
 
   - name: rope
     dtypes: [bf16]
     args:
-      x: in T[tokens, heads, 2 * half]
-      cos: in T[tokens, half]
-      sin: in T[tokens, half]
-      y: out T[tokens, heads, 2 * half]
+      x: in T[...tokens, heads, 2 * half]
+      cos: in T[...tokens, half]
+      sin: in T[...tokens, half]
+      y: out T[...tokens, heads, 2 * half]
     compute: |
       y[t, h, d] = x[t, h, d] * cos[t, d] - x[t, h, d + half] * sin[t, d] for d < half;
       y[t, h, d + half] = x[t, h, d + half] * cos[t, d] + x[t, h, d] * sin[t, d] for d < half;
@@ -36,8 +36,8 @@ kernels:
     dtypes: [bf16]
     args:
       table: in T[vocab, width]
-      ids: in i64[tokens]
-      y: out T[tokens, width]
+      ids: in i64[...tokens]
+      y: out T[...tokens, width]
     compute: y[t, c] = table[ids[t], c];
     bytes: 2 * tokens * width * sizeof(T)
 

@@ -3,8 +3,8 @@ kernels:
   - name: softmax
     dtypes: [f32, f16, bf16]
     args:
-      x: in T[rows, cols]
-      y: out T[rows, cols]
+      x: in T[...rows, cols]
+      y: out T[...rows, cols]
     compute: |
       top[r] = max(x[r, c] for c);
       total[r] = sum(exp(x[r, c] - top[r]) for c);
@@ -13,10 +13,10 @@ kernels:
   - name: rmsnorm
     dtypes: [f32, f16, bf16]
     args:
-      x: in T[rows, cols]
+      x: in T[...rows, cols]
       weight: in T[cols]
       eps: f32
-      y: out T[rows, cols]
+      y: out T[...rows, cols]
     compute: |
       squares[r] = sum(x[r, c] * x[r, c] for c);
       y[r, c] = x[r, c] * rsqrt(squares[r] / cols + eps) * weight[c];
@@ -24,11 +24,11 @@ kernels:
   - name: layernorm
     dtypes: [f32, f16, bf16]
     args:
-      x: in T[rows, cols]
+      x: in T[...rows, cols]
       weight: in T[cols]
       bias: in T[cols]
       eps: f32
-      y: out T[rows, cols]
+      y: out T[...rows, cols]
     compute: |
       centred[r, c] = x[r, c] - sum(x[r, k] for k) / cols;
       variance[r] = sum(centred[r, c] * centred[r, c] for c) / cols;
@@ -37,12 +37,12 @@ kernels:
   - name: add_rmsnorm
     dtypes: [bf16]
     args:
-      x: in T[rows, cols]
-      residual: in T[rows, cols]
+      x: in T[...rows, cols]
+      residual: in T[...rows, cols]
       weight: in T[cols]
       eps: f32
-      y: out T[rows, cols]
-      added: out T[rows, cols]
+      y: out T[...rows, cols]
+      added: out T[...rows, cols]
     compute: |
       added[r, c] = x[r, c] + residual[r, c];
       squares[r] = sum(added[r, c] * added[r, c] for c);
@@ -51,9 +51,9 @@ kernels:
   - name: cross_entropy
     dtypes: [bf16]
     args:
-      logits: in T[rows, vocab]
-      target: in i64[rows]
-      loss: out f32[rows]
+      logits: in T[...rows, vocab]
+      target: in i64[...rows]
+      loss: out f32[...rows]
     compute: |
       top[r] = max(logits[r, c] for c);
       total[r] = sum(exp(logits[r, c] - top[r]) for c);
@@ -62,24 +62,24 @@ kernels:
   - name: argmax
     dtypes: [bf16]
     args:
-      x: in T[rows, cols]
-      best: out i64[rows]
+      x: in T[...rows, cols]
+      best: out i64[...rows]
     compute: best[r] = argmax(x[r, c] for c);
 
   - name: cumsum
     dtypes: [f32]
     args:
-      x: in T[rows, cols]
-      y: out T[rows, cols]
+      x: in T[...rows, cols]
+      y: out T[...rows, cols]
     compute: y[r, c] = sum(x[r, j] for j <= c);
 
   # 448 is the largest f8e4m3.
   - name: quantise_rows
     dtypes: [bf16]
     args:
-      x: in T[rows, cols]
-      y: out f8e4m3[rows, cols]
-      scale: out f32[rows]
+      x: in T[...rows, cols]
+      y: out f8e4m3[...rows, cols]
+      scale: out f32[...rows]
     compute: |
       scale[r] = fmax(max(fabs(x[r, c]) for c), 1e-12) / 448;
       y[r, c] = x[r, c] / scale[r];

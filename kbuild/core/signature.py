@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Literal, Self
 
 Role = Literal["scalar", "in", "out", "inout", "scratch"]
+LeadingAxes = Literal["none", "any", "extra"]
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,8 @@ class Argument:
     shape: tuple[str, ...] = ()
     """One expression an axis. An array with no axes has one element."""
     fill: int | float | None = None
+    leading_axes: LeadingAxes = "none"
+    """Whether a caller may give the first axis as several: `any` number, for `...rows`, or `extra` ones."""
 
     @property
     def is_array(self) -> bool:
@@ -28,6 +31,11 @@ class Argument:
     @property
     def is_output(self) -> bool:
         return self.role in ("out", "inout")
+
+    @property
+    def spelled_shape(self) -> str:
+        """As a spec writes it."""
+        return f"[{'...' * (self.leading_axes == 'any')}{', '.join(self.shape)}]"
 
     @property
     def count(self) -> str:

@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from kbuild.backends.devices import Buffer
@@ -18,7 +19,7 @@ from kbuild.runtime.arrays import ON_HOST, ArrayKind, Layout, Place, dtype_name,
 def declaration(arg: Argument) -> str:
     """As a spec writes it."""
     if arg.is_array:
-        return f"{arg.name}: {arg.role} {arg.dtype}[{', '.join(arg.shape)}]"
+        return f"{arg.name}: {arg.role} {arg.dtype}{arg.spelled_shape}"
     return f"{arg.name}: {arg.dtype}"
 
 
@@ -122,6 +123,7 @@ def examine(
         if one.buffer and len(one.arg.shape) == 1
     ]
     values = shapes.infer(known + flat, stated)
+    shapes.check_leading_axes(known)
     variants = with_specialization(variants, values)
     values = shapes.infer(known + flat, values | variants[0].specialize)
     check_sizes(signature, values)
@@ -130,9 +132,8 @@ def examine(
     values |= {
         arg.name: scalar_reader(arg.name, dtypes[arg.name])(given[arg.name]) for arg in signature.scalars
     }
-    # An output of one axis takes the rank of the array that gave it its size.
-    like = {arg.shape: shape for arg, shape in reversed(known) if arg.shape}
-    by_name = {arg.name: like.get(arg.shape, shapes.shape_of(arg, values)) for arg in signature.arrays}
+    declared = partial(shapes.shape_of, values=values)
+    by_name = {arg.name: shapes.as_callers_have_it(arg, known, declared) for arg in signature.arrays}
     call = Call(signature, passed, place, tuple(variants), dtypes, values, by_name)
     _check_bytes(call)
     return call

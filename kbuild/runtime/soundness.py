@@ -34,6 +34,8 @@ def _faults(record: KernelRecord, name: str) -> Iterator[str]:
     used = {name for arg in signature.arrays for axis in arg.shape for name in expr.names(expr.parse(axis))}
     if unknown := used - {*signature.sizes, *signature.specialize}:
         yield f"a shape uses the unknown size '{min(unknown)}'"
+    if any(arg.leading_axes != "none" and not arg.shape for arg in signature.args):
+        yield "an argument with no axes has leading ones"
     for variant in record.variants:
         if (*variant.dtypes, *variant.specialize) != (*record.variants[0].dtypes, *signature.specialize):
             yield f"{variant.entrypoint_name} binds other names than the kernel has"

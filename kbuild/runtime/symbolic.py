@@ -4,7 +4,6 @@ Only what is linear stays symbolic. Anything else turns its symbols into numbers
 specialise on them. Nothing is checked here: the real call does that.
 """
 
-import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -56,10 +55,7 @@ def _solve(text: str, name: str, length: Any, known: Mapping[str, Any]) -> Any:
 
 
 def infer(arrays: Sequence[tuple[Argument, tuple[Any, ...]]], given: Mapping[str, Any]) -> dict[str, Any]:
-    flat = [
-        (arg, (math.prod(shape),) if len(arg.shape) == 1 else shape) for arg, shape in arrays if arg.shape
-    ]
-    return shapes.infer(flat, given, _solve)
+    return shapes.infer([(arg, shape) for arg, shape in arrays if arg.shape], given, _solve)
 
 
 def shape_of(arg: Argument, values: Mapping[str, Any]) -> tuple[Any, ...]:

@@ -11,7 +11,7 @@ from kbuild.core.dtypes import DTYPES, with_accumulator
 from kbuild.core.errors import ArgumentError, UsageError
 from kbuild.core.manifest import Variant
 from kbuild.core.signature import Signature
-from kbuild.runtime import symbolic
+from kbuild.runtime import shapes, symbolic
 from kbuild.runtime.arrays import dtype_name
 from kbuild.runtime.call import check_sizes, with_dtypes, with_specialization
 
@@ -76,10 +76,9 @@ class _Ops:
         variant = with_specialization(variants, values)[0]
         values = symbolic.infer(known, values | variant.specialize)
         check_sizes(signature, values)
-        like = {arg.shape: shape for arg, shape in reversed(known) if arg.shape}
         return [
             torch.empty(
-                like[arg.shape] if arg.shape in like else symbolic.shape_of(arg, values),
+                shapes.as_callers_have_it(arg, known, lambda own: symbolic.shape_of(own, values)),
                 dtype=getattr(torch, DTYPES[arg.typed(with_accumulator(variant.dtypes)).dtype].numpy_name),
                 device=tensors[0][1].device,
             )

@@ -23,6 +23,8 @@ _ROLES = ("in", "out", "inout", "scratch")
 _ARGUMENT = re.compile(
     r"\s*(?:(?P<role>\w+)\s+)?(?P<dtype>\w+)\s*(?:\[(?P<shape>[^\[\]]*)\]\s*)?(?:=(?P<fill>.+))?", re.ASCII
 )
+_DOTS = "..."
+_LEADING = re.compile(r"\s*\.\.\.\s*([A-Za-z_]\w*)\s*", re.ASCII)
 _FORMS = "write a dtype for a scalar, or `in T[n]`, `out T[rows, cols]`, `inout T[]` for an array"
 _PROVIDED = ("VEC", "ACC", *INNER_NAMES)
 _C_KEYWORDS = (
@@ -67,6 +69,22 @@ def read_signature(model: KernelModel, context: Context) -> Signature:
         context.unsound.add("args")
         context.key_error("args", "the kernel has no `out` or `inout` array, so it has no result")
     return Signature(model.name, tuple(args), tuple(dict.fromkeys(sizes)), tuple(model.specialize))
+
+
+def with_extra_leading_axes(signature: Signature) -> Signature:
+    """For a body that treats all rows alike, so that a caller need not flatten them."""
+    arrays = signature.arrays
+    if not arrays or any(arg.leading_axes != "none" for arg in arrays):
+        return signature
+    shape = max((arg.shape for arg in arrays), key=len)
+    later = {name for arg in arrays for axis in arg.shape[1:] for name in expr.names(expr.parse(axis))}
+    if len(shape) < 2 or shape[0] not in signature.sizes or shape[0] in later:
+        return signature
+    args = (
+        replace(arg, leading_axes="extra") if arg in arrays and arg.shape[:1] == shape[:1] else arg
+        for arg in signature.args
+    )
+    return replace(signature, args=tuple(args))
 
 
 def _sizes_in(arg: Argument, model: KernelModel) -> list[str]:
@@ -118,6 +136,8 @@ def _read_argument(name: str, text: str, model: KernelModel, context: Context) -
     fill = _read_fill(arg, match["fill"], model, context) if match["fill"] else None
     if len(shape) > limits.AXES:
         context.error(f"the array has {len(shape)} axes, and the limit is {limits.AXES}")
+    if (match["shape"] or "").lstrip().startswith(_DOTS):
+        arg = replace(arg, leading_axes="any")
     return replace(arg, shape=shape, fill=fill) if len(context.errors) == errors_before else None
 
 
@@ -125,6 +145,11 @@ def _read_shape(arg: Argument, text: str, offset: int, model: KernelModel, conte
     is_hidden = arg.role == "scratch"
     for start, axis in _split_axes(text):
         errors_before = len(context.errors)
+        if _DOTS in axis:
+            if problem := _unfit_for_leading_axes(axis, start == 0, model):
+                context.error(*problem, context.span_of(offset + start + axis.find(_DOTS), len(_DOTS)))
+                continue
+            axis = axis.replace(_DOTS, " " * len(_DOTS))
         names = context.expression(axis, None, type_names(model) if is_hidden else (), offset + start)
         for name in dict.fromkeys(names):
             if problem := _unfit_for_shape(name, is_hidden, model):
@@ -134,6 +159,16 @@ def _read_shape(arg: Argument, text: str, offset: int, model: KernelModel, conte
             if not expr.names(bound) and (reason := _constant_axis_problem(bound)):
                 context.error(reason, span=context.span_of(offset + start, len(axis.strip())))
             yield expr.unparse(bound)
+
+
+def _unfit_for_leading_axes(axis: str, is_first: bool, model: KernelModel) -> tuple[str, str] | None:
+    if not is_first:
+        return "only the first axis of a shape can have '...'", "it stands for leading axes: [...rows, cols]"
+    if not (match := _LEADING.fullmatch(axis)):
+        return "'...' takes one name, for the product of the leading axes", "write [...rows, cols]"
+    if match[1] in (*model.defines, *tuning_names(model)):
+        return f"'{match[1]}' is a constant, so it cannot stand for leading axes", "choose another name"
+    return None
 
 
 def _unfit_for_shape(name: str, is_hidden: bool, model: KernelModel) -> tuple[str, str] | None:

@@ -121,7 +121,7 @@ class ImplementationModel(BodyModel):
 
 class KernelModel(BodyModel):
     name: Identifier = key("The kernel's name, and its function's unless `entry` gives another.", ...)
-    args: Named[Text] = key("`dtype` for a scalar, `in|out|inout|scratch DTYPE[sizes]` else.", ...)
+    args: Named[Text] = key("`dtype` for a scalar, else `in|out|inout|scratch DTYPE[...rows, size]`.", ...)
     description: Text | None = key("For people to read.")
     specialize: Named[Choices[Constant]] = key("Constants that the caller chooses.", {})
     implementations: Many[ImplementationModel] = key("Bodies by target. All that fit a target compete.", [])

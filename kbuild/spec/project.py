@@ -9,7 +9,7 @@ from pathlib import Path
 from kbuild.core.errors import Diagnostic, SpecError, UsageError, did_you_mean
 from kbuild.core.folder import MARKER
 from kbuild.spec import limits
-from kbuild.spec.arguments import read_signature
+from kbuild.spec.arguments import read_signature, with_extra_leading_axes
 from kbuild.spec.bodies import read_implementations
 from kbuild.spec.context import Context, Language, Settings, TooManyErrors
 from kbuild.spec.document import Node, read_documents
@@ -219,6 +219,9 @@ def _read_kernel(path: Path, context: Context) -> KernelSpec | None:
     in_place = all(
         found.body.formula and found.body.formula.form == "elementwise" for found in implementations
     )
+    formulas = (found.body.formula for found in implementations)
+    if any(formula and formula.form != "compute" for formula in formulas):
+        signature = with_extra_leading_axes(signature)
     spans = {str(key): node.span for key, node in context.node.children.items()}
     return KernelSpec(
         signature=replace(signature, in_place=in_place),
