@@ -1,7 +1,7 @@
 """Constructors of IR that fold constants and drop operations that do nothing."""
 
 from collections.abc import Iterable, Sequence
-from functools import reduce
+from functools import lru_cache, reduce
 
 from kbuild.core.dtypes import BOOL, F32, F64, I32, I64, U32, U64, Number
 from kbuild.core.errors import Span
@@ -38,7 +38,7 @@ _NEGATED = {"==": "!=", "!=": "==", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
 def common_type(a: Type, b: Type) -> Type:
     """C's usual arithmetic conversions."""
     a, b = a.promoted, b.promoted
-    return a if _RANK[a] >= _RANK[b] else b
+    return a if a is b or _RANK[a] >= _RANK[b] else b
 
 
 def const(value: Number, type: Type = I32) -> Const:
@@ -151,17 +151,17 @@ def _plus_constant(left: Expr, value: int) -> Expr | None:
 
 def arithmetic(op: str, left: Expr | int, right: Expr | int) -> Expr:
     """`left op right` after C's usual conversions. A Python integer is an `int`, or a `long` if need be."""
-    a, b = _operand(left), _operand(right)
+    a = _integer(left) if isinstance(left, int) else left
+    b = _integer(right) if isinstance(right, int) else right
     if op in ("<<", ">>"):
         return binary(op, cast(a, a.type.promoted), cast(b, b.type.promoted))
     type = BOOL if op in ("&&", "||") else common_type(a.type, b.type)
-    return binary(op, cast(a, type), cast(b, type))
+    return binary(op, a, b) if a.type is type is b.type else binary(op, cast(a, type), cast(b, type))
 
 
-def _operand(value: Expr | int) -> Expr:
-    if isinstance(value, int):
-        return Const(value, I32 if abs(value) < 2**31 else I64)
-    return value
+@lru_cache(maxsize=1024)
+def _integer(value: int) -> Const:
+    return Const(int(value), I32 if abs(value) < 2**31 else I64)
 
 
 def select(condition: Expr, then: Expr, otherwise: Expr) -> Expr:

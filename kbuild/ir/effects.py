@@ -31,35 +31,38 @@ def read(body: Iterable[ir.Stmt]) -> set[ir.Var]:
 
 
 def declared(body: Iterable[ir.Stmt]) -> set[ir.Var]:
-    found = set()
-    for stmt in walk.statements(body):
-        if isinstance(stmt, ir.Declare):
-            found.add(stmt.var)
-        elif isinstance(stmt, ir.Parallel):
-            found.add(stmt.index)
-    return found
+    found = walk.statements(body)
+    indices = {stmt.index for stmt in found if type(stmt) is ir.Parallel}
+    return indices | {stmt.var for stmt in found if type(stmt) is ir.Declare}
 
 
 def escaping(body: Iterable[ir.Stmt]) -> dict[ir.Var, ir.Stmt]:
     """The variables that the statements store to and do not declare, each with its first store."""
     local, found = set(), dict[ir.Var, ir.Stmt]()
     for stmt in walk.statements(body):
-        if isinstance(stmt, ir.Declare):
+        if type(stmt) is ir.Declare:
             local.add(stmt.var)
         elif isinstance(stmt, (ir.Store, ir.Atomic)) and stmt.var not in local:
             found.setdefault(stmt.var, stmt)
     return found
 
 
-def own_reads(stmt: ir.Stmt) -> set[ir.Var]:
-    if type(stmt) is ir.Reduce:
-        return {var for _, var in stmt.items}
-    return {load.var for load in walk.loads(*walk.own_expressions(stmt))}
+def own_reads(stmt: ir.Stmt) -> frozenset[ir.Var]:
+    # Most passes ask, and most statements outlive them, so a statement keeps the answer.
+    found: frozenset[ir.Var] | None = stmt.__dict__.get("reads")
+    if found is None:
+        loaded = [load.var for load in walk.loads(*walk.own_expressions(stmt))]
+        found = frozenset([var for _, var in stmt.items] if type(stmt) is ir.Reduce else loaded)
+        stmt.__dict__["reads"] = found
+    return found
 
 
 def mentioned(body: Iterable[ir.Stmt]) -> set[ir.Var]:
     """The variables that are read or stored to."""
-    return {var for stmt in walk.statements(body) for var in (*own_reads(stmt), *targets(stmt))}
+    found = walk.statements(body)
+    return {stmt.var for stmt in found if isinstance(stmt, (ir.Store, ir.Atomic))}.union(
+        *map(own_reads, found)
+    )
 
 
 def reads(expr: ir.Expr | None, variables: set[ir.Var]) -> bool:

@@ -148,7 +148,7 @@ class Lane:
 Expr = Const | Load | Unary | Binary | Select | Cast | Builtin | Call | Pack | Lane
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Declare:
     """Brings a variable into scope until the end of its block. Only a scalar has a `value`."""
 
@@ -157,7 +157,7 @@ class Declare:
     span: Span
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Store:
     """A vector goes to consecutive elements, aligned as a `Load`'s are. None of its lanes reads `var`."""
 
@@ -169,7 +169,7 @@ class Store:
     """Set by lowering: this is the value of a scalar's declaration, which has moved to an outer block."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Atomic:
     op: str
     """`+ - * / & | ^ << >> min max`, or `=`. The operand is as wide as arithmetic on the element is."""
@@ -179,7 +179,7 @@ class Atomic:
     span: Span
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class If:
     condition: Expr
     then: list["Stmt"]
@@ -187,7 +187,7 @@ class If:
     span: Span
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Loop:
     """`for (; condition; step) body`. `step` holds only `Store`s."""
 
@@ -199,14 +199,14 @@ class Loop:
     """From `#pragma unroll`; 0 where it gives no count."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Break:
     """Leaves the nearest `Loop`, and never crosses a `Parallel`. There is no `continue`."""
 
     span: Span
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Return:
     """Only in a `Function`, whose last statement is one."""
 
@@ -214,12 +214,12 @@ class Return:
     span: Span
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Barrier:
     span: Span
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Reduce(Barrier):
     """Only within lowering: each variable becomes the combination of its values in the threads along `axes`.
 
@@ -243,7 +243,7 @@ class Trips:
     """Whether `ceiling` is the count itself."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Parallel:
     """An @outer or @inner loop: `index` runs from 0 up to `count`, which may be negative.
 
@@ -311,7 +311,7 @@ class Group:
         return self.extents if self.flat_size is None else (self.flat_size, Const(1, I32), Const(1, I32))
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Launch:
     """Only within lowering: the host starts an entry point. Passes fill in the fields in this order."""
 
@@ -332,7 +332,7 @@ class Launch:
     """The groups along x, y and z. A serial machine has only x."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Require:
     """Only within lowering: the host refuses a call for which the condition does not hold."""
 

@@ -49,7 +49,7 @@ def _with_operands(expr: ir.Expr, new: tuple[ir.Expr, ...]) -> ir.Expr:
 
 def substitute(expr: ir.Expr, values: Mapping[ir.Var, ir.Expr]) -> ir.Expr:
     """Replaces loads of scalars."""
-    return bottom_up(expr, lambda node: values.get(node.var, node) if isinstance(node, ir.Load) else node)
+    return bottom_up(expr, lambda node: values.get(node.var, node) if type(node) is ir.Load else node)
 
 
 def map_own(stmt: ir.Stmt, change: Rewrite) -> ir.Stmt:
@@ -62,7 +62,9 @@ def map_own(stmt: ir.Stmt, change: Rewrite) -> ir.Stmt:
             return ir.Declare(stmt.var, stmt.value and change(stmt.value), stmt.span)
         case ir.Atomic():
             return replace(stmt, index=stmt.index and change(stmt.index), value=change(stmt.value))
-        case ir.If() | ir.Loop() | ir.Require():
+        case ir.If():
+            return ir.If(change(stmt.condition), stmt.then, stmt.otherwise, stmt.span)
+        case ir.Loop() | ir.Require():
             return replace(stmt, condition=change(stmt.condition))
         case ir.Parallel():
             return replace(stmt, count=change(stmt.count))
@@ -74,10 +76,12 @@ def map_own(stmt: ir.Stmt, change: Rewrite) -> ir.Stmt:
 
 
 def map_blocks(stmt: ir.Stmt, change: Callable[[list[ir.Stmt]], list[ir.Stmt]]) -> ir.Stmt:
-    """A copy with `change` applied to each of `blocks`. A statement that has none is returned as it is."""
+    """A copy with `change` applied to each of `blocks`, or the statement itself if they all come back."""
     if not (blocks := walk.blocks(stmt)):
         return stmt
     first, second = change(blocks[0]), change(blocks[1]) if len(blocks) > 1 else []
+    if first is blocks[0] and (len(blocks) == 1 or second is blocks[1]):
+        return stmt
     if type(stmt) is ir.If:
         return ir.If(stmt.condition, first, second, stmt.span)
     if type(stmt) is ir.Loop:
@@ -86,15 +90,15 @@ def map_blocks(stmt: ir.Stmt, change: Callable[[list[ir.Stmt]], list[ir.Stmt]]) 
 
 
 def outermost(
-    body: list[ir.Stmt], kind: type[Kind], change: Callable[[Kind], list[ir.Stmt]]
+    body: list[ir.Stmt], kind: type[Kind] | tuple[type[Kind], ...], change: Callable[[Kind], list[ir.Stmt]]
 ) -> list[ir.Stmt]:
     """Replaces each statement of a kind that is not within another."""
 
     def block(stmts: list[ir.Stmt]) -> list[ir.Stmt]:
         result: list[ir.Stmt] = []
         for stmt in stmts:
-            result += change(stmt) if isinstance(stmt, kind) else [map_blocks(stmt, block)]
-        return result
+            result += change(stmt) if isinstance(stmt, kind) else (map_blocks(stmt, block),)
+        return result if len(result) != len(stmts) or any(map(is_not, result, stmts)) else stmts
 
     return block(body)
 
@@ -184,17 +188,21 @@ def rename(body: list[ir.Stmt], new: Mapping[ir.Var, ir.Var]) -> list[ir.Stmt]:
     def pairs(items: tuple[tuple[str, ir.Var], ...]) -> tuple[tuple[str, ir.Var], ...]:
         return tuple((op, new.get(var, var)) for op, var in items)
 
+    def block(stmts: list[ir.Stmt]) -> list[ir.Stmt]:
+        result = list(map(renamed, stmts))
+        return result if any(map(is_not, result, stmts)) else stmts
+
     def renamed(stmt: ir.Stmt) -> ir.Stmt:
         if not new.keys().isdisjoint(effects.own_reads(stmt)):
             stmt = map_own(stmt, lambda expr: bottom_up(expr, load))
-        stmt = map_blocks(stmt, lambda block: list(map(renamed, block)))
+        stmt = map_blocks(stmt, block)
         if isinstance(stmt, (ir.Declare, ir.Store, ir.Atomic)):
             return replace(stmt, var=new[stmt.var]) if stmt.var in new else stmt
         if isinstance(stmt, ir.Parallel) and stmt.simd:
             return replace(stmt, simd=pairs(stmt.simd))
         return replace(stmt, items=pairs(stmt.items)) if isinstance(stmt, ir.Reduce) else stmt
 
-    return list(map(renamed, body)) if new else body
+    return block(body) if new else body
 
 
 def scalarised(store: ir.Store, lanes: int = 1) -> list[ir.Stmt]:

@@ -78,15 +78,15 @@ def blocks(stmt: ir.Stmt) -> tuple[list[ir.Stmt], ...]:
     return (cast("ir.Parallel | ir.Launch", stmt).body,)
 
 
-def statements(body: Iterable[ir.Stmt]) -> Iterator[ir.Stmt]:
-    """Every statement at any depth, in source order, parents first."""
-    pending = list(body)[::-1]
-    while pending:
-        stmt = pending.pop()
-        yield stmt
+def statements(body: Iterable[ir.Stmt], found: list[ir.Stmt] | None = None) -> list[ir.Stmt]:
+    """Every statement at any depth, in source order, parents first. They are added to `found`."""
+    found = [] if found is None else found
+    for stmt in body:
+        found.append(stmt)
         if type(stmt) in _COMPOUND:
-            for block in blocks(stmt)[::-1]:
-                pending += block[::-1]
+            for block in blocks(stmt):
+                statements(block, found)
+    return found
 
 
 def expressions(body: Iterable[ir.Stmt]) -> Iterator[ir.Expr]:
@@ -109,4 +109,9 @@ def functions(body: Iterable[ir.Stmt]) -> list[ir.Function]:
 
 
 def contains(body: Iterable[ir.Stmt], kind: type | tuple[type, ...]) -> bool:
-    return any(isinstance(stmt, kind) for stmt in statements(body))
+    for stmt in body:
+        if isinstance(stmt, kind):
+            return True
+        if type(stmt) in _COMPOUND and any(contains(block, kind) for block in blocks(stmt)):
+            return True
+    return False

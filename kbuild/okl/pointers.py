@@ -130,7 +130,8 @@ class _Resolver:
             return self.known.get(expr.var, expr) if isinstance(expr, ir.Load) else expr
 
         self.ctx.spend(len(chosen), stmt.span)
-        stmt = rewrite.map_own(stmt, lambda expr: rewrite.bottom_up(expr, change))
+        if chosen or not self.known.keys().isdisjoint(effects.own_reads(stmt)):
+            stmt = rewrite.map_own(stmt, lambda expr: rewrite.bottom_up(expr, change))
         if not isinstance(stmt, (ir.Store, ir.Atomic)) or stmt.var not in chosen:
             return [stmt]
         root = chosen[stmt.var]

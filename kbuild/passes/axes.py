@@ -62,9 +62,10 @@ def _mark_variables(
             _mark_variables(stmt.body, axes | {axis_of(stmt)}, stmt.innermost, marked)
             continue
         # Copies differ only along the axes of the loops that write them.
-        for var in effects.targets(stmt):
-            if var in marked and marked[var].space == "exclusive":
-                marked[var] = replace(var, axes=marked[var].axes | (ir.AXES if innermost else axes))
+        if isinstance(stmt, (ir.Store, ir.Atomic)) and (var := marked.get(stmt.var)):
+            wanted = ir.AXES if innermost else axes
+            if var.space == "exclusive" and not wanted <= var.axes:
+                marked[stmt.var] = replace(var, axes=var.axes | wanted)
         for block in walk.blocks(stmt):
             _mark_variables(block, axes, innermost, marked)
 

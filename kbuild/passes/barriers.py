@@ -123,15 +123,13 @@ class _Placer:
         return loop, Summary(every, set() if loop.nobarrier else every, every)
 
     def _accesses(self, stmt: ir.Stmt, by_leader: bool) -> set[Access]:
-        kind = _ATOMIC_KINDS.get(stmt.op, "write") if isinstance(stmt, ir.Atomic) else "write"
-        uses = [
-            *((var, "read") for var in effects.own_reads(stmt)),
-            *((var, kind) for var in effects.targets(stmt)),
-        ]
+        uses = [(var, "read") for var in effects.own_reads(stmt) if var.space in ir.MEMORY]
+        if isinstance(stmt, (ir.Store, ir.Atomic)) and stmt.var.space in ir.MEMORY:
+            kind = _ATOMIC_KINDS.get(stmt.op, "write") if isinstance(stmt, ir.Atomic) else "write"
+            uses.append((stmt.var, kind))
         return {
             Access(_ANY_ARRAY if self.in_place and var.space == "global" else var, kind, by_leader)
             for var, kind in uses
-            if var.space in ir.MEMORY
         }
 
 

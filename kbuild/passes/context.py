@@ -42,7 +42,8 @@ def each_launch(change: Callable[[ir.Launch, Context], ir.Launch], *, per_thread
             result = change(launch, context) if per_thread_too or not launch.per_thread else launch
             return [*context.host_code, result]
 
-        return replace(procedure, body=rewrite.outermost(procedure.body, ir.Launch, changed))
+        body = rewrite.outermost(procedure.body, ir.Launch, changed)
+        return procedure if body is procedure.body else replace(procedure, body=body)
 
     return run
 

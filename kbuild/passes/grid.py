@@ -68,7 +68,7 @@ def _peel(nest: ir.Parallel, in_place: bool) -> tuple[dict[ir.GridLoop, Path], l
 
 
 def _holds_outer(stmt: ir.Stmt) -> bool:
-    return any(isinstance(inner, ir.Parallel) and inner.kind == "outer" for inner in walk.statements([stmt]))
+    return any(type(inner) is ir.Parallel and inner.kind == "outer" for inner in walk.statements([stmt]))
 
 
 def _can_repeat(body: list[ir.Stmt], in_place: bool) -> bool:

@@ -66,7 +66,7 @@ class _Use:
 
 
 def _uses(body: list[ir.Stmt]) -> list[_Use]:
-    statements = list(walk.statements(body))
+    statements = walk.statements(body)
     copied = {stmt.var for stmt in statements if isinstance(stmt, ir.Declare) and stmt.var.axes}
     loops = [stmt for stmt in statements if isinstance(stmt, ir.Parallel)]
     nested = {id(stmt) for loop in loops if not loop.innermost for stmt in walk.statements(loop.body)}

@@ -101,7 +101,7 @@ def _carriers(body: list[ir.Stmt], lanes: int) -> set[ir.Var]:
 
     One that is set and then read by lane is not among them: its value must be rounded in between.
     """
-    statements = list(walk.statements(body))
+    statements = walk.statements(body)
     uses: dict[ir.Var, set[str]] = {
         var: set() for var in filter(None, (_whole_vector(stmt, lanes) for stmt in statements))
     }

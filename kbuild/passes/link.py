@@ -16,7 +16,10 @@ def link(procedure: ir.Procedure, instance: Instance, machine: Machine) -> Progr
     planner = _Planner(procedure, instance, machine)
     steps = planner.block(procedure.body)
     launches = planner.launches
-    used = effects.mentioned(stmt for launch in launches for stmt in launch.body)
+    # Unrolled turns share their statements, and each need be looked at only once.
+    statements = {id(stmt): stmt for launch in launches for stmt in walk.statements(launch.body)}.values()
+    written = {stmt.var for stmt in statements if isinstance(stmt, (ir.Store, ir.Atomic))}
+    used = written.union(*map(effects.own_reads, statements))
     used.update(load.var for launch in launches if machine.serial for load in walk.loads(*launch.grid))
     # An integer argument that only the host reads is passed too, so that a call checks that it fits its type.
     used.update(var for var in procedure.params if var in planner.read and var.type.is_integer)
@@ -24,7 +27,6 @@ def link(procedure: ir.Procedure, instance: Instance, machine: Machine) -> Progr
     arrays = sorted((var for var in used if var.space == "global"), key=lambda var: order[var.name])
     scalars = {var: _passed_as(var) for var in planner.names if var in used}
     narrow = {var: build.cast(build.load(new), var.type) for var, new in scalars.items() if new is not var}
-    written = effects.written(launches)
     params = [plan.Param(var.name, "write" if var in written else "read", var.type.name) for var in arrays]
     params += [plan.Param(planner.names[var], "scalar", passed.type.name) for var, passed in scalars.items()]
     checks = _index_checks(arrays, instance) if machine.index_type == ir.I32 else []

@@ -130,7 +130,8 @@ class _Liveness:
 
     def _visit(self, stmt: ir.Stmt, conditions: Conditions) -> bool:
         var = self.var
-        indices = [load.index for load in walk.loads(*walk.own_expressions(stmt)) if load.var is var]
+        loads = walk.loads(*walk.own_expressions(stmt)) if var in effects.own_reads(stmt) else []
+        indices = [load.index for load in loads if load.var is var]
         if isinstance(stmt, ir.Atomic) and stmt.var is var:
             indices.append(stmt.index)
         if not all(self.covers(_element(index), conditions) for index in indices):

@@ -46,20 +46,16 @@ def resolve_races(
     """`around` ends at a parallel loop. An iteration runs `body` for each value of the indices `beside`."""
     loop = _loop_of(around)
     spaces = ir.MEMORY if loop.kind == "inner" else ("global",)
-    stores = [
-        stmt
-        for stmt in walk.statements(body)
-        if isinstance(stmt, ir.Store)
-        and stmt.var.space in spaces
-        and loop.axis not in stmt.var.axes
-        and not effects.reads(stmt.index, {loop.index})
-    ]
-    inputs = effects.read(body) if stores and not runs_once(loop.count) else set()
-    if not any(store.var in inputs for store in stores):
+    statements = [] if runs_once(loop.count) else walk.statements(body)
+    stores = [stmt for stmt in statements if type(stmt) is ir.Store and stmt.var.space in spaces]
+    stores = [each for each in stores if loop.axis not in each.var.axes]
+    inputs = set().union(*map(effects.own_reads, statements if stores else ()))
+    stores = [each for each in stores if each.var in inputs and not effects.reads(each.index, {loop.index})]
+    if not stores:
         return body
     own_spaces = ("exclusive",) if loop.kind == "inner" else ("exclusive", "shared")
     varying = dependents(body, [loop.index, *(var for var in inputs if var.space in own_spaces)])
-    arrays = {store.var for store in stores if not effects.reads(store.index, varying)} & inputs
+    arrays = {store.var for store in stores if not effects.reads(store.index, varying)}
     if not (arrays := arrays - effects.declared(body)):
         return body
     plain = _with_full_indices(_by_element(body, arrays, varying), arrays, varying, {})
@@ -226,7 +222,7 @@ class _Races:
     def _stretch(self, keys: set[int], depth: int) -> list[int]:
         """From the first of the statements to the end of what holds the last, `depth` levels down."""
         last, path = self.located[max(keys, key=self.order.__getitem__)]
-        *_, end = walk.statements([path[depth].stmt if len(path) > depth else last])
+        end = walk.statements([path[depth].stmt if len(path) > depth else last])[-1]
         return self.keys[min(self.order[key] for key in keys) : self.order[id(end)] + 1]
 
     def _make_atomic(self, stores: list[_Store], readers: set[int], is_scratch: bool) -> None:

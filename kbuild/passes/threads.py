@@ -127,17 +127,18 @@ class _Mapper:
 
     def _thread(self, body: list[ir.Stmt]) -> list[ir.Stmt]:
         """Code that each thread runs for itself."""
-        result: list[ir.Stmt] = []
-        for stmt in body:
+
+        def own(stmt: ir.Stmt) -> list[ir.Stmt]:
+            if isinstance(stmt, ir.Atomic) and stmt.var.space not in ir.MEMORY:
+                return [build.as_store(stmt)]
             if isinstance(stmt, ir.Declare) and stmt.var.space == "shared":
                 self.shared.variables.append(stmt.var)
-                continue
+                return []
             if isinstance(stmt, ir.Declare) and stmt.var.space == "exclusive":
                 self.private[stmt.var] = replace(stmt.var, space="private", axes=frozenset())
-            elif isinstance(stmt, ir.Atomic) and stmt.var.space not in ir.MEMORY:
-                stmt = build.as_store(stmt)
-            result.append(rewrite.map_blocks(stmt, self._thread))
-        return result
+            return [stmt]
+
+        return rewrite.outermost(body, (ir.Declare, ir.Atomic), own)
 
     def _loop(self, loop: ir.Parallel, axes: frozenset[int], repeats: bool) -> list[ir.Stmt]:
         threads, axis = self.threads, axis_of(loop)

@@ -26,7 +26,7 @@ def _unrolled(body: list[ir.Stmt]) -> list[ir.Stmt]:
         if not isinstance(stmt, ir.Loop) or stmt.unroll is None:
             result.append(stmt)
             continue
-        most = MAX_STATEMENTS // (1 + sum(1 for _ in walk.statements(stmt.body)))
+        most = MAX_STATEMENTS // (1 + len(walk.statements(stmt.body)))
         turns = _turns(result[-1], stmt, min(most, stmt.unroll or most)) if result else None
         if turns is None or effects.declared(result[-1:]) & effects.mentioned(body[position + 1 :]):
             result.append(_repeated(stmt, min(most, stmt.unroll)))
@@ -49,7 +49,7 @@ def _turns(start: ir.Stmt, loop: ir.Loop, most: int) -> list[ir.Declare] | None:
             return None
         if not goes_on.value:
             return turns
-        turns.append(replace(start, value=value))
+        turns.append(ir.Declare(start.var, value, start.span))
         value = rewrite.substitute(loop.step[0].value, {start.var: value})
     return None
 

@@ -9,7 +9,7 @@ from kbuild.ir import effects, walk
 def dependents(
     body: list[ir.Stmt],
     seeds: Iterable[ir.Var],
-    is_source: Callable[[ir.Expr], bool] = lambda expr: False,
+    is_source: Callable[[ir.Expr], bool] | None = None,
     is_settled: Callable[[ir.Stmt], bool] = lambda stmt: False,
 ) -> set[ir.Var]:
     """The seeds, and every local variable whose value depends on one or on a source, by data or control.
@@ -31,11 +31,10 @@ def dependents(
         outputs = {var for var in outputs if var.space not in ir.MEMORY}
         if not outputs:
             continue
-        nodes = list(walk.subexpressions(*(expr for each in inputs for expr in walk.own_expressions(each))))
-        if any(map(is_source, nodes)):
+        exprs = (expr for each in inputs for expr in walk.own_expressions(each))
+        if is_source and any(map(is_source, walk.subexpressions(*exprs))):
             found |= outputs
-        sources = {node.var for node in nodes if isinstance(node, ir.Load)}
-        flows.append((sources, outputs))
+        flows.append((set().union(*map(effects.own_reads, inputs)), outputs))
     known = -1
     while known < len(found):
         known = len(found)

@@ -41,7 +41,7 @@ def returned(call: ir.Call) -> ir.Expr | None:
 
     function = call.function
     # Each branch doubles the work, so only short functions are tried.
-    if sum(1 for _ in walk.statements(function.body)) > MAX_DEPTH:
+    if len(walk.statements(function.body)) > MAX_DEPTH:
         return None
     return evaluate(function.body, dict(zip(function.params, call.args, strict=True)))
 
