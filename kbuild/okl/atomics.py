@@ -77,10 +77,10 @@ def _update(ctx: Context, store: ir.Store, read_before: set[ir.Var]) -> list[ir.
         operands = operands[::-1]
     if op in _OPERATIONS and is_target(operands[0]):
         operand = operands[1]
-        is_narrowed = (operands[0].type.is_float) != (wide.is_float) or (
-            op in ("/", "min", "max") and wide.is_integer and operand.type != wide
-        )
-        if is_narrowed:
+        # Any bit may decide a bool, where a narrow integer only keeps the low ones.
+        needs_all_bits = op in ("/", "min", "max") or (var.type == ir.BOOL and operand.type.bits > wide.bits)
+        is_narrowed = needs_all_bits and wide.is_integer and operand.type != wide
+        if is_narrowed or operands[0].type.is_float != wide.is_float:
             message = f"this update of {var.type} is computed in {operand.type}, which no atomic can do"
             raise SourceError(message, span, f"cast the operand to {var.type}")
         return [ir.Atomic(op, var, index, build.cast(operand, wide), span)]
@@ -91,7 +91,8 @@ def _update(ctx: Context, store: ir.Store, read_before: set[ir.Var]) -> list[ir.
 
 def _operation(value: ir.Expr, type: ir.Type) -> tuple[str, tuple[ir.Expr, ...]]:
     """The outermost operation, within the conversion back to the element's type."""
-    inner = build.uncast(value)
+    is_tested = type == ir.BOOL and isinstance(value, ir.Binary)  # a conversion to bool is `!= 0`
+    inner = walk.operands(value)[0] if is_tested else build.uncast(value)
     if build.cast(inner, type) != value:
         return "", ()
     if isinstance(inner, ir.Binary):

@@ -43,6 +43,7 @@ IN_A_BODY = [
     ("float old; @atomic »old = y[0]++;", "cannot give the value"),
     ("float old; @atomic { »old = y[i]; y[i] += 1; }", "cannot give the value"),
     ("@shared int s; @atomic »s *= 0.5;", "no atomic can do"),
+    ("@shared bool s; @atomic »s |= (long)i << 32;", "no atomic can do"),
     ("float *m @dim(2, 2) = y; »m(1) = 0;", "takes 2 arguments"),
     ("float *m @dim(2, 2) »@dimOrder(0, 0) = y;", "each axis"),
     ('static_assert(»sizeof(T) == 8, "needs f64");', "needs f64"),

@@ -119,6 +119,18 @@ def test_an_atomic_on_a_byte_leaves_its_neighbours_alone(compiled, dtype, op):
     assert_same(run(compiled, x, dtype), expected)
 
 
+@pytest.mark.parametrize(
+    ("op", "ufunc"), [("|", np.bitwise_or), ("&", np.bitwise_and), ("^", np.bitwise_xor)]
+)
+@elementwise("@atomic y[i % 16] $op= x[i];", "bool", "bool")
+def test_bools_take_the_bitwise_atomics(compiled, op, ufunc):
+    x, y = np.random.default_rng(0).random((2, 80)) < {"|": 0.1, "&": 0.9, "^": 0.5}[op]
+    expected = y.copy()
+    ufunc.at(expected, np.arange(x.size) % 16, x)
+    assert 0 < expected[:16].sum() < 16
+    np.testing.assert_array_equal(compiled.run(n=x.size, x=x, y=y)["y"], expected)
+
+
 @elementwise(
     """
       const unsigned big = x[i];
