@@ -78,7 +78,7 @@ class Node:
         )
 
     def __repr__(self) -> str:
-        return spell(self, SHOWN_DEPTH)
+        return _shown(self, SHOWN_DEPTH)
 
     def __add__(self, other: "Node | int") -> "Node":
         return binary("+", self, other)
@@ -229,9 +229,10 @@ def all_of(conditions: Iterable[Node]) -> Node:
 
 
 def conjuncts(condition: Node) -> list[Node]:
-    if condition.kind == "binary" and condition.data == "&&":
-        return [*conjuncts(condition.args[0]), *conjuncts(condition.args[1])]
-    return [] if condition is TRUE else [condition]
+    def is_both(one: Node) -> bool:
+        return one.kind == "binary" and one.data == "&&"
+
+    return [one for one in walk(condition, enters=is_both) if not is_both(one) and one is not TRUE]
 
 
 def product(factors: Iterable[Node], type: ir.Type) -> Node:
@@ -287,6 +288,15 @@ def substitute(root: Node, values: Mapping[Node, Node]) -> Node:
     return done[root]
 
 
+def with_own_indices(root: Node, around: Node) -> Node:
+    """Renames the indices of the reductions that depend on one around them, so that copies may differ."""
+    renamed = {around: around}
+    for one in reversed(find("reduce", root)):
+        if not one.free.isdisjoint(renamed):
+            renamed |= {old: index(old.data.name, old.type) for old in one.args[2::3]}
+    return substitute(root, renamed)
+
+
 def walk(*roots: Node, enters: Callable[[Node], bool] = lambda one: True) -> Iterator[Node]:
     """Each node once, operands first. One that `enters` turns down is given without its operands."""
     seen: set[Node] = set()
@@ -308,11 +318,24 @@ def find(kinds: str, *roots: Node) -> list[Node]:
     return [one for one in walk(*roots) if one.kind in wanted]
 
 
-def spell(value: Node, depth: int = 1000) -> str:
-    """As C, for messages. A uniform integer's text is also an expression of a launch plan."""
-    if not depth:
-        return "..."
-    args = [spell(arg, depth - 1) for arg in value.args]
+def spell(root: Node) -> str:
+    """A uniform value as an expression of a launch plan."""
+    texts: dict[Node, str] = {}
+    for one in walk(root):
+        texts[one] = _spelled(one, [texts[arg] for arg in one.args], for_plan=True)
+    return texts[root]
+
+
+def _shown(value: Node, depth: int) -> str:
+    return _spelled(value, [_shown(arg, depth - 1) for arg in value.args], for_plan=False) if depth else "..."
+
+
+def _is_never_zero(value: Node) -> bool:
+    least = value.args[1] if value.kind == "call" and value.data == "max" else value
+    return least.kind == "const" and least.data > 0
+
+
+def _spelled(value: Node, args: Sequence[str], *, for_plan: bool) -> str:
     name = str(getattr(value.data, "name", value.data))
     match value.kind:
         case "cast":
@@ -324,7 +347,11 @@ def spell(value: Node, depth: int = 1000) -> str:
         case "unary":
             return f"{name}({args[0]})"
         case "binary":
-            return f" {name} ".join(f"({text})" if " " in text else text for text in args)
+            left, right = (f"({text})" if " " in text else text for text in args)
+            is_total = (
+                not for_plan or name not in "/%" or value.type.is_float or _is_never_zero(value.args[1])
+            )
+            return f"{left} {name} {right}" if is_total else f"({right} ? {left} {name} {right} : 0)"
         case "select":
             return "({} ? {} : {})".format(*args)
         case "read" | "load":

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
+from weakref import WeakKeyDictionary
 
 from kbuild import ir
 from kbuild.tensor import graph
@@ -12,22 +13,37 @@ Monomial = tuple[Node, ...]
 Polynomial = dict[Monomial, int]
 # A product of sums is multiplied out up to this many terms.
 MAX_TERMS = 64
+# Squaring again and again would double the factors each time.
+MAX_DEGREE = 32
+_KNOWN: WeakKeyDictionary[Node, Polynomial] = WeakKeyDictionary()
 
 
 @lru_cache(maxsize=4096)
 def of(value: Node) -> Polynomial:
     """The result is shared, and must not be changed."""
+    for one in graph.walk(value, enters=lambda one: is_arithmetic(one) and one not in _KNOWN):
+        if is_arithmetic(one) and one not in _KNOWN and (terms := _expanded(one)) != {(one,): 1}:
+            _KNOWN[one] = terms
+    return _known(value)
+
+
+def is_arithmetic(value: Node) -> bool:
+    return value.kind in ("unary", "binary") and value.data in ("+", "-", "*")
+
+
+def _known(value: Node) -> Polynomial:
     if value.kind == "const":
         return {(): value.data} if value.data else {}
-    if value.kind == "unary" and value.data == "-":
-        return add({}, of(value.args[0]), -1)
-    if value.kind == "binary" and value.data in ("+", "-", "*"):
-        left, right = map(of, value.args)
-        if value.data != "*":
-            return add(left, right, 1 if value.data == "+" else -1)
-        if len(left) * len(right) <= MAX_TERMS:
-            return multiply(left, right)
-    return {(value,): 1}
+    return _KNOWN.get(value, {(value,): 1})
+
+
+def _expanded(value: Node) -> Polynomial:
+    left, right = [{}, *map(_known, value.args)][-2:]
+    if value.data != "*":
+        return add(left, right, 1 if value.data == "+" else -1)
+    degree = sum(max(map(len, terms), default=0) for terms in (left, right))
+    is_small = len(left) * len(right) <= MAX_TERMS and degree <= MAX_DEGREE
+    return multiply(left, right) if is_small else {(value,): 1}
 
 
 def add(a: Polynomial, b: Polynomial, factor: int = 1) -> Polynomial:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from kbuild import ir
 from kbuild.core.dtypes import Number
 from kbuild.core.errors import Span
-from kbuild.tensor import graph
+from kbuild.tensor import graph, polynomial
 from kbuild.tensor.graph import Node, Range
 
 
@@ -55,6 +55,16 @@ class Assign:
     @property
     def indices(self) -> tuple[Node, ...]:
         return tuple(one.index for one in self.ranges)
+
+    @property
+    def is_injective(self) -> bool:
+        """Whether no two of its points store to one element."""
+        return all(
+            one.low.is_uniform
+            and one.high.is_uniform
+            and any(at.free == {one.index} and polynomial.stride(at, one.index) for at in self.subscripts)
+            for one in self.ranges
+        )
 
     @property
     def nodes(self) -> tuple[Node, ...]:

@@ -7,10 +7,11 @@ from kbuild import ir
 from kbuild.core.dtypes import DTYPES
 from kbuild.core.errors import SourceError, Span, did_you_mean
 from kbuild.core.sources import Sources
+from kbuild.ir import build, maths
 from kbuild.okl import literals, prelude
 from kbuild.okl.preprocessor import preprocess
 from kbuild.tensor import graph, polynomial
-from kbuild.tensor.front import functions, indices, snippets, syntax
+from kbuild.tensor.front import functions, indices, snippets, syntax, updates
 from kbuild.tensor.front.arguments import Arguments
 from kbuild.tensor.front.indices import Bound, Stated, Use
 from kbuild.tensor.front.syntax import Statement, Term
@@ -18,7 +19,10 @@ from kbuild.tensor.graph import Fold, Node, Range
 from kbuild.tensor.program import Assign, Program, Tensor
 
 MAX_STATEMENTS = 256
+# The evaluator gives each an axis of its own, and NumPy's broadcasting takes no more.
+MAX_INDICES = 32
 _INTEGER_ONLY = ("%", "&", "|", "^", "<<", ">>", "~")
+_CONSTANTS = {"inf": "INFINITY", "infinity": "INFINITY", "nan": "NAN", "pi": "M_PI"}
 _C_TYPES = {
     **{f"{dtype.numpy_name}_t": dtype for dtype in DTYPES.values() if dtype.is_integer},
     **prelude.ELEMENT_TYPES,
@@ -47,9 +51,11 @@ def read_compute(arguments: Arguments) -> Program:
         reader.statement(statement)
     for name, arg in arguments.arrays.items():
         if arg.is_output and name not in arguments.assigned:
-            raise SourceError(
-                f"the output '{name}' is never assigned", snippet.span, "assign it, or remove it"
-            )
+            message, hint = f"the output '{name}' is never assigned", "assign it, or remove it"
+            for target in (one.target for one in statements if one.target.text not in arguments.arrays):
+                if typo := did_you_mean(target.text, [name]):
+                    raise SourceError(message, target.span, f"this makes a temporary; {typo}")
+            raise SourceError(message, snippet.span, hint)
     return arguments.program()
 
 
@@ -63,7 +69,7 @@ class _Reader:
         self.types = {name: type for name, type in types.items() if name not in taken}
         self.values = {"true": graph.TRUE, "false": graph.FALSE, **arguments.scalars}
         self.indices: dict[str, Node] = {}
-        self.target = ""
+        self.target, self.is_in_subscript = "", False
 
     def is_value(self, name: str) -> bool:
         return name in self.values or name in self.tensors
@@ -82,26 +88,50 @@ class _Reader:
         old = self.tensors.get(target.text) or self.temporary(target, ranges, subscripts, value)
         if op != "=":
             self.check_operands(op, [value, old.read()], target.span)
+        if target.text in self.tensors and target.text not in self.arguments.arrays:
+            old = self.widened(old, value, op, target.span)
         assign = Assign(
             replace(old), ranges, subscripts, value, target.span, old, graph.all_of(conditions), op
         )
-        self.arguments.add(_simplest(assign))
+        self.arguments.add(updates.simplest(assign))
+
+    def widened(self, old: Tensor, value: Node, op: str, span: Span) -> Tensor:
+        """A temporary has no declared type, so one that began as `0` must still take fractions."""
+        type = build.common_type(old.type, value.type)
+        if (op == "=" and value.type == old.type) or (type.is_float, type.bits) <= (
+            old.type.is_float,
+            old.type.bits,
+        ):
+            return old
+        self.arguments.add(Assign.of_all(replace(old, type=type), old.read, span))
+        return self.tensors[old.name]
 
     def check_target(self, statement: Statement) -> None:
         target, arg = statement.target, self.arguments.arrays.get(self.target)
         if self.target in self.values:
-            raise SourceError(f"'{self.target}' is a scalar or a size, and cannot be assigned", target.span)
+            message = f"'{self.target}' is a scalar or a size, and cannot be assigned"
+            raise SourceError(message, target.span, "give the temporary another name")
         if arg and arg.role == "in":
             raise SourceError(f"'{self.target}' is an `in` array", target.span, "make it `out` or `inout`")
         if self.target in self.tensors:
-            self.tensor(target)
+            self.check_sizes_as_indices(statement, self.tensor(target))
         elif statement.op != "=":
             hint = did_you_mean(self.target, self.tensors) or "assign it first, or add it to `args`"
             raise SourceError(f"'{self.target}' has no value to update", target.span, hint)
 
+    def check_sizes_as_indices(self, statement: Statement, tensor: Tensor) -> None:
+        """`y[n] = x[n]` is within the rules, and does nothing."""
+        right = indices.free_terms([statement.value], self.is_known)
+        names = {one.name.text for one in right if isinstance(one, Use)}
+        for term, extent in zip(statement.target.args, tensor.shape, strict=True):
+            if term.kind == "name" and term.text in names and self.values.get(term.text) is extent:
+                message = f"'{term.text}' is the size of this axis, so it is past its end"
+                raise SourceError(message, term.span, "an index needs a name of its own, such as `i`")
+
     def domain(self, statement: Statement) -> tuple[tuple[Range, ...], list[Node]]:
         """A statement's ranges. One that is a part of an axis on the left becomes a condition."""
         chains = [indices.stated(chain, self.is_value) for chain in statement.clauses.chains]
+        indices.check_distinct(chains)
         left = list(indices.free_terms([statement.target][: len(statement.target.args)], self.is_value))
         own = {one.name.text: one for one in chains}
         names = [*map(indices.name_of, left), *(one.name for one in chains)]
@@ -132,17 +162,20 @@ class _Reader:
                 indices.name_of(each).text for each in left
             }:
                 raise self.stray(new[one.index.data.name])
-        return _in_order(ranges, statement.target.span), conditions
+        return indices.in_order(ranges, statement.target.span), conditions
 
     def stray(self, name: Term) -> SourceError:
         hint = f"reduce over it, as in sum(... for {name.text}), or give the left side that subscript"
         return SourceError(f"the index '{name.text}' is not on the left side", name.span, hint)
 
-    def new_index(self, name: Term) -> Node:
-        if self.is_value(name.text):
+    def new_index(self, name: Term, *, may_hide: bool = False) -> Node:
+        if self.is_value(name.text) and not may_hide:
+            what = "an array" if name.text in self.tensors else "a scalar or a size"
             raise SourceError(
-                f"'{name.text}' is taken, and cannot be an index", name.span, "choose another name"
+                f"'{name.text}' is {what}, and cannot be an index", name.span, "choose another name"
             )
+        if len(self.indices) >= MAX_INDICES:
+            raise SourceError(f"this is one index more than the limit of {MAX_INDICES}", name.span)
         return graph.index(name.text, self.index_type)
 
     def range(self, stated: Stated, found: Sequence[Use | Term]) -> Range:
@@ -190,15 +223,20 @@ class _Reader:
             if self.is_known(term.text):
                 raise SourceError(f"'{term.text}' is not an array", term.span)
             hint = did_you_mean(term.text, self.tensors) or "add it to `args`, or assign it first"
+            hint = f"call it, as in {term.text}(x)" if term.text in maths.ARITIES else hint
             raise SourceError(f"unknown array '{term.text}'", term.span, hint)
         tensor = self.tensors[term.text]
         if len(term.args) != (count := len(tensor.shape)):
             message = f"'{term.text}' takes {count} subscript{'s' * (count != 1)}, not {len(term.args)}"
-            raise SourceError(message, term.span, f"its shape is [{', '.join(map(str, tensor.shape))}]")
+            example = f"{term.text}[{', '.join('ijklpq'[:count])}]"
+            hint = f"its shape is [{', '.join(map(str, tensor.shape))}], so an element is {example}"
+            raise SourceError(message, term.span, hint)
         return tensor
 
     def integer(self, term: Term, what: str) -> Node:
+        outside, self.is_in_subscript = self.is_in_subscript, True
         value = self.value(term)
+        self.is_in_subscript = outside
         if value.type.is_float:
             raise SourceError(
                 f"{what} must be an integer, not {value.type}", term.span, "convert it with (int)"
@@ -218,6 +256,19 @@ class _Reader:
                 raise SourceError(f"'{op}' needs integers, not {operand.type.promoted}", span, hint)
 
     def value(self, term: Term) -> Node:
+        """A long sum leans to the left, and is read without recursion."""
+        chain = []
+        while term.kind == "binary":
+            chain.append(term)
+            term = term.args[0]
+        value = self.operand(term)
+        for one in reversed(chain):
+            right = self.value(one.args[1])
+            self.check_operands(one.text, [value, right], one.span)
+            value = graph.binary(one.text, value, right)
+        return value
+
+    def operand(self, term: Term) -> Node:
         if term.kind == "number":
             number = literals.number(term.text, term.span, self.arguments.real)
             return graph.const(number.value, number.type)
@@ -230,6 +281,8 @@ class _Reader:
             return self.reduction(term, term.clauses)
         if term.text == "sizeof" and len(term.args) == 1 and term.args[0].text in self.types:
             return graph.const(self.types[term.args[0].text].size_bytes, self.index_type)
+        if term.kind == "call":
+            self.check_call(term)
         args = [self.value(arg) for arg in term.args]
         if term.kind == "cast" or (term.text in self.types and len(args) == 1):
             if term.text not in self.types:
@@ -240,31 +293,56 @@ class _Reader:
         if term.kind == "select":
             return graph.select(*args)
         self.check_operands(term.text, args, term.span)
-        if term.kind == "binary":
-            return graph.binary(term.text, *args)
         return graph.promoted(args[0]) if term.text == "+" else graph.unary(term.text, args[0])
 
     def named(self, term: Term) -> Node:
         if found := self.indices.get(term.text) or self.values.get(term.text):
             return found
-        if len(term.text) <= 2 and (self.indices or not did_you_mean(term.text, self.values)):
-            raise self.stray(term)
+        constant = _CONSTANTS.get(term.text.lower())
         hint = did_you_mean(term.text, [*self.indices, *self.values, *self.tensors])
-        raise SourceError(f"unknown name '{term.text}'", term.span, hint or self.stray(term).diagnostic.hint)
+        if self.is_in_subscript and (len(term.text) <= 2 or not hint):
+            raise self.stray(term)
+        hint = f"write {constant}" if constant else hint
+        hint = hint or f"add a scalar to `args`, as in `{term.text}: f32`, or a constant to `defines`"
+        raise SourceError(f"unknown name '{term.text}'", term.span, hint)
+
+    def check_call(self, term: Term) -> None:
+        """What is better said before any mistake in the operands."""
+        if term.text in self.tensors and not functions.exists(term.text):
+            raise SourceError(f"'{term.text}' is an array", term.span, "subscripts go in square brackets")
+        is_binary = term.text in ("max", "min") and len(term.args) > 1
+        if term.text in functions.REDUCTIONS and not is_binary:
+            hint = f"write {term.text}(x[r, c] for c)"
+            raise SourceError(f"this '{term.text}' has no index to run over", term.span, hint)
+        if not (functions.exists(term.text) or term.text in self.types):
+            raise functions.unknown(term.text, term.span)
+
+    def is_only_an_index(self, name: Term, term: Term, clauses: syntax.Clauses) -> bool:
+        """In `sum(a[i, k] * b[k, j] for k)`, a size `k` could not be meant: it would be past each axis."""
+        if name.text not in self.values:
+            return False
+        found = indices.free_terms([*term.args, *indices.parts(clauses)], self.is_known)
+        return all(
+            isinstance(one, Use) and self.tensor(one.array).shape[one.axis] is self.values[name.text]
+            for one in found
+            if indices.name_of(one).text == name.text and one is not name
+        )
 
     def reduction(self, term: Term, clauses: syntax.Clauses) -> Node:
         op, outer = term.text, self.indices
         if op not in functions.REDUCTIONS or len(term.args) != 1:
             hint = f"a reduction is one of {' '.join(functions.REDUCTIONS)}, of one expression"
-            raise SourceError(f"this '{op}' is no reduction", term.span, hint)
+            raise SourceError(f"this '{op}' is no reduction", term.span, functions.HINTS.get(op, hint))
         self.indices, chains = dict(outer), []
         for chain in clauses.chains:
             chains.append(indices.stated(chain, self.is_known))
-            self.indices[chains[-1].name.text] = self.new_index(chains[-1].name)
-        if len({one.name.text for one in chains}) < len(chains):
-            raise SourceError("this names an index twice", chains[-1].name.span)
+            name = chains[-1].name
+            self.indices[name.text] = self.new_index(
+                name, may_hide=self.is_only_an_index(name, term, clauses)
+            )
+        indices.check_distinct(chains)
         found = list(indices.free_terms([*term.args, *indices.parts(clauses)], self.is_known))
-        ranges = _in_order([self.range(one, found) for one in chains], term.span)
+        ranges = indices.in_order([self.range(one, found) for one in chains], term.span)
         value = self.value(term.args[0])
         value = graph.cast(value, ir.BOOL) if op in ("any", "all") else graph.promoted(value)
         condition = graph.cast(self.value(clauses.condition), ir.BOOL) if clauses.condition else graph.TRUE
@@ -282,41 +360,3 @@ class _Reader:
                 (flat,),
             )
         return graph.reduce(Fold(op, self.target), value, condition, ranges)
-
-
-def _in_order(ranges: list[Range], span: Span) -> tuple[Range, ...]:
-    """As written, but with each range after those that its ends depend on."""
-    ordered: list[Range] = []
-    while ranges:
-        waiting = {one.index for one in ranges}
-        ready = next((one for one in ranges if waiting.isdisjoint(one.low.free | one.high.free)), None)
-        if ready is None:
-            raise SourceError(
-                f"the range of '{ranges[0].index}' depends on itself", span, "use another index"
-            )
-        ordered.append(ready)
-        ranges = [one for one in ranges if one is not ready]
-    return tuple(ordered)
-
-
-def _simplest(assign: Assign) -> Assign:
-    """Where the subscripts are indices over whole axes, one value for every element and so no scatter."""
-    old, tensor, value, op = assign.previous, assign.tensor, assign.value, assign.op
-    assert old is not None
-    by_index = {one.index: one for one in assign.ranges if one.is_rectangular}
-    own = [by_index.get(subscript) for subscript in assign.subscripts]
-    axes = tuple(one for one, extent in zip(own, old.shape, strict=True) if one and _spans(one, extent))
-    others = [one for one in assign.ranges if one not in axes]
-    if len(set(axes)) < len(own) or (others and op not in ("+", "-", "*")):
-        type = tensor.type if op == "=" else tensor.type.promoted
-        return replace(assign, value=graph.cast(value, type))
-    element, condition = old.read(*assign.subscripts), assign.condition
-    if others:
-        how = Fold("prod" if op == "*" else "sum", tensor.name)
-        value, condition = graph.reduce(how, graph.promoted(value), condition, others), graph.TRUE
-    value = graph.cast(value if op == "=" else graph.binary(op, element, value), tensor.type)
-    return Assign(tensor, axes, assign.subscripts, graph.select(condition, value, element), assign.span)
-
-
-def _spans(one: Range, extent: Node) -> bool:
-    return polynomial.are_equal(one.high, extent) or polynomial.at_least_zero(one.high) is extent

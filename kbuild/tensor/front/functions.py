@@ -13,11 +13,21 @@ from kbuild.tensor.graph import Node
 REDUCTIONS = ("sum", "prod", "max", "min", "argmax", "argmin", "any", "all")
 _SYNONYMS = {"nearbyint": "rint", "labs": "abs", "llabs": "abs"}
 _BIT_CASTS = {f"as_{name}": type for name, type in {**ELEMENT_TYPES, **DTYPES}.items() if type != ir.BOOL}
-_HINTS = {
+HINTS = {
     "mean": "divide a sum by the size: sum(x[r, c] for c) / cols",
     "cumsum": "give the sum a range: sum(x[r, j] for j <= c)",
     "relu": "write fmax(x, 0)",
     "where": "write `condition ? a : b`",
+    "gelu": "write 0.5 * x * (1 + erf(x * M_SQRT1_2))",
+    "softmax": "take three statements: the max of each row, the sum of exp(x - max), and the quotient",
+    "len": "name the size that `args` gives that axis",
+    "fmax": "the reduction is max(x[r, c] for c)",
+    "fmin": "the reduction is min(x[r, c] for c)",
+}
+_USAGES = {
+    "random": "write random(seed, i), with another `i` for each element, such as r * cols + c",
+    "max": "write max(a, max(b, c))",
+    "min": "write min(a, min(b, c))",
 }
 # Threefry-2x32 (Salmon and others, 2011) needs only 32-bit adds, rotations and xors, which every backend has.
 # Its authors found 13 rounds to pass BigCrush.
@@ -27,23 +37,32 @@ _KEY_PARITY = 0x1BD11BDA
 _FLOAT_DIGITS = 24
 
 
+def _resolved(name: str) -> tuple[str, ir.Type | None]:
+    """The plain name, and the type that a suffix asks for."""
+    name, stem = _SYNONYMS.get(name, name), _SYNONYMS.get(name[:-1], name[:-1])
+    has_suffix = name not in maths.ARITIES and name.endswith("f") and stem in maths.ARITIES
+    return (stem, ir.F32) if has_suffix else (name, None)
+
+
+def exists(name: str) -> bool:
+    return any(_resolved(name)[0] in names for names in (maths.ARITIES, _BIT_CASTS, _DERIVED))
+
+
+def unknown(name: str, span: Span) -> SourceError:
+    hint = HINTS.get(name) or did_you_mean(name, [*maths.ARITIES, *_DERIVED, *REDUCTIONS])
+    return SourceError(f"unknown function '{name}'", span, hint)
+
+
 def call(name: str, args: Sequence[Node], real: ir.Type, span: Span) -> Node:
     """`real` is the type of maths on integers."""
-    name, forced = _SYNONYMS.get(name, name), None
-    if (
-        name not in maths.ARITIES
-        and name.endswith("f")
-        and _SYNONYMS.get(name[:-1], name[:-1]) in maths.ARITIES
-    ):
-        name, forced = _SYNONYMS.get(name[:-1], name[:-1]), ir.F32
-    count = maths.ARITIES.get(name) or (1 if name in _BIT_CASTS else _DERIVED.get(name, (0,))[0])
-    if name in REDUCTIONS and len(args) != count:
-        raise SourceError(f"this '{name}' has no index to run over", span, f"write {name}(x[r, c] for c)")
-    if not count:
-        hint = _HINTS.get(name) or did_you_mean(name, [*maths.ARITIES, *_DERIVED, *REDUCTIONS])
-        raise SourceError(f"unknown function '{name}'", span, hint)
+    if not exists(name):
+        raise unknown(name, span)
+    name, forced = _resolved(name)
+    count = maths.ARITIES.get(name) or (1 if name in _BIT_CASTS else _DERIVED[name][0])
     if len(args) != count:
-        raise SourceError(f"'{name}' takes {count} argument{'s' * (count > 1)}, not {len(args)}", span)
+        raise SourceError(
+            f"'{name}' takes {count} argument{'s' * (count > 1)}, not {len(args)}", span, _USAGES.get(name)
+        )
     if name in _BIT_CASTS:
         return _bit_cast(args[0], _BIT_CASTS[name], span)
     if name == "random" and any(arg.type.is_float for arg in args):

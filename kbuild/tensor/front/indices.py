@@ -1,10 +1,11 @@
 """Finds the indices of a statement or a reduction, and the axes that give them their ranges."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from kbuild.core.errors import SourceError
+from kbuild.core.errors import SourceError, Span
 from kbuild.tensor.front.syntax import Chain, Clauses, Term
+from kbuild.tensor.graph import Range
 
 IsKnown = Callable[[str], bool]
 
@@ -51,23 +52,46 @@ def stated(chain: Chain, is_known: IsKnown) -> Stated:
     return result
 
 
+def check_distinct(chains: Sequence[Stated]) -> None:
+    for place, (name, *_) in enumerate(chains):
+        if any(other.name.text == name.text for other in chains[:place]):
+            hint = f"give both ends at once, as in `for a <= {name.text} < b`"
+            raise SourceError(f"this names the index '{name.text}' twice", name.span, hint)
+
+
+def in_order(ranges: list[Range], span: Span) -> tuple[Range, ...]:
+    """As written, but with each range after those that its ends depend on."""
+    ordered: list[Range] = []
+    while ranges:
+        waiting = {one.index for one in ranges}
+        ready = next((one for one in ranges if waiting.isdisjoint(one.low.free | one.high.free)), None)
+        if ready is None:
+            message = f"the range of '{ranges[0].index}' depends on itself"
+            raise SourceError(message, span, "use another index")
+        ordered.append(ready)
+        ranges = [one for one in ranges if one is not ready]
+    return tuple(ordered)
+
+
 def parts(clauses: Clauses) -> list[Term]:
     return [*(term for chain in clauses.chains for term in chain.terms), *filter(None, [clauses.condition])]
 
 
 def free_terms(roots: Iterable[Term], is_known: IsKnown) -> Iterator[Use | Term]:
     """The names that no reduction within the terms binds: a `Use` where one is a whole subscript."""
-    for term in roots:
-        if term.kind == "name":
+    pending: list[Use | Term] = [*reversed(list(roots))]
+    while pending:
+        term = pending.pop()
+        if isinstance(term, Use) or term.kind == "name":
             yield term
         elif term.clauses:
             own = {stated(chain, is_known).name.text for chain in term.clauses.chains}
             inside = free_terms([*term.args, *parts(term.clauses)], _also(is_known, own))
             yield from (one for one in inside if name_of(one).text not in own)
         else:
-            for axis, arg in enumerate(term.args):
+            for axis, arg in reversed(list(enumerate(term.args))):
                 is_alone = term.kind == "subscript" and arg.kind == "name"
-                yield from [Use(arg, term, axis)] if is_alone else free_terms([arg], is_known)
+                pending.append(Use(arg, term, axis) if is_alone else arg)
 
 
 def name_of(found: Use | Term) -> Term:

@@ -5,26 +5,35 @@ import json
 from kbuild.core.errors import SourceError, Span
 from kbuild.core.formula import Snippet
 from kbuild.okl import tokenize
+from kbuild.okl.lexer import Token
 
 GENERATED = "<kbuild>"
 """The file name in an error that lies in the frame and not in the user's own text."""
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
+_HINTS = {
+    "#": "a comment in C starts with //",
+    "@": "a matrix product is `c[i, j] = sum(a[i, k] * b[k, j] for k)`, under `compute`",
+    "return": "assign to the outputs instead",
+}
 
 
 def identifiers(snippet: Snippet) -> set[str]:
     """The words of a snippet, which must be whole C: nothing in it may reach out into the frame."""
-    open_brackets: list[str] = []
+    open_brackets: list[Token] = []
     tokens = tokenize(snippet.span.file, snippet.text)
     for token in tokens:
         if token.text in _CLOSERS:
-            open_brackets.append(_CLOSERS[token.text])
-        elif token.text in _CLOSERS.values() and open_brackets and open_brackets[-1] == token.text:
+            open_brackets.append(token)
+        elif open_brackets and _CLOSERS[open_brackets[-1].text] == token.text:
             open_brackets.pop()
         elif token.text in (*_CLOSERS.values(), "#", "@", "\\", "return"):
-            hint = "a comment in C starts with //" if token.text == "#" else None
-            raise SourceError(f"'{token.text}' cannot stand here", _within(snippet, token.span), hint)
+            message = f"'{token.text}' cannot stand here"
+            raise SourceError(message, _within(snippet, token.span), _HINTS.get(token.text))
     if open_brackets:
-        raise SourceError(f"a '{open_brackets[-1]}' is missing", snippet.span)
+        last = open_brackets[-1]
+        rest = "".join(snippet.text.split("\n")[last.span.line - 1 :][:1])[last.span.column :]
+        hint = "// starts a comment; in C, / divides integers" if "//" in rest else None
+        raise SourceError(f"a '{_CLOSERS[last.text]}' is missing", _within(snippet, last.span), hint)
     return {token.text for token in tokens if token.text.isidentifier()}
 
 

@@ -24,7 +24,10 @@ _HINTS = {
     "for": "a statement runs over all of its indices, so it needs no loop: `y[i] = x[i];`",
     "[": "write all the subscripts in one pair of brackets: `x[i, j]`",
     ":": "there are no slices; name an index",
+    "...": "leading axes are `...rows` in `args`, and take one index here",
 }
+_ASSIGNMENT_HINT = f"a statement assigns to one array, with one of {' '.join(ASSIGNMENTS)}"
+_RANGE_HINT = "write `for k`, `for k < n` or `for a <= k < b`, and then any other condition after `if`"
 
 
 class Term(NamedTuple):
@@ -104,10 +107,12 @@ class _Parser:
         target = self.named(self.take())
         if target.kind == "call" or self.token.text not in ASSIGNMENTS:
             is_declaration = self.token.kind == lexer.NAME and not target.args
-            raise self.unexpected("'='", "a temporary needs no declaration" if is_declaration else None)
+            raise self.unexpected(
+                "'='", "a temporary needs no declaration" if is_declaration else _ASSIGNMENT_HINT
+            )
         statement = Statement(target, self.take().text, self.expression(), self.clauses())
         if self.token.kind != lexer.END:
-            self.expect(";", "end each statement with ';'")
+            self.expect(";", _ASSIGNMENT_HINT if self.token.text == "=" else "end each statement with ';'")
         return statement
 
     def clauses(self) -> Clauses:
@@ -122,6 +127,8 @@ class _Parser:
         while self.token.text in ORDERINGS and len(ops) < 2:
             ops.append(self.take().text)
             terms.append(self.binary(level))
+        if self.token.text in ("=", "==", "!=", "&&", "||"):
+            raise self.unexpected("a range", _RANGE_HINT)
         return Chain(tuple(terms), tuple(ops))
 
     def listed(self, item: Callable[[], _Item]) -> list[_Item]:
@@ -147,14 +154,17 @@ class _Parser:
         return result
 
     def binary(self, least: int) -> Term:
-        depth, left = self.depth, self.unary()
+        left, was_ordering = self.unary(), False
         while (level := _PRECEDENCE.get(self.token.text, -1)) >= least:
             op = self.take()
             if op.text == self.token.text == "*":
                 raise SourceError("C has no '**'", op.span, "write pow(x, 2), or x * x")
+            if was_ordering and op.text in ORDERINGS:
+                message = "in C, this compares the 0 or 1 that the first comparison gives"
+                raise SourceError(message, op.span, "write `a <= b && b < c`")
             self.descend()
             left = Term("binary", op.text, op.span, (left, self.binary(level + 1)))
-        self.depth = depth
+            self.depth, was_ordering = self.depth - 1, op.text in ORDERINGS
         return left
 
     def unary(self) -> Term:
@@ -176,8 +186,12 @@ class _Parser:
     def primary(self) -> Term:
         if self.token.kind in (lexer.NUMBER, lexer.CHARACTER):
             return Term("number", self.token.text, self.take().span)
+        if self.token.text == "not" and self.tokens[self.position + 1].kind == lexer.NAME:
+            raise SourceError("a body is C, not Python", self.token.span, "write !")
         if self.token.kind == lexer.NAME and self.token.text not in _KEYWORDS:
             return self.named(self.take())
+        if self.token.text == "[":
+            raise SourceError("there are no lists", self.token.span, "a reduction is sum(x[r, c] for c)")
         if not self.accept("("):
             raise self.unexpected("a value")
         inner = self.expression()
@@ -193,5 +207,10 @@ class _Parser:
         self.take()
         args = () if self.token.text == closer else tuple(self.listed(self.expression))
         clauses = self.clauses() if closer == ")" and self.token.text == "for" else None
-        self.expect(closer)
+        self.expect(
+            closer,
+            "there are no keyword arguments; a reduction is sum(x[r, c] for c)"
+            if self.token.text == "="
+            else None,
+        )
         return Term("subscript" if closer == "]" else "call", name.text, name.span, args, clauses)

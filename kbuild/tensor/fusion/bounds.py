@@ -10,6 +10,8 @@ from kbuild.tensor.program import Assign, Tensor
 
 # Each min and max doubles the search for a proof.
 MAX_STEPS = 200
+# An index times a larger constant is taken for a hash, which may wrap.
+MAX_FACTOR = 2**16
 
 
 def guard_accesses(assign: Assign) -> Assign:
@@ -21,6 +23,11 @@ def guard_accesses(assign: Assign) -> Assign:
     def in_range(tensor: Tensor, subscripts: Sequence[Node]) -> Node:
         tests = []
         for subscript, extent in zip(subscripts, tensor.shape, strict=True):
+            if _may_overflow(subscript):
+                # C's compilers take it that it cannot, and might drop one of two signed tests.
+                unsigned = subscript.type.unsigned
+                tests.append(graph.cast(subscript, unsigned) < graph.cast(extent, unsigned))
+                continue
             if not _Prover(ranges, subscript).holds(polynomial.of(subscript)):
                 tests.append(graph.binary(">=", subscript, 0))
             if not _Prover(ranges, subscript).holds(polynomial.of(extent - subscript - 1)):
@@ -40,6 +47,24 @@ def guard_accesses(assign: Assign) -> Assign:
     )
 
 
+def _may_overflow(subscript: Node) -> bool:
+    """Whether it does arithmetic on data of its own width, or multiplies as a hash does."""
+    for one in graph.walk(subscript, enters=lambda one: one.kind not in ("read", "reduce", "scan")):
+        if one.type.is_signed and polynomial.is_arithmetic(one):
+            for monomial, times in polynomial.of(one).items():
+                if any(map(_is_any_number, monomial)) or sum(bool(each.free) for each in monomial) > 2:
+                    return True
+                if abs(times) > (MAX_FACTOR if monomial else MAX_FACTOR**2):
+                    return True
+    return False
+
+
+def _is_any_number(value: Node) -> bool:
+    if value.kind == "cast":
+        return value.args[0].type.bits >= value.type.bits
+    return value.kind == "read" or (value.kind == "scalar" and value.type.bits > 32)
+
+
 class _Prover:
     """Shows that a polynomial is not negative, by bounding its factors until only sizes are left."""
 
@@ -47,7 +72,8 @@ class _Prover:
         self.ranges = ranges
         self.steps = 0
         # The subject is only computed for a value of each of its indices, so their ranges are not empty.
-        self.positive = {ranges[index].high for index in subject.free if ranges[index].is_rectangular}
+        indices = (index for monomial in polynomial.of(subject) for one in monomial for index in one.free)
+        self.positive = {ranges[index].high for index in indices if ranges[index].is_rectangular}
 
     def holds(self, terms: Polynomial) -> bool:
         self.steps += 1

@@ -20,16 +20,6 @@ class Buffers:
     """Updates that share no element with each other have the same value here."""
 
 
-def is_injective(assign: Assign) -> bool:
-    """Whether no two of its points store to one element."""
-    return all(
-        one.low.is_uniform
-        and one.high.is_uniform
-        and any(at.free == {one.index} and polynomial.stride(at, one.index) for at in assign.subscripts)
-        for one in assign.ranges
-    )
-
-
 def live(program: Program) -> list[Assign]:
     needed, found = set(program.outputs.values()), []
     for assign in reversed(program.assigns):
@@ -64,7 +54,7 @@ def assign_buffers(program: Program) -> Buffers:
 
 def _widens(assign: Assign) -> bool:
     """A narrow float would be rounded at each of a scatter's steps, so the total is kept in f32."""
-    return assign.op != "=" and assign.tensor.type.is_narrow_float and not is_injective(assign)
+    return assign.op != "=" and assign.tensor.type.is_narrow_float and not assign.is_injective
 
 
 def _add_updates(result: Buffers, updates: list[Assign], program: Program) -> None:
@@ -90,7 +80,7 @@ def _tiling(updates: Sequence[Assign]) -> tuple[bool, bool]:
     """Whether they lie side by side or interleaved, and whether they then set every element."""
     shape = updates[0].tensor.shape
     pieces = [[_piece(one, at) for at in one.subscripts] for one in updates]
-    if not all(map(is_injective, updates)) or any(None in own for own in pieces):
+    if not all(one.is_injective for one in updates) or any(None in own for own in pieces):
         return False, False
     axes = [list(dict.fromkeys(filter(None, axis))) for axis in zip(*pieces, strict=True)]
     ends = [_end(axis) for axis in axes]

@@ -8,12 +8,16 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from kbuild.tensor import graph, polynomial
-from kbuild.tensor.fusion.buffers import Buffers, is_injective
+from kbuild.tensor.fusion.buffers import Buffers
 from kbuild.tensor.graph import Node, Range
 from kbuild.tensor.program import Assign, Tensor
 
 # A temporary of this many loads that is read at as many places is stored, or stencils would multiply.
 MANY = 3
+# So is one whose copies would have more nodes than this together, or a chain would double at each step.
+MAX_COPIED_NODES = 256
+# And any that is longer than this, since each link of a chain copies all those before it.
+MAX_INLINED_NODES = 1024
 
 
 class MustStore(Exception):
@@ -95,12 +99,18 @@ class Inliner:
                 reason = "it takes a reduction, and is read at subscripts that are not its own indices"
         elif len(places) >= MANY and len(graph.find("read", body)) >= MANY:
             reason = "it takes several loads, and is read at several places"
+        elif len(places) * _size(body) > (MAX_COPIED_NODES if len(places) > 1 else MAX_INLINED_NODES):
+            reason = "it is too long to repeat where it is read"
         if reason and tensor in self.optional:
             return read
         if reason:
             raise MustStore(tensor, reason)
         self.inlined[tensor] = None
         return _guarded(graph.substitute(body, values), guard, set(graph.walk(*subscripts, guard)))
+
+
+def _size(value: Node) -> int:
+    return sum(bool(one.free) for one in graph.walk(value))
 
 
 def _guarded(value: Node, guard: Node, outside: set[Node]) -> Node:
@@ -123,9 +133,10 @@ def rows_of(ranges: Sequence[Range], assigns: Sequence[Assign]) -> frozenset[Nod
     found = graph.find("reduce scan", *(one for assign in assigns for one in assign.nodes))
     scans = [one for one in found if one.kind == "scan"]
     rows = every - {scans[0].args[1]} if scans and scans[0].args[1] in every else None
-    for one in found:
-        if rows is None and one.free < every and one.kind == "reduce" and _spans_row(one, extents, assigns):
-            rows = one.free
+    spanning = (one for one in found if one.kind == "reduce" and one.free < every)
+    by_row = next((one for one in spanning if _spans_row(one, extents, assigns)), None)
+    if rows is None and by_row:
+        rows = by_row.free
     if any(not is_axis(one) for assign in assigns for one in assign.ranges):
         rows = None
     within = {inner for one in found for inner in graph.find("reduce scan", *one.args)}
@@ -144,8 +155,13 @@ def rows_of(ranges: Sequence[Range], assigns: Sequence[Assign]) -> frozenset[Nod
                 if not one.free.isdisjoint(other.args[2::3]) and other.kind == "reduce"
             )
             is_placed = all(one.free >= other.free.union(other.args[2::3]) for other in around)
-        if not is_placed and one.data.origin:
-            raise MustStore(one.data.origin, "where it is used, it would be computed many times over")
+        if is_placed or not one.data.origin:
+            continue
+        # What is stored already can only be helped by storing what stands in its way.
+        is_stored = len(assigns) == 1 and one.data.origin is assigns[0].tensor
+        culprit = by_row if is_stored else one
+        if culprit and culprit.data.origin and not (is_stored and (culprit is one or scans)):
+            raise MustStore(culprit.data.origin, "where it is used, it would be computed many times over")
     return rows
 
 
@@ -161,10 +177,15 @@ def _spans_row(reduction: Node, extents: Mapping[Node, Node], assigns: Sequence[
     return is_as_long and is_along and all(one.is_rectangular for one in reduction.ranges)
 
 
-def group(buffers: Buffers, stored: Iterable[Tensor]) -> list[Group]:
-    """Raises `MustStore`, after which the caller tries again with that tensor stored."""
+def group(buffers: Buffers, stored: Iterable[Tensor], copies: Iterable[Tensor]) -> list[Group]:
+    """Raises `MustStore`, after which the caller tries again with that tensor stored.
+
+    `copies` keep what is about to be overwritten, so they are never inlined.
+    """
     stored = {*stored, *buffers.homes}
     totals = {assign.tensor: assign for assign in buffers.assigns if assign.previous is None}
+    for copy in copies:
+        totals.pop(copy, None)
     inlinable = {tensor: assign for tensor, assign in totals.items() if tensor not in stored}
     groups: list[Group] = []
     for assign in (one for one in buffers.assigns if one.tensor in stored):
@@ -186,7 +207,19 @@ def group(buffers: Buffers, stored: Iterable[Tensor]) -> list[Group]:
                 break
         else:
             groups.append(replace(alone, rows=rows_of(alone.ranges, alone.assigns)))
-    _check_done_once(groups)
+    for tensor in _repeated(groups):
+        raise MustStore(tensor, "it takes a reduction, and is used in several places")
+    return _without_unread(groups, buffers)
+
+
+def _without_unread(groups: list[Group], buffers: Buffers) -> list[Group]:
+    """A stored tensor whose readers all joined its group needs no memory after all."""
+    needed = {*buffers.homes, *(tensor for one in groups for tensor in one.reads)}
+    for each in groups:
+        spanned = {one.indices for one in each.assigns if one.tensor in needed}
+        unread = {one.tensor for one in each.assigns if one.tensor not in needed and one.indices in spanned}
+        each.assigns = [one for one in each.assigns if one.tensor not in unread]
+        each.inlined |= dict.fromkeys(sorted(unread, key=lambda one: one.name))
     return groups
 
 
@@ -210,7 +243,8 @@ def _merged(earlier: Group, assign: Assign, buffers: Buffers) -> Group | None:
         if buffers.homes.get(other.tensor, other.tensor) in reads or (shares_memory and not is_apart):
             return None
         reads |= earlier.reads if shares_memory else set()
-    if reads.isdisjoint(earlier.reads):
+    # The outputs of one `elementwise` body have the same ranges, and any of them may be an input's memory.
+    if reads.isdisjoint(earlier.reads) and assign.ranges != earlier.ranges:
         return None
     unused, names, ranges = list(earlier.ranges), {}, list(earlier.ranges)
     for one in assign.ranges:
@@ -233,22 +267,15 @@ def _merged(earlier: Group, assign: Assign, buffers: Buffers) -> Group | None:
     if any(one.indices != whole[0].indices or len(one.ranges) < len(ordered) for one in whole):
         return None
     merged = Group(ordered, assigns, rows)
-    return None if _repeated([merged]) and not _repeated([earlier]) else merged
+    return merged if {*_repeated([merged])} <= {*_repeated([earlier])} else None
 
 
-def _repeated(groups: Sequence[Group]) -> Tensor | None:
+def _repeated(groups: Sequence[Group]) -> Iterator[Tensor]:
     seen: set[Tensor] = set()
     for one in (one for each in groups for one in graph.find("reduce scan", *each.nodes)):
         if one.data.origin in seen:
-            assert isinstance(one.data.origin, Tensor)
-            return one.data.origin
+            yield one.data.origin
         seen.update(filter(None, [one.data.origin]))
-    return None
-
-
-def _check_done_once(groups: Sequence[Group]) -> None:
-    if tensor := _repeated(groups):
-        raise MustStore(tensor, "it takes a reduction, and is used in several places")
 
 
 def overwritten_too_soon(groups: Sequence[Group], buffers: Buffers, before: Tensor, after: Tensor) -> bool:
@@ -264,11 +291,11 @@ def overwritten_too_soon(groups: Sequence[Group], buffers: Buffers, before: Tens
 
 def _reads_own_elements(each: Group, own: Sequence[Assign], tensor: Tensor) -> bool:
     """Each point reads what only it writes, or a reduction reads the row that is written after it."""
-    if not all(map(is_injective, own)):
+    if not all(one.is_injective for one in own):
         return False
     written = {one.subscripts for one in own}
-    outside = set(graph.walk(*each.nodes, enters=lambda one: one.kind != "reduce"))
     rows = each.rows or frozenset()
+    outside = set(graph.walk(*each.nodes, enters=lambda one: one.kind != "reduce" or not one.free <= rows))
     for read in graph.find("read", *each.nodes):
         if read.data is tensor and read.args[1:] not in written:
             pairs = [pair for one in own for pair in zip(one.subscripts, read.args[1:], strict=True)]

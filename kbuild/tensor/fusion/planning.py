@@ -8,7 +8,7 @@ from kbuild import ir
 from kbuild.tensor import graph, polynomial
 from kbuild.tensor.fusion import grouping, reductions, stages
 from kbuild.tensor.fusion.bounds import guard_accesses
-from kbuild.tensor.fusion.buffers import Buffers, assign_buffers, is_injective, live
+from kbuild.tensor.fusion.buffers import Buffers, assign_buffers, live
 from kbuild.tensor.fusion.grouping import Group, MustStore
 from kbuild.tensor.fusion.narrowing import Narrowing
 from kbuild.tensor.fusion.stages import Stage, Store
@@ -47,11 +47,13 @@ def _plan(program: Program, taken: frozenset[str], narrow: bool) -> Plan:
     assigns = [named for one in assigns for named in reductions.name_reductions(guard_accesses(one))]
     program = replace(program, assigns=tuple(assigns))
     stored: dict[Tensor, str] = {}
+    copies: list[Tensor] = []
     while True:
         buffers = assign_buffers(program)
         try:
-            groups = grouping.group(buffers, stored)
+            groups = grouping.group(buffers, stored, copies)
         except MustStore as decision:
+            assert decision.tensor not in stored, f"storing '{decision.tensor.name}' did not help"
             stored[decision.tensor] = decision.reason
             continue
         updated = (name for name in program.inputs if name in program.outputs)
@@ -62,7 +64,8 @@ def _plan(program: Program, taken: frozenset[str], narrow: bool) -> Plan:
         if early is None:
             return _Flattener(program, buffers, stored, taken, narrow).plan(groups)
         program = _with_copy(program, early)
-        stored[program.assigns[0].tensor] = "its old elements are read after others are overwritten"
+        copies.append(program.assigns[0].tensor)
+        stored[copies[-1]] = "its old elements are read after others are overwritten"
 
 
 def _with_copy(program: Program, old: Tensor) -> Program:
@@ -146,7 +149,7 @@ class _Flattener:
             assign = self.narrowing.assign(old_assign) if self.narrowing else old_assign
             loops = tuple(one for one in assign.ranges if not grouping.is_axis(one))
             offset = self.offset(assign.tensor, assign.subscripts)
-            is_atomic = assign.op != "=" and not is_injective(old_assign)
+            is_atomic = assign.op != "=" and not old_assign.is_injective
             is_per_row = frozenset(old_assign.indices) == group.rows
             store = Store(
                 self.buffer(assign.tensor),

@@ -11,6 +11,8 @@ from kbuild.tensor.program import Assign, Tensor
 
 # A window of 5 x 5, or of 3 x 3 x 3, is written out, so that its neighbouring elements share loads.
 MAX_WRITTEN_OUT = 27
+# In all its terms together, or windows within windows would multiply.
+MAX_WRITTEN_NODES = 768
 _OPERATORS = {"sum": "+", "prod": "*", "any": "||", "all": "&&"}
 
 
@@ -52,12 +54,17 @@ def write_out_small(assign: Assign) -> Assign:
                 )
             )
         lengths = [polynomial.constant(polynomial.of(each.high - each.low)) for each in one.ranges]
-        if None in lengths or math.prod(max(1, n or 0) for n in lengths) > MAX_WRITTEN_OUT:
+        count = math.prod(max(1, n or 0) for n in lengths)
+        if None in lengths or count > MAX_WRITTEN_OUT:
+            return one
+        varying = (part for part in graph.walk(counted(one)) if not part.free.isdisjoint(one.args[2::3]))
+        if count * sum(1 for _ in varying) > MAX_WRITTEN_NODES:
             return one
         total = None
         for steps in itertools.product(*(range(n or 0) for n in lengths)):
             term = counted(one)
             for each, step in reversed(list(zip(one.ranges, steps, strict=True))):
+                term = graph.with_own_indices(term, each.index)
                 term = graph.substitute(term, {each.index: polynomial.normal(each.low + step)})
             total = combined(one.data.op, total, term) if total else term
         return total or identity(one.data.op, one.type)
@@ -84,6 +91,8 @@ def find_scans(assign: Assign) -> Assign:
         along = next(iter(moving.free), None)
         if len(moving.free) != 1 or along not in axes or along in term.free:
             return one
+        if not one.free <= axes.keys():
+            return one  # it could not be stored, and a scan stands nowhere but along a stage's own range
         offset = polynomial.constant(polynomial.of(moving - axes[along].index))
         is_whole = polynomial.are_equal(high, axes[along].high) if is_reversed else graph.is_const(low, 0)
         if offset not in (0, 1) or not is_whole:

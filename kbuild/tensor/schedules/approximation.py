@@ -10,6 +10,8 @@ from kbuild.tensor.graph import Node
 
 # A divisor beyond 2^100 either way is scaled first, so that its reciprocal is a normal number.
 _FAR, _SCALE = 2.0**100, 2.0**64
+# Factors may be shared, as in a power by squaring, so the search can double at each level.
+MAX_DEPTH = 8
 
 
 def cheapened(stage: Stage, machine: Machine) -> Stage:
@@ -17,12 +19,12 @@ def cheapened(stage: Stage, machine: Machine) -> Stage:
     if ("quick_divide", ir.F32) not in machine.extras or not (ranges := stage.inner or stage.outer):
         return stage
 
-    def cheaper(value: Node, type: ir.Type) -> Node:
-        if value.kind != "binary" or value.type != ir.F32 or value.data not in ("*", "/"):
+    def cheaper(value: Node, type: ir.Type, depth: int = MAX_DEPTH) -> Node:
+        if not depth or value.kind != "binary" or value.type != ir.F32 or value.data not in ("*", "/"):
             return value
-        left, right = cheaper(value.args[0], type), value.args[1]
+        left, right = cheaper(value.args[0], type, depth - 1), value.args[1]
         if value.data == "*":
-            return left * cheaper(right, type)
+            return left * cheaper(right, type, depth - 1)
         if ranges[-1].index not in value.free:
             return value
         if type.bits == ir.F16.bits:

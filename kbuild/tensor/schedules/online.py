@@ -10,6 +10,7 @@ from kbuild import ir
 from kbuild.tensor import graph
 from kbuild.tensor.graph import Node
 from kbuild.tensor.schedules import totals
+from kbuild.tensor.schedules.approximation import MAX_DEPTH
 
 
 class Rescaled(NamedTuple):
@@ -30,9 +31,9 @@ def find(reductions: Sequence[Node]) -> dict[Node, Rescaled]:
     return found
 
 
-def _factors(value: Node) -> list[Node]:
-    is_product = value.kind == "binary" and value.data == "*"
-    return [factor for arg in value.args for factor in _factors(arg)] if is_product else [value]
+def _factors(value: Node, depth: int = MAX_DEPTH) -> list[Node]:
+    is_product = depth and value.kind == "binary" and value.data == "*"
+    return [factor for arg in value.args for factor in _factors(arg, depth - 1)] if is_product else [value]
 
 
 def _greatest(total: Node, factor: Node) -> Node | None:
