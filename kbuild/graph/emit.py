@@ -48,6 +48,8 @@ def emit(
             # The procedure fills its own outputs, and keeps a spec's scratch arrays where it likes.
             args = tuple(replace(arg, fill=None) for arg in signature.args if arg.role != "scratch")
             instance = _instance(replace(signature, args=args + lowered.scratch), body, choice)
+            if choice.knobs and lowered.only_streams:
+                instance = replace(instance, evict_inputs=body.evict_inputs or "first")
             program = lower(lowered.procedure, instance, machine, after)
             preconditions += lowered.preconditions
         else:

@@ -14,10 +14,10 @@ BUILTINS = frozenset(ARITIES)
 PREDICATES = frozenset(("isnan", "isinf"))
 """The builtins whose result is bool."""
 EXTRAS = {
-    "maximum": "the greater of two floats, or NaN if either is",
-    "minimum": "the lesser of two floats, or NaN if either is",
+    "maximum": "the greatest of some floats, or NaN if any is",
+    "minimum": "the least of some floats, or NaN if any is",
     "quick_divide": "a quotient that is off by up to 2 units in the last place",
-    "quick_exp": "`exp(x)`, off by up to |x| units in the last place, and 0 where that is subnormal",
+    "quick_exp": "`exp(x)` for x <= 0, off by up to |x| units in the last place, and 0 if subnormal",
 }
 """Builtins that source cannot call, and that only some machines have."""
 

@@ -82,6 +82,7 @@ kernels:
   - name: against_portable
     <<: *vector
     params: {FACTOR: [3, 2]}
+    vector_sizes: [1]
     source: {portable: twice.okl, cpu: factor.c}
     entry: twice
 
@@ -95,13 +96,19 @@ kernels:
   - name: no_majority
     <<: *vector
     params: {FACTOR: [3, 2]}
+    vector_sizes: [1]
     source: factor.c
     entry: twice
 
   - {name: lazy, <<: *vector, source: lazy.okl}
   - {name: raising, <<: *vector, elementwise: y = x, reference: "references.py:raising"}
   - {name: misshapen, <<: *vector, elementwise: y = x, reference: "references.py:misshapen"}
-  - &rough {name: rough, <<: *vector, elementwise: y = 2.001 * x, reference: "references.py:twice"}
+  - &rough
+    name: rough
+    <<: *vector
+    vector_sizes: [1]
+    elementwise: y = 2.001 * x
+    reference: references.py:twice
   - {<<: *rough, name: tolerated, tolerance: 1e-3}
   - {name: huge, <<: *vector, elementwise: y = 2 * x, workloads: [{n: 100}, {n: 2**50}]}
 
@@ -122,6 +129,7 @@ kernels:
   - name: hashed
     args: {x: "in u64[n]", seed: u64, y: "out u64[n]"}
     elementwise: y = x * seed
+    vector_sizes: [1]
     reference: references.py:hashed
     workloads: [{n: 10, seed: 0x9E3779B97F4A7C15}]
 
@@ -133,6 +141,7 @@ kernels:
   - name: tiny_total
     <<: *vector
     params: {FACTOR: [3, 2]}
+    vector_sizes: [1]
     args: {x: "in T[n]", y: "out T[]"}
     reduce: {y: sum(FACTOR * 1e-12 * x)}
     reference: references.py:tiny_total
@@ -141,6 +150,7 @@ kernels:
     <<: *vector
     args: {a: f32, b: f32, x: "in T[n]", y: "out T[n]"}
     elementwise: y = b * x + a
+    vector_sizes: [1]
     reference: references.py:line
 
   - name: pairs

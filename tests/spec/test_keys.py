@@ -3,7 +3,19 @@
 import re
 
 import pytest
-from support.specs import AXPY, EVERY_KEY, SCALE, SOFTMAX, TRANSPOSE, changed, choices, mistakes, names, read
+from support.specs import (
+    AXPY,
+    EVERY_KEY,
+    ROW_SUMS,
+    SCALE,
+    SOFTMAX,
+    TRANSPOSE,
+    changed,
+    choices,
+    mistakes,
+    names,
+    read,
+)
 
 from kbuild.core.errors import UsageError
 from kbuild.core.instance import NativeStep
@@ -40,7 +52,7 @@ def test_native_source_overrides_the_portable_source_on_its_backend(project):
 
 
 def test_the_examples_use_every_key():
-    used = set(re.findall(r"(\w+):", EVERY_KEY + SOFTMAX))
+    used = set(re.findall(r"(\w+):", EVERY_KEY + SOFTMAX + ROW_SUMS))
     assert set(KernelModel.model_fields) <= used
 
 

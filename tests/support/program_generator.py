@@ -295,7 +295,13 @@ class Generated:
             half = Code(f"({index.extent}) / 2", f"({index.extent}) // 2")
             index.high = self.rng.choice([half, same(f"{index.extent} - 1"), same(f"{index.extent} + 2")])
         else:
-            starts = self.add("in", "i64" if self.seed % 3 == 0 else "i32", [f"{outer.extent} + 1"], holds="offsets", extent=index.extent)
+            starts = self.add(
+                "in",
+                "i64" if self.seed % 3 == 0 else "i32",
+                [f"{outer.extent} + 1"],
+                holds="offsets",
+                extent=index.extent,
+            )
             index.high = self.element(starts, [same(f"{at} + 1")])
             index.low = (
                 self.element(starts, [self.alone(outer, starts.shape[0])]) if self.chance(0.7) else None

@@ -115,7 +115,17 @@ elementwise: |
 tolerance: 1e-4
 """
 
-EXAMPLES = (AXPY, TRANSPOSE, SCALE, EVERY_KEY, SOFTMAX)
+ROW_SUMS = """\
+name: row_sums
+dtypes: [f32]
+args:
+  x: in T[rows, cols]
+  y: out T[rows]
+compute: |
+  y[r] = sum(x[r, c] for c if x[r, c] > 0);
+"""
+
+EXAMPLES = (AXPY, TRANSPOSE, SCALE, EVERY_KEY, SOFTMAX, ROW_SUMS)
 
 
 def write_neighbours(project):

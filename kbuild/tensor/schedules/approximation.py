@@ -1,4 +1,4 @@
-"""Cheaper division for values that are about to be rounded to 16 bits or fewer."""
+"""Cheaper arithmetic, where it is as good or its result is about to be rounded to 16 bits or fewer."""
 
 from dataclasses import replace
 
@@ -7,6 +7,7 @@ from kbuild.ir.program import Machine
 from kbuild.tensor import graph
 from kbuild.tensor.fusion.stages import Stage, Store
 from kbuild.tensor.graph import Node
+from kbuild.tensor.schedules import online
 
 # A divisor beyond 2^100 either way is scaled first, so that its reciprocal is a normal number.
 _FAR, _SCALE = 2.0**100, 2.0**64
@@ -15,6 +16,20 @@ MAX_DEPTH = 8
 
 
 def cheapened(stage: Stage, machine: Machine) -> Stage:
+    return _with_quick_division(_with_quick_exp(stage, machine), machine)
+
+
+def _with_quick_exp(stage: Stage, machine: Machine) -> Stage:
+    """A CPU's is as exact as the usual one. A GPU's is not, for results far below the row's greatest."""
+    by_element = (store for store in stage.stores if stage.inner and not store.is_per_row)
+    if not machine.serial and not all(store.value.type.is_narrow_float for store in by_element):
+        return stage
+    wanted = [one for one in online.never_positive(stage.reductions, stage.inner) if one.type == ir.F32]
+    quick = {one: graph.call("quick_exp", one.args, one.type) for one in wanted}
+    return stage.map(lambda one: graph.substitute(one, quick)) if quick else stage
+
+
+def _with_quick_division(stage: Stage, machine: Machine) -> Stage:
     """Only products and quotients may lie between it and the rounding. Others could magnify its error."""
     if ("quick_divide", ir.F32) not in machine.extras or not (ranges := stage.inner or stage.outer):
         return stage

@@ -1,7 +1,7 @@
 """One operation of the graph as IR, keeping its meaning where C's is undefined or the machine has none."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from kbuild import ir
 from kbuild.core.errors import Unsupported
@@ -11,22 +11,39 @@ from kbuild.okl import library
 from kbuild.tensor import graph, polynomial
 from kbuild.tensor.graph import Node
 
-_CHEAP = ("fabs", "fmin", "fmax", "fma", "copysign", "maximum", "minimum", "quick_exp")
+_CHEAP = ("fabs", "fmin", "fmax", "fma", "copysign", "maximum", "minimum")
 
 
 def expansion(one: Node, machine: Machine) -> Node | None:
     """The same value from plainer operations, if the IR cannot simply say it."""
     if one.kind == "binary" and one.type.is_integer and one.data in ("/", "%", "<<", ">>"):
         return _total(one)
-    if one.kind != "call" or one.data not in maths.EXTRAS or (one.data, one.type) in machine.extras:
+    if one.kind != "call" or one.data not in maths.EXTRAS:
         return None
-    if one.data == "quick_exp":
-        if machine.serial:
-            return graph.call("exp", one.args, one.type)
+    is_native = (one.data, one.type) in machine.extras
+    if one.data == "quick_exp" and not (is_native or machine.serial):
         return graph.call("exp2", [one.args[0] * graph.const(math.log2(math.e), one.type)], one.type)
-    a, b = one.args
-    is_beyond = graph.binary(">" if one.data == "maximum" else "<", a, b)
-    return graph.select(graph.binary("||", is_beyond, graph.call("isnan", [a], ir.BOOL)), a, b)
+    if one.data not in ("maximum", "minimum") or (is_native and len(one.args) == 2):
+        return None
+    if is_native:
+        return tree(lambda a, b: graph.call(one.data, [a, b], one.type), one.args)
+
+    def beats(a: Node, b: Node) -> Node:
+        return graph.binary(">" if one.data == "maximum" else "<", a, b)
+
+    if len(one.args) == 2:
+        a, b = one.args
+        return graph.select(graph.binary("||", beats(a, b), graph.call("isnan", [a], ir.BOOL)), a, b)
+    # A sum of magnitudes is NaN just if one of them is, which is cheaper to find than by testing each.
+    total = tree(Node.__add__, [graph.call("fabs", [arg], one.type) for arg in one.args])
+    best = tree(lambda a, b: graph.select(beats(a, b), a, b), one.args)
+    return graph.select(graph.call("isnan", [total], ir.BOOL), total, best)
+
+
+def tree(combine: Callable[[Node, Node], Node], values: Sequence[Node]) -> Node:
+    """In this order the operations do not wait for each other."""
+    half = len(values) // 2
+    return combine(tree(combine, values[:half]), tree(combine, values[half:])) if half else values[0]
 
 
 def _total(one: Node) -> Node | None:
@@ -81,8 +98,9 @@ def operation(one: Node, args: Sequence[ir.Expr], machine: Machine) -> ir.Expr:
         case "apply":
             return ir.Call(one.data, tuple(args), one.type)
     assert one.kind == "call", f"a {one.kind} has no value here"
-    if (one.data, args[0].type) not in machine.emulated:
+    is_missing = one.data in maths.EXTRAS and (one.data, one.type) not in machine.extras
+    if not is_missing and (one.data, args[0].type) not in machine.emulated:
         return ir.Builtin(one.data, tuple(args), one.type)
-    if (one.data, args[0].type) not in maths.LIBRARY:
+    if not is_missing and (one.data, args[0].type) not in maths.LIBRARY:
         raise Unsupported(f"this target has no {one.data} in {args[0].type}")
     return ir.Call(library.function(one.data, args[0].type, machine), tuple(args), one.type)

@@ -21,6 +21,8 @@ MIN_CPU_ROWS = 32
 CPU_KEPT_ELEMENTS = 65536
 CPU_BLOCK = 4096
 GPU_TILE, CPU_TILE = 64, 32
+# A larger square would not fit a thread's registers.
+MAX_SQUARE = 8
 _WEIGHTS = {"map": 0, "transpose": 1, "column": 2, "row": 3, "scan": 4}
 
 
@@ -87,12 +89,9 @@ def _for_gpus(stage: Stage, machine: Machine) -> list[Schedule]:
             return [scalar(256, keep=4)]
         return [one(128, keep=1), one(128, keep=2), one(256, keep=2, ragged=True)]
     if stage.kind == "transpose":
-        return [
-            one(256, tile=GPU_TILE),
-            one(128, tile=GPU_TILE),
-            scalar(256, tile=GPU_TILE),
-            one(256, keep=1),
-        ]
+        square = min(vector, MAX_SQUARE)
+        in_registers = [Schedule(square, threads, tile=square) for threads in ((8, 8), (8, 32))]
+        return [*in_registers, one(128, tile=GPU_TILE), scalar(256, tile=GPU_TILE), one(256, keep=1)]
     if stage.kind == "column":
         wide = [one(128, 1), one(8, 32), one(32, 8, split=1), one(8, 32, split=1)]
         return [*wide, scalar(32, 8, keep=8, split=1), scalar(256, 1, keep=8)]
@@ -116,15 +115,19 @@ def _for_gpus(stage: Stage, machine: Machine) -> list[Schedule]:
             scalar(256),
         ]
     if not stage.outer:
-        return [
-            one(256, split=1),
-            one(512, split=1),
-            one(256, split=1, ragged=True),
-            one(widest, ragged=True),
-        ]
+        return [one(256, split=1), one(512, split=1, ragged=True), one(widest, ragged=True)]
     long = [one(256, split=2, ragged=True), one(min(512, widest), ragged=True)]
     if not stage.inner:
-        return [one(8, 32), one(32, 8), one(128), one(32, 8, ragged=True), one(256, ragged=True), *long]
+        # Over several ranges, each ragged window takes a division more.
+        in_lines = [one(256, split=1), one(widest)] * any(len(each.ranges) > 1 for each in stage.reductions)
+        return [
+            one(8, 32),
+            one(32, 8),
+            one(128),
+            one(32, 8, ragged=True),
+            *(in_lines or [one(256, ragged=True)]),
+            *long,
+        ]
     kept = [one(8, 32, keep=2), one(32, 8, keep=4), one(128, keep=4), one(256, keep=4), one(widest, keep=4)]
     return [*kept, one(32, 8, keep=2, ragged=True), one(256, keep=2, ragged=True), *long]
 
@@ -135,7 +138,7 @@ def _for_cpus(stage: Stage, machine: Machine) -> list[Schedule]:
     if stage.kind == "map":
         return [blocks]
     if stage.kind == "transpose":
-        return [replace(blocks, tile=side) for side in (CPU_TILE // 2, CPU_TILE, 2 * CPU_TILE)]
+        return [replace(blocks, tile=side) for side in (CPU_TILE, 2 * CPU_TILE)]
     if stage.kind == "column":
         return [replace(blocks, split=CPU_PIECES // 4), Schedule(lanes, (CPU_BLOCK // 8 // lanes,))]
     if _is_sparse(stage):
@@ -194,7 +197,13 @@ def completed(stage: Stage, schedule: Schedule, machine: Machine) -> Schedule:
     if any(store.loops for store in stage.stores) or _scans_across(stage) or schedule.vector.bit_count() > 1:
         return replace(schedule, vector=1)
     if stage.kind in ("column", "scan") or (stage.kind == "transpose" and schedule.tile):
-        return replace(schedule, is_ragged=False, vector=_dividing(stage, schedule.vector))
+        vector = _dividing(stage, schedule.vector)
+        return replace(
+            schedule,
+            is_ragged=False,
+            vector=vector,
+            tile=vector if schedule.tile == schedule.vector else schedule.tile,
+        )
     return schedule
 
 

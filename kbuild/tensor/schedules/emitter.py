@@ -353,6 +353,12 @@ class Emitter:
             self.frame.require_multiple(polynomial.to_node(one, type), lanes)
         return True
 
+    def store_batch(self, batch: Sequence[tuple[Node, Sequence[Store]]]) -> None:
+        """Makes all the batch's loads, and then each condition's stores."""
+        self.prepare([node for _, stores in batch for one in stores if not one.loops for node in one.nodes])
+        for condition, stores in batch:
+            self.store(stores, condition)
+
     def store(self, stores: Sequence[Store], condition: Node = graph.TRUE) -> None:
         """All values are read before any is stored."""
         plain = [one for one in stores if not one.loops]

@@ -14,7 +14,7 @@ from kbuild.tensor.fusion.planning import Plan, Scratch
 from kbuild.tensor.fusion.stages import Stage
 from kbuild.tensor.graph import Node
 from kbuild.tensor.program import Case, Program
-from kbuild.tensor.schedules import approximation, candidates, serial, splitting, threaded
+from kbuild.tensor.schedules import approximation, candidates, serial, splitting, threaded, totals
 from kbuild.tensor.schedules.emitter import Emitter, Frame
 from kbuild.tensor.schedules.schedule import LOADS_IN_FLIGHT, Schedule
 
@@ -37,6 +37,17 @@ class Lowered:
     preconditions: tuple[str, ...]
     plan: Plan
     launches: tuple[Launch, ...]
+
+    @property
+    def only_streams(self) -> bool:
+        """Whether it reads each element once and writes little, so that no cache need keep its inputs."""
+        stage, *later = self.plan.stages
+        is_once = all(
+            one.free.union(one.args[2::3]) <= load.free and not load.args[1].reads_memory
+            for one in stage.reductions
+            for load in graph.find("load", *one.args)
+        )
+        return is_once and not (later or stage.inner) and len(totals.passes(stage.reductions)) == 1
 
 
 def plan_for(program: Program, signature: Signature, case: Case, *, narrow: bool) -> Plan:

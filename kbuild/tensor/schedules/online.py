@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from kbuild import ir
 from kbuild.tensor import graph
-from kbuild.tensor.graph import Node
+from kbuild.tensor.graph import Node, Range
 from kbuild.tensor.schedules import totals
 from kbuild.tensor.schedules.approximation import MAX_DEPTH
 
@@ -38,7 +38,7 @@ def _factors(value: Node, depth: int = MAX_DEPTH) -> list[Node]:
 
 def _greatest(total: Node, factor: Node) -> Node | None:
     if (
-        factor.data != "exp"
+        factor.data not in ("exp", "quick_exp")
         or factor.kind != "call"
         or factor.args[0].data != "-"
         or len(factor.args[0].args) != 2
@@ -52,6 +52,17 @@ def _greatest(total: Node, factor: Node) -> Node | None:
     same = dict(zip(greatest.args[2::3], total.args[2::3], strict=True))
     is_all = greatest.args[1] is total.args[1] is graph.TRUE
     return greatest if is_all and graph.substitute(greatest.args[0], same) is value else None
+
+
+def never_positive(reductions: Sequence[Node], inner: Sequence[Range]) -> list[Node]:
+    """Each `exp(a - m)` of such a sum, also as the code on the row's elements has it."""
+    found = []
+    for total, rule in find(reductions).items():
+        found.append(rule.exponential)
+        if totals.ends(total) == tuple(end for one in inner for end in one[1:]):
+            same = {index: one.index for index, one in zip(total.args[2::3], inner, strict=True)}
+            found.append(graph.substitute(rule.exponential, same))
+    return found
 
 
 def shift(greatest: Node) -> Node:

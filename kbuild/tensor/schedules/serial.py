@@ -7,7 +7,7 @@ from kbuild.tensor.fusion import stages
 from kbuild.tensor.fusion.stages import Stage, Store
 from kbuild.tensor.graph import Node, Range
 from kbuild.tensor.program import whole
-from kbuild.tensor.schedules import arithmetic, totals, windows
+from kbuild.tensor.schedules import arithmetic, totals, transposes, windows
 from kbuild.tensor.schedules.emitter import Emitter, Mutable
 from kbuild.tensor.schedules.schedule import Schedule
 from kbuild.tensor.schedules.totals import State
@@ -51,9 +51,11 @@ def _blocks(emitter: Emitter, stage: Stage, schedule: Schedule) -> Node:
             )
         else:
             emitter.known[one.index] = emitter.value(place)
-    stores = (
-        _columns(emitter, stage, own[-1], sides[stage.outer[-1]]) if stage.kind == "column" else stage.stores
-    )
+    stores: Sequence[Store] = stage.stores
+    if stage.kind == "column":
+        stores = _columns(emitter, stage, own[-1], sides[stage.outer[-1]])
+    elif len(own) == 2 and schedule.vector > 1:
+        stores = transposes.by_shuffles(emitter, stage, own[0], own[1], schedule.tile)
     with emitter.loops(own[:-1]) as at:
         sweep(emitter, own[-1], [stages.at_point(store, at) for store in stores])
     return polynomial.volume(tiles)

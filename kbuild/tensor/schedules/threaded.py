@@ -7,38 +7,25 @@ from kbuild.tensor import graph, polynomial
 from kbuild.tensor.fusion import stages
 from kbuild.tensor.fusion.stages import Stage, Store
 from kbuild.tensor.graph import Node, Range
-from kbuild.tensor.schedules import totals, windows
+from kbuild.tensor.schedules import totals, transposes, windows
 from kbuild.tensor.schedules.emitter import Emitter, Mutable
 from kbuild.tensor.schedules.schedule import LOADS_IN_FLIGHT, Schedule
 from kbuild.tensor.schedules.sweeps import Sweeper, offsets_in
 from kbuild.tensor.schedules.teams import Team
-from kbuild.tensor.schedules.windows import Point, Window
-
-# A tile's rows are this many bytes longer, which moves each to another bank of shared memory.
-TILE_PADDING_BYTES = 4
+from kbuild.tensor.schedules.windows import Window
 
 
 def emit(emitter: Emitter, stage: Stage, schedule: Schedule) -> Node:
     if stage.kind == "transpose" and schedule.tile:
-        return _transpose(emitter, stage, schedule)
+        through = transposes.in_registers if schedule.tile == schedule.vector else transposes.in_shared_memory
+        return through(emitter, stage, schedule)
     return {"row": _rows, "scan": _rows, "column": _columns}.get(stage.kind, _map)(emitter, stage, schedule)
 
 
-def _values(ranges: Sequence[Range], point: Point) -> dict[Node, Node]:
-    return {one.index: graph.cast(value, one.index.type) for one, value in zip(ranges, point, strict=True)}
-
-
 def _at(stores: Sequence[Store], ranges: Sequence[Range], window: Window) -> list[Store]:
-    return [stages.at_point(store, _values(ranges, point)) for store in stores for point in window.points]
-
-
-def _store(emitter: Emitter, batch: Sequence[tuple[Node, Sequence[Store]]]) -> None:
-    """Makes all the batch's loads, and then each condition's stores."""
-    emitter.prepare(
-        [node for _, stores in batch for store in stores if not store.loops for node in store.nodes]
-    )
-    for condition, stores in batch:
-        emitter.store(stores, condition)
+    return [
+        stages.at_point(store, windows.values(ranges, point)) for store in stores for point in window.points
+    ]
 
 
 def _map(emitter: Emitter, stage: Stage, schedule: Schedule) -> Node:
@@ -54,7 +41,7 @@ def _map(emitter: Emitter, stage: Stage, schedule: Schedule) -> Node:
         with emitter.when(is_ours):
             start = emitter.bind("start", (group - first) * (size * taken) + thread)
             own = stream.take(emitter, [start + step * size for step in range(taken)])
-            _store(emitter, [(window.is_real, _at(stage.stores, stage.outer, window)) for window in own])
+            emitter.store_batch([(window.is_real, _at(stage.stores, stage.outer, window)) for window in own])
     return groups
 
 
@@ -65,7 +52,7 @@ def _columns(emitter: Emitter, stage: Stage, schedule: Schedule) -> Node:
     team = Team(emitter, thread, size, size // across, across)
     (stream,) = windows.streams(emitter, stage.outer, schedule.vector, ())
     (window,) = stream.take(emitter, [group * across + (team.number if team.size > 1 else thread)])
-    lanes = [_values(stage.outer, point) for point in window.points]
+    lanes = [windows.values(stage.outer, point) for point in window.points]
     reductions = [graph.substitute(one, values) for one in stage.reductions for values in lanes]
     Sweeper(team, 1, 0, schedule.keep or LOADS_IN_FLIGHT).reduce(list(dict.fromkeys(reductions)))
     with emitter.when(graph.all_of([window.is_real, graph.binary("==", team.rank, 0)])):
@@ -81,7 +68,7 @@ def _rows(emitter: Emitter, stage: Stage, schedule: Schedule) -> Node:
     wanted = group * teams + team.number
     is_real = wanted < rows if teams > 1 else graph.TRUE
     row = emitter.bind("row", graph.extreme("min", wanted, rows - 1) if teams > 1 else wanted)
-    for index, value in _values(stage.outer, windows.locate(emitter, row, stage.outer)).items():
+    for index, value in windows.values(stage.outer, windows.locate(emitter, row, stage.outer)).items():
         emitter.known[index] = emitter.value(value)
     is_kept = stage.kind == "row" and (stage.inner or len(totals.passes(stage.reductions)) > 1)
     keep, batch = (schedule.keep, LOADS_IN_FLIGHT) if is_kept else (0, schedule.keep or LOADS_IN_FLIGHT)
@@ -93,8 +80,7 @@ def _rows(emitter: Emitter, stage: Stage, schedule: Schedule) -> Node:
     elif by_element:
         nodes = [node for store in by_element for node in store.nodes]
         for own, _ in sweeper.batches(stage.inner, nodes, [store.offset for store in by_element]):
-            _store(
-                emitter,
+            emitter.store_batch(
                 [(graph.all_of([is_real, one.is_real]), _at(by_element, stage.inner, one)) for one in own],
             )
     if by_row := [store for store in stage.stores if store not in by_element]:
@@ -141,8 +127,7 @@ def _scan(team: Team, stage: Stage, vector: int, batch: int, is_real: Node) -> N
                     at[results[one]] = value
             carry.set(total)
         made = [[stages.at_point(store, at) for store in stores for at in lanes] for lanes in points]
-        _store(
-            emitter,
+        emitter.store_batch(
             [
                 (graph.all_of([is_real, number < count]), own)
                 for number, own in zip(numbers, made, strict=True)
@@ -155,63 +140,3 @@ def _running(scan: Node, terms: Sequence[Node]) -> list[Node]:
     for term in terms[1:]:
         found += totals.merged(scan, (found[-1],), (term,))
     return found
-
-
-def _transpose(emitter: Emitter, stage: Stage, schedule: Schedule) -> Node:
-    """A group loads a square along the inputs into shared memory, and computes it along the outputs."""
-    assert stage.transposed is not None
-    (across, loads), along, side, vector = stage.transposed, stage.outer[-1], schedule.tile, schedule.vector
-    group, thread = emitter.group_number(), emitter.thread_number()
-    tiles = [
-        one._replace(high=graph.ceil_div(one.high, side)) if one in (across, along) else one
-        for one in stage.outer
-    ]
-    corner = _values(stage.outer, windows.locate(emitter, group, tiles))
-    count = side * side // vector
-
-    def sweep(fast: Range, slow: Range) -> list[tuple[Node, list[tuple[dict[Node, Node], Node, Node]]]]:
-        """For each of a thread's windows: whether it is real, and its lanes' indices and places."""
-        emitter.frame.require_multiple(fast.high, vector)
-        found = []
-        for first in range(0, count, schedule.group_size):
-            number = (
-                thread + first
-                if count % schedule.group_size == 0
-                else graph.extreme("min", thread + first, count - 1)
-            )
-            line, place = windows.divided(emitter, number, emitter.number(side // vector))
-            row, column = corner[slow.index] * side + line, corner[fast.index] * (side // vector) + place
-            is_real = graph.all_of([row < slow.high, column < fast.high // vector, thread + first < count])
-            row = emitter.bind(slow.index.data.name, graph.extreme("min", row, slow.high - 1))
-            column = emitter.bind("window", graph.extreme("min", column, fast.high // vector - 1))
-            lanes = [corner | {slow.index: row, fast.index: column * vector + lane} for lane in range(vector)]
-            found.append((is_real, [(at, line, place * vector + lane) for lane, at in enumerate(lanes)]))
-        return found
-
-    pitches = {load: side + max(1, TILE_PADDING_BYTES // load.type.size_bytes) for load in loads}
-    arrays = {
-        load: emitter.array(f"{load.data}_tile", load.type, (side, pitches[load]), "shared") for load in loads
-    }
-    emitter.store(
-        [
-            Store(arrays[load], line * pitches[load] + place, graph.substitute(load, at))
-            for _, lanes in sweep(across, along)
-            for load in loads
-            for at, line, place in lanes
-        ]
-    )
-    emitter.barrier()
-    line, place = graph.index("line", group.type), graph.index("place", group.type)
-    staged = {load: stages.load(arrays[load], load.type, place * pitches[load] + line) for load in loads}
-    stores = [store.map(lambda one: graph.substitute(one, staged)) for store in stage.stores]
-    _store(
-        emitter,
-        [
-            (
-                is_real,
-                [stages.at_point(store, at | {line: y, place: x}) for store in stores for at, y, x in lanes],
-            )
-            for is_real, lanes in sweep(along, across)
-        ],
-    )
-    return polynomial.volume(tiles)

@@ -1,11 +1,13 @@
 """The running state of a reduction: one value, or for `argmax` and `argmin` a value and its position."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 from kbuild import ir
 from kbuild.tensor import graph, polynomial
 from kbuild.tensor.fusion.reductions import combined, identity
 from kbuild.tensor.graph import Node
+from kbuild.tensor.schedules.arithmetic import tree
 
 State = tuple[Node, ...]
 
@@ -53,20 +55,19 @@ def merged(reduction: Node, a: State, b: State, *, in_order: bool = False) -> St
 
 
 def folded(reduction: Node, states: Sequence[State], *, in_order: bool = False) -> State:
-    """As a tree, so that the operations do not wait for each other."""
     if len(states) == 1:
         return states[0]
-    if len(states[0]) > 1 and in_order and reduction.args[1] is graph.TRUE:
+    if len(states[0]) == 1:
+        return (_all_combined(reduction.data.op, [value for (value,) in states]),)
+    if in_order and reduction.args[1] is graph.TRUE:
         return _first_best(reduction.data.op, states)
-    halves = states[: len(states) // 2], states[len(states) // 2 :]
-    return merged(
-        reduction, *(folded(reduction, half, in_order=in_order) for half in halves), in_order=in_order
-    )
+    first, second = states[: len(states) // 2], states[len(states) // 2 :]
+    return merged(reduction, folded(reduction, first), folded(reduction, second))
 
 
 def _first_best(op: str, states: Sequence[State]) -> State:
     """Finding the best value and then its place takes fewer operations than carrying the place along."""
-    best = _tree(op.removeprefix("arg"), [value for value, _ in states])
+    best = _all_combined(op.removeprefix("arg"), [value for value, _ in states])
     steps = [polynomial.constant(polynomial.of(position - states[0][1])) for _, position in states]
     base = states[0][1] if None not in steps else graph.const(0, states[0][1].type)
     places = [polynomial.normal(position - base) for _, position in states]
@@ -77,9 +78,10 @@ def _first_best(op: str, states: Sequence[State]) -> State:
     return best, base + place
 
 
-def _tree(op: str, values: Sequence[Node]) -> Node:
-    half = len(values) // 2
-    return combined(op, _tree(op, values[:half]), _tree(op, values[half:])) if half else values[0]
+def _all_combined(op: str, values: Sequence[Node]) -> Node:
+    if op in ("max", "min") and values[0].type.is_float:
+        return graph.call(f"{op}imum", values, values[0].type)
+    return tree(partial(combined, op), values)
 
 
 def result(reduction: Node, state: State) -> Node:

@@ -51,6 +51,10 @@ def locate(emitter: Emitter, position: Node, ranges: Sequence[Range]) -> Point:
     return (*(position + one.low for one in ranges[:1]), *found)
 
 
+def values(ranges: Sequence[Range], point: Point) -> dict[Node, Node]:
+    return {one.index: graph.cast(value, one.index.type) for one, value in zip(ranges, point, strict=True)}
+
+
 def _start(ranges: Sequence[Range], offsets: Sequence[Node]) -> Node:
     """Where a line begins in the largest array that is consecutive along it."""
     index = ranges[-1].index
