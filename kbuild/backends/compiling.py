@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Protocol
 
 from kbuild.backends.emitting import Emitted
@@ -57,8 +56,8 @@ class Compiler(Protocol):
         Raises CompileError, Unsupported or Interrupted. The bytes do not depend on the time or on any folder.
         """
 
-    def command(self, toolchain: Toolchain, source: Path, options: Options) -> list[str] | None:
-        """The command that compile_commands.json gives for a source file, where one applies."""
+    def command(self, toolchain: Toolchain, options: Options) -> list[str]:
+        """What compile_commands.json puts before a source file's name. Empty if no program compiles it."""
 
 
 class Inspector(Protocol):

@@ -7,8 +7,8 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from kbuild.core.errors import Unavailable
-from kbuild.core.hardware import DeviceInfo
+from kbuild.core.errors import ArgumentError, DeviceError, Unavailable
+from kbuild.core.hardware import DeviceInfo, Target
 from kbuild.core.info import Info
 from kbuild.core.manifest import Variant
 from kbuild.core.plan import Dispatch
@@ -54,9 +54,14 @@ class Device(ABC):
 
     info: DeviceInfo
 
-    @abstractmethod
     def preference(self, arch: str) -> int | None:
         """None if binaries for the arch must not run here. Otherwise, higher is better."""
+        return 0 if arch == self.info.arch else None
+
+    def require_arch(self, variant: Variant) -> None:
+        """For a driver that may crash on a binary that it cannot run, or that runs part of it as it loads."""
+        if (arch := Target.parse(variant.target).arch) and self.preference(arch) is None:
+            raise DeviceError(f"{variant.entrypoint_name} is for {arch}, and this device is {self.info.arch}")
 
     def lacks(self, variant: Variant) -> str | None:
         """The feature or resource that the variant needs and this device does not have."""
@@ -121,6 +126,14 @@ class Device(ABC):
             self.synchronize()
             seconds.append(time.perf_counter() - start)
         return seconds
+
+
+def require_within(what: str, amounts: Sequence[int], limits: Sequence[int]) -> None:
+    """One amount, or one for each axis."""
+    for amount, limit, axis in zip(amounts, limits, "xyz", strict=False):
+        if amount > limit:
+            what += f" along {axis}" * (len(amounts) > 1)
+            raise ArgumentError(f"the call needs {amount:,} {what}; the device's limit is {limit:,}")
 
 
 def device_index(backend: str, which: Any, count: Callable[[], int]) -> int:

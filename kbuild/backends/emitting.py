@@ -8,9 +8,9 @@ from kbuild.core.errors import Diagnostic, Span, Unsupported
 from kbuild.core.info import Info
 from kbuild.core.instance import Instance, NativeStep
 from kbuild.core.plan import Plan
-from kbuild.core.sources import Sources
 
 if TYPE_CHECKING:
+    from kbuild.backends.shared.native.native_prelude import NativeSource
     from kbuild.ir.program import Machine, Program
 
 Resource = Literal["threads", "shared memory"]
@@ -82,13 +82,5 @@ class PortableEmitter(Protocol):
 
 
 class NativeEmitter(Protocol):
-    def emit(
-        self,
-        path: str,
-        text: str,
-        steps: Sequence[NativeStep],
-        instance: Instance,
-        arch: str,
-        sources: Sources,
-    ) -> Emitted:
-        """Frames the user's `text`, read from `path`, so that each step is an entry point with our name."""
+    def emit(self, source: "NativeSource", steps: Sequence[NativeStep]) -> Emitted:
+        """Frames the user's text so that each step is an entry point with our name."""

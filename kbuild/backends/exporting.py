@@ -10,5 +10,5 @@ class Exporter(Protocol):
     HAS_STREAMS: bool
     PURPOSE: str
     """The header's comment on the function that makes this backend's queue."""
-
-    def template_values(self) -> Mapping[str, object]: ...
+    VALUES: Mapping[str, object]
+    """What the template sees as `own`."""

@@ -65,11 +65,8 @@ class _Asking:
             raise Interrupted(f"while looking for {self.name}: {last_words}")
         problem = f"looking for it failed: {last_words or f'status {status}'}"
         # The child reports after each question, so a driver that crashes does not hide the toolchain.
-        found = (
-            json_records.loads(Survey, output.splitlines()[-1])
-            if output
-            else Survey(self.name, None, problem)
-        )
+        reports = output.splitlines()
+        found = json_records.loads(Survey, reports[-1]) if reports else Survey(self.name, None, problem)
         return replace(found, device_problem=problem) if status and not found.devices else found
 
 
@@ -89,12 +86,10 @@ def main(name: str, *asked: str) -> None:
             print(" ".join(str(error).split()), file=sys.stderr, flush=True)
             os._exit(_INTERRUPTED)
         except Error as error:
-            is_toolchain = question == TOOLCHAIN
-            found = (
-                replace(found, toolchain_problem=str(error))
-                if is_toolchain
-                else replace(found, device_problem=str(error))
-            )
+            if question == TOOLCHAIN:
+                found = replace(found, toolchain_problem=str(error))
+            else:
+                found = replace(found, device_problem=str(error))
         answers.write(json_records.dumps(found))
         answers.flush()
     os._exit(0)  # some drivers take longer to shut down than to start

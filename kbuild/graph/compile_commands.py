@@ -9,9 +9,6 @@ from kbuild.core import files, json_records
 from kbuild.core.folder import BuildFolder
 from kbuild.graph.jobs import Job
 
-# A backend's command is asked for once a body, and each variant's file is put in this one's place.
-_ANY_SOURCE = "kbuild-source"
-
 
 def write_compile_commands(folder: BuildFolder, jobs: Iterable[Job]) -> None:
     build_dir = folder.path.resolve()
@@ -29,8 +26,7 @@ def _commands(build_dir: Path, job: Job) -> Iterator[dict[str, object]]:
             options = replace(
                 options, include_dirs=(str(PurePath(work.body.path).parent), *options.include_dirs)
             )
-        if command := backend.compiler().command(job.toolchain, Path(_ANY_SOURCE), options):
+        if command := backend.compiler().command(job.toolchain, options):
             for choice in work.choices:
                 file = f"{build_dir}/{job.source_dir}/{choice.name}{backend.source_suffix}"
-                arguments = [file if word == _ANY_SOURCE else word for word in command]
-                yield {"directory": directory, "file": file, "arguments": arguments}
+                yield {"directory": directory, "file": file, "arguments": [*command, file]}

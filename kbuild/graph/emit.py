@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from kbuild import backends
 from kbuild.backends.emitting import Demand, Emitted
+from kbuild.backends.shared.native.native_prelude import NativeSource
 from kbuild.core import expr
 from kbuild.core.evaluate import bind
 from kbuild.core.hardware import Target
@@ -40,7 +41,7 @@ def emit(
     if body.form == "native":
         instance = _instance(signature, body, choice)
         text = _read(body.path, instance, target, sources)
-        emitted = backend.native().emit(body.path, text, body.steps, instance, target.arch, sources)
+        emitted = backend.native().emit(NativeSource(body.path, text, instance, sources), body.steps)
     else:
         machine = backend.portable().machine(target.arch)
         if body.formula:

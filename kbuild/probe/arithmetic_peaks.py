@@ -3,12 +3,13 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from kbuild.backends.devices import Buffer, Trial
-from kbuild.core.dtypes import DTYPES, Number
+from kbuild.core.dtypes import DTYPES
 from kbuild.core.manifest import ArithmeticPeak, Variant
 from kbuild.probe.bench import Bench
 from kbuild.probe.problems import Array
@@ -26,8 +27,6 @@ OUTWEIGHS_FIRST = {"cpu": 4, "gpu": 50}
 # The vector probe counts its iterations in its result, which f32 holds exactly up to here. Mesa's software
 # rasteriser also ends any loop after 65,535 turns.
 MAX_ITERATIONS = {"cpu": 2**15, "gpu": 2**20}
-# Where adding 1 stops changing a 16-bit float.
-_SATURATES_AT = {"f16": 2048, "bf16": 256}
 # Each tensor-core result sums this many products of ones an iteration.
 TENSOR_DEPTH = 16
 
@@ -53,9 +52,8 @@ class _Probe:
         self.dtype = DTYPES[variant.dtypes["T"]]
         self.result_dtype = DTYPES["f32"] if self.is_tensor else self.dtype
         self.groups = GROUPS_PER_UNIT[info.kind] * (info.hardware.parallelism or ASSUMED_UNITS[info.kind])
-        self.count = self.groups * int(
-            math.prod(variant.tuning[name] for name in ("INNER_X", "CHAINS", "VEC"))
-        )
+        per_group = math.prod(variant.tuning[name] for name in ("INNER_X", "CHAINS", "VEC"))
+        self.count = self.groups * int(per_group)
         self.results: Buffer = memory.enter_context(bench.buffer(self.count * self.result_dtype.size_bytes))
 
     def measure(self) -> ArithmeticPeak:
@@ -69,21 +67,13 @@ class _Probe:
         self.check(iterations, scale=1)
         ops_each = 2 * TENSOR_DEPTH if self.is_tensor else 2 if self.dtype.is_float else 1
         ops_per_s = ops_each * self.count * iterations / plateau(device, Trial(self.work(iterations)))
-        return ArithmeticPeak(
-            self.dtype.name,
-            "tensor" if self.is_tensor else "vector",
-            float(f"{ops_per_s:.5g}"),
-            int(self.variant.tuning["VEC"]),
-        )
+        lanes = int(self.variant.tuning["VEC"])
+        unit: Literal["tensor", "vector"] = "tensor" if self.is_tensor else "vector"
+        return ArithmeticPeak(self.dtype.name, unit, float(f"{ops_per_s:.5g}"), lanes)
 
     def work(self, iterations: int, scale: int = 1) -> Callable[[], None]:
-        values: dict[str, Number] = {
-            "groups": self.groups,
-            "n": self.count,
-            "iterations": iterations,
-            "scale": scale,
-            "shift": 1,
-        }
+        sizes = {"groups": self.groups, "n": self.count}
+        values = sizes | {"iterations": iterations, "scale": scale, "shift": 1}
         return self.bench.work(self.bench.executable(self.variant, values), {"results": self.results})
 
     def check(self, iterations: int, scale: int) -> None:
@@ -94,18 +84,17 @@ class _Probe:
         span = min(self.count, 4096 * SEEDS)
         for start in {0, (self.count - span) // 4096 * 4096}:
             got = self.bench.read(self.results.view(start * size, span * size), self.result_dtype.numpy())
-            if (
-                got.astype(np.float64)
-                != self.wanted(np.arange(start, start + span) % SEEDS, iterations, scale)
-            ).any():
-                raise PeakError(
-                    f"{self.variant.entrypoint_name} gave a wrong result after {iterations} iterations"
-                )
+            wanted = self.wanted(np.arange(start, start + span) % SEEDS, iterations, scale)
+            if (got.astype(np.float64) != wanted).any():
+                name = self.variant.entrypoint_name
+                raise PeakError(f"{name} gave a wrong result after {iterations} iterations")
 
     def wanted(self, seeds: NDArray[np.int64], iterations: int, scale: int) -> Array:
         if self.is_tensor:
             return seeds + TENSOR_DEPTH * scale * iterations
         if scale == 1:
-            return (seeds + iterations).clip(max=_SATURATES_AT.get(self.dtype.name, math.inf))
+            # Adding 1 stops changing a float here.
+            most = 2 << self.dtype.format.mantissa_bits if self.dtype.format else math.inf
+            return (seeds + iterations).clip(max=most)
         growth: int = scale**iterations
         return seeds * growth + (growth - 1) // (scale - 1)

@@ -42,10 +42,8 @@ class CaseProbe:
     ) -> None:
         self.bench, self.device, self.ask, self.evictor = bench, bench.device, ask, evictor
         self.kernel = bench.folder.index.kernels[ask.kernel]
-        wanted = set(ask.variant_ids)
-        self.all = [
-            one for one in bench.folder.variants(ask.kernel, self.kernel.batches) if variant_id(one) in wanted
-        ]
+        wanted, built = set(ask.variant_ids), bench.folder.variants(ask.kernel, self.kernel.batches)
+        self.all = [one for one in built if variant_id(one) in wanted]
         self.variants = sorted((one for one in self.all if not self.device.lacks(one)), key=prior)
         self.checker = Checker(bench, self.kernel, self.variants, ask.options.timeout_seconds, report)
         self.timings: dict[str, list[Timing]] = {}
@@ -57,9 +55,8 @@ class CaseProbe:
         try:
             self._check_and_time()
         except OracleError as error:
-            return CaseResult(
-                {variant_id(one): Outcome("failed", str(error)) for one in self.all}, is_final=False
-            )
+            failed = Outcome("failed", str(error))
+            return CaseResult(dict.fromkeys(map(variant_id, self.all), failed), is_final=False)
         return CaseResult(
             outcomes={variant_id(variant): self._outcome(variant) for variant in self.all},
             winners=tuple(winner for winner, _ in reversed(self.winners)),
@@ -92,8 +89,8 @@ class CaseProbe:
         by_sizes: dict[tuple[object, ...], tuple[Problem, dict[str, Variant]]] = {}
         for variant in self.variants:
             for problem in problems.edge_problems(self.kernel.signature, variant, base):
-                _, takers = by_sizes.setdefault((problem.signs, *problem.values.values()), (problem, {}))
-                takers[variant_id(variant)] = variant
+                _, eligible = by_sizes.setdefault((problem.signs, *problem.values.values()), (problem, {}))
+                eligible[variant_id(variant)] = variant
         for problem, variants in sorted(by_sizes.values(), key=lambda pair: pair[0].footprint_bytes):
             try:
                 with ExitStack() as memory:
@@ -113,15 +110,12 @@ class CaseProbe:
                 continue
             largest = max(problem.arrays, key=problem.nbytes)
             needed = COPIES_IN_MEMORY * problem.footprint_bytes
-            if info.max_buffer_bytes and Guarded.whole_bytes(problem.nbytes(largest)) > info.max_buffer_bytes:
-                size = f"'{largest.name}' takes {problem.nbytes(largest):,} bytes"
-                self._skip(
-                    workload, f"{size}, and with guard zones the device's limit is {info.max_buffer_bytes:,}"
-                )
-            elif needed > (available := min(info.memory_bytes or needed, host_memory_bytes())):
-                self._skip(
-                    workload, f"checking it takes {needed:,} bytes of memory, and there are {available:,}"
-                )
+            nbytes, limit = problem.nbytes(largest), info.max_buffer_bytes
+            if limit and Guarded.whole_bytes(nbytes) > limit:
+                size = f"'{largest.name}' takes {nbytes:,} bytes"
+                self._skip(workload, f"{size}, and with guard zones the device's limit is {limit:,}")
+            elif needed > (room := min(info.memory_bytes or needed, host_memory_bytes())):
+                self._skip(workload, f"checking it takes {needed:,} bytes of memory, and there are {room:,}")
             else:
                 yield problem
 
@@ -136,20 +130,17 @@ class CaseProbe:
                 self._skip(problem.workload, f"no variant takes it: {problem.refusal(passed[0])}")
             return
         arena = arena or Arena(self.bench, problem, self.checker.inputs(problem), memory)
-        earlier = next(
-            (variant_id(one) for one in self.ask.earlier_winners if one.workload == problem.workload), None
-        )
+        earlier_winners = (one for one in self.ask.earlier_winners if one.workload == problem.workload)
+        earlier = next(map(variant_id, earlier_winners), None)
         order = sorted(candidates, key=lambda name: name != earlier)
         trials = {name: trial for name in order if (trial := self._trial(arena, candidates[name]))}
         if not trials:
             self._skip(problem.workload, self.checker.refusals[order[0]])
             return
         budget, start = self.ask.seconds, time.perf_counter()
-        seconds = (
-            DEFAULT_SECONDS[self.device.info.kind]
-            if budget is None
-            else (budget - self.timing_seconds) / workloads_left
-        )
+        seconds = DEFAULT_SECONDS[self.device.info.kind]
+        if budget is not None:
+            seconds = (budget - self.timing_seconds) / workloads_left
         samples, finalists = run_race(
             self.device,
             trials,
@@ -159,13 +150,8 @@ class CaseProbe:
         )
         self.timing_seconds += time.perf_counter() - start
         for name, own in samples.items():
-            timing = Timing(
-                problem.workload,
-                _microseconds(statistics.median(own)),
-                _microseconds(race.spread(own)),
-                len(own),
-            )
-            self.timings.setdefault(name, []).insert(0, timing)
+            median, spread = _microseconds(statistics.median(own)), _microseconds(race.spread(own))
+            self.timings.setdefault(name, []).insert(0, Timing(problem.workload, median, spread, len(own)))
         best = race.winner({name: samples[name] for name in finalists}, earlier)
         untimed = tuple(candidates[name].entrypoint_name for name in trials if name not in samples)
         self.winners.append((self._winner(problem, candidates[best], untimed), problem.footprint_bytes))
@@ -218,28 +204,21 @@ class CaseProbe:
         if name in checker.faults:
             return Outcome("failed", checker.faults[name])
         if name not in checker.oracles:
-            return Outcome(
-                "skipped",
-                f"it takes no size that could be checked: {checker.refusals.get(name, 'none fits here')}",
-            )
+            refusal = checker.refusals.get(name, "none fits here")
+            return Outcome("skipped", f"it takes no size that could be checked: {refusal}")
         oracle = next(one for one in _WEAKEST_FIRST if one in checker.oracles[name])
         entries = tuple(self._completed(variant, entry) for entry in variant.entry_points)
         return Outcome("ok", None, oracle, tuple(self.timings.get(name, ())), entries)
 
     def _completed(self, variant: Variant, entry: EntryPoint) -> EntryPoint:
-        launches = [
-            one
-            for one in plans.walk(plan_of(variant).steps)
-            if isinstance(one, plans.Launch) and one.entry == entry.name
-        ]
+        steps = plans.walk(plan_of(variant).steps)
+        launches = [one for one in steps if isinstance(one, plans.Launch) and one.entry == entry.name]
         try:
             shared_bytes = int(evaluate(launches[0].shared_bytes, {})) if launches else 0
         except ExprError:  # it depends on the sizes
             return entry
-        return replace(
-            entry,
-            info=self.device.complete_info(self.bench.module(variant), entry.name, entry.info, shared_bytes),
-        )
+        info = self.device.complete_info(self.bench.module(variant), entry.name, entry.info, shared_bytes)
+        return replace(entry, info=info)
 
 
 def host_memory_bytes() -> int:

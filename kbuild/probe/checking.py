@@ -15,9 +15,9 @@ from kbuild.probe import problems, user_code
 from kbuild.probe.arena import Arena
 from kbuild.probe.bench import Bench
 from kbuild.probe.formula_oracle import FormulaOracle
-from kbuild.probe.judge import Judge, is_poison
 from kbuild.probe.messages import Activity, variant_id
 from kbuild.probe.problems import Array, Problem
+from kbuild.probe.run_checks import RunChecker, is_poison
 from kbuild.probe.tolerance import Tolerances, reduction_length, wrong_places
 from kbuild.probe.user_code import OracleError
 
@@ -63,42 +63,42 @@ class Checker:
 
     def check(self, problem: Problem, variants: Sequence[Variant], memory: ExitStack) -> Arena | None:
         """Runs each variant that has no fault yet and takes the problem. The arena lasts as `memory` does."""
-        takers = []
+        eligible = []
         for variant in (one for one in variants if variant_id(one) not in self.faults):
             if refusal := problem.refusal(variant):
                 self.refusals[variant_id(variant)] = refusal
             else:
-                takers.append(variant)
-        if not takers:
+                eligible.append(variant)
+        if not eligible:
             return None
         inputs = self.inputs(problem)
         arena = Arena(self.bench, problem, inputs, memory)
-        oracle, wanted = self._wanted(arena, inputs, takers)
+        oracle, wanted = self._wanted(arena, inputs, eligible)
         is_evaluated = self.evaluator and not self.testing.reference
-        judge = Judge(arena, wanted, self.tolerances, self._inexact(problem, inputs) if is_evaluated else ())
-        for variant in takers:
+        runs = RunChecker(arena, wanted, self.tolerances, self._inexact(problem, inputs) if is_evaluated else ())
+        for variant in eligible:
             if (name := variant_id(variant)) in self.faults:
                 continue
-            if self._passes(judge, variant):
+            if self._passes(runs, variant):
                 self.oracles.setdefault(name, set()).add(oracle)
             elif name in self.faults and oracle == "portable" and not is_evaluated and _may_drift(problem):
                 self.faults[name] += "; so long a sum may drift in the portable source, so add a `reference`"
         return arena
 
-    def _passes(self, judge: Judge, variant: Variant) -> bool:
-        self.announce("running", judge.problem, variant_id(variant))
+    def _passes(self, runs: RunChecker, variant: Variant) -> bool:
+        self.announce("running", runs.problem, variant_id(variant))
         try:
-            executable = self.bench.executable(variant, judge.problem.values)
+            executable = self.bench.executable(variant, runs.problem.values)
         except ArgumentError as error:
             self.refusals[variant_id(variant)] = str(error)
             return False
-        judge.arena.run_afresh(executable)
-        if fault := judge.fault(executable):
+        runs.arena.run_afresh(executable)
+        if fault := runs.fault(executable):
             self.faults[variant_id(variant)] = fault
         return not fault
 
     def _wanted(
-        self, arena: Arena, inputs: Mapping[str, Array], takers: Sequence[Variant]
+        self, arena: Arena, inputs: Mapping[str, Array], eligible: Sequence[Variant]
     ) -> tuple[Oracle, dict[str, Array]]:
         problem = arena.problem
         if self.testing.reference:
@@ -110,7 +110,7 @@ class Checker:
             self.announce("evaluating the body", problem, None, ORACLE_PATIENCE)
             return "portable", self.evaluator.outputs(problem, inputs)
         for plain in self.bench.folder.variants(problem.signature.name, self.kernel.oracle_batches):
-            if plain.case == takers[0].case and self._host.runs(plain) and problem.refusal(plain) is None:
+            if plain.case == eligible[0].case and self._host.runs(plain) and problem.refusal(plain) is None:
                 return "portable", self._plain_outputs(problem, inputs, plain)
         return "variants", self._majority_outputs(arena)
 
@@ -128,21 +128,21 @@ class Checker:
     ) -> dict[str, Array]:
         self.announce("running the portable source as plain C", problem, None, ORACLE_PATIENCE)
         with ExitStack() as memory:
-            judge = Judge(Arena(self._host, problem, inputs, memory), {}, self.tolerances)
+            runs = RunChecker(Arena(self._host, problem, inputs, memory), {}, self.tolerances)
             executable = self._host.executable(plain, problem.values)
-            judge.arena.run_afresh(executable)
-            outputs = judge.outputs()
-            if fault := judge.fault(executable) or _unwritten(judge, outputs):
+            runs.arena.run_afresh(executable)
+            outputs = runs.outputs()
+            if fault := runs.fault(executable) or _unwritten(runs, outputs):
                 raise OracleError(f"as plain C, {fault}")
             return outputs
 
     def _majority_outputs(self, arena: Arena) -> dict[str, Array]:
         """Any variant may vote. An edge size may be one variant's alone, and it would agree with itself."""
-        judge = Judge(arena, {}, self.tolerances)
+        runs = RunChecker(arena, {}, self.tolerances)
         votes: list[dict[str, Array]] = []
         for variant in (one for one in self.variants if variant_id(one) not in self.faults):
-            if len(votes) < VOTERS and self._passes(judge, variant):
-                if fault := _unwritten(judge, outputs := judge.outputs()):
+            if len(votes) < VOTERS and self._passes(runs, variant):
+                if fault := _unwritten(runs, outputs := runs.outputs()):
                     self.faults[variant_id(variant)] = fault
                 else:
                     votes.append(outputs)
@@ -156,13 +156,9 @@ class Checker:
         return votes[support.index(max(support))]
 
     def _agree(self, problem: Problem, got: Mapping[str, Array], wanted: Mapping[str, Array]) -> bool:
-        return not any(
-            wrong_places(
-                got[arg.name], wanted[arg.name], self.tolerances.of(problem, arg, wanted[arg.name])
-            ).size
-            for arg in problem.arrays
-            if arg.is_output
-        )
+        outputs = (arg for arg in problem.arrays if arg.is_output)
+        tolerances = {arg.name: self.tolerances.of(problem, arg, wanted[arg.name]) for arg in outputs}
+        return not any(wrong_places(got[name], wanted[name], one).size for name, one in tolerances.items())
 
 
 def _may_drift(problem: Problem) -> bool:
@@ -170,14 +166,14 @@ def _may_drift(problem: Problem) -> bool:
     return any(reduction_length(problem, arg) >= DRIFTING_TERMS for arg in floats)
 
 
-def _unwritten(judge: Judge, outputs: Mapping[str, Array]) -> str | None:
+def _unwritten(runs: RunChecker, outputs: Mapping[str, Array]) -> str | None:
     """An output that still holds the poison. A narrow integer or an 8-bit float may hold it by right."""
-    for arg in judge.problem.arrays:
+    for arg in runs.problem.arrays:
         dtype = DTYPES[arg.dtype]
         is_telling = dtype.kind == "bool" or dtype.bits >= (16 if dtype.is_float else 32)
         if arg.role == "out" and is_telling:
-            places = np.flatnonzero(is_poison(outputs[arg.name], arg.dtype, judge.problem.signs))
+            places = np.flatnonzero(is_poison(outputs[arg.name], arg.dtype, runs.problem.signs))
             if places.size:
-                place = judge.place(arg, int(places[0]))
-                return f"it never writes {place} at {judge.problem}; fill it with `= 0`, or make it `inout`"
+                place = runs.place(arg, int(places[0]))
+                return f"it never writes {place} at {runs.problem}; fill it with `= 0`, or make it `inout`"
     return None

@@ -58,13 +58,8 @@ class HardwareProbe:
         afresh: bool = False,
         elsewhere: Sequence[Station] = (),
     ) -> None:
-        self.folder, self.device, self.options, self.progress, self.afresh = (
-            folder,
-            devices[0],
-            options,
-            progress,
-            afresh,
-        )
+        self.folder, self.device, self.options = folder, devices[0], options
+        self.progress, self.afresh = progress, afresh
         self.is_here = not elsewhere
         self.supervisors: Sequence[Station] = elsewhere or [Supervisor(folder, device) for device in devices]
         self.store = Store(folder, self.device)
@@ -102,12 +97,8 @@ class HardwareProbe:
         return Probed(manifest, self.timed, self.peaks_problem)
 
     def _targets(self) -> tuple[str, ...]:
-        index = self.folder.index
-        offered = tuple(
-            one
-            for one in (*index.targets, *index.own_targets)
-            if Target.parse(one).backend == self.device.backend
-        )
+        built = (*self.folder.index.targets, *self.folder.index.own_targets)
+        offered = tuple(one for one in built if Target.parse(one).backend == self.device.backend)
         if offered and (targets := self.store.targets(offered)) is None:
             targets = self.supervisors[0].ask(AskTargets(offered)).targets or ()
             self.store.save_targets(offered, targets)
@@ -125,17 +116,10 @@ class HardwareProbe:
             by_case.setdefault(variant.case, []).append(variant)
         testing = replace(kernel.testing, workloads={"": kernel.testing.workloads[self.device.kind]})
         oracles = list(self.folder.variants(name, kernel.oracle_batches))
+        conditions = self.options.budget_seconds, self.options.caches, self.device.driver
+        context = json_records.dumps([kernel.signature, testing, *conditions])
         for case, variants in by_case.items():
             keys = [one.key for one in (*variants, *oracles) if one.case == case]
-            context = json_records.dumps(
-                [
-                    kernel.signature,
-                    testing,
-                    self.options.budget_seconds,
-                    self.options.caches,
-                    self.device.driver,
-                ]
-            )
             label = " ".join([name, *(str(value) for _, value in case)])
             yield _Case(name, label, tuple(variants), files.digest(code_sha256(), context, *keys))
 
@@ -192,9 +176,8 @@ class HardwareProbe:
                 number, (case, earlier) = item
                 self.progress(f"[{number + 1}/{len(pending)}] {self.device.hardware.id}: {case.name}")
                 share = None if left is None else left / -(-(len(pending) - number) // len(self.supervisors))
-                ask = AskCase(
-                    case.kernel, tuple(map(variant_id, case.variants)), self.options, share, earlier
-                )
+                ids = tuple(map(variant_id, case.variants))
+                ask = AskCase(case.kernel, ids, self.options, share, earlier)
                 self.results[case.name] = result = supervisor.probe_case(ask)
                 self.store.save_case(case.name, StoredCase(case.key, result))
                 timed += sum(bool(outcome.timings) for outcome in result.outcomes.values())

@@ -54,12 +54,9 @@ class MemoryProbe:
         for nbytes in sizes:
             works = [make(nbytes) for make in fastest]
             warm = [nbytes / seconds_each(self.device, work, self.evict) / 1e9 for work in works]
-            is_cached = nbytes < self.largest
-            cold = (
-                max(nbytes / plateau(self.device, Trial(work, self.evict)) / 1e9 for work in works)
-                if is_cached
-                else max(warm)
-            )
+            cold = max(warm)
+            if nbytes < self.largest:  # a cache may hold it
+                cold = max(nbytes / plateau(self.device, Trial(work, self.evict)) / 1e9 for work in works)
             read, write, copy = (round(rate, 3) for rate in warm)
             yield MemoryPoint(nbytes, read, write, copy, round(cold, 3))
 
@@ -70,24 +67,18 @@ class MemoryProbe:
             raise PeakError(f"the {operation} probe does not run here")
         for variant in variants:
             self._check(operation, variant)
-        best = (
-            min(
-                variants,
-                key=lambda variant: plateau(self.device, Trial(self._work(operation, variant, self.largest))),
-            )
-            if variants[1:]
-            else variants[0]
-        )
+
+        def seconds(variant: Variant) -> float:
+            return plateau(self.device, Trial(self._work(operation, variant, self.largest)))
+
+        best = min(variants, key=seconds) if variants[1:] else variants[0]
         return lambda nbytes: self._work(operation, best, nbytes)
 
     def _work(self, operation: str, variant: Variant, working_set_bytes: int) -> Work:
         nbytes = working_set_bytes // 2 if operation == "copy" else working_set_bytes
         executable = self.bench.executable(variant, {"n": nbytes // 4, "value": WRITTEN_WORD})
-        buffers = {
-            "x": self.source.view(0, nbytes),
-            "y": self.destination.view(0, nbytes),
-            "largest": self.result,
-        }
+        x, y = self.source.view(0, nbytes), self.destination.view(0, nbytes)
+        buffers = {"x": x, "y": y, "largest": self.result}
         buffers |= {name: self._allocate(size) for name, size in executable.schedule.scratch_bytes.items()}
         return self.bench.work(executable, buffers)
 
@@ -97,11 +88,9 @@ class MemoryProbe:
         end = (self.largest // 2 if operation == "copy" else self.largest) - VIEW_ALIGNMENT_BYTES
         last = np.append(self.pattern[: words - 1], np.uint32(LARGEST_WORD))
         self.device.upload(self.source.view(end, last.nbytes), as_bytes(last))
-        self.device.fill(self.destination.view(end, last.nbytes), bytes(4))
+        self.device.fill(written := self.destination.view(end, last.nbytes), bytes(4))
         self.device.fill(self.result, bytes(4))
         self._work(operation, variant, self.largest)()
-        got = self.bench.read(
-            self.result if operation == "read" else self.destination.view(end, last.nbytes), np.uint32
-        )
+        got = self.bench.read(self.result if operation == "read" else written, np.uint32)
         if (got != {"read": LARGEST_WORD, "write": WRITTEN_WORD, "copy": last}[operation]).any():
             raise PeakError(f"{variant.entrypoint_name} gave a wrong result")

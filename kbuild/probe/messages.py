@@ -37,9 +37,12 @@ class AskCase:
     op: Literal["case"] = "case"
 
 
+Ask = AskTargets | AskPeaks | AskCase
+
+
 @dataclass(frozen=True)
 class Question:
-    about: AskTargets | AskPeaks | AskCase
+    about: Ask
 
 
 @dataclass(frozen=True)

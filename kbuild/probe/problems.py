@@ -29,7 +29,7 @@ FLOAT_RANGE = (-2.0, 3.0)
 # Never 0, so that kernels may divide; small, so that sums and products stay in range.
 INTEGER_RANGE = (1, 11)
 # What the other sizes are while one is at an edge: odd, and unequal so that swapped sizes show.
-BYSTANDERS = (3, 5, 7, 11)
+OTHER_SIZES = (3, 5, 7, 11)
 # The steps to which an edge is rounded up in search of a size that the constraints allow.
 ROUNDINGS = (1, 2, 4, 8, 16, 32, 64, 128, 256)
 MAX_EDGE_BYTES = 8 << 20
@@ -106,27 +106,27 @@ def edge_sizes(variant: Variant) -> list[int]:
 
 def edge_problems(signature: Signature, variant: Variant, base: Workload) -> Iterator[Problem]:
     sizes = signature.sizes
-    bystanders = dict(zip(sizes, itertools.cycle(BYSTANDERS)))
-    wishes = [bystanders | {name: edge} for edge in edge_sizes(variant) for name in sizes]
+    others = dict(zip(sizes, itertools.cycle(OTHER_SIZES)))
+    candidates = [others | {name: edge} for edge in edge_sizes(variant) for name in sizes]
     if len(sizes) > 1:
-        wishes += [dict.fromkeys(sizes, 1), {name: 64 + small for name, small in bystanders.items()}]
-    for wish in wishes:
-        if (problem := _nearest_allowed(signature, variant, base, wish, bystanders)) is not None:
+        candidates += [dict.fromkeys(sizes, 1), {name: 64 + small for name, small in others.items()}]
+    for wanted in candidates:
+        if (problem := _nearest_allowed(signature, variant, base, wanted, others)) is not None:
             yield replace(problem, is_edge=True)
-    if (problem := _nearest_allowed(signature, variant, base, bystanders, bystanders)) is not None:
+    if (problem := _nearest_allowed(signature, variant, base, others, others)) is not None:
         yield replace(problem, is_edge=True, signs="negative")
         yield replace(problem, is_edge=True, signs="positive")
 
 
 def _nearest_allowed(
-    signature: Signature, variant: Variant, base: Workload, wish: dict[str, int], bystanders: dict[str, int]
+    signature: Signature, variant: Variant, base: Workload, wanted: dict[str, int], others: dict[str, int]
 ) -> Problem | None:
-    moved = {name: size for name, size in wish.items() if size != bystanders[name]}
+    moved = {name: size for name, size in wanted.items() if size != others[name]}
     # Round as few sizes as will do, so that the rest stay odd; last, leave the others at the workload's.
-    subsets: Sequence[Sequence[str]] = [*([name] for name in wish), list(wish)]
+    subsets: Sequence[Sequence[str]] = [*([name] for name in wanted), list(wanted)]
     attempts = itertools.chain(
         (
-            wish | {name: -(-wish[name] // step) * step for name in names}
+            wanted | {name: -(-wanted[name] // step) * step for name in names}
             for step in ROUNDINGS
             for names in subsets
         ),

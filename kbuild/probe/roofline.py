@@ -11,11 +11,8 @@ def bandwidth_gb_per_s(peaks: Peaks, footprint_bytes: int, caches: str) -> float
     """The memory curve at a footprint, straight between its points on logarithmic axes."""
 
     def rate(point: MemoryPoint) -> float:
-        return (
-            point.cold_gb_per_s
-            if caches == "cold"
-            else max(point.read_gb_per_s, point.write_gb_per_s, point.copy_gb_per_s)
-        )
+        warm = max(point.read_gb_per_s, point.write_gb_per_s, point.copy_gb_per_s)
+        return point.cold_gb_per_s if caches == "cold" else warm
 
     curve = peaks.memory_curve
     after = bisect.bisect_left(curve, footprint_bytes, key=lambda point: point.working_set_bytes)

@@ -53,10 +53,8 @@ class Store:
         return stored.targets if stored and stored.key == files.digest(self.device.driver, *offered) else None
 
     def save_targets(self, offered: tuple[str, ...], targets: tuple[str, ...]) -> None:
-        files.write(
-            self._file("-targets"),
-            json_records.dumps(_StoredTargets(files.digest(self.device.driver, *offered), targets)),
-        )
+        stored = _StoredTargets(files.digest(self.device.driver, *offered), targets)
+        files.write(self._file("-targets"), json_records.dumps(stored))
 
     def forget_the_rest(self) -> None:
         for path in set(self.path.glob("*")) - self._used:
@@ -64,11 +62,8 @@ class Store:
 
     @property
     def _peaks_path(self) -> Path:
-        return (
-            files.cache_dir()
-            / "peaks"
-            / f"{self.device.hardware.id_with_memory(self.device.memory_bytes or 0)}.json"
-        )
+        name = self.device.hardware.id_with_memory(self.device.memory_bytes or 0)
+        return files.cache_dir() / "peaks" / f"{name}.json"
 
     def _peaks_key(self, targets: tuple[str, ...]) -> str:
         probes = (probe.spec_sha256 for probe in self.folder.index.probes.values())

@@ -15,16 +15,7 @@ from kbuild.core.errors import DeviceError
 from kbuild.core.folder import BuildFolder
 from kbuild.core.hardware import DeviceInfo
 from kbuild.core.process import python_command
-from kbuild.probe.messages import (
-    Activity,
-    Answer,
-    AskCase,
-    AskPeaks,
-    AskTargets,
-    CaseResult,
-    Outcome,
-    Question,
-)
+from kbuild.probe.messages import Activity, Answer, Ask, AskCase, CaseResult, Outcome, Question
 
 _STARTING = Activity("opening the device", 180)
 
@@ -41,7 +32,7 @@ class WorkerLost(DeviceError):
 class Station(Protocol):
     """One device that answers questions: a `Supervisor`, or a stand-in for one on another machine."""
 
-    def ask(self, about: AskTargets | AskPeaks | AskCase) -> Answer: ...
+    def ask(self, about: Ask) -> Answer: ...
 
     def probe_case(self, ask: AskCase) -> CaseResult: ...
 
@@ -97,7 +88,7 @@ class Supervisor:
         self._stop()
         self._printed.close()
 
-    def ask(self, about: AskTargets | AskPeaks | AskCase) -> Answer:
+    def ask(self, about: Ask) -> Answer:
         if self._is_closed:
             raise DeviceError("probing was stopped")
         self._child = child = self._child or self._start()
@@ -110,13 +101,11 @@ class Supervisor:
             try:
                 line = self._lines.get(timeout=activity.seconds_allowed)
             except queue.Empty:
-                raise self._lost(
-                    f"it hangs: no answer in {activity.seconds_allowed:.0f} s of {activity.doing}", activity
-                ) from None
+                cause = f"it hangs: no answer in {activity.seconds_allowed:.0f} s of {activity.doing}"
+                raise self._lost(cause, activity) from None
             if not line.endswith(b"\n"):
-                raise self._lost(
-                    f"it crashes while {activity.doing}: {self._cause_of_death(child)}", activity
-                )
+                cause = f"it crashes while {activity.doing}: {self._cause_of_death(child)}"
+                raise self._lost(cause, activity)
             answer = json_records.loads(Answer, line)
             if answer.error:
                 raise self._lost(f"it fails while {activity.doing}: {answer.error}", activity)

@@ -101,11 +101,8 @@ def reference_outputs(
         arguments[arg.name] = dtype.numpy().type(problem.values[arg.name])
     outputs = [arg for arg in problem.arrays if arg.is_output]
     returned = _call(function, root, problem, arguments)
-    values = (
-        returned
-        if isinstance(returned, tuple) or (isinstance(returned, list) and outputs[1:])
-        else (returned,)
-    )
+    is_several = isinstance(returned, tuple) or (isinstance(returned, list) and outputs[1:])
+    values = returned if is_several else (returned,)
     if len(values) != len(outputs):
         names = ", ".join(arg.name for arg in outputs)
         raise OracleError(f"{function.name} returned {len(values)} values, and must return: {names}")

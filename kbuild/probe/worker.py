@@ -38,16 +38,8 @@ def measure_peaks(bench: Bench, evict: Callable[[], None]) -> Peaks:
     with bench.buffer(4) as word:
         smallest = bench.executable(bench.probes("write")[0], {"n": 1, "value": 1})
         overhead = seconds_each(bench.device, bench.work(smallest, {"y": word}), evict)
-    last = curve[-1]
-    arithmetic = tuple(arithmetic_peaks(bench))
-    return Peaks(
-        last.read_gb_per_s,
-        last.write_gb_per_s,
-        last.copy_gb_per_s,
-        round(overhead * 1e6, 3),
-        arithmetic,
-        curve,
-    )
+    rates = curve[-1].read_gb_per_s, curve[-1].write_gb_per_s, curve[-1].copy_gb_per_s
+    return Peaks(*rates, round(overhead * 1e6, 3), tuple(arithmetic_peaks(bench)), curve)
 
 
 def serve(bench: Bench, send: Callable[[Answer], None]) -> None:
@@ -56,10 +48,8 @@ def serve(bench: Bench, send: Callable[[Answer], None]) -> None:
     for line in sys.stdin:
         match ask := json_records.loads(Question, line).about:
             case AskTargets():
-                runs = (
-                    one for one in ask.targets if bench.device.preference(Target.parse(one).arch) is not None
-                )
-                send(Answer(targets=tuple(runs)))
+                ranks = {one: bench.device.preference(Target.parse(one).arch) for one in ask.targets}
+                send(Answer(targets=tuple(one for one, rank in ranks.items() if rank is not None)))
             case AskPeaks():
                 send(Answer(activity=Activity("measuring the peaks", PEAKS_SECONDS_ALLOWED)))
                 send(Answer(peaks=measure_peaks(bench, evictor())))

@@ -12,28 +12,18 @@ from typing import Any, NamedTuple
 from kbuild.backends import DLPACK_CPU, DLPACK_CUDA, DLPACK_ROCM
 from kbuild.core.dtypes import DTYPES, canonical_dtype
 from kbuild.core.errors import ArgumentError, DeviceError
+from kbuild.runtime import dlpack
+from kbuild.runtime.dlpack import ON_HOST, ArrayInfo, Place
 from kbuild.runtime.shapes import Shape
 
-Place = tuple[int, int]
-"""DLPack's device type, and the device's index."""
-ON_HOST: Place = (DLPACK_CPU, 0)
 UNREACHABLE = 0
 
-Glance = Callable[[Any, int], tuple[Any, tuple[Hashable, ...]]]
-Maker = Callable[[], tuple[Any, Any]]
+Keyed = tuple[Any, tuple[Hashable, ...]]
+Allocator = Callable[[], tuple[Any, Any]]
 """Gives a new, uninitialised array and its address."""
 
 
-class Layout(NamedTuple):
-    shape: Shape
-    dtype: str
-    """kbuild's name where it has one, else the framework's."""
-    place: Place
-    is_contiguous: bool = True
-    is_writable: bool = True
-
-
-class Recogniser(NamedTuple):
+class Guard(NamedTuple):
     are_alike: Callable[..., bool]
     """Whether its arguments have the types and layouts of some earlier arrays."""
     address_of: Callable[[Any], int]
@@ -45,27 +35,27 @@ class ArrayKind(ABC):
     has_streams = True
     """If not, a call waits for its result, since whoever reads it next cannot be made to."""
     lends_scratch = False
-    """Whether `maker` is cheap, and reuses a GPU's memory only after the work on the current stream."""
+    """Whether `allocator` is cheap, and reuses a GPU's memory only after the work on the current stream."""
 
     @abstractmethod
-    def glance(self, array: Any, mask: int) -> tuple[int, tuple[Hashable, ...]]:
+    def cache_key(self, array: Any, mask: int) -> Keyed:
         """The array's address, and a key that is equal only for equal layouts and equal `address & mask`.
 
         Every call pays for this.
         """
 
     @abstractmethod
-    def layout(self, array: Any) -> Layout: ...
+    def describe(self, array: Any) -> ArrayInfo: ...
 
     @abstractmethod
-    def maker(self, like: Any, shape: Shape, dtype: str) -> Maker:
+    def allocator(self, like: Any, shape: Shape, dtype: str) -> Allocator:
         """Makes arrays on the device of `like`, which it must not keep alive."""
 
     def stream_getter(self, place: Place) -> Callable[[], int]:
         return lambda: 0
 
-    def recogniser(self, arrays: Sequence[Any]) -> Recogniser | None:
-        """For a kind that can compare layouts much faster than it can glance at them."""
+    def guard(self, arrays: Sequence[Any]) -> Guard | None:
+        """For a kind that can compare layouts much faster than it can make their keys."""
         return None
 
 
@@ -75,15 +65,15 @@ def dtype_name(dtype: object) -> str:
 
 
 class _NumPy(ArrayKind):
-    def glance(self, array: Any, mask: int) -> tuple[int, tuple[Hashable, ...]]:
+    def cache_key(self, array: Any, mask: int) -> Keyed:
         address = array.ctypes.data
         return address, (array.shape, array.dtype, array.flags.num, address & mask)
 
-    def layout(self, array: Any) -> Layout:
+    def describe(self, array: Any) -> ArrayInfo:
         flags = array.flags
-        return Layout(array.shape, dtype_name(array.dtype), ON_HOST, flags.c_contiguous, flags.writeable)
+        return ArrayInfo(array.shape, dtype_name(array.dtype), ON_HOST, flags.c_contiguous, flags.writeable)
 
-    def maker(self, like: Any, shape: Shape, dtype: str) -> Maker:
+    def allocator(self, like: Any, shape: Shape, dtype: str) -> Allocator:
         import numpy as np
 
         element = DTYPES[dtype].numpy()
@@ -101,20 +91,20 @@ class _NumPy(ArrayKind):
 class _Torch(ArrayKind):
     lends_scratch = True
 
-    def glance(self, array: Any, mask: int) -> tuple[int, tuple[Hashable, ...]]:
+    def cache_key(self, array: Any, mask: int) -> Keyed:
         address = array.data_ptr()
         is_plain = array.is_contiguous() and not array.is_neg()
         return address, (array.shape, array.dtype, array.device, is_plain, address & mask)
 
-    def layout(self, array: Any) -> Layout:
+    def describe(self, array: Any) -> ArrayInfo:
         if array.is_neg():  # as the `.imag` of a conjugate is
             raise ArgumentError("it holds its values negated; pass its resolve_neg()")
         gpu = DLPACK_ROCM if sys.modules["torch"].version.hip else DLPACK_CUDA
         device_type = {"cpu": DLPACK_CPU, "cuda": gpu}.get(array.device.type, UNREACHABLE)
         place = (device_type, array.device.index or 0)
-        return Layout(tuple(array.shape), dtype_name(array.dtype), place, array.is_contiguous())
+        return ArrayInfo(tuple(array.shape), dtype_name(array.dtype), place, array.is_contiguous())
 
-    def maker(self, like: Any, shape: Shape, dtype: str) -> Maker:
+    def allocator(self, like: Any, shape: Shape, dtype: str) -> Allocator:
         torch = sys.modules["torch"]
         element, device = getattr(torch, DTYPES[dtype].numpy_name), like.device
 
@@ -130,7 +120,7 @@ class _Torch(ArrayKind):
         # What torch.compile's own launchers call. The public current_stream() costs as much as a launch.
         return partial(sys.modules["torch"]._C._cuda_getCurrentRawStream, place[1])
 
-    def recogniser(self, arrays: Sequence[Any]) -> Recogniser | None:
+    def guard(self, arrays: Sequence[Any]) -> Guard | None:
         torch = sys.modules["torch"]
         try:
             # torch.compile's own check of its inputs. It is private, so calls must work without it.
@@ -139,31 +129,30 @@ class _Torch(ArrayKind):
             )
         except (AttributeError, TypeError):
             return None
-        return Recogniser(guards.check, torch.Tensor.data_ptr)
+        return Guard(guards.check, torch.Tensor.data_ptr)
 
 
 class _CuPy(ArrayKind):
     lends_scratch = True
 
-    def glance(self, array: Any, mask: int) -> tuple[int, tuple[Hashable, ...]]:
+    def cache_key(self, array: Any, mask: int) -> Keyed:
         data = array.data
         return data.ptr, (array.shape, array.strides, array.dtype, data.device_id, data.ptr & mask)
 
-    def layout(self, array: Any) -> Layout:
+    def describe(self, array: Any) -> ArrayInfo:
         gpu = DLPACK_ROCM if sys.modules["cupy"].cuda.runtime.is_hip else DLPACK_CUDA
-        return Layout(
-            array.shape, dtype_name(array.dtype), (gpu, array.data.device_id), array.flags.c_contiguous
-        )
+        place = (gpu, array.data.device_id)
+        return ArrayInfo(array.shape, dtype_name(array.dtype), place, array.flags.c_contiguous)
 
-    def maker(self, like: Any, shape: Shape, dtype: str) -> Maker:
-        return _cupy_maker(like.data.device_id, shape, dtype)
+    def allocator(self, like: Any, shape: Shape, dtype: str) -> Allocator:
+        return _cupy_allocator(like.data.device_id, shape, dtype)
 
     def stream_getter(self, place: Place) -> Callable[[], int]:
         current, index = sys.modules["cupy"].cuda.get_current_stream, place[1]
         return lambda: current(index).ptr
 
 
-def _cupy_maker(index: int, shape: Shape, dtype: str) -> Maker:
+def _cupy_allocator(index: int, shape: Shape, dtype: str) -> Allocator:
     try:
         import cupy
     except ImportError:
@@ -184,39 +173,30 @@ class _DLPack(ArrayKind):
     def __init__(self, is_immutable: bool) -> None:
         self.is_immutable = is_immutable
 
-    def read(self, array: Any) -> tuple[int, Layout]:
-        from kbuild.runtime import dlpack
+    def cache_key(self, array: Any, mask: int) -> Keyed:
+        address, info = dlpack.read(array)
+        return address, (info, address & mask)
 
-        tensor = dlpack.read(array)
-        is_writable = not (self.is_immutable or tensor.is_read_only)
-        return tensor.address, Layout(
-            tensor.shape, tensor.dtype, tensor.place, tensor.is_contiguous, is_writable
-        )
+    def describe(self, array: Any) -> ArrayInfo:
+        info = dlpack.read(array).info
+        return info._replace(is_writable=False) if self.is_immutable else info
 
-    def glance(self, array: Any, mask: int) -> tuple[int, tuple[Hashable, ...]]:
-        address, layout = self.read(array)
-        return address, (layout, address & mask)
-
-    def layout(self, array: Any) -> Layout:
-        return self.read(array)[1]
-
-    def maker(self, like: Any, shape: Shape, dtype: str) -> Maker:
+    def allocator(self, like: Any, shape: Shape, dtype: str) -> Allocator:
         if not hasattr(like, "__array_namespace__"):
-            place = self.layout(like).place
-            return (
-                NUMPY.maker(like, shape, dtype) if place == ON_HOST else _cupy_maker(place[1], shape, dtype)
-            )
+            place = self.describe(like).place
+            if place == ON_HOST:
+                return NUMPY.allocator(like, shape, dtype)
+            return _cupy_allocator(place[1], shape, dtype)
         namespace, device = like.__array_namespace__(), like.device
         name = DTYPES[dtype].numpy_name
 
         def make() -> tuple[Any, int]:
             array = namespace.empty(shape, dtype=getattr(namespace, name, None), device=device)
-            address, layout = self.read(array)
+            address, info = dlpack.read(array)
             # JAX narrows 64-bit types unless it is told otherwise.
-            if layout.dtype != dtype:
-                raise ArgumentError(
-                    f"an output has the dtype {dtype}, but {namespace.__name__} made {layout.dtype}"
-                )
+            if info.dtype != dtype:
+                made = f"{namespace.__name__} made {info.dtype}"
+                raise ArgumentError(f"an output has the dtype {dtype}, but {made}")
             return array, address
 
         return make

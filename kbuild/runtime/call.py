@@ -13,7 +13,8 @@ from kbuild.core.evaluate import INT_LIMIT
 from kbuild.core.manifest import Variant
 from kbuild.core.signature import Argument, Signature
 from kbuild.runtime import shapes
-from kbuild.runtime.arrays import ON_HOST, ArrayKind, Layout, Place, dtype_name, kind_of
+from kbuild.runtime.arrays import ArrayKind, dtype_name, kind_of
+from kbuild.runtime.dlpack import ON_HOST, ArrayInfo, Place
 
 
 def declaration(arg: Argument) -> str:
@@ -80,7 +81,7 @@ class Passed(NamedTuple):
     arg: Argument
     value: Any
     kind: ArrayKind | None = None
-    layout: Layout | None = None
+    info: ArrayInfo | None = None
     address: int = 0
     buffer: Buffer | None = None
 
@@ -110,13 +111,12 @@ def examine(
     arrays = [arg for arg in signature.arrays if arg.is_input or given.get(arg.name) is not None]
     passed = {arg.name: _read_array(arg, given[arg.name], adopt) for arg in arrays}
     place = _common_place(list(passed.values()))
-    variants = with_dtypes(
-        variants, [(one.arg, one.layout.dtype) for one in passed.values() if one.layout], given
-    )
+    infos = [(one.arg, one.info) for one in passed.values() if one.info]
+    variants = with_dtypes(variants, [(arg, info.dtype) for arg, info in infos], given)
     types = with_accumulator(variants[0].dtypes)
     dtypes = {arg.name: arg.typed(types).dtype for arg in signature.args}
     stated = _stated(signature, given)
-    known = [(one.arg, one.layout.shape) for one in passed.values() if one.layout]
+    known = [(arg, info.shape) for arg, info in infos]
     flat = [
         (one.arg, (one.buffer.nbytes // DTYPES[dtypes[name]].size_bytes,))
         for name, one in passed.items()
@@ -129,9 +129,8 @@ def examine(
     check_sizes(signature, values)
     for arg, shape in known:
         shapes.check(arg, shape, values)
-    values |= {
-        arg.name: scalar_reader(arg.name, dtypes[arg.name])(given[arg.name]) for arg in signature.scalars
-    }
+    for arg in signature.scalars:
+        values[arg.name] = scalar_reader(arg.name, dtypes[arg.name])(given[arg.name])
     declared = partial(shapes.shape_of, values=values)
     by_name = {arg.name: shapes.as_callers_have_it(arg, known, declared) for arg in signature.arrays}
     call = Call(signature, passed, place, tuple(variants), dtypes, values, by_name)
@@ -158,9 +157,8 @@ def check_sizes(signature: Signature, values: Mapping[str, Number]) -> None:
 
 def _stated(signature: Signature, given: Mapping[str, Any]) -> dict[str, Number]:
     """The sizes and specialisation that the caller passed."""
-    stated = {
-        name: given[name] for name in (*signature.sizes, *signature.specialize) if given.get(name) is not None
-    }
+    names = (*signature.sizes, *signature.specialize)
+    stated = {name: given[name] for name in names if given.get(name) is not None}
     for name, value in stated.items():
         number = scalar_reader(name, "f64")(value)
         is_whole = name in signature.sizes or number % 1 == 0
@@ -178,21 +176,20 @@ def _read_array(arg: Argument, value: Any, adopt: Callable[[object], Buffer | No
             raise ArgumentError(f"'{arg.name}' takes a NumPy or DLPack array, not {type(value).__name__}")
         return Passed(arg, value, buffer=buffer)
     try:
-        address = kind.glance(value, 0)[0]
-        layout = kind.layout(value)
+        address = kind.cache_key(value, 0)[0]
+        info = kind.describe(value)
     except Exception as error:  # each framework has errors of its own
         raise ArgumentError(f"the memory of '{arg.name}' cannot be reached: {error}") from None
-    if not layout.is_contiguous:
-        raise ArgumentError(
-            f"'{arg.name}' is not contiguous in row-major order; copy it so that its strides are"
-        )
-    if arg.is_output and not layout.is_writable and not (kind.is_immutable and arg.is_input):
+    if not info.is_contiguous:
+        hint = "copy it so that its strides are"
+        raise ArgumentError(f"'{arg.name}' is not contiguous in row-major order; {hint}")
+    if arg.is_output and not info.is_writable and not (kind.is_immutable and arg.is_input):
         raise ArgumentError(f"'{arg.name}' is read-only, and the kernel writes it")
-    return Passed(arg, value, kind, layout, address)
+    return Passed(arg, value, kind, info, address)
 
 
 def _common_place(passed: Sequence[Passed]) -> Place:
-    places = {one.arg.name: one.layout.place for one in passed if one.layout}
+    places = {one.arg.name: one.info.place for one in passed if one.info}
     first = next(iter(places), None)
     for name, place in places.items():
         if first and place != places[first]:
@@ -210,15 +207,13 @@ def with_dtypes(
     for name, declared, dtype in demands:
         offered = [with_accumulator(variant.dtypes).get(declared, declared) for variant in variants]
         if dtype not in offered:
-            raise ArgumentError(
-                f"'{name}' has the dtype {dtype}, and must be {' or '.join(dict.fromkeys(offered))}"
-            )
+            choices = " or ".join(dict.fromkeys(offered))
+            raise ArgumentError(f"'{name}' has the dtype {dtype}, and must be {choices}")
         variants = [variant for variant, own in zip(variants, offered, strict=True) if own == dtype]
     for name in type_names:
         if len(offered := list(dict.fromkeys(variant.dtypes[name] for variant in variants))) > 1:
-            raise ArgumentError(
-                f"no array settles the dtype {name}; pass {name}= one of {', '.join(offered)}"
-            )
+            choices = ", ".join(offered)
+            raise ArgumentError(f"no array settles the dtype {name}; pass {name}= one of {choices}")
     return variants
 
 

@@ -11,9 +11,10 @@ from kbuild.backends.devices import Buffer, Device
 from kbuild.core.errors import ArgumentError, Unavailable
 from kbuild.core.hardware import Target
 from kbuild.core.manifest import Variant
-from kbuild.runtime.arrays import ON_HOST, Maker, Place
+from kbuild.runtime.arrays import Allocator
 from kbuild.runtime.call import Call
 from kbuild.runtime.catalog import Catalog
+from kbuild.runtime.dlpack import ON_HOST, Place
 
 
 class Devices:
@@ -39,7 +40,7 @@ class Devices:
         buffer = self._device(self._backend, self._which).adopt(value)
         return buffer and buffer.view(0, self._made_bytes.get(value, buffer.nbytes))
 
-    def buffer_maker(self, device: Device, nbytes: int) -> Maker:
+    def buffer_allocator(self, device: Device, nbytes: int) -> Allocator:
         """Makes outputs for a caller who works with the device's own buffers."""
 
         def make() -> tuple[Any, Buffer]:

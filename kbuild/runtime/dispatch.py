@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 from kbuild.backends.devices import Device
 from kbuild.backends.shared.devices.packing import plan_of
@@ -11,10 +11,10 @@ from kbuild.core.dtypes import DTYPES
 from kbuild.core.errors import ArgumentError, DeviceError, Unavailable
 from kbuild.core.hardware import Hardware, Target
 from kbuild.core.manifest import KernelRecord, Variant
-from kbuild.runtime.arrays import ON_HOST
 from kbuild.runtime.call import Call, examine
 from kbuild.runtime.catalog import Catalog
 from kbuild.runtime.devices import Devices
+from kbuild.runtime.dlpack import ON_HOST
 from kbuild.runtime.executable import Executable
 from kbuild.runtime.selection import Ranking, Selection, rank
 
@@ -25,12 +25,7 @@ WIDEST_ELEMENT_BYTES = 8
 SHOWN_REFUSALS = 3
 
 
-class Choice(NamedTuple):
-    selection: Selection
-    executable: Executable
-
-
-class Chooser:
+class Dispatcher:
     def __init__(self, name: str, catalog: Catalog, devices: Devices) -> None:
         self.name, self.devices, self._catalog = name, devices, catalog
         self.record = catalog.record(name)
@@ -62,14 +57,14 @@ class Chooser:
     def examine(self, given: Mapping[str, Any]) -> Call:
         return examine(self.record.signature, self.usable, given, self.devices.adopt)
 
-    def choose(self, call: Call) -> Choice:
+    def select(self, call: Call) -> tuple[Selection, Executable]:
         sizes = {name: call.values[name] for name in call.signature.sizes}
         seen: list[str] = []
         for device in self.devices.for_call(call, seen):
             refusals: list[str] = []
             for selection in self._ranking(device, call).for_sizes(sizes):
                 try:
-                    return Choice(selection, self._executable(call, device, selection.variant))
+                    return selection, self._executable(call, device, selection.variant)
                 except ArgumentError as error:
                     refusals.append(str(error))
                 except DeviceError as error:
@@ -84,9 +79,9 @@ class Chooser:
         self._check_arrays(call, plan, device)
         schedule = plans.resolve(plan, call.values)
         module = self.devices.module(device, variant, self._catalog)
-        loose = [arg.name for arg in call.signature.scalars if arg.name not in self.host_scalars]
+        per_call = [arg.name for arg in call.signature.scalars if arg.name not in self.host_scalars]
         try:
-            return Executable(device, module, variant, schedule, loose)
+            return Executable(device, module, variant, schedule, per_call)
         except ArgumentError as error:
             arrays = [f"'{name}' of shape {shape}" for name, shape in call.shapes.items()]
             sizes = [f"{name}={call.values[name]}" for name in call.signature.sizes]

@@ -5,6 +5,10 @@ from typing import Any, NamedTuple
 
 from kbuild.backends import DLPACK_CPU, DLPACK_CUDA
 
+Place = tuple[int, int]
+"""DLPack's device type, and the device's index."""
+ON_HOST: Place = (DLPACK_CPU, 0)
+
 _PREFIXES = {0: "i", 1: "u", 2: "f", 4: "bf", 5: "complex"}
 # These codes stand for one size.
 _NAMES = {(6, 8): "bool", (10, 8): "f8e4m3", (12, 8): "f8e5m2"}
@@ -46,13 +50,18 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 )
 
 
-class Tensor(NamedTuple):
-    address: int
+class ArrayInfo(NamedTuple):
     shape: tuple[int, ...]
     dtype: str
-    place: tuple[int, int]
-    is_contiguous: bool
-    is_read_only: bool
+    """kbuild's name where it has one, else the framework's."""
+    place: Place
+    is_contiguous: bool = True
+    is_writable: bool = True
+
+
+class Tensor(NamedTuple):
+    address: int
+    info: ArrayInfo
 
 
 def read(array: Any) -> Tensor:
@@ -80,14 +89,10 @@ def describe(capsule: Any) -> Tensor:
         _NAMES.get((tensor.code, tensor.bits)) or f"{_PREFIXES.get(tensor.code, 'unknown')}{tensor.bits}"
     )
     lanes = f"x{tensor.lanes}" if tensor.lanes != 1 else ""
-    return Tensor(
-        address=(tensor.data or 0) + tensor.byte_offset,
-        shape=shape,
-        dtype=element + lanes,
-        place=(DLPACK_CPU, 0) if is_host else (device_type, tensor.device_id),
-        is_contiguous=not tensor.strides or _is_row_major(shape, tensor.strides[: tensor.ndim]),
-        is_read_only=is_read_only,
-    )
+    place = ON_HOST if is_host else (device_type, tensor.device_id)
+    is_contiguous = not tensor.strides or _is_row_major(shape, tensor.strides[: tensor.ndim])
+    info = ArrayInfo(shape, element + lanes, place, is_contiguous, not is_read_only)
+    return Tensor((tensor.data or 0) + tensor.byte_offset, info)
 
 
 def _is_row_major(shape: tuple[int, ...], strides: list[int]) -> bool:

@@ -21,13 +21,13 @@ def _picker(places: Sequence[int]) -> Pick:
 
 class Executable:
     def __init__(
-        self, device: Device, module: Any, variant: Variant, schedule: Schedule, loose: Sequence[str] = ()
+        self, device: Device, module: Any, variant: Variant, schedule: Schedule, per_call: Sequence[str] = ()
     ) -> None:
-        """`loose` names the scalars that each run gives anew. The others are the schedule's."""
+        """`per_call` names the scalars that each run gives anew. The others are the schedule's."""
         self.device, self.schedule = device, schedule
         params = plan_of(variant).params
         self.open_params: tuple[Param, ...] = tuple(
-            one for one in params if one.kind != "scalar" or one.name in loose
+            one for one in params if one.kind != "scalar" or one.name in per_call
         )
         fixed = [param for param in params if param not in self.open_params]
         places = [(*self.open_params, *fixed).index(param) for param in params]

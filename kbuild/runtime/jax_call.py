@@ -2,8 +2,8 @@
 
 import ctypes
 import threading
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import jax
 import numpy as np
@@ -14,40 +14,36 @@ from kbuild.backends.devices import Buffer
 from kbuild.core.dtypes import DTYPES
 from kbuild.core.errors import ArgumentError
 from kbuild.runtime import dlpack
-from kbuild.runtime.arrays import KINDS, ON_HOST, ArrayKind, Layout, Maker, Place, dtype_name, is_traced
+from kbuild.runtime.arrays import KINDS, Allocator, ArrayKind, Keyed, dtype_name, is_traced
 from kbuild.runtime.call import Call
-from kbuild.runtime.dispatch import Chooser
+from kbuild.runtime.dispatch import Dispatcher
+from kbuild.runtime.dlpack import ON_HOST, ArrayInfo, Place
 from kbuild.runtime.shapes import Shape
-
-
-class _XlaArray(NamedTuple):
-    address: int
-    layout: Layout
 
 
 class _Xla(ArrayKind):
     def __init__(self) -> None:
         self.running = threading.local()
 
-    def glance(self, array: _XlaArray, mask: int) -> tuple[int, tuple[Hashable, ...]]:
-        return array.address, (array.layout, array.address & mask)
+    def cache_key(self, array: dlpack.Tensor, mask: int) -> Keyed:
+        return array.address, (array.info, array.address & mask)
 
-    def layout(self, array: _XlaArray) -> Layout:
-        return array.layout
+    def describe(self, array: dlpack.Tensor) -> ArrayInfo:
+        return array.info
 
-    def maker(self, like: Any, shape: Shape, dtype: str) -> Maker:
+    def allocator(self, like: Any, shape: Shape, dtype: str) -> Allocator:
         raise AssertionError("XLA makes every output")
 
     def stream_getter(self, place: Place) -> Callable[[], int]:
         return lambda: self.running.stream
 
 
-_XLA = KINDS[_XlaArray] = _Xla()
+_XLA = KINDS[dlpack.Tensor] = _Xla()
 
 
-def stage(kernel: Callable[..., Any], chooser: Chooser, given: Mapping[str, Any]) -> Any:
+def stage(kernel: Callable[..., Any], dispatcher: Dispatcher, given: Mapping[str, Any]) -> Any:
     """Checks the call while JAX traces it, so that a mistake is an ArgumentError and not XLA's."""
-    call = _examine(chooser, given)
+    call = _examine(dispatcher, given)
     inputs = [arg.name for arg in call.signature.arrays if arg.is_input]
     outputs = [arg.name for arg in call.signature.arrays if arg.is_output]
     traced = [arg.name for arg in call.signature.scalars if is_traced(given[arg.name])]
@@ -56,9 +52,9 @@ def stage(kernel: Callable[..., Any], chooser: Chooser, given: Mapping[str, Any]
     def callback(context: Any, results: Sequence[Any], *operands: Any) -> None:
         # An `inout` array's result is the same memory as its operand.
         buffers = dict(zip(inputs, operands, strict=False)) | dict(zip(outputs, results, strict=True))
-        arrays = {name: _from_buffer(buffer) for name, buffer in buffers.items()}
+        arrays = {name: dlpack.describe(buffer.__dlpack__()) for name, buffer in buffers.items()}
         scalars = {name: _number_in(one) for name, one in zip(traced, operands[len(inputs) :], strict=True)}
-        _XLA.running.stream = 0 if arrays[outputs[0]].layout.place == ON_HOST else context.stream
+        _XLA.running.stream = 0 if arrays[outputs[0]].info.place == ON_HOST else context.stream
         kernel(**static, **scalars, **arrays)
 
     results = buffer_callback(
@@ -70,22 +66,22 @@ def stage(kernel: Callable[..., Any], chooser: Chooser, given: Mapping[str, Any]
     return results[0] if len(results) == 1 else tuple(results)
 
 
-def _examine(chooser: Chooser, given: Mapping[str, Any]) -> Call:
-    signature, described = chooser.record.signature, dict(given)
+def _examine(dispatcher: Dispatcher, given: Mapping[str, Any]) -> Call:
+    signature, described = dispatcher.record.signature, dict(given)
     arrays, scalars = {arg.name: arg for arg in signature.arrays}, {arg.name for arg in signature.scalars}
     for name, value in given.items():
         if name in arrays and isinstance(value, jax.Array | np.ndarray):
             if not arrays[name].is_input:
                 raise ArgumentError(f"'{name}' is an output, which JAX makes itself; leave it out")
             dtype = dtype_name(jax.dtypes.canonicalize_dtype(value.dtype))
-            described[name] = _XlaArray(0, Layout(tuple(value.shape), dtype, ON_HOST))
+            described[name] = dlpack.Tensor(0, ArrayInfo(tuple(value.shape), dtype, ON_HOST))
         elif name in arrays and value is not None:
             raise ArgumentError(f"'{name}' takes a JAX array, not {type(value).__name__}")
         elif is_traced(value):
             if name not in scalars or value.size != 1:
                 raise ArgumentError(f"'{name}' takes one known number; name it in jit's static_argnames")
             described[name] = 0
-    return chooser.examine(described)
+    return dispatcher.examine(described)
 
 
 def _result_type(call: Call, name: str) -> Any:
@@ -95,17 +91,12 @@ def _result_type(call: Call, name: str) -> Any:
     return jax.ShapeDtypeStruct(call.shapes[name], dtype)
 
 
-def _from_buffer(buffer: Any) -> _XlaArray:
-    tensor = dlpack.describe(buffer.__dlpack__())
-    return _XlaArray(tensor.address, Layout(tensor.shape, tensor.dtype, tensor.place, tensor.is_contiguous))
-
-
 def _number_in(buffer: Any) -> Any:
     """A launch takes its scalars from the host, so one that lies on a GPU has to be waited for."""
-    array = _from_buffer(buffer)
+    array = dlpack.describe(buffer.__dlpack__())
     number = np.empty(1, buffer.dtype)
-    device_type, index = array.layout.place
-    if array.layout.place == ON_HOST:
+    device_type, index = array.info.place
+    if array.info.place == ON_HOST:
         ctypes.memmove(number.ctypes.data, array.address, number.nbytes)
     else:
         backend = next(one for one in backends.BACKENDS.values() if one.dlpack_device == device_type)

@@ -8,12 +8,12 @@ from kbuild.core.errors import ArgumentError
 from kbuild.core.manifest import Variant
 from kbuild.core.signature import Signature
 from kbuild.runtime.call import declaration
+from kbuild.runtime.call_site import CallSite
 from kbuild.runtime.catalog import Catalog
 from kbuild.runtime.devices import Devices
-from kbuild.runtime.dispatch import Chooser
-from kbuild.runtime.form import Form
+from kbuild.runtime.dispatch import Dispatcher
+from kbuild.runtime.fast_path import FastPath
 from kbuild.runtime.selection import Selection
-from kbuild.runtime.shortcut import Shortcut
 
 
 class Kernel:
@@ -21,19 +21,19 @@ class Kernel:
 
     def __init__(self, name: str, catalog: Catalog, devices: Devices) -> None:
         self.name = name
-        self._chooser = Chooser(name, catalog, devices)
-        self._forms: dict[tuple[Any, ...], Form] = {}
-        self._latest = Shortcut()
+        self._dispatcher = Dispatcher(name, catalog, devices)
+        self._sites: dict[tuple[Any, ...], CallSite] = {}
+        self._latest = FastPath()
         self._torch_ops: dict[str | None, Callable[..., Any]] = {}
         self._lock = threading.Lock()
 
     @property
     def signature(self) -> Signature:
-        return self._chooser.record.signature
+        return self._dispatcher.record.signature
 
     @property
     def variants(self) -> tuple[Variant, ...]:
-        return self._chooser.record.variants
+        return self._dispatcher.record.variants
 
     def __repr__(self) -> str:
         return f"<kbuild.Kernel {self.name}({', '.join(map(declaration, self.signature.args))})>"
@@ -51,21 +51,21 @@ class Kernel:
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         values = [*args, *kwargs.values()]
-        form = self._forms.get((*kwargs, *map(type, values))) or self._form(values, list(kwargs))
-        if form.is_traced:
-            return self._stage(form, values)
-        prepared, slots = form.find(values)
+        site = self._sites.get((*kwargs, *map(type, values))) or self._site(values, list(kwargs))
+        if site.is_traced:
+            return self._stage(site, values)
+        prepared, slots = site.find(values)
         result = prepared.complete(values, slots)
         prepared.run(slots)
-        if shortcut := form.shortcut(prepared, values):
-            self._latest.follower = self._latest = shortcut
+        if fast_path := site.fast_path(prepared, values):
+            self._latest.follower = self._latest = fast_path
         return result
 
     def bind(self, /, *args: Any, **kwargs: Any) -> Callable[[], Any]:
         """Checks the arguments once. Each call of the result runs the kernel on those same arrays."""
         values = [*args, *kwargs.values()]
         try:
-            prepared, slots = self._form(values, list(kwargs)).find(values)
+            prepared, slots = self._site(values, list(kwargs)).find(values)
             return prepared.repeater(values, slots, prepared.complete(values, slots))
         except ArgumentError as error:
             raise self._named(error) from None
@@ -74,7 +74,7 @@ class Kernel:
         """The variant that a call with these arguments would run."""
         values = [*args, *kwargs.values()]
         try:
-            return self._form(values, list(kwargs)).find(values)[0].selection
+            return self._site(values, list(kwargs)).find(values)[0].selection
         except ArgumentError as error:
             raise self._named(error) from None
 
@@ -87,7 +87,7 @@ class Kernel:
 
         with self._lock:
             if name not in self._torch_ops:
-                self._torch_ops[name] = register(self, self.signature, self._chooser.usable, name)
+                self._torch_ops[name] = register(self, self.signature, self._dispatcher.usable, name)
             return self._torch_ops[name]
 
     def jax_function(self) -> Callable[..., Any]:
@@ -96,22 +96,22 @@ class Kernel:
         def function(*args: Any, **kwargs: Any) -> Any:
             values = [*args, *kwargs.values()]
             try:
-                return self._stage(self._form(values, list(kwargs)), values)
+                return self._stage(self._site(values, list(kwargs)), values)
             except ArgumentError as error:
                 raise self._named(error) from None
 
         function.__name__ = self.name
         return function
 
-    def _stage(self, form: Form, values: Sequence[Any]) -> Any:
+    def _stage(self, site: CallSite, values: Sequence[Any]) -> Any:
         from kbuild.runtime.jax_call import stage
 
-        return stage(self, self._chooser, dict(zip(form.names, values, strict=True)))
+        return stage(self, self._dispatcher, dict(zip(site.names, values, strict=True)))
 
-    def _form(self, values: Sequence[Any], keywords: Sequence[str]) -> Form:
-        if (key := (*keywords, *map(type, values))) not in self._forms:
-            self._forms[key] = Form(self._chooser, values, keywords)
-        return self._forms[key]
+    def _site(self, values: Sequence[Any], keywords: Sequence[str]) -> CallSite:
+        if (key := (*keywords, *map(type, values))) not in self._sites:
+            self._sites[key] = CallSite(self._dispatcher, values, keywords)
+        return self._sites[key]
 
     def _named(self, error: ArgumentError) -> ArgumentError:
         return ArgumentError(f"{self.name}: {error}")

@@ -12,12 +12,13 @@ from kbuild.backends.devices import Buffer
 from kbuild.core.dtypes import DTYPES, Number
 from kbuild.core.errors import ArgumentError
 from kbuild.core.signature import Argument
-from kbuild.runtime.arrays import NUMPY, ON_HOST, Maker
+from kbuild.runtime.arrays import NUMPY, Allocator
 from kbuild.runtime.call import Call, scalar_reader
 from kbuild.runtime.devices import Devices
-from kbuild.runtime.dispatch import Choice
+from kbuild.runtime.dlpack import ON_HOST
 from kbuild.runtime.executable import Executable
-from kbuild.runtime.shortcut import Shortcut, Writer, listed
+from kbuild.runtime.fast_path import FastPath, Writer, listed
+from kbuild.runtime.selection import Selection
 
 F32_MAX = 3.4028234663852886e38
 MAX_SPELLED_LAUNCHES = 4
@@ -27,26 +28,26 @@ class Prepared:
     """A call's `values` are as passed, followed by the outputs that kbuild makes. Its `slots` hold, in the
     same places, each array's address (or Buffer) and each scalar as the kernel takes it."""
 
-    def __init__(self, call: Call, names: Sequence[str], choice: Choice, devices: Devices) -> None:
-        self.selection, self._executable = choice
+    def __init__(
+        self, call: Call, names: Sequence[str], selection: Selection, executable: Executable, devices: Devices
+    ) -> None:
+        self.selection, self._executable = selection, executable
         self._device = self._executable.device
-        self.shortcut: Shortcut | None = None
+        self.fast_path: FastPath | None = None
         self.calls = 0
         arrays = call.signature.arrays
         absent = [arg.name for arg in arrays if arg.name not in call.passed]
         self._names = [*names, *absent]
         places = {name: place for place, name in enumerate(self._names)}
         self._arrays = [(arg, places[arg.name], call.nbytes(arg.name)) for arg in arrays]
-        self._makers = [self._maker(call, name, devices) for name in absent]
+        self._allocators = [self._allocator(call, name, devices) for name in absent]
         self._copied = [
             (places[name], one.kind)
             for name, one in call.passed.items()
             if one.arg.is_output and one.kind and one.kind.is_immutable
         ]
         self._result = itemgetter(*(places[arg.name] for arg in arrays if arg.is_output))
-        self._scalars = [
-            (places[name], store) for name, store in _scalar_stores(call, self._executable).items()
-        ]
+        self._scalars = [(places[name], store) for name, store in _scalar_stores(call, executable).items()]
         self._pairs = [(places[pair[0]], places[pair[1]], *pair[2:]) for pair in _pairs_to_keep_apart(call)]
 
         kinds = list(dict.fromkeys(one.kind for one in call.passed.values() if one.kind)) or [NUMPY]
@@ -56,23 +57,23 @@ class Prepared:
         self._is_staged = devices.stages(self._device, call.place)
         self._is_direct = self._executable.is_only_launches and not (self._is_staged or self._waits)
         self._launches = self._executable.launches_from(places, len(self._names)) if self._is_direct else []
-        self._scratch_makers = {} if self._is_staged or self._waits else self._frameworks_scratch(call)
+        self._scratch_allocators = {} if self._is_staged or self._waits else self._frameworks_scratch(call)
 
-    def _frameworks_scratch(self, call: Call) -> dict[str, tuple[Maker, int]]:
+    def _frameworks_scratch(self, call: Call) -> dict[str, tuple[Allocator, int]]:
         """A framework's allocator is faster than the driver's, and adds no nodes to a captured graph."""
         like = next((one for one in call.passed.values() if one.kind), None)
         if like is None or like.kind is None or not like.kind.lends_scratch or call.place == ON_HOST:
             return {}
         sizes = self._executable.schedule.scratch_bytes
-        return {name: (like.kind.maker(like.value, (size,), "u8"), size) for name, size in sizes.items()}
+        return {name: (like.kind.allocator(like.value, (size,), "u8"), size) for name, size in sizes.items()}
 
-    def _maker(self, call: Call, name: str, devices: Devices) -> Maker:
+    def _allocator(self, call: Call, name: str, devices: Devices) -> Allocator:
         if like := next((one for one in call.passed.values() if one.kind), None):
             assert like.kind is not None
-            return like.kind.maker(like.value, call.shapes[name], call.dtypes[name])
+            return like.kind.allocator(like.value, call.shapes[name], call.dtypes[name])
         if call.passed or devices.is_callers_own:
-            return devices.buffer_maker(self._device, call.nbytes(name))
-        return NUMPY.maker(None, call.shapes[name], call.dtypes[name])
+            return devices.buffer_allocator(self._device, call.nbytes(name))
+        return NUMPY.allocator(None, call.shapes[name], call.dtypes[name])
 
     def complete(self, values: list[Any], slots: list[Any]) -> Any:
         """Makes the outputs that were left out, fills in the slots, and gives what the call returns."""
@@ -80,15 +81,13 @@ class Prepared:
             slots[place] = store(values[place])
         for place, kind in self._copied:
             values[place] = values[place].copy()
-            slots[place] = kind.glance(values[place], 0)[0]
+            slots[place] = kind.cache_key(values[place], 0)[0]
         for a, b, distance_of, lowest, highest, may_be_one in self._pairs:
             distance = distance_of(slots[a], slots[b])
             if lowest < distance < highest and (distance or not may_be_one):
-                raise ArgumentError(
-                    f"'{self._names[a]}' and '{self._names[b]}' overlap in memory, "
-                    "and the kernel writes one of them"
-                )
-        for make in self._makers:
+                both = f"'{self._names[a]}' and '{self._names[b]}'"
+                raise ArgumentError(f"{both} overlap in memory, and the kernel writes one of them")
+        for make in self._allocators:
             value, slot = make()
             values.append(value)
             slots.append(slot)
@@ -105,7 +104,7 @@ class Prepared:
 
     @property
     def has_few_launches(self) -> bool:
-        """Whether a call is nothing but a handful of launches, which a shortcut can spell out."""
+        """Whether a call is nothing but a handful of launches, which a fast path can spell out."""
         return self._is_direct and len(self._launches) <= MAX_SPELLED_LAUNCHES and not self._copied
 
     def write(self, writer: Writer) -> None:
@@ -116,7 +115,7 @@ class Prepared:
         for a, b, _, lowest, highest, may_be_one in self._pairs:
             differ = f" and slot{a} != slot{b}" if may_be_one else ""
             writer.decline_if(f"{name(lowest)} < slot{a} - slot{b} < {name(highest)}{differ}")
-        for place, make in enumerate(self._makers, count - len(self._makers)):
+        for place, make in enumerate(self._allocators, count - len(self._allocators)):
             writer.add(f"value{place}, slot{place} = {name(make)}()")
         for launcher, pick, fixed in self._launches:
             arguments = pick([*(f"slot{place}" for place in range(count)), *map(name, fixed)])
@@ -147,7 +146,7 @@ class Prepared:
 
     def _run_in_place(self, slots: Sequence[Any]) -> None:
         buffers = {arg.name: Buffer(slots[place], nbytes) for arg, place, nbytes in self._arrays}
-        for name, (make, nbytes) in self._scratch_makers.items():
+        for name, (make, nbytes) in self._scratch_allocators.items():
             array, address = make()
             buffers[name] = Buffer(address, nbytes, owner=array)
         if self._waits:
@@ -178,9 +177,7 @@ class Prepared:
                     device.download(buffers[arg.name], memory)
 
 
-def _pairs_to_keep_apart(
-    call: Call,
-) -> Iterator[tuple[str, str, Callable[[Any, Any], float], int, int, bool]]:
+def _pairs_to_keep_apart(call: Call) -> Iterator[tuple[str, str, Callable[..., float], int, int, bool]]:
     """Two names, how far the first starts past the second, between which bounds that is an overlap, and
     whether they may be the very same array."""
     for a, b in itertools.combinations(call.passed.values(), 2):

@@ -135,7 +135,7 @@ def test_native_source_gives_the_right_values_on_the_cpu():
 def test_the_real_runtime_exports_every_function_that_the_launcher_calls():
     toolchain("hip")
     source = Path(driver_api.__file__).read_text() + Path(device.__file__).read_text()
-    names = set(re.findall(r'api(?:\(\))?(?:\.function|\.get)?\((?:c_\w+, )?"(\w+)"', source))
+    names = set(re.findall(r'api(?:\(\))?(?:\.function|\.get|\.handle)?\((?:c_\w+, )?"(\w+)"', source))
     # HipDevice overrides the methods that call these.
     names -= {"MemsetD2D32Async", "OccupancyMaxPotentialBlockSize"}
     # It is read and not loaded, since it may need a newer libstdc++ than the one NumPy has brought in.

@@ -11,7 +11,8 @@ from support.native import device
 from support.shipping import RUNNING
 
 import kbuild
-from kbuild.runtime import form
+from kbuild.runtime import call_site
+from kbuild.runtime.prepared import Prepared
 
 
 @pytest.fixture(scope="module", params=RUNNING)
@@ -208,11 +209,19 @@ def test_more_than_two_to_the_31_elements_are_right_on_the_cpu(on_cpu):
     assert np.count_nonzero(x) == x.size
 
 
-def test_calls_stay_right_when_old_layouts_are_forgotten(built, monkeypatch):
-    monkeypatch.setattr(form, "MAX_PREPARED", 2)
-    add_one = built("cpu").load()["add_one"]
-    for count in (1, 2, 3, 4, 1, 2):
-        assert_array_equal(add_one(floats(count)), floats(count) + 1)
+def test_only_the_latest_layouts_are_kept_and_a_forgotten_one_is_prepared_again(built, monkeypatch):
+    prepared = []
+
+    def prepare(call, *rest):
+        prepared.append(call.values["n"])
+        return Prepared(call, *rest)
+
+    monkeypatch.setattr(call_site, "MAX_PREPARED", 2)
+    monkeypatch.setattr(call_site, "Prepared", prepare)
+    add_one, arrays = built("cpu").load()["add_one"], floats(3)
+    for count in (1, 2, 1, 2, 3, 2, 3, 1):
+        assert_array_equal(add_one(arrays[:count]), arrays[:count] + 1)
+    assert prepared == [1, 2, 3, 1]
 
 
 def test_a_library_is_a_mapping_that_suggests_names(on_cpu):

@@ -11,6 +11,7 @@ import pytest
 from kbuild import backends
 from kbuild.backends.compiling import Compiled, Options
 from kbuild.backends.emitting import Emitted
+from kbuild.backends.shared.native.native_prelude import NativeSource
 from kbuild.core.dtypes import DTYPES
 from kbuild.core.errors import Unavailable
 from kbuild.core.info import Info
@@ -65,7 +66,7 @@ def emit(backend, text, inst, steps=None, path=None, sources=None):
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     Path(path).write_text(text)
     steps = steps or [NativeStep("k", ("ceil_div(n, INNER_X)",))]
-    return backends.get(backend).native().emit(path, text, steps, inst, "", sources or Sources())
+    return backends.get(backend).native().emit(NativeSource(path, text, inst, sources or Sources()), steps)
 
 
 @dataclass

@@ -99,57 +99,40 @@ def _examine(compiler: list[str]) -> Toolchain:
         "lacks": " ".join(name for name, macro in OPTIONAL_TYPES.items() if macro not in macros),
     }
     description = version if "__clang__" in macros else f"gcc {version}"
-    return Toolchain(
-        description + ("" if "-fopenmp" in flags else " (no OpenMP: one core)"), identity, settings
-    )
+    description += "" if "-fopenmp" in flags else " (no OpenMP: one core)"
+    return Toolchain(description, identity, settings)
 
 
-def _arguments(toolchain: Toolchain, text: str, options: Options) -> list[str]:
+def _arguments(toolchain: Toolchain, options: Options, text: str = "") -> list[str]:
     return [
         *shlex.split(toolchain.settings["command"]),
         *BASE_FLAGS,
         *shlex.split(toolchain.settings["flags"]),
         *([f"-march={options.arch}"] if options.arch in host.X86_LEVELS else []),
         *(FAST_MATH_FLAGS if options.fast_math else ()),
-        *tools.include_flags(text, options.include_dirs),
+        *tools.include_flags(options.include_dirs, text),
     ]
 
 
 def compile(toolchain: Toolchain, units: Sequence[Emitted], options: Options) -> Compiled:
     wanted = "x86-64" if options.arch in host.X86_LEVELS else options.arch
-    if toolchain.settings["family"] not in ("", wanted):
-        raise Unsupported(
-            f"{toolchain.description} builds for {toolchain.settings['family']}; "
-            f"set CC to a compiler for {wanted}"
-        )
+    if (family := toolchain.settings["family"]) not in ("", wanted):
+        raise Unsupported(f"{toolchain.description} builds for {family}; set CC to a compiler for {wanted}")
     text = "\n".join(unit.text for unit in units)
-    with tools.scratch_folder() as folder:
-        source, library = folder / "kbuild_unit.c", folder / "kbuild_unit.so"
-        source.write_bytes(os.fsencode(text))
-        # With -g among the user's flags, the folders would otherwise be in the binary.
-        unplaced = [f"-ffile-prefix-map={place}=." for place in (folder, Path.cwd())]
-        arguments = [*_arguments(toolchain, text, options), *unplaced, str(source), *options.flags]
-        try:
-            tools.run([*arguments, "-o", str(library), *LINK_FLAGS], folder)
-        except CompileError as error:
-            _blame_missing_type(toolchain, str(error))
-            raise
-        reports = {
-            path.suffix: path.read_text(errors="replace")
-            for path in folder.iterdir()
-            if path.suffix in REPORT_SUFFIXES
-        }
-        return Compiled(library.read_bytes(), ".so", reports)
+    try:
+        made = tools.build(
+            _arguments(toolchain, options, text), text, ".c", ".so", *options.flags, *LINK_FLAGS
+        )
+    except CompileError as error:
+        for name in toolchain.settings["lacks"].split():
+            if re.search(rf"error: .*\b{name}\b", str(error)):
+                raise Unsupported(f"{toolchain.description} has no {name} type") from None
+        raise
+    reports = {suffix: made[suffix].decode(errors="replace") for suffix in REPORT_SUFFIXES if suffix in made}
+    return Compiled(made[".so"], ".so", reports)
 
 
-def _blame_missing_type(toolchain: Toolchain, log: str) -> None:
-    for name in toolchain.settings["lacks"].split():
-        if re.search(rf"error: .*\b{name}\b", log):
-            raise Unsupported(f"{toolchain.description} has no {name} type") from None
-
-
-def command(toolchain: Toolchain, source: Path, options: Options) -> list[str] | None:
-    text = source.read_text(errors="replace") if source.is_file() else ""
-    arguments = [*_arguments(toolchain, text, options), *options.flags, "-c", str(source)]
+def command(toolchain: Toolchain, options: Options) -> list[str]:
+    arguments = [*_arguments(toolchain, options), *options.flags, "-c"]
     # Editors parse these with clang, which rejects GCC's reports.
     return [argument for argument in arguments if argument not in OPTIONAL_FLAGS[1:]]

@@ -7,9 +7,8 @@ from kbuild.backends.emitting import Emitted
 from kbuild.backends.shared.native import native_plan
 from kbuild.backends.shared.native.native_prelude import NativeSource
 from kbuild.backends.shared.text.c_names import C_TYPES
-from kbuild.core.instance import Instance, NativeStep
+from kbuild.core.instance import NativeStep
 from kbuild.core.plan import Launch
-from kbuild.core.sources import Sources
 
 # The compiler's own names need no header, which would have to come before the user's feature macros.
 SPELLINGS = {
@@ -22,10 +21,8 @@ SPELLINGS = {
 }
 
 
-def emit(
-    path: str, text: str, steps: Sequence[NativeStep], instance: Instance, arch: str, sources: Sources
-) -> Emitted:
-    source = NativeSource.read(path, text, instance, sources)
+def emit(source: NativeSource, steps: Sequence[NativeStep]) -> Emitted:
+    instance = source.instance
     launches = [Launch(name) for name in instance.entry_names(len(steps))]
     wrappers = [_wrapper(source, launch.entry, step) for launch, step in zip(launches, steps, strict=True)]
     prelude = source.prelude(SPELLINGS, "c/prelude.j2", [step.entry for step in steps], constexpr=False)

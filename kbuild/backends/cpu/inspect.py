@@ -7,8 +7,9 @@ from dataclasses import replace
 
 from kbuild.backends.compiling import Compiled
 from kbuild.backends.cpu import host
-from kbuild.backends.emitting import Emitted, OverLimit
+from kbuild.backends.emitting import Emitted
 from kbuild.backends.shared.compilers import call_graph, elf, tools
+from kbuild.backends.shared.compilers.limits import UNLIMITED, GroupLimits
 from kbuild.core.errors import Unavailable
 from kbuild.core.info import FunctionInfo, Info
 
@@ -69,19 +70,14 @@ def _without_graph(entry: str, info: Info, stacks: dict[str, int | None]) -> tup
 
 
 def check_limits(unit: Emitted, infos: Sequence[Info], arch: str) -> None:
-    for info in infos:
-        if (total := info.shared_memory.total_bytes or 0) > host.MAX_SHARED_BYTES:
-            message = f"it needs {total:,} bytes of shared memory; the limit is {host.MAX_SHARED_BYTES:,}"
-            raise OverLimit(message, "shared memory", total)
+    GroupLimits("a CPU", UNLIMITED, (), host.MAX_SHARED_BYTES).check(unit, infos)
 
 
 def disassemble(binary: bytes, entry: str) -> str:
     objdump = shutil.which("objdump") or shutil.which("llvm-objdump")
     if objdump is None:
         raise Unavailable("there is no objdump; install binutils")
-    with tools.scratch_folder() as folder:
-        (folder / "kernel.so").write_bytes(binary)
-        listing = tools.run([objdump, "-d", "--no-show-raw-insn", str(folder / "kernel.so")], folder)
+    listing = tools.run_on(binary, ".so", objdump, "-d", "--no-show-raw-insn")
     bodies = {match[1]: match[0] for match in re.finditer(r"^\w+ <(.+)>:\n(?:.+\n)*", listing, re.MULTILINE)}
     # Following every reference, and not only calls, finds the OpenMP regions too.
     references = {name: re.findall(r"<([^<>+@]+)>", body) for name, body in bodies.items()}

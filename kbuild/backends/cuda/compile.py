@@ -10,7 +10,6 @@ from kbuild.backends.cuda import archs, headers, toolkit
 from kbuild.backends.emitting import Emitted, OverLimit
 from kbuild.backends.shared.compilers import rtc, tools
 from kbuild.backends.shared.native.native_batching import BATCH_MACRO
-from kbuild.backends.shared.text.framing import user_file
 from kbuild.core.errors import CompileError, Error, Unsupported, UsageError, did_you_mean
 
 DEFAULT_ARCH = "sm_90"
@@ -41,9 +40,8 @@ def check_arch(arch: str) -> None:
     parsed = archs.parse(arch)
     if parsed is None or parsed.capability not in capabilities:
         hint = did_you_mean(arch, [f"sm_{capability}" for capability in capabilities])
-        raise UsageError(
-            f"unknown cuda arch '{arch}'; {hint or 'write sm_90, sm_90a, or compute_90 for PTX'}"
-        )
+        hint = hint or "write sm_90, sm_90a, or compute_90 for PTX"
+        raise UsageError(f"unknown cuda arch '{arch}'; {hint}")
 
 
 def covers(arch: str, wanted: str) -> bool:
@@ -81,8 +79,7 @@ def compile(toolchain: Toolchain, units: Sequence[Emitted], options: Options) ->
         flags.append("--minimal")
     if len(units) > 1:
         flags.append(f"-D{BATCH_MACRO}")
-    origin = user_file(text)
-    name = str(Path(origin[0]).with_name("kbuild_unit.cu")) if origin else "kbuild_unit.cu"
+    name = str(Path(*tools.folders_beside(text), "kbuild_unit.cu"))
     flags += _common_flags(toolchain, options)
     result = nvrtc.compile(name, text, flags, headers.stand_ins(), ("PTX", "CUBIN"))
     if result.status != rtc.SUCCESS and _HOST_CODE in result.log:
@@ -118,9 +115,7 @@ def _failure(result: rtc.Result, toolchain: Toolchain, options: Options) -> Erro
     return CompileError(f"{message}\n{_HOST_HINT}" if _HOST_LEFT_IN.search(log) else message)
 
 
-def command(toolchain: Toolchain, source: Path, options: Options) -> list[str] | None:
+def command(toolchain: Toolchain, options: Options) -> list[str]:
     """NVRTC is a library. This is the nvcc command that does the same, for editors."""
-    origin = user_file(source.read_text(errors="replace")) if source.is_file() else None
-    beside = [f"-I{Path(origin[0]).parent}"] if origin else []
     output = "--ptx" if options.arch.startswith("compute_") else "--cubin"
-    return ["nvcc", output, *beside, *_common_flags(toolchain, options), str(source)]
+    return ["nvcc", output, *_common_flags(toolchain, options)]

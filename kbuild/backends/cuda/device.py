@@ -12,7 +12,7 @@ from typing import Any
 
 from kbuild.backends.cuda import archs
 from kbuild.backends.devices import Buffer, device_index
-from kbuild.backends.shared.devices.driver_api import Api, DriverDevice, Function, Limits, Module
+from kbuild.backends.shared.devices.driver_api import Api, Array, Call, DriverDevice, Function, Limits, Module
 from kbuild.core.errors import DeviceError, Unavailable
 from kbuild.core.hardware import DeviceInfo, Hardware
 from kbuild.core.manifest import Variant
@@ -63,9 +63,8 @@ def _api() -> Api:
     try:
         api = Api(ctypes.CDLL(LIBRARY), "cu", {name: f"cu{name}_v2" for name in _SECOND_VERSIONS})
     except OSError:
-        raise Unavailable(
-            f"there is no NVIDIA driver ({LIBRARY}); running CUDA needs one, and a GPU"
-        ) from None
+        reason = f"there is no NVIDIA driver ({LIBRARY}); running CUDA needs one, and a GPU"
+        raise Unavailable(reason) from None
     if status := api.function("Init")(0):
         raise Unavailable(f"the NVIDIA driver has no usable GPU ({api.explain(status)})")
     return api
@@ -97,10 +96,9 @@ def _describe(ordinal: int) -> DeviceInfo:
     handle, name = api.get(c_int, "DeviceGet", ordinal), ctypes.create_string_buffer(256)
     api("DeviceGetName", name, len(name), handle)
     api("DeviceGetUuid", uuid := ctypes.create_string_buffer(_UUID_BYTES), handle)
+    units = _attribute(ordinal, _MULTIPROCESSORS)
     return DeviceInfo(
-        Hardware.of(
-            "cuda", f"ptx_sm{capability}", name.value.decode(), _attribute(ordinal, _MULTIPROCESSORS)
-        ),
+        Hardware.of("cuda", f"ptx_sm{capability}", name.value.decode(), units),
         ordinal,
         kind="gpu",
         driver=_driver_version(),
@@ -151,13 +149,7 @@ class CudaDevice(DriverDevice):
         finally:
             self.api.function("CtxPopCurrent")(byref(context))
 
-    def launch_call(
-        self,
-        function: Function,
-        dispatch: Dispatch,
-        memory: "ctypes.Array[Any]",
-        pointers: "ctypes.Array[Any]",
-    ) -> Callable[[], int]:
+    def launch_call(self, function: Function, dispatch: Dispatch, memory: Array, pointers: Array) -> Call:
         # ctypes pays for each argument. This has four where cuLaunchKernel has eleven, all converted ahead.
         handle = c_void_p.from_param(function.handle.value)
         return partial(self.api.function("LaunchKernelEx"), byref(memory), handle, byref(pointers), None)
@@ -180,22 +172,14 @@ class CudaDevice(DriverDevice):
             return None
         with self.preparing():
             properties = _POOL_PROPERTIES.pack(1, 0, 1, self.info.index)
-            pool = c_void_p(self.api.get(c_void_p, "MemPoolCreate", properties))
+            pool = self.api.handle("MemPoolCreate", properties)
             self.api("MemPoolSetAttribute", pool, _POOL_RELEASE_THRESHOLD, byref(c_uint64(POOL_KEEPS_BYTES)))
         return pool
 
-    def allocate(self, nbytes: int, stream: int = 0) -> Buffer:
-        size = c_size_t(max(nbytes, 1))
-        with self.current():
-            try:
-                if self._pool is None:
-                    return Buffer(self.api.get(c_uint64, "MemAlloc", size), nbytes)
-                return Buffer(
-                    self.api.get(c_uint64, "MemAllocFromPoolAsync", size, self._pool, c_void_p(stream)),
-                    nbytes,
-                )
-            except DeviceError as error:
-                raise DeviceError(f"cannot allocate {nbytes:,} bytes: {error}") from None
+    def allocate_address(self, size: c_size_t, stream: c_void_p) -> int:
+        if self._pool is None:
+            return int(self.api.get(c_uint64, "MemAlloc", size))
+        return int(self.api.get(c_uint64, "MemAllocFromPoolAsync", size, self._pool, stream))
 
     def free(self, buffer: Buffer, stream: int = 0) -> None:
         with self.current():
@@ -209,8 +193,8 @@ class CudaDevice(DriverDevice):
     def _pause(self) -> c_void_p | None:
         """None where the driver was installed without its PTX compiler."""
         with suppress(DeviceError):
-            module = c_void_p(self.api.get(c_void_p, "ModuleLoadData", _PAUSE_PTX))
-            return c_void_p(self.api.get(c_void_p, "ModuleGetFunction", module, b"kbuild_pause"))
+            module = self.api.handle("ModuleLoadData", _PAUSE_PTX)
+            return self.api.handle("ModuleGetFunction", module, b"kbuild_pause")
         return None
 
     def hold_stream(self) -> None:
@@ -243,9 +227,7 @@ def devices() -> list[DeviceInfo]:
     return [_describe(ordinal) for ordinal in range(_count())]
 
 
-@cache
-def _open(ordinal: int) -> CudaDevice:
-    return CudaDevice(ordinal)
+_open = cache(CudaDevice)
 
 
 def open_device(which: Any = 0) -> CudaDevice:

@@ -1,19 +1,14 @@
 """CUDA's part of exported C."""
 
-from collections.abc import Mapping
-
 from kbuild.backends.cuda import archs, device
 from kbuild.backends.shared.devices import driver_api
 
 TEMPLATE = "export/cuda.c.j2"
 HAS_STREAMS = True
 PURPOSE = "Queues on a CUstream or cudaStream_t (NULL is the default one) of the thread's current context."
-
-
-def template_values() -> Mapping[str, object]:
-    return {
-        "library": device.LIBRARY,
-        "default_shared_bytes": archs.DEFAULT_SHARED_BYTES,
-        "pool_keeps_bytes": device.POOL_KEEPS_BYTES,
-        "strided_fill_elements": driver_api.STRIDED_FILL_ELEMENTS,
-    }
+VALUES = {
+    "library": device.LIBRARY,
+    "default_shared_bytes": archs.DEFAULT_SHARED_BYTES,
+    "pool_keeps_bytes": device.POOL_KEEPS_BYTES,
+    "strided_fill_elements": driver_api.STRIDED_FILL_ELEMENTS,
+}

@@ -1,6 +1,5 @@
 """Stand-ins for the host's headers, which CUDA source includes by habit and NVRTC does not have."""
 
-import re
 from functools import cache
 
 from kbuild.core.templates import TEMPLATES_DIR
@@ -8,16 +7,8 @@ from kbuild.core.templates import TEMPLATES_DIR
 # All that device code uses of these is built in.
 _BUILT_IN = ("cuda.h", "cuda_runtime.h", "cuda_runtime_api.h", "device_launch_parameters.h", "stdbool.h")
 _C_LIBRARY = (
-    "assert",
-    "float",
-    "inttypes",
-    "limits",
-    "math",
-    "stddef",
-    "stdint",
-    "stdio",
-    "stdlib",
-    "string",
+    *("assert", "float", "inttypes", "limits", "math"),
+    *("stddef", "stdint", "stdio", "stdlib", "string"),
 )
 _FROM_LIBCUDACXX = (
     *("algorithm", "array", "bit", "complex", "functional"),
@@ -57,7 +48,3 @@ def stand_ins() -> dict[str, str]:
         headers[name] = f"#include <cuda/std/{name}>\nnamespace std {{ using namespace ::cuda::std; }}\n"
     headers["cub/cub.cuh"] = "".join(f"#include <cub/{name}.cuh>\n" for name in _FROM_CUB)
     return headers
-
-
-def macro_names() -> frozenset[str]:
-    return frozenset(re.findall(r"#define (\w+)", stand_ins()[_C_LIBRARY_FILE]))

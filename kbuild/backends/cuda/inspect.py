@@ -41,23 +41,12 @@ class _Batch:
         info = Info(shared_memory=SharedMemory(total, allocations), functions=functions)
         if assembled is None:
             return info
-        info = replace(
-            info,
-            registers=assembled.registers,
-            spill_bytes=assembled.spill_bytes,
-            binary_bytes=self.code_bytes.get(entry.name),
-        )
-        if self.multiprocessor is None or total is None:
-            return info
-        usage = occupancy.Usage(assembled.registers, total, assembled.barriers)
-        bound = min(self.functions[entry.name].max_threads or math.inf, archs.MAX_GROUP_THREADS)
-        info = replace(info, min_group_size=occupancy.best_group_size(self.multiprocessor, usage, int(bound)))
         # A group that is sized at run time is taken at its bound.
-        threads = math.prod(entry.group) if entry.group else self.functions[entry.name].max_threads
-        if not threads:
-            return info
-        share, limiter = occupancy.occupancy(self.multiprocessor, usage, threads)
-        return replace(info, occupancy=share, occupancy_limiter=limiter)
+        bound = self.functions[entry.name].max_threads
+        threads = math.prod(entry.group) if entry.group else bound
+        info = replace(info, binary_bytes=self.code_bytes.get(entry.name))
+        most = min(bound or archs.MAX_GROUP_THREADS, archs.MAX_GROUP_THREADS)
+        return occupancy.with_usage(info, assembled, self.multiprocessor, threads, most)
 
     def _shared_variables(self, entry: str) -> dict[str, int | None]:
         reached = (name for name in call_graph.reachable(self.calls, entry) if name in self.functions)
@@ -75,9 +64,7 @@ class _Batch:
             return entry.info.shared_memory.allocations
         texts = [unit.text, *(Path(path).read_text(errors="replace") for path in unit.includes)]
         types = SharedTypes(c_text.scan("", text) for text in texts)
-        allocations = [
-            types.allocation(symbol, size) for symbol, size in variables.items() if size is not None
-        ]
+        allocations = [types.allocation(name, size) for name, size in variables.items() if size is not None]
         dynamic = [symbol for symbol, size in variables.items() if size is None]
         # All `extern __shared__` arrays are the same memory.
         if dynamic and entry.dynamic_shared_bytes:
@@ -86,23 +73,14 @@ class _Batch:
 
 
 def check_limits(unit: Emitted, infos: Sequence[Info], arch: str) -> None:
-    for group in (entry.group for entry in unit.entries if entry.group):
-        limits.check_group(group, archs.MAX_GROUP_THREADS, archs.MAX_GROUP, arch)
-    parsed = archs.parse(arch)
-    if parsed and parsed.capability in archs.MULTIPROCESSORS:
-        needs = [info.shared_memory.total_bytes for info in infos]
-        needs += [entry.dynamic_shared_bytes for entry in unit.entries]
-        limit = archs.MULTIPROCESSORS[parsed.capability].max_group_shared_bytes
-        limits.check_shared(max(filter(None, needs), default=0), limit, arch)
-    for entry, info in zip(unit.entries, infos, strict=False):
+    sm = archs.MULTIPROCESSORS.get(parsed.capability) if (parsed := archs.parse(arch)) else None
+    shared_bytes = sm.max_group_shared_bytes if sm else limits.UNLIMITED
+    limits.GroupLimits(arch, archs.MAX_GROUP_THREADS, archs.MAX_GROUP, shared_bytes).check(unit, infos)
+    for entry, info in zip(unit.entries, infos, strict=True):
         if info.occupancy == 0 and entry.group and info.registers:
-            limit = occupancy.PARTITIONS * occupancy.PARTITION_REGISTERS
-            raise OverLimit(
-                f"{math.prod(entry.group)} threads of {info.registers} registers "
-                f"do not fit the {limit:,} of {arch}",
-                "threads",
-                math.prod(entry.group),
-            )
+            threads, limit = math.prod(entry.group), occupancy.PARTITIONS * occupancy.PARTITION_REGISTERS
+            message = f"{threads} threads of {info.registers} registers do not fit the {limit:,} of {arch}"
+            raise OverLimit(message, "threads", threads)
 
 
 def disassemble(binary: bytes, entry: str) -> str:
@@ -111,10 +89,5 @@ def disassemble(binary: bytes, entry: str) -> str:
     nvdisasm = toolkit.find_program("nvdisasm")
     if nvdisasm is None:
         raise Unavailable("there is no nvdisasm; pip install nvidia-cuda-nvdisasm")
-    with tools.scratch_folder() as folder:
-        (folder / "kernel.cubin").write_bytes(binary)
-        listing = tools.run([nvdisasm, "--print-code", str(folder / "kernel.cubin")], folder)
-    sections = listing.split("\n//---")
-    return "".join(
-        f"//---{section}\n" for section in sections if f" .text.{entry} " in section.partition("\n")[0]
-    )
+    sections = tools.run_on(binary, ".cubin", nvdisasm, "--print-code").split("\n//---")
+    return "".join(f"//---{one}\n" for one in sections if f" .text.{entry} " in one.partition("\n")[0])

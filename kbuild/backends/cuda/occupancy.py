@@ -1,8 +1,10 @@
 """Theoretical occupancy, by the rules that the driver applies."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kbuild.backends.cuda.archs import WARP_THREADS, Multiprocessor
+from kbuild.backends.cuda.reports import Assembled
+from kbuild.core.info import Info
 from kbuild.core.rounding import round_up
 
 # The register file is in four parts, and a warp's registers all come from one, in whole granules.
@@ -47,3 +49,16 @@ def best_group_size(sm: Multiprocessor, usage: Usage, max_threads: int) -> int |
     sizes = (min(size, max_threads) for size in range(round_up(max_threads, WARP_THREADS), 0, -WARP_THREADS))
     resident, size = max((size * resident_groups(sm, usage, size)[0], size) for size in sizes)
     return size if resident else None
+
+
+def with_usage(
+    info: Info, assembled: Assembled, sm: Multiprocessor | None, threads: int | None, bound: int | None = None
+) -> Info:
+    """Adds what ptxas reported, and what follows for a group of `threads` and for the best within `bound`."""
+    info = replace(info, registers=assembled.registers, spill_bytes=assembled.spill_bytes)
+    if sm is None or info.shared_memory.total_bytes is None:
+        return info
+    usage = Usage(assembled.registers, info.shared_memory.total_bytes, assembled.barriers)
+    share, limiter = occupancy(sm, usage, threads) if threads else (None, None)
+    best = best_group_size(sm, usage, bound) if bound else None
+    return replace(info, occupancy=share, occupancy_limiter=limiter, min_group_size=best)

@@ -7,7 +7,6 @@ from kbuild.backends.shared.compilers.call_graph import INDIRECT
 
 _FUNCTION = re.compile(r"^(?:\.\w+ )*\.(?:entry|func) +(?:\([^)]*\) *)?([\w$]+)\(", re.MULTILINE)
 _SHARED = re.compile(r"\.shared \.align \d+ (?:\.v(\d) )?\.[a-z]+(\d+) ([\w$]+)(?:\[(\d*)\])?;")
-_DEPOT = re.compile(r"__local_depot\d+\[(\d+)\];")
 _CALL = re.compile(r"\tcall(?:\.uni)?\s+(?:\([^)]*\),\s*)?(%?[\w$]+)")
 _BOUND = re.compile(r"\.(?:max|req)ntid (\d+)(?:, (\d+))?(?:, (\d+))?")
 
@@ -19,7 +18,6 @@ class PtxFunction:
     calls: frozenset[str]
     shared: dict[str, int | None]
     """Each shared variable that it uses, with its bytes. None for dynamic shared memory."""
-    local_bytes: int
     max_threads: int | None
 
 
@@ -52,7 +50,6 @@ def read_ptx(ptx: str) -> dict[str, PtxFunction]:
         functions[name] = PtxFunction(
             frozenset(INDIRECT if callee[0] == "%" else callee for callee in _CALL.findall(body)),
             used | _shared_variables(body),
-            sum(map(int, _DEPOT.findall(body))),
             int(bound[1]) * int(bound[2] or 1) * int(bound[3] or 1) if bound else None,
         )
     return functions

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from kbuild.backends.shared.compilers.prefixes import LIBRARY_FOLDERS, from_variables
 from kbuild.backends.shared.compilers.rtc import RuntimeCompiler
 from kbuild.core.errors import Unavailable
 from kbuild.core.files import digest, file_digest
@@ -41,7 +42,7 @@ def _wheel_sets() -> Iterator[list[Path]]:
 
 
 def _installed() -> Iterator[Path]:
-    yield from (Path(os.environ[name]) for name in ("CUDA_HOME", "CUDA_PATH") if os.environ.get(name))
+    yield from from_variables("CUDA_HOME", "CUDA_PATH")
     if nvcc := shutil.which("nvcc"):
         yield Path(nvcc).resolve().parent.parent
     yield from (Path("/usr/local/cuda"), Path("/opt/cuda"), Path(sys.prefix))
@@ -49,14 +50,10 @@ def _installed() -> Iterator[Path]:
 
 def find() -> Toolkit:
     for roots in (*_wheel_sets(), *([root] for root in _installed())):
-        folders = [
-            root / name for root in roots for name in ("lib", "lib64", f"lib/{os.uname().machine}-linux-gnu")
-        ]
+        folders = [root / name for root in roots for name in LIBRARY_FOLDERS]
         if libraries := [path for folder in folders for path in sorted(folder.glob("libnvrtc.so.*"))]:
-            includes = (root / name for root in roots for name in ("include", "include/cccl"))
-            return Toolkit(
-                libraries[0].absolute(), tuple(path.absolute() for path in includes if path.is_dir())
-            )
+            includes = ((root / name).absolute() for root in roots for name in ("include", "include/cccl"))
+            return Toolkit(libraries[0].absolute(), tuple(filter(Path.is_dir, includes)))
     raise Unavailable("NVRTC is not installed; pip install 'kbuild[cuda]'")
 
 

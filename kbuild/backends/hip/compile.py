@@ -10,7 +10,6 @@ from kbuild.backends.emitting import Emitted, OverLimit
 from kbuild.backends.hip import archs, headers, rocm
 from kbuild.backends.shared.compilers import rtc, tools
 from kbuild.backends.shared.native.native_batching import BATCH_MACRO
-from kbuild.backends.shared.text.framing import user_file
 from kbuild.core.errors import CompileError, Error, Interrupted, Unsupported, UsageError, did_you_mean
 from kbuild.core.files import digest
 
@@ -51,14 +50,13 @@ def find() -> Toolchain:
 
 
 def _flags(text: str, options: Options) -> list[str]:
-    origin = user_file(text)
-    folders = [*([str(Path(origin[0]).parent)] if origin else []), *options.include_dirs]
+    folders = [*tools.folders_beside(text), *map(Path, options.include_dirs)]
     return [
         f"--offload-arch={options.arch}",
         "-O3",
         "-std=c++17",
         *(["-ffast-math"] if options.fast_math else []),
-        *(f"-I{Path(folder).absolute()}" for folder in folders),
+        *(f"-I{folder.absolute()}" for folder in folders),
         *options.flags,
     ]
 
@@ -77,11 +75,8 @@ def compile(toolchain: Toolchain, units: Sequence[Emitted], options: Options) ->
 def _failure(log: str, toolchain: Toolchain, options: Options) -> Error:
     if shared := _TOO_MUCH_SHARED.search(log):
         needed, limit = map(int, shared.groups())
-        return OverLimit(
-            f"it needs {needed:,} bytes of shared memory; the limit of {options.arch} is {limit:,}",
-            "shared memory",
-            needed,
-        )
+        message = f"it needs {needed:,} bytes of shared memory; the limit of {options.arch} is {limit:,}"
+        return OverLimit(message, "shared memory", needed)
     if _UNKNOWN_ARCH.search(log):
         return Unsupported(f"{toolchain.description} does not build for {options.arch}")
     if "error" not in log.lower() or tools.blames_machine(log):
@@ -89,7 +84,6 @@ def _failure(log: str, toolchain: Toolchain, options: Options) -> Error:
     return CompileError(tools.shorten(log))
 
 
-def command(toolchain: Toolchain, source: Path, options: Options) -> list[str] | None:
+def command(toolchain: Toolchain, options: Options) -> list[str]:
     """hipRTC is a library. This is the hipcc command that does the same, for editors."""
-    text = source.read_text(errors="replace") if source.is_file() else ""
-    return ["hipcc", "--genco", "-include", "hip/hip_runtime.h", *_flags(text, options), str(source)]
+    return ["hipcc", "--genco", "-include", "hip/hip_runtime.h", *_flags("", options)]

@@ -5,22 +5,15 @@ import struct
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from ctypes import byref, c_int, c_size_t, c_uint32, c_uint64, c_void_p
-from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
 
-from kbuild.backends.devices import Buffer, device_index
+from kbuild.backends.devices import Buffer, device_index, require_within
 from kbuild.backends.hip import rocm
-from kbuild.backends.shared.devices.driver_api import (
-    STREAM_OFFSET,
-    Api,
-    DriverDevice,
-    Function,
-    Limits,
-    Module,
-)
-from kbuild.core.errors import ArgumentError, DeviceError, Unavailable
-from kbuild.core.hardware import DeviceInfo, Hardware, Target
+from kbuild.backends.shared.devices import driver_api
+from kbuild.backends.shared.devices.driver_api import Api, Array, Call, DriverDevice, Function, Limits, Module
+from kbuild.core.errors import Unavailable
+from kbuild.core.hardware import DeviceInfo, Hardware
 from kbuild.core.manifest import Variant
 from kbuild.core.plan import Dispatch
 
@@ -35,12 +28,6 @@ MAX_AXIS_THREADS = 2**32 - 1
 # hipDeviceProp_tR0600, whose name fixes its layout: the name, memory, shared memory, largest group and grid,
 # compute units, L2 cache and arch.
 _PROPERTIES = struct.Struct("<256s32xQQ20x3i3i40xi224xi540x256s56x")
-
-
-@dataclass(frozen=True)
-class _Properties:
-    info: DeviceInfo
-    limits: Limits
 
 
 @cache
@@ -59,7 +46,7 @@ def _text(field: bytes) -> str:
     return field.partition(b"\0")[0].decode(errors="replace")
 
 
-def _properties(ordinal: int) -> _Properties:
+def _properties(ordinal: int) -> tuple[DeviceInfo, Limits]:
     record = ctypes.create_string_buffer(_PROPERTIES.size)
     _api()("GetDevicePropertiesR0600", record, ordinal)
     name, memory, shared, *axes, units, cache_bytes, target = _PROPERTIES.unpack(record.raw)
@@ -74,17 +61,13 @@ def _properties(ordinal: int) -> _Properties:
         memory_bytes=memory,
         cache_bytes=cache_bytes or None,
     )
-    return _Properties(info, Limits(tuple(axes[3:]), tuple(axes[:3]), shared, shared))
+    return info, Limits(tuple(axes[3:]), tuple(axes[:3]), shared, shared)
 
 
 class HipDevice(DriverDevice):
     def __init__(self, ordinal: int) -> None:
-        properties = _properties(ordinal)
-        super().__init__(_api(), properties.limits)
-        self.info = properties.info
-
-    def preference(self, arch: str) -> int | None:
-        return 0 if arch == self.info.arch else None
+        self.info, limits = _properties(ordinal)
+        super().__init__(_api(), limits)
 
     def current_check(self) -> tuple[Callable[[Any], int], int]:
         return self.api.function("GetDevice"), self.info.index
@@ -99,27 +82,16 @@ class HipDevice(DriverDevice):
             self.api.function("SetDevice")(before)
 
     def load(self, variant: Variant, binary: bytes) -> Module:
-        if (arch := Target.parse(variant.target).arch) != self.info.arch:
-            raise DeviceError(f"{variant.entrypoint_name} is for {arch}, and this GPU is {self.info.arch}")
+        self.require_arch(variant)
         return super().load(variant, binary)
 
-    def launch_call(
-        self,
-        function: Function,
-        dispatch: Dispatch,
-        memory: "ctypes.Array[Any]",
-        pointers: "ctypes.Array[Any]",
-    ) -> Callable[[], int]:
-        for groups, size, axis in zip(dispatch.grid, dispatch.group, "xyz", strict=True):
-            if groups * size > MAX_AXIS_THREADS:
-                raise ArgumentError(
-                    f"the call needs {groups * size:,} threads on {axis}; the limit is {MAX_AXIS_THREADS:,}"
-                )
+    def launch_call(self, function: Function, dispatch: Dispatch, memory: Array, pointers: Array) -> Call:
+        threads = [groups * size for groups, size in zip(dispatch.grid, dispatch.group, strict=True)]
+        require_within("threads", threads, [MAX_AXIS_THREADS] * 3)
         shape = map(c_uint32, (*dispatch.grid, *dispatch.group, dispatch.shared_bytes))
-        stream = c_void_p.from_buffer(memory, STREAM_OFFSET)
-        return partial(
-            self.api.function("ModuleLaunchKernel"), function.handle, *shape, stream, pointers, None
-        )
+        stream = c_void_p.from_buffer(memory, driver_api.STREAM_OFFSET)
+        launch = self.api.function("ModuleLaunchKernel")
+        return partial(launch, function.handle, *shape, stream, pointers, None)
 
     def best_launch(self, grid: c_int, group: c_int, function: c_void_p, dynamic_shared_bytes: int) -> None:
         shared = c_size_t(dynamic_shared_bytes)
@@ -131,13 +103,8 @@ class HipDevice(DriverDevice):
             self.api("MemsetD32Async", place, c_uint32(word), c_size_t(1), stream)
         return 1
 
-    def allocate(self, nbytes: int, stream: int = 0) -> Buffer:
-        with self.current():
-            try:
-                address = self.api.get(c_uint64, "MallocAsync", c_size_t(max(nbytes, 1)), c_void_p(stream))
-            except DeviceError as error:
-                raise DeviceError(f"cannot allocate {nbytes:,} bytes: {error}") from None
-        return Buffer(address, nbytes)
+    def allocate_address(self, size: c_size_t, stream: c_void_p) -> int:
+        return int(self.api.get(c_uint64, "MallocAsync", size, stream))
 
     def free(self, buffer: Buffer, stream: int = 0) -> None:
         with self.current():
@@ -150,12 +117,10 @@ def _count() -> int:
 
 def devices() -> list[DeviceInfo]:
     """A device's index is its HIP ordinal, as arrays report it."""
-    return [_properties(ordinal).info for ordinal in range(_count())]
+    return [_properties(ordinal)[0] for ordinal in range(_count())]
 
 
-@cache
-def _open(ordinal: int) -> HipDevice:
-    return HipDevice(ordinal)
+_open = cache(HipDevice)
 
 
 def open_device(which: Any = 0) -> HipDevice:

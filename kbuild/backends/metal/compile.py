@@ -1,6 +1,5 @@
 """Compiles Metal with Xcode's `xcrun metal`."""
 
-import os
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
@@ -41,25 +40,22 @@ def find() -> Toolchain:
     return Toolchain(description, digest(description), {"xcrun": str(Path(xcrun).absolute())})
 
 
-def _arguments(toolchain: Toolchain, text: str, options: Options) -> list[str]:
+def _arguments(toolchain: Toolchain, options: Options, text: str = "") -> list[str]:
     return [
         *(toolchain.settings["xcrun"], "-sdk", _SDKS[options.arch], "metal"),
         # Unlike other compilers, Metal's has fast maths on by default.
         "-ffast-math" if options.fast_math else "-fno-fast-math",
-        *tools.include_flags(text, options.include_dirs),
+        *tools.include_flags(options.include_dirs, text),
         *options.flags,
     ]
 
 
 def compile(toolchain: Toolchain, units: Sequence[Emitted], options: Options) -> Compiled:
     text = "\n".join(unit.text for unit in units)
-    with tools.scratch_folder() as folder:
-        source, library = folder / "kbuild_unit.metal", folder / "kbuild_unit.metallib"
-        source.write_bytes(os.fsencode(text))
-        tools.run([*_arguments(toolchain, text, options), "-w", str(source), "-o", str(library)], folder)
-        return Compiled(library.read_bytes(), ".metallib")
+    arguments = [*_arguments(toolchain, options, text), "-w"]
+    made = tools.build(arguments, text, ".metal", ".metallib", maps_folders=False)
+    return Compiled(made[".metallib"], ".metallib")
 
 
-def command(toolchain: Toolchain, source: Path, options: Options) -> list[str] | None:
-    text = source.read_text(errors="replace") if source.is_file() else ""
-    return [*_arguments(toolchain, text, options), "-c", str(source)]
+def command(toolchain: Toolchain, options: Options) -> list[str]:
+    return [*_arguments(toolchain, options), "-c"]

@@ -10,11 +10,9 @@ from kbuild.backends.shared.native.c_text import Declaration
 from kbuild.backends.shared.native.native_prelude import NativeSource
 from kbuild.backends.shared.text.c_names import NUMBER_TYPES
 from kbuild.core.errors import SourceError, Unsupported
-from kbuild.core.instance import Instance, NativeStep
-from kbuild.core.sources import Sources
+from kbuild.core.instance import NativeStep
 
 SPELLINGS = {**NUMBER_TYPES, "bool": "bool", "f16": "half", "bf16": "bfloat"}
-del SPELLINGS["f64"]
 _BOUND = "max_total_threads_per_threadgroup"
 _BUFFER = re.compile(r"\bbuffer\s*\(\s*(\d+)\s*\)")
 
@@ -25,7 +23,7 @@ def _head(name: str, group: tuple[int, ...], declaration: Declaration | None) ->
     return f"{name} [[{_BOUND}({math.prod(group)})]] "
 
 
-DIALECT = kernel_renaming.Dialect(
+RULES = kernel_renaming.RenamingRules(
     "native/metal.metal.j2",
     SPELLINGS,
     "metal/prelude.j2",
@@ -34,17 +32,13 @@ DIALECT = kernel_renaming.Dialect(
 )
 
 
-def emit(
-    path: str, text: str, steps: Sequence[NativeStep], instance: Instance, arch: str, sources: Sources
-) -> Emitted:
+def emit(source: NativeSource, steps: Sequence[NativeStep]) -> Emitted:
+    instance = source.instance
     if "f64" in (*instance.types.values(), *(arg.dtype for arg in instance.args)):
         raise Unsupported("Metal has no f64")
-    source = NativeSource.read(path, text, instance, sources)
     for declaration in filter(None, (source.declaration(step.entry) for step in steps)):
-        beyond = [
-            n for n in _BUFFER.findall(" ".join(declaration.parameters)) if int(n) >= len(instance.args)
-        ]
-        if beyond:
+        bound = map(int, _BUFFER.findall(" ".join(declaration.parameters)))
+        if beyond := [number for number in bound if number >= len(instance.args)]:
             message = f"the kernel binds buffer {beyond[0]}, but the spec's args has {len(instance.args)}"
             raise SourceError(message, declaration.span, "argument N is [[buffer(N)]], counting from 0")
-    return kernel_renaming.emit(source, steps, DIALECT)
+    return kernel_renaming.emit(source, steps, RULES)

@@ -29,7 +29,4 @@ def disassemble(binary: bytes, entry: str) -> str:
     xcrun = shutil.which("xcrun")
     if xcrun is None:
         raise Unavailable("there is no xcrun; disassembling Metal needs Xcode")
-    with tools.scratch_folder() as folder:
-        (folder / "kernel.metallib").write_bytes(binary)
-        command = [xcrun, "-sdk", "macosx", "metal-objdump", "--disassemble", str(folder / "kernel.metallib")]
-        return tools.run(command, folder)
+    return tools.run_on(binary, ".metallib", xcrun, "-sdk", "macosx", "metal-objdump", "--disassemble")

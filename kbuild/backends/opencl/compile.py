@@ -14,7 +14,7 @@ from kbuild.backends.opencl import arguments, platforms
 from kbuild.backends.opencl.inspect import Usage
 from kbuild.backends.shared.compilers import tools
 from kbuild.backends.shared.compilers.limits import GroupLimits
-from kbuild.backends.shared.text.framing import place_of_line, user_file
+from kbuild.backends.shared.text.framing import place_of_line
 from kbuild.core import json_records
 from kbuild.core.errors import CompileError, Error, Interrupted, Unsupported, UsageError
 from kbuild.core.files import digest, file_digest
@@ -64,11 +64,6 @@ def _device(arch: str) -> Any:
     if arch not in by_arch:
         raise Unsupported(f"only its own driver builds for '{arch}'; the archs here are {', '.join(by_arch)}")
     return by_arch[arch]
-
-
-def _include_folders(text: str, options: Options) -> list[Path]:
-    origin = user_file(text)
-    return [*([Path(origin[0]).parent] if origin else []), *map(Path, options.include_dirs)]
 
 
 @contextmanager
@@ -126,7 +121,7 @@ def _with_total(entry: EmittedEntry, usage: Usage) -> Info:
 def _build(device: Any, units: Sequence[Emitted], options: Options) -> Any:
     cl, text = platforms.api(), "\n".join(unit.text for unit in units)
     program = platforms.new_program(platforms.context(device), text)
-    with _plain_names(_include_folders(text, options)) as folders:
+    with _plain_names([*tools.folders_beside(text), *map(Path, options.include_dirs)]) as folders:
         flags = [*_flags(device, units, options), *(f"-I{name}" for name in folders.values())]
         try:
             program._build(os.fsencode(" ".join(flags)), [device])
@@ -167,8 +162,7 @@ def _usage(program: Any, device: Any, unit: Emitted, entry: EmittedEntry) -> Usa
     )
 
 
-def command(toolchain: Toolchain, source: Path, options: Options) -> list[str] | None:
+def command(toolchain: Toolchain, options: Options) -> list[str]:
     """A driver is a library. This is the clang command that reads the source the same way, for editors."""
-    text = source.read_text(errors="replace") if source.is_file() else ""
-    includes = tools.include_flags(text, options.include_dirs)
-    return ["clang", "-x", "cl", "-cl-std=CL1.2", *includes, *options.flags, "-fsyntax-only", str(source)]
+    includes = tools.include_flags(options.include_dirs, "")
+    return ["clang", "-x", "cl", "-cl-std=CL1.2", *includes, *options.flags, "-fsyntax-only"]

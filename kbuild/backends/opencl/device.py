@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
-from kbuild.backends.devices import Buffer, Device, Launcher, Trial, device_index
+from kbuild.backends.devices import Buffer, Device, Launcher, Trial, device_index, require_within
 from kbuild.backends.opencl import platforms
 from kbuild.backends.shared.devices import packing
 from kbuild.core.dtypes import DTYPES
 from kbuild.core.errors import ArgumentError, DeviceError, Unavailable
-from kbuild.core.hardware import DeviceInfo, Target
+from kbuild.core.hardware import DeviceInfo
 from kbuild.core.manifest import Variant
 from kbuild.core.plan import Dispatch
 
@@ -57,16 +57,10 @@ class OpenClDevice(Device):
         if self._timed is not None:
             self._timed.append(event)
 
-    def preference(self, arch: str) -> int | None:
-        return 0 if arch == self.info.arch else None
-
     def load(self, variant: Variant, binary: bytes) -> Module:
-        # A driver may crash on another's binary, or take code that its device cannot run.
-        if (arch := Target.parse(variant.target).arch) != self.info.arch:
-            raise DeviceError(f"{variant.entrypoint_name} is for {arch}, and this device is {self.info.arch}")
-        with self._doing(
-            f"load {variant.entrypoint_name}, which another release of the driver may have built"
-        ):
+        self.require_arch(variant)
+        name = variant.entrypoint_name
+        with self._doing(f"load {name}, which another release of the driver may have built"):
             program = platforms.new_program(self._context, [self._device], [binary])
             program._build(b"", [self._device])
         return Module(program)
@@ -79,13 +73,9 @@ class OpenClDevice(Device):
 
     def _check(self, variant: Variant, dispatch: Dispatch) -> None:
         shared = next(one.info.shared_memory for one in variant.entry_points if one.name == dispatch.entry)
-        static = sum(allocation.bytes for allocation in shared.allocations)
-        for amount, limit, what in (
-            (math.prod(dispatch.group), self._device.max_work_group_size, "threads in a group"),
-            (static + dispatch.shared_bytes, self._device.local_mem_size, "bytes of shared memory"),
-        ):
-            if amount > limit:
-                raise ArgumentError(f"the call needs {amount:,} {what}; the device's limit is {limit:,}")
+        total = dispatch.shared_bytes + sum(allocation.bytes for allocation in shared.allocations)
+        require_within("threads in a group", [math.prod(dispatch.group)], [self._device.max_work_group_size])
+        require_within("bytes of shared memory", [total], [self._device.local_mem_size])
 
     def launcher(self, module: Module, variant: Variant, dispatch: Dispatch) -> Launcher:
         self._check(variant, dispatch)
@@ -139,25 +129,19 @@ class OpenClDevice(Device):
             size = min(nbytes + PADDING_BYTES, limit)
             return Buffer(self._cl.Buffer(self._context, self._cl.mem_flags.READ_WRITE, size), nbytes)
 
-    def _host_bytes(self, data: memoryview, nbytes: int) -> memoryview:
-        if data.nbytes < nbytes or not data.c_contiguous:
-            raise DeviceError(f"a transfer of {nbytes} bytes needs that much contiguous host memory")
-        return data.cast("B")[:nbytes]
-
     def upload(self, buffer: Buffer, data: memoryview) -> None:
         if buffer.nbytes:
+            source = packing.host_bytes(data, buffer.nbytes)
             with self._doing("copy to the device"):
-                source = self._host_bytes(data, buffer.nbytes)
-                self._queued(
-                    self._cl.enqueue_copy(self._queue, buffer.handle, source, dst_offset=buffer.offset)
-                )
+                event = self._cl.enqueue_copy(self._queue, buffer.handle, source, dst_offset=buffer.offset)
+                self._queued(event)
 
     def download(self, buffer: Buffer, into: memoryview) -> None:
         if not buffer.nbytes:
             self.synchronize()
             return
         with self._doing("copy from the device"):
-            host = self._host_bytes(into, buffer.nbytes)
+            host = packing.host_bytes(into, buffer.nbytes)
             self._queued(self._cl.enqueue_copy(self._queue, host, buffer.handle, src_offset=buffer.offset))
 
     def copy(self, destination: Buffer, source: Buffer) -> None:
@@ -203,10 +187,9 @@ def devices() -> list[DeviceInfo]:
 @cache
 def _open(index: int) -> OpenClDevice:
     cl, device = platforms.api(), platforms.handles()[index]
+    profiling = cl.command_queue_properties.PROFILING_ENABLE
     try:
-        queue = cl.CommandQueue(
-            platforms.context(device), device, cl.command_queue_properties.PROFILING_ENABLE
-        )
+        queue = cl.CommandQueue(platforms.context(device), device, profiling)
     except cl.Error as error:
         raise Unavailable(f"cannot open {device.name}: {error}") from None
     return OpenClDevice(queue, index)

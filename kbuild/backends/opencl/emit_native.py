@@ -8,8 +8,7 @@ from kbuild.backends.opencl.arguments import SPELLINGS
 from kbuild.backends.shared.native import kernel_renaming
 from kbuild.backends.shared.native.c_text import Declaration
 from kbuild.backends.shared.native.native_prelude import NativeSource
-from kbuild.core.instance import Instance, NativeStep
-from kbuild.core.sources import Sources
+from kbuild.core.instance import NativeStep
 
 
 def _head(name: str, group: tuple[int, ...], declaration: Declaration | None) -> str:
@@ -19,7 +18,7 @@ def _head(name: str, group: tuple[int, ...], declaration: Declaration | None) ->
     return f"__attribute__((reqd_work_group_size({', '.join(map(str, group))}))) {name}"
 
 
-DIALECT = kernel_renaming.Dialect(
+RULES = kernel_renaming.RenamingRules(
     "native/opencl.cl.j2",
     SPELLINGS,
     "opencl/prelude.j2",
@@ -28,7 +27,5 @@ DIALECT = kernel_renaming.Dialect(
 )
 
 
-def emit(
-    path: str, text: str, steps: Sequence[NativeStep], instance: Instance, arch: str, sources: Sources
-) -> Emitted:
-    return kernel_renaming.emit(NativeSource.read(path, text, instance, sources), steps, DIALECT)
+def emit(source: NativeSource, steps: Sequence[NativeStep]) -> Emitted:
+    return kernel_renaming.emit(source, steps, RULES)

@@ -33,7 +33,8 @@ def inspect(compiled: Compiled, units: Sequence[Emitted], arch: str) -> dict[str
     for entry in (entry for unit in units for entry in unit.entries):
         info = _with_memory(entry, json_records.loads(Usage, compiled.reports[entry.name]))
         if entry.name in assembled:
-            info = _with_registers(info, entry, assembled[entry.name], multiprocessor)
+            threads = math.prod(entry.group) if entry.group else None
+            info = occupancy.with_usage(info, assembled[entry.name], multiprocessor, threads)
         infos[entry.name] = info
     return infos
 
@@ -47,17 +48,6 @@ def _with_memory(entry: EmittedEntry, usage: Usage) -> Info:
         shared_memory=replace(entry.info.shared_memory, total_bytes=total),
         functions=(replace(kernel, local_memory_bytes=usage.private_bytes), *helpers),
     )
-
-
-def _with_registers(
-    info: Info, entry: EmittedEntry, assembled: reports.Assembled, multiprocessor: archs.Multiprocessor | None
-) -> Info:
-    info = replace(info, registers=assembled.registers, spill_bytes=assembled.spill_bytes)
-    if multiprocessor is None or entry.group is None or info.shared_memory.total_bytes is None:
-        return info
-    usage = occupancy.Usage(assembled.registers, info.shared_memory.total_bytes, assembled.barriers)
-    share, limiter = occupancy.occupancy(multiprocessor, usage, math.prod(entry.group))
-    return replace(info, occupancy=share, occupancy_limiter=limiter)
 
 
 def check_limits(unit: Emitted, infos: Sequence[Info], arch: str) -> None:

@@ -1,6 +1,5 @@
 """Compiles SYCL with icpx, into a shared library that needs only the SYCL runtime."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -45,13 +44,13 @@ def find() -> Toolchain:
     return Toolchain(description, digest(description), {"icpx": str(icpx)})
 
 
-def _arguments(toolchain: Toolchain, text: str, options: Options) -> list[str]:
+def _arguments(toolchain: Toolchain, options: Options, text: str = "") -> list[str]:
     return [
         *(toolchain.settings["icpx"], "-fsycl", "-O2", "-fPIC", "-fvisibility=hidden"),
         # By default, an index is assumed to fit an int, and a launch of more threads is refused.
         "-fno-sycl-id-queries-fit-in-int",
         *(["-fp-model=fast"] if options.fast_math else _PRECISE_FLAGS),
-        *tools.include_flags(text, options.include_dirs),
+        *tools.include_flags(options.include_dirs, text),
         *options.flags,
     ]
 
@@ -61,15 +60,9 @@ def compile(toolchain: Toolchain, units: Sequence[Emitted], options: Options) ->
     includes = [str(file_digest(Path(path))) for unit in units for path in unit.includes]
     unit_id = digest(text, *includes, *options.flags, str(options.fast_math), toolchain.identity)[:15]
     macros = [f"-DKBUILD_UNIT=0x{unit_id}", *([f"-D{BATCH_MACRO}"] if len(units) > 1 else [])]
-    with tools.scratch_folder() as folder:
-        source, library = folder / "kbuild_unit.cpp", folder / "kbuild_unit.so"
-        source.write_bytes(os.fsencode(text))
-        unplaced = [f"-ffile-prefix-map={place}=." for place in (folder, Path.cwd())]
-        arguments = [*_arguments(toolchain, text, options), *macros, *unplaced, str(source)]
-        tools.run([*arguments, *_LINK_FLAGS, "-o", str(library)], folder)
-        return Compiled(library.read_bytes(), ".so")
+    made = tools.build([*_arguments(toolchain, options, text), *macros], text, ".cpp", ".so", *_LINK_FLAGS)
+    return Compiled(made[".so"], ".so")
 
 
-def command(toolchain: Toolchain, source: Path, options: Options) -> list[str] | None:
-    text = source.read_text(errors="replace") if source.is_file() else ""
-    return [*_arguments(toolchain, text, options), "-c", str(source)]
+def command(toolchain: Toolchain, options: Options) -> list[str]:
+    return [*_arguments(toolchain, options), "-c"]

@@ -6,7 +6,6 @@ import marshal
 import mmap
 import os
 import socket
-import struct
 import sys
 import threading
 import weakref
@@ -16,7 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kbuild.backends.cpu import host
-from kbuild.backends.devices import Buffer, Launcher
+from kbuild.backends.devices import Buffer, Launcher, device_index
 from kbuild.backends.shared.devices import packing
 from kbuild.backends.shared.devices.host_memory import HostMemoryDevice
 from kbuild.backends.sycl import oneapi, server
@@ -35,7 +34,7 @@ PADDING_BYTES = 4
 @dataclass(frozen=True)
 class _Memory:
     mapping: mmap.mmap
-    address_in_child: int
+    child_address: int
 
 
 def _stop(child: "subprocess.Popen[bytes]", connection: socket.socket, owner: int) -> None:
@@ -64,9 +63,8 @@ class SyclDevice(HostMemoryDevice):
         except DeviceError as error:
             raise Unavailable(f"cannot load the SYCL runtime: {error}") from None
         if not has_cpu:
-            raise Unavailable(
-                "the SYCL runtime has no CPU device; install Intel's CPU runtime, intel-opencl-rt"
-            )
+            hint = "install Intel's CPU runtime, intel-opencl-rt"
+            raise Unavailable(f"the SYCL runtime has no CPU device; {hint}")
         self.info = _describe(runtime)
 
     def _ask(self, *request: Any, descriptors: Sequence[int] = ()) -> Any:
@@ -93,9 +91,6 @@ class SyclDevice(HostMemoryDevice):
             raise DeviceError(problem)
         return result
 
-    def preference(self, arch: str) -> int | None:
-        return None if arch else 0
-
     def allocate(self, nbytes: int, stream: int = 0) -> Buffer:
         try:
             # Shared memory is only committed when it is touched, and running out then kills the process.
@@ -106,7 +101,7 @@ class SyclDevice(HostMemoryDevice):
                 memory = _Memory(mmap.mmap(file.fileno(), 0), self._ask("map", descriptors=[file.fileno()]))
         except (OSError, DeviceError) as error:
             raise DeviceError(f"cannot allocate {nbytes:,} bytes: {error}") from None
-        weakref.finalize(memory, self._unused.append, memory.address_in_child)
+        weakref.finalize(memory, self._unused.append, memory.child_address)
         return Buffer(ctypes.addressof(ctypes.c_char.from_buffer(memory.mapping)), nbytes, owner=memory)
 
     def argument(self, buffer: Buffer) -> Any:
@@ -123,14 +118,12 @@ class SyclDevice(HostMemoryDevice):
         return key
 
     def launcher(self, module: str, variant: Variant, dispatch: Dispatch) -> Launcher:
-        # `0Q` pads the end, as C does.
-        pack = struct.Struct(packing.struct_codes(packing.plan_of(variant).params) + "0Q").pack
+        pack = packing.struct_packer(variant)
         shape = (*dispatch.grid, *dispatch.group, dispatch.shared_bytes)
 
         def launch(values: Sequence[Any], stream: int) -> None:
             numbers = [
-                value.owner.address_in_child + value.offset if isinstance(value, Buffer) else value
-                for value in values
+                one.owner.child_address + one.offset if isinstance(one, Buffer) else one for one in values
             ]
             try:
                 self._ask("launch", module, dispatch.entry, shape, pack(*numbers))
@@ -151,6 +144,5 @@ def devices() -> list[DeviceInfo]:
 
 
 def open_device(which: Any = 0) -> SyclDevice:
-    if which != 0:
-        raise Unavailable(f"there is no sycl device {which!r}; the CPU runtime is device 0")
+    device_index("sycl", which, lambda: 1)
     return SyclDevice()

@@ -7,12 +7,11 @@ from dataclasses import dataclass
 from kbuild.backends.emitting import Emitted
 from kbuild.backends.shared.native import native_batching, native_plan
 from kbuild.backends.shared.native.native_prelude import NativeSource
-from kbuild.backends.shared.native.source_info import SourceInfo
+from kbuild.backends.shared.native.source_info import entries_of
 from kbuild.backends.shared.text.c_names import C_TYPES
 from kbuild.core.errors import SourceError
-from kbuild.core.instance import Instance, NativeStep
+from kbuild.core.instance import NativeStep
 from kbuild.core.plan import Launch
-from kbuild.core.sources import Sources
 
 SPELLINGS = {
     **C_TYPES,
@@ -39,33 +38,21 @@ class Wrapper:
     dimensions: int
 
 
-class _HeaderMacros(frozenset[str]):
-    def __contains__(self, name: object) -> bool:
-        return _HEADER_MACRO.fullmatch(str(name)) is not None
-
-
-def emit(
-    path: str, text: str, steps: Sequence[NativeStep], instance: Instance, arch: str, sources: Sources
-) -> Emitted:
-    source = NativeSource.read(path, text, instance, sources)
-    launches, known = native_plan.launches_of(steps, instance), SourceInfo(source)
-    pairs = list(zip(steps, launches, strict=True))
+def emit(source: NativeSource, steps: Sequence[NativeStep]) -> Emitted:
+    instance, launches = source.instance, native_plan.launches_of(steps, source.instance)
     prelude = source.prelude(SPELLINGS, "sycl/prelude.j2", [step.entry for step in steps], constexpr=True)
-    isolation = native_batching.isolate(source, prelude, _PLAIN_HEADERS, _HeaderMacros())
+    isolation = native_batching.isolate(source, prelude, _PLAIN_HEADERS, _HEADER_MACRO.fullmatch)
     return Emitted(
         source.render(
             "native/sycl.cpp.j2",
             prelude,
-            wrappers=[_wrapper(source, step, launch) for step, launch in pairs],
+            wrappers=[_wrapper(source, *pair) for pair in zip(steps, launches, strict=True)],
             group=native_plan.group_of(instance),
             isolation=isolation,
             batch_macro=native_batching.BATCH_MACRO,
         ),
         native_plan.plan_of(instance, launches, native_plan.vector_alignments(instance)),
-        tuple(
-            native_plan.entry_of(launch, known.of(step.entry, launch.entry, _SHARED))
-            for step, launch in pairs
-        ),
+        entries_of(source, steps, launches, _SHARED),
         shareable=isolation is not None,
         includes=source.includes,
     )
@@ -86,7 +73,6 @@ def _wrapper(source: NativeSource, step: NativeStep, launch: Launch) -> Wrapper:
     if declaration and any(size != "1" for size in launch.grid[dimensions:] + launch.group[dimensions:]):
         message = f"the spec's grid or max_inner_dims has more axes than nd_item<{dimensions}>"
         raise SourceError(message, declaration.span)
-    call = (
-        f"{source.call_site(declaration)}\n          {step.entry.removeprefix('::')}({', '.join(arguments)});"
-    )
+    function = step.entry.removeprefix("::")
+    call = f"{source.call_site(declaration)}\n          {function}({', '.join(arguments)});"
     return Wrapper(launch.entry, fields, call, takes_shared, dimensions)

@@ -56,9 +56,7 @@ def check_limits(unit: Emitted, infos: Sequence[Info], arch: str) -> None:
 
 def disassemble(binary: bytes, entry: str) -> str:
     module, _ = _find(list(spirv.modules(binary)), entry)
-    with tools.scratch_folder() as folder:
-        (folder / "kernel.spv").write_bytes(module.data)
-        return tools.run([*_disassembler(), str(folder / "kernel.spv"), "-o", "-"], folder)
+    return tools.run_on(module.data, ".spv", *_disassembler(), "-o", "-")
 
 
 def _disassembler() -> list[str]:

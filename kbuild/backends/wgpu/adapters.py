@@ -3,12 +3,14 @@
 import math
 import os
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import cache
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
-from kbuild.core.errors import Unavailable
+from kbuild.backends.emitting import OverLimit, Resource
+from kbuild.backends.shared.devices.environment import defaulted
+from kbuild.core.errors import Unavailable, Unsupported
 from kbuild.core.hardware import DeviceInfo, Hardware
 from kbuild.core.info import Info
 from kbuild.core.plan import Param
@@ -25,19 +27,8 @@ _COMPUTE_FEATURES = (
 WORKGROUP_GRANULE_BYTES = 16
 # Room after each buffer for a binding that is rounded up to the widest vector, vec4<f64>.
 SLACK_BYTES = 32
-
-
-@contextmanager
-def _quiet_mesa() -> Iterator[None]:
-    """Mesa looks for a Wayland display, and complains on stderr if it is not told where."""
-    is_unset = not os.environ.get("XDG_RUNTIME_DIR")
-    if is_unset:
-        os.environ["XDG_RUNTIME_DIR"] = os.devnull
-    try:
-        yield
-    finally:
-        if is_unset:
-            os.environ.pop("XDG_RUNTIME_DIR", None)
+# Mesa looks for a Wayland display, and complains on stderr if it is not told where.
+_QUIET_MESA = ("XDG_RUNTIME_DIR", os.devnull)
 
 
 @cache
@@ -49,7 +40,7 @@ def adapters() -> list[Any]:
         from wgpu.backends.wgpu_native.extras import set_instance_extras
     except (ImportError, OSError, RuntimeError) as error:
         raise Unavailable(f"wgpu does not load ({error}); pip install wgpu") from None
-    with _quiet_mesa():
+    with defaulted(*_QUIET_MESA):
         if is_ours_alone:
             # Starting OpenGL would take most of the time. An application that uses wgpu keeps its choice.
             with suppress(RuntimeError):
@@ -73,12 +64,11 @@ def device_of(index: int) -> Any:
     """A device with all that the adapter offers to compute shaders."""
     adapter = adapters()[index]
     try:
-        with _quiet_mesa():
+        with defaulted(*_QUIET_MESA):
             return adapter.request_device_sync(label="kbuild", required_features=features_of(adapter))
     except RuntimeError as error:
-        raise Unavailable(
-            f"wgpu cannot open {adapter.info['device']}: {' '.join(str(error).split())}"
-        ) from None
+        reason = " ".join(str(error).split())
+        raise Unavailable(f"wgpu cannot open {adapter.info['device']}: {reason}") from None
 
 
 def describe(adapter: Any, limits: Mapping[str, int], index: int) -> DeviceInfo:
@@ -87,6 +77,7 @@ def describe(adapter: Any, limits: Mapping[str, int], index: int) -> DeviceInfo:
     fingerprint = BINARY_FORMATS.get(api, api.lower())
     if info["vendor_id"] or info["device_id"]:
         fingerprint += f"_{info['vendor_id']}_{info['device_id']}"
+    largest = limits["max-buffer-size"] - SLACK_BYTES
     return DeviceInfo(
         # No API under wgpu tells how many multiprocessors there are.
         Hardware.of("wgpu", fingerprint, info["device"], 0),
@@ -94,34 +85,23 @@ def describe(adapter: Any, limits: Mapping[str, int], index: int) -> DeviceInfo:
         kind="cpu" if info["adapter_type"] == "CPU" else "gpu",
         driver=f"{api} {info['description']}".strip(),
         arch="",
-        max_buffer_bytes=min(
-            limits["max-storage-buffer-binding-size"], limits["max-buffer-size"] - SLACK_BYTES
-        ),
+        max_buffer_bytes=min(limits["max-storage-buffer-binding-size"], largest),
     )
 
 
-def missing_feature(device: Any, features: Iterable[str]) -> str | None:
-    return next((f"the device lacks {name}" for name in features if name not in device.features), None)
-
-
-_Resource = Literal["threads", "shared memory", "arrays"]
-
-
-class Excess(NamedTuple):
-    reason: str
-    resource: _Resource
-    amount: int
-
-
-def exceeded_limit(device: Any, params: Sequence[Param], group: Sequence[int], info: Info) -> Excess | None:
+def refusal(
+    device: Any, features: Iterable[str], params: Sequence[Param], group: Sequence[int], info: Info
+) -> Unsupported | None:
     """wgpu itself does not check workgroup memory, and its other messages do not give the figures."""
+    if missing := [name for name in features if name not in device.features]:
+        return Unsupported(f"the device lacks {missing[0]}")
     shared = info.shared_memory
     granules = sum(math.ceil(allocation.bytes / WORKGROUP_GRANULE_BYTES) for allocation in shared.allocations)
     shared_bytes = max(granules * WORKGROUP_GRANULE_BYTES, shared.total_bytes or 0)
     arrays = sum(param.kind != "scalar" for param in params)
-    needs: list[tuple[int, _Resource, str, str]] = [
+    needs: list[tuple[int, Resource | None, str, str]] = [
         (shared_bytes, "shared memory", "bytes of workgroup memory", "max-compute-workgroup-storage-size"),
-        (arrays, "arrays", "arrays", "max-storage-buffers-per-shader-stage"),
+        (arrays, None, "arrays", "max-storage-buffers-per-shader-stage"),
         (math.prod(group), "threads", "threads in a group", "max-compute-invocations-per-workgroup"),
     ]
     needs += [
@@ -131,5 +111,5 @@ def exceeded_limit(device: Any, params: Sequence[Param], group: Sequence[int], i
     for amount, resource, what, limit in needs:
         if amount > device.limits[limit]:
             reason = f"it needs {amount:,} {what}; the device's limit is {device.limits[limit]:,}"
-            return Excess(reason, resource, amount)
+            return OverLimit(reason, resource, amount) if resource else Unsupported(reason)
     return None

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from kbuild.backends.devices import Trial
+from kbuild.backends.devices import Buffer, Trial
 from kbuild.core.errors import DeviceError
 
 # A query set holds at most 4096 timestamps, and a short submission keeps the driver's watchdog content.
@@ -71,6 +71,10 @@ class Commands:
                 self._is_gathering = was_gathering
                 self._send_if_due()
 
+    def copy(self, to: Buffer, source: Buffer, nbytes: int) -> None:
+        with self.recording() as encoder:
+            encoder.copy_buffer_to_buffer(source.handle, source.offset, to.handle, to.offset, nbytes)
+
     def _open_encoder(self) -> Any:
         if self._encoder is None:
             self._encoder = self.device.create_command_encoder()
@@ -110,9 +114,8 @@ class Commands:
         for start in range(0, len(trials), TRIALS_PER_SUBMISSION):
             batch = trials[start : start + TRIALS_PER_SUBMISSION]
             timed = self._time_batch(batch)
-            again = iter(
-                self._time_batch([trial for trial, (_, cold) in zip(batch, timed, strict=True) if cold])
-            )
+            repeated = [trial for trial, (_, cold) in zip(batch, timed, strict=True) if cold]
+            again = iter(self._time_batch(repeated))
             seconds += [next(again)[0] if cold else elapsed for elapsed, cold in timed]
         return seconds
 
@@ -120,12 +123,11 @@ class Commands:
         if not trials:
             return []
         count = 2 * len(trials)
+        nbytes = count * TIMESTAMP_BYTES
         with self._lock:
             with self.guarded():
                 queries = self.device.create_query_set(type="timestamp", count=count)
-                results = self.device.create_buffer(
-                    size=count * TIMESTAMP_BYTES, usage="QUERY_RESOLVE|COPY_SRC"
-                )
+                results = self.device.create_buffer(size=nbytes, usage="QUERY_RESOLVE|COPY_SRC")
             self._is_holding = True
             try:
                 were_cold = [self._record(trial, queries, 2 * index) for index, trial in enumerate(trials)]

@@ -2,15 +2,14 @@
 
 import re
 from collections.abc import Sequence
-from pathlib import Path
 
 from kbuild.backends.compiling import Compiled, Options, Toolchain
-from kbuild.backends.emitting import Emitted, OverLimit
+from kbuild.backends.emitting import Emitted
 from kbuild.backends.shared.compilers import tools
 from kbuild.backends.shared.text.framing import GENERATED, line_directive, user_file
 from kbuild.backends.wgpu import adapters, inspect
 from kbuild.backends.wgpu.pipelines import create_pipeline
-from kbuild.core.errors import CompileError, Interrupted, SourceError, Span, Unsupported, UsageError
+from kbuild.core.errors import CompileError, Interrupted, SourceError, Span, UsageError
 from kbuild.core.files import digest
 
 DEFAULT_ARCH = ""
@@ -47,18 +46,13 @@ def compile(toolchain: Toolchain, units: Sequence[Emitted], options: Options) ->
 
     text = "\n".join(unit.text for unit in units)
     for unit in units:
-        if reason := adapters.missing_feature(device, unit.features):
-            raise Unsupported(reason)
         for entry in unit.entries:
-            info = inspect.read(unit, entry)
-            if excess := adapters.exceeded_limit(device, unit.plan.params, entry.group or (), info):
-                if excess.resource == "arrays":
-                    raise Unsupported(excess.reason)
-                raise OverLimit(excess.reason, excess.resource, excess.amount)
+            group, info = entry.group or (), inspect.read(unit, entry)
+            if refusal := adapters.refusal(device, unit.features, unit.plan.params, group, info):
+                raise refusal
     try:
-        module = device.create_shader_module(
-            label=units[0].entries[0].name if units[0].entries else "", code=text
-        )
+        label = units[0].entries[0].name if units[0].entries else ""
+        module = device.create_shader_module(label=label, code=text)
         for unit in units:
             for entry in unit.entries:
                 create_pipeline(device, module, entry.name, unit.plan.params)
@@ -97,6 +91,5 @@ def _located(log: str, text: str, origins: Sequence[Span | None]) -> CompileErro
     return SourceError(headline[1], Span(path, line - lines_before, column, length), hint or None)
 
 
-def command(toolchain: Toolchain, source: Path, options: Options) -> list[str] | None:
-    """No program compiles WGSL here."""
-    return None
+def command(toolchain: Toolchain, options: Options) -> list[str]:
+    return []

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any
 
-from kbuild.backends.devices import Buffer, Device, Launcher, Trial, device_index
+from kbuild.backends.devices import Buffer, Device, Launcher, Trial, device_index, require_within
 from kbuild.backends.shared.devices import packing
 from kbuild.backends.wgpu import adapters
 from kbuild.backends.wgpu.commands import Commands
@@ -29,32 +29,23 @@ class WgpuDevice(Device):
         self._commands = Commands(device)
         self._patterns: dict[bytes, Any] = {}
 
-    def preference(self, arch: str) -> int | None:
-        return None if arch else 0
-
     def lacks(self, variant: Variant) -> str | None:
         plan = packing.plan_of(variant)
         groups = {step.entry: step.group for step in walk(plan.steps) if isinstance(step, Launch)}
-        reasons = [adapters.missing_feature(self.handle, variant.features)]
         for entry in variant.entry_points:
             group = [int(size) if size.isdigit() else 1 for size in groups.get(entry.name, ())]
-            if excess := adapters.exceeded_limit(self.handle, plan.params, group, entry.info):
-                reasons.append(excess.reason)
-        return next(filter(None, reasons), None)
+            if refusal := adapters.refusal(self.handle, variant.features, plan.params, group, entry.info):
+                return str(refusal)
+        return None
 
     def load(self, variant: Variant, binary: bytes) -> Module:
         with self._commands.guarded():
-            return Module(
-                self.handle.create_shader_module(label=variant.entrypoint_name, code=binary.decode())
-            )
+            handle = self.handle.create_shader_module(label=variant.entrypoint_name, code=binary.decode())
+        return Module(handle)
 
     def launcher(self, module: Module, variant: Variant, dispatch: Dispatch) -> Launcher:
         limit = self.handle.limits["max-compute-workgroups-per-dimension"]
-        for groups, axis in zip(dispatch.grid, "xyz", strict=False):
-            if groups > limit:
-                raise ArgumentError(
-                    f"the call needs {groups:,} groups along {axis}; the device's limit is {limit:,}"
-                )
+        require_within("groups", dispatch.grid, [limit] * 3)
         plan = packing.plan_of(variant)
         with self._commands.guarded():
             if dispatch.entry not in module.pipelines:
@@ -93,17 +84,15 @@ class WgpuDevice(Device):
     def upload(self, buffer: Buffer, data: memoryview) -> None:
         if not buffer.nbytes:
             return
-        source = data.cast("B")[: buffer.nbytes]
+        source, write = packing.host_bytes(data, buffer.nbytes), self.handle.queue.write_buffer
         whole = buffer.nbytes - buffer.nbytes % WORD_BYTES
         with self._commands.guarded():
             # A write takes effect before the next submission, so what is recorded has to go first.
             self._commands.flush()
             if whole:
-                self.handle.queue.write_buffer(buffer.handle, buffer.offset, source[:whole])
+                write(buffer.handle, buffer.offset, source[:whole])
             if tail := bytes(source[whole:]):
-                self.handle.queue.write_buffer(
-                    buffer.handle, buffer.offset + whole, tail.ljust(WORD_BYTES, b"\0")
-                )
+                write(buffer.handle, buffer.offset + whole, tail.ljust(WORD_BYTES, b"\0"))
 
     def download(self, buffer: Buffer, into: memoryview) -> None:
         if not buffer.nbytes:
@@ -124,10 +113,7 @@ class WgpuDevice(Device):
             self.copy(destination, between)
             self.free(between)
             return
-        with self._commands.recording() as encoder:
-            encoder.copy_buffer_to_buffer(
-                source.handle, source.offset, destination.handle, destination.offset, size
-            )
+        self._commands.copy(destination, source, size)
 
     def fill(self, buffer: Buffer, element: bytes, stream: int = 0) -> None:
         size = padded(buffer.nbytes)

@@ -7,27 +7,21 @@ from dataclasses import dataclass, replace
 
 from kbuild.backends.emitting import Emitted
 from kbuild.backends.shared.native import native_plan
-from kbuild.backends.shared.text.framing import GENERATED, comment, line_directive
+from kbuild.backends.shared.native.native_prelude import NativeSource
+from kbuild.backends.shared.text.framing import GENERATED, comment, line_directive, span_at
 from kbuild.backends.shared.text.pieces import conversions
 from kbuild.backends.wgpu import wgsl
 from kbuild.backends.wgpu.bindings import BindingChecker
-from kbuild.backends.wgpu.reflect import SCALARS, Reflection, Unknown
+from kbuild.backends.wgpu.reflect import SCALARS, TYPE_FEATURES, Reflection, Unknown
 from kbuild.backends.wgpu.wgsl import Declaration, Token
 from kbuild.core import templates
 from kbuild.core.dtypes import Number
 from kbuild.core.errors import SourceError, Span, Unsupported, did_you_mean
 from kbuild.core.instance import Instance, NativeStep
 from kbuild.core.plan import Launch
-from kbuild.core.sources import Sources
 
 PRELUDE = "wgsl/prelude.j2"
-FEATURES = {
-    "f16": "shader-f16",
-    "f64": "shader-f64",
-    "i64": "shader-int64",
-    "u64": "shader-int64",
-    "subgroupBarrier": "subgroup-barrier",
-}
+FEATURES = {**TYPE_FEATURES, "subgroupBarrier": "subgroup-barrier"}
 SUBGROUP_BUILTINS = ("subgroup_size", "subgroup_id", "subgroup_invocation_id", "num_subgroups")
 
 
@@ -38,9 +32,8 @@ class Edit:
     text: str
 
 
-def emit(
-    path: str, text: str, steps: Sequence[NativeStep], instance: Instance, arch: str, sources: Sources
-) -> Emitted:
+def emit(source: NativeSource, steps: Sequence[NativeStep]) -> Emitted:
+    path, text, instance = source.path, source.text, source.instance
     shader = _Shader(path, text, instance)
     launches = []
     for name, step in zip(instance.entry_names(len(steps)), steps, strict=True):
@@ -87,9 +80,7 @@ class _Shader:
         self._check_own_constants()
 
     def span(self, token: Token) -> Span:
-        line_start = self.text.rfind("\n", 0, token.start) + 1
-        line = self.text.count("\n", 0, token.start) + 1
-        return Span(self.path, line, token.start - line_start + 1, len(token.text))
+        return span_at(self.path, self.text, token.start, len(token.text))
 
     def _additions(self) -> Iterator[str]:
         instance = self.instance
@@ -137,10 +128,8 @@ class _Shader:
         if self.instance.max_inner_dims is not None or "workgroup_size" not in function.attributes:
             return native_plan.group_of(self.instance)
         if (group := self.reflection.group(entry)) is None:
-            hint = "state it in the spec as `max_inner_dims`"
-            raise SourceError(
-                "cannot work out this function's @workgroup_size", self.span(function.name), hint
-            )
+            message = "cannot work out this function's @workgroup_size"
+            raise SourceError(message, self.span(function.name), "state it in the spec as `max_inner_dims`")
         return group
 
     def frame(self, steps: Sequence[NativeStep], launches: Sequence[Launch]) -> str:
@@ -179,10 +168,8 @@ def _with_overrides_fixed(text: str, instance: Instance) -> str:
     """An `override` that the spec gives a value becomes a constant."""
     edits = []
     for name, declaration in wgsl.parse(text).declarations.items():
-        is_ours = name in instance.constants and (instance.max_inner_dims or name not in native_plan.AXES)
-        if declaration.keyword == "override" and (
-            is_ours or (name in instance.constants and not declaration.value)
-        ):
+        is_ours = instance.max_inner_dims or name not in native_plan.AXES or not declaration.value
+        if declaration.keyword == "override" and name in instance.constants and is_ours:
             typed = f"{name}: {wgsl.spell(declaration.type)}" if declaration.type else name
             fixed = f"const {typed} = {_literal(name, instance.constants[name])};"
             edits.append(Edit(declaration.tokens[0].start, declaration.tokens[-1].end, fixed))

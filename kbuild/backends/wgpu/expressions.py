@@ -10,13 +10,14 @@ from typing import assert_never
 
 from kbuild import ir
 from kbuild.backends.shared.text.printing import LOOSE, PREFIX, PRODUCT, SUM, Printer, decimal
+from kbuild.backends.wgpu.reflect import TYPE_FEATURES
 from kbuild.backends.wgpu.reserved import RESERVED
 from kbuild.backends.wgpu.storage import AS_BITS, HELD_AS, held_as, of_vector
 from kbuild.core.dtypes import DTYPES
 from kbuild.ir import build, walk
 from kbuild.ir.program import Program
 
-FEATURES = {ir.F16: "shader-f16", ir.F64: "shader-f64", ir.I64: "shader-int64", ir.U64: "shader-int64"}
+FEATURES = {DTYPES[name]: feature for name, feature in TYPE_FEATURES.items()}
 
 _LEVELS = {"+": SUM, "-": SUM, "*": PRODUCT, "/": PRODUCT, "%": PRODUCT}
 _SUFFIXES = {ir.I32: "i", ir.U32: "u", ir.I64: "li", ir.U64: "lu", ir.F16: "h", ir.F32: "f", ir.F64: "lf"}

@@ -31,11 +31,8 @@ def inspect(compiled: Compiled, units: Sequence[Emitted], arch: str) -> dict[str
 
 def check_limits(unit: Emitted, infos: Sequence[Info], arch: str) -> None:
     """The other limits are each adapter's own, so compiling and loading check them."""
-    for entry in unit.entries:
-        if entry.dynamic_shared_bytes:
-            raise Unsupported(
-                f"it needs {entry.dynamic_shared_bytes:,} bytes of dynamic shared memory; WGSL has none"
-            )
+    for nbytes in filter(None, (entry.dynamic_shared_bytes for entry in unit.entries)):
+        raise Unsupported(f"it needs {nbytes:,} bytes of dynamic shared memory; WGSL has none")
 
 
 def disassemble(binary: bytes, entry: str) -> str:

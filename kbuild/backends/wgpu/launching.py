@@ -30,10 +30,10 @@ class Module:
 
 
 @dataclass(frozen=True)
-class _StandIn:
-    """A buffer that is bound in the place of one that cannot be."""
+class _Staged:
+    """A copy that is bound in the place of a buffer that cannot be."""
 
-    handle: Any
+    copy: Buffer
     original: Buffer
     is_written: bool
 
@@ -42,7 +42,7 @@ class _StandIn:
 class _Bound:
     key: tuple[Any, ...]
     group: Any
-    stand_ins: tuple[_StandIn, ...]
+    staged: tuple[_Staged, ...]
 
 
 class WgpuLauncher:
@@ -66,23 +66,15 @@ class WgpuLauncher:
 
     def _record(self, bound: _Bound) -> None:
         entry = self._dispatch.entry
-        for stand_in in bound.stand_ins:
-            original = stand_in.original
-            with self._commands.recording() as encoder:
-                encoder.copy_buffer_to_buffer(
-                    original.handle, original.offset, stand_in.handle, 0, padded(original.nbytes)
-                )
+        for staged in bound.staged:
+            self._commands.copy(staged.copy, staged.original, padded(staged.original.nbytes))
         with self._commands.computing(entry) as compute:
             compute.set_pipeline(self._pipeline.handle)
             compute.set_bind_group(0, bound.group)
             compute.dispatch_workgroups(*self._dispatch.grid)
-        for stand_in in bound.stand_ins:
-            original = stand_in.original
-            if stand_in.is_written:
-                with self._commands.recording() as encoder:
-                    encoder.copy_buffer_to_buffer(
-                        stand_in.handle, 0, original.handle, original.offset, padded(original.nbytes)
-                    )
+        for staged in bound.staged:
+            if staged.is_written:
+                self._commands.copy(staged.original, staged.copy, padded(staged.original.nbytes))
         if entry not in self._module.dispatched:
             self._module.dispatched.add(entry)
             self._commands.first_dispatches += 1
@@ -90,7 +82,7 @@ class WgpuLauncher:
     def _bind(self, key: tuple[Any, ...], buffers: Sequence[Buffer], scalars: bytes) -> _Bound:
         pairs = [(param, buffer) for (_, param), buffer in zip(self._arrays, buffers, strict=True)]
         written = [buffer.handle for param, buffer in pairs if param.kind == "write"]
-        resources, stand_ins = [], []
+        resources, staged = [], []
         for param, buffer in pairs:
             size = self._binding_bytes(param, buffer)
             # A dispatch may not read and write one buffer through two bindings, and a caller's own buffer
@@ -102,14 +94,14 @@ class WgpuLauncher:
             handle = self._device.create_buffer(size=size, usage=STORAGE_USAGE)
             resources.append({"buffer": handle, "offset": 0, "size": size})
             if buffer.nbytes:
-                stand_ins.append(_StandIn(handle, buffer, param.kind == "write"))
+                staged.append(_Staged(Buffer(handle, size), buffer, param.kind == "write"))
         if scalars:
             data = scalars.ljust(padded(len(scalars), UNIFORM_PADDING_BYTES), b"\0")
             uniform = self._device.create_buffer_with_data(data=data, usage="UNIFORM")
             resources.append({"buffer": uniform, "offset": 0, "size": len(data)})
         entries = [{"binding": index, "resource": resource} for index, resource in enumerate(resources)]
         group = self._device.create_bind_group(layout=self._pipeline.layout, entries=entries)
-        return _Bound(key, group, tuple(stand_ins))
+        return _Bound(key, group, tuple(staged))
 
     def _binding_bytes(self, param: Param, buffer: Buffer) -> int:
         """A binding holds whole elements of the shader's type, and at least one."""

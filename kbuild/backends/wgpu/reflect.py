@@ -1,6 +1,7 @@
 """Works out WGSL's constants, type layouts, workgroup memory and calls."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
@@ -14,6 +15,7 @@ from kbuild.core.info import Allocation, Info, SharedMemory
 from kbuild.core.rounding import round_up
 
 SCALARS = ("f16", "f32", "f64", "i32", "u32", "i64", "u64")
+TYPE_FEATURES = {"f16": "shader-f16", "f64": "shader-f64", "i64": "shader-int64", "u64": "shader-int64"}
 _SHORT_SUFFIXES = {"f": "f32", "h": "f16", "i": "i32", "u": "u32"}
 # No real shader nests aliases or constants this deep; one that refers to itself does.
 MAX_NESTING = 32
@@ -24,7 +26,7 @@ class Unknown(Exception):
 
 
 @dataclass(frozen=True)
-class Layout:
+class TypeLayout:
     size: int
     alignment: int
     scalar: str | None
@@ -46,11 +48,8 @@ class Reflection:
             raise Unknown
         for token in tokens:
             declaration = self.declarations.get(token.text)
-            if (
-                declaration
-                and declaration.keyword in ("const", "override")
-                and token.text not in self._values
-            ):
+            is_constant = declaration is not None and declaration.keyword in ("const", "override")
+            if declaration and is_constant and token.text not in self._values:
                 self._values[token.text] = self.integer(declaration.value, depth + 1)
         text = re.sub(r"\b(\d+|0[xX][0-9a-fA-F]+)l?[iu]\b", r"\1", wgsl.spell(tokens))
         try:
@@ -71,7 +70,7 @@ class Reflection:
         declaration = self.declarations.get(wgsl.spell(self.resolve(tokens)))
         return declaration if declaration and declaration.keyword == "struct" else None
 
-    def layout(self, tokens: Tokens, depth: int = 0) -> Layout:
+    def layout(self, tokens: Tokens, depth: int = 0) -> TypeLayout:
         """An array with no length counts as one element."""
         tokens = self.resolve(tokens)
         if not tokens or depth > MAX_NESTING:
@@ -94,9 +93,9 @@ class Reflection:
         rows = int(shape[3])
         alignment = inner.size * (4 if rows == 3 else rows)
         size = int(shape[2]) * alignment if shape[2] else inner.size * rows
-        return Layout(size, alignment, inner.scalar, f"{shape[1]}{rows}<{inner.element}>", size)
+        return TypeLayout(size, alignment, inner.scalar, f"{shape[1]}{rows}<{inner.element}>", size)
 
-    def fields(self, struct: Declaration, depth: int = 0) -> list[tuple[Declaration, int, Layout]]:
+    def fields(self, struct: Declaration, depth: int = 0) -> list[tuple[Declaration, int, TypeLayout]]:
         """Each member with its offset."""
         fields, end = [], 0
         for member in wgsl.members(struct):
@@ -108,11 +107,11 @@ class Reflection:
             end = offset + size
         return fields
 
-    def _struct_layout(self, struct: Declaration, depth: int) -> Layout:
+    def _struct_layout(self, struct: Declaration, depth: int) -> TypeLayout:
         fields = self.fields(struct, depth)
         alignment = max((layout.alignment for _, _, layout in fields), default=1)
         size = round_up(max((offset + layout.size for _, offset, layout in fields), default=0), alignment)
-        return Layout(size, alignment, None, struct.name.text, size)
+        return TypeLayout(size, alignment, None, struct.name.text, size)
 
     def attribute(self, declaration: Declaration, name: str) -> int | None:
         attribute = declaration.attributes.get(name)
@@ -121,14 +120,10 @@ class Reflection:
     def group(self, entry: str) -> tuple[int, ...] | None:
         """An entry point's workgroup size, if its text tells."""
         attribute = self.declarations[entry].attributes.get("workgroup_size")
-        try:
-            return (
-                (*map(self.integer, attribute.arguments), 1, 1)[:3]
-                if attribute and attribute.arguments
-                else None
-            )
-        except Unknown:
-            return None
+        if attribute and attribute.arguments:
+            with suppress(Unknown):
+                return (*map(self.integer, attribute.arguments), 1, 1)[:3]
+        return None
 
     def info(self, entry: str) -> Info:
         uses = {
@@ -139,11 +134,9 @@ class Reflection:
         calls = {name: self._callees(name) for name in uses}
         functions = call_graph.describe(calls, entry, {})
         used = set().union(*(uses[function.name] for function in functions))
-        variables = [
-            v for name, v in self.declarations.items() if name in used and "workgroup" in v.qualifiers
-        ]
+        variables = [one for name, one in self.declarations.items() if name in used]
         try:
-            allocations = tuple(map(self._allocation, variables))
+            allocations = tuple(self._allocation(one) for one in variables if "workgroup" in one.qualifiers)
         except Unknown:
             return Info(functions=functions)
         total = sum(allocation.bytes for allocation in allocations)
@@ -159,6 +152,6 @@ class Reflection:
         return Allocation(variable.name.text, layout.element, layout.count, layout.size)
 
 
-def _scalar(name: str) -> Layout:
+def _scalar(name: str) -> TypeLayout:
     size = DTYPES[name].size_bytes if name in DTYPES else 4
-    return Layout(size, size, name, name, size)
+    return TypeLayout(size, size, name, name, size)

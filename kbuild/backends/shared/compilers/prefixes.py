@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-_LIBRARY_FOLDERS = ("lib", "lib64", f"lib/{os.uname().machine}-linux-gnu")
+LIBRARY_FOLDERS = ("lib", "lib64", f"lib/{os.uname().machine}-linux-gnu")
 
 
 def _listed(variable: str) -> list[Path]:
@@ -29,7 +29,7 @@ def from_variables(*variables: str, within: str = "") -> list[Path]:
 
 def library(prefixes: Sequence[Path], name: str) -> Path | None:
     """The first prefix's `name.so.N`."""
-    for folder in (prefix / folder for prefix in prefixes for folder in _LIBRARY_FOLDERS):
+    for folder in (prefix / folder for prefix in prefixes for folder in LIBRARY_FOLDERS):
         by_major = {int(path.suffix[1:]): path for path in folder.glob(f"{name}.so.*") if _is_major(path)}
         if by_major:
             return by_major[max(by_major)]

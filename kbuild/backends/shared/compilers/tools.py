@@ -35,10 +35,14 @@ def shorten(log: str) -> str:
     return "\n".join(lines)
 
 
-def include_flags(text: str, include_dirs: Sequence[str]) -> list[str]:
-    """For GCC and clang. Quoted includes are looked for beside the user's file that `text` frames."""
-    origin = user_file(text)
-    beside = ["-iquote", _folder(Path(origin[0]).parent)] if origin else []
+def folders_beside(text: str) -> list[Path]:
+    """Where quoted includes are looked for first: beside the user's file that `text` frames, if any."""
+    return [Path(origin[0]).parent] if (origin := user_file(text)) else []
+
+
+def include_flags(include_dirs: Sequence[str], text: str) -> list[str]:
+    """For GCC and clang."""
+    beside = [word for folder in folders_beside(text) for word in ("-iquote", _folder(folder))]
     return [*beside, *(f"-I{_folder(Path(folder))}" for folder in include_dirs)]
 
 
@@ -68,6 +72,26 @@ def scratch_folder() -> Iterator[Path]:
             yield Path(folder)
     except OSError as error:
         raise Interrupted(f"cannot use a temporary folder: {error}") from None
+
+
+def build(
+    command: Sequence[str], text: str, suffix: str, product: str, *flags: str, maps_folders: bool = True
+) -> dict[str, bytes]:
+    """Runs GCC or clang on the text, with `flags` after it. Gives every file that it wrote, by suffix."""
+    with scratch_folder() as folder:
+        source = folder / f"kbuild_unit{suffix}"
+        source.write_bytes(os.fsencode(text))
+        # With -g among the user's flags, the folders would otherwise be in the binary.
+        unplaced = [f"-ffile-prefix-map={place}=." for place in (folder, Path.cwd()) if maps_folders]
+        run([*command, *unplaced, str(source), *flags, "-o", str(source.with_suffix(product))], folder)
+        return {path.suffix: path.read_bytes() for path in folder.iterdir() if path.is_file()}
+
+
+def run_on(binary: bytes, suffix: str, *command: str) -> str:
+    """What a disassembler prints, given the binary's file as its last argument."""
+    with scratch_folder() as folder:
+        (path := folder / f"kernel{suffix}").write_bytes(binary)
+        return run([*command, str(path)], folder)
 
 
 def run(command: Sequence[str], folder: Path | None = None) -> str:

@@ -8,16 +8,16 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from ctypes import byref, c_float, c_int, c_size_t, c_uint64, c_void_p
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeAlias
 
-from kbuild.backends.devices import Buffer, Device, Launcher, Trial
+from kbuild.backends.devices import Buffer, Device, Launcher, Trial, require_within
 from kbuild.backends.shared.devices import packing
-from kbuild.core.errors import ArgumentError, DeviceError
+from kbuild.core.errors import DeviceError
 from kbuild.core.info import Info
 from kbuild.core.manifest import Variant
 from kbuild.core.plan import Dispatch
 
-FUNCTION_MAX_THREADS, FUNCTION_SHARED_BYTES, FUNCTION_LOCAL_BYTES, FUNCTION_REGISTERS = 0, 1, 3, 4
+FUNCTION_MAX_THREADS, FUNCTION_SHARED_BYTES, FUNCTION_REGISTERS = 0, 1, 4
 FUNCTION_MAX_DYNAMIC_SHARED_BYTES = 8
 _CAPTURE_MODE_RELAXED = 2
 # A strided memset is hundreds of times slower than a copy, so past this a fill doubles what it has set.
@@ -29,6 +29,9 @@ _SHAPE = struct.Struct("7I")
 STREAM_OFFSET = 32
 _STREAM_AND_GAP = "Q24x"
 _PARAMS_OFFSET = STREAM_OFFSET + struct.calcsize(_STREAM_AND_GAP)
+
+Array: TypeAlias = "ctypes.Array[Any]"
+Call = Callable[[], int]
 
 
 class Api:
@@ -54,15 +57,16 @@ class Api:
         self(name, byref(result), *arguments)
         return result.value
 
+    def handle(self, name: str, *arguments: object) -> c_void_p:
+        return c_void_p(self.get(c_void_p, name, *arguments))
+
     def explain(self, status: int) -> str:
         name, text = ctypes.c_char_p(), ctypes.c_char_p()
         self.function("GetErrorName")(status, byref(name))
         self.function("GetErrorString")(status, byref(text))
-        return (
-            f"{name.value.decode()}: {text.value.decode()}"
-            if name.value and text.value
-            else f"error {status}"
-        )
+        if name.value and text.value:
+            return f"{name.value.decode()}: {text.value.decode()}"
+        return f"error {status}"
 
     def error(self, what: str, status: int) -> DeviceError:
         return DeviceError(f"{what} failed with {self.explain(status)}")
@@ -104,13 +108,7 @@ class DriverDevice(Device):
         """A cheap call that writes what is current through a pointer, and what it writes for this device."""
 
     @abstractmethod
-    def launch_call(
-        self,
-        function: Function,
-        dispatch: Dispatch,
-        memory: "ctypes.Array[Any]",
-        pointers: "ctypes.Array[Any]",
-    ) -> Callable[[], int]:
+    def launch_call(self, function: Function, dispatch: Dispatch, memory: Array, pointers: Array) -> Call:
         """The driver's launch, with every argument bound. It reads the stream from `memory`."""
 
     def hold_stream(self) -> None:
@@ -129,7 +127,7 @@ class DriverDevice(Device):
 
     def load(self, variant: Variant, binary: bytes) -> Module:
         with self.preparing():
-            return Module(c_void_p(self.api.get(c_void_p, "ModuleLoadData", binary)), {})
+            return Module(self.api.handle("ModuleLoadData", binary), {})
 
     def attribute(self, handle: c_void_p, attribute: int) -> int:
         return int(self.api.get(c_int, "FuncGetAttribute", attribute, handle))
@@ -137,15 +135,14 @@ class DriverDevice(Device):
     def function(self, module: Module, entry: str) -> Function:
         if entry not in module.functions:
             with self.preparing():
-                handle = c_void_p(self.api.get(c_void_p, "ModuleGetFunction", module.handle, entry.encode()))
+                handle = self.api.handle("ModuleGetFunction", module.handle, entry.encode())
                 static = self.attribute(handle, FUNCTION_SHARED_BYTES)
                 if self.limits.shared_bytes > self.limits.default_shared_bytes:
                     # This only raises a ceiling: each launch is charged for what it really asks.
                     most = self.limits.shared_bytes - static
                     self.api("FuncSetAttribute", handle, FUNCTION_MAX_DYNAMIC_SHARED_BYTES, most)
-                module.functions[entry] = Function(
-                    handle, self.attribute(handle, FUNCTION_MAX_THREADS), static
-                )
+                threads = self.attribute(handle, FUNCTION_MAX_THREADS)
+                module.functions[entry] = Function(handle, threads, static)
         return module.functions[entry]
 
     def lacks(self, variant: Variant) -> str | None:
@@ -156,30 +153,11 @@ class DriverDevice(Device):
         return None
 
     def _check(self, function: Function, dispatch: Dispatch) -> None:
-        limits = self.limits
-        needs = [
-            *zip(
-                dispatch.grid,
-                limits.grid,
-                ("groups along x", "groups along y", "groups along z"),
-                strict=True,
-            ),
-            *zip(
-                dispatch.group,
-                limits.group,
-                ("threads along x", "threads along y", "threads along z"),
-                strict=True,
-            ),
-            (math.prod(dispatch.group), function.max_threads, "threads in a group"),
-            (
-                function.static_shared_bytes + dispatch.shared_bytes,
-                limits.shared_bytes,
-                "bytes of shared memory",
-            ),
-        ]
-        for amount, limit, what in needs:
-            if amount > limit:
-                raise ArgumentError(f"the call needs {amount:,} {what}; the device's limit is {limit:,}")
+        shared_bytes = function.static_shared_bytes + dispatch.shared_bytes
+        require_within("groups", dispatch.grid, self.limits.grid)
+        require_within("threads", dispatch.group, self.limits.group)
+        require_within("threads in a group", [math.prod(dispatch.group)], [function.max_threads])
+        require_within("bytes of shared memory", [shared_bytes], [self.limits.shared_bytes])
 
     def launcher(self, module: Module, variant: Variant, dispatch: Dispatch) -> Launcher:
         function = self.function(module, dispatch.entry)
@@ -209,21 +187,14 @@ class DriverDevice(Device):
 
         return launch
 
-    def _frame(
-        self, function: Function, dispatch: Dispatch, codes: str
-    ) -> tuple[Any, Callable[[], int], c_uint64, Any]:
+    def _frame(self, function: Function, dispatch: Dispatch, codes: str) -> tuple[Any, Call, c_uint64, Any]:
         words = -(-(_PARAMS_OFFSET + struct.calcsize(codes)) // ctypes.sizeof(c_uint64))
         memory = (c_uint64 * words)()
         _SHAPE.pack_into(memory, 0, *dispatch.grid, *dispatch.group, dispatch.shared_bytes)
         start = ctypes.addressof(memory) + _PARAMS_OFFSET
         pointers = (c_void_p * len(codes))(*(start + offset for offset in packing.offsets(codes)))
-        current = c_uint64()
-        return (
-            memoryview(memory),
-            self.launch_call(function, dispatch, memory, pointers),
-            current,
-            byref(current),
-        )
+        call, current = self.launch_call(function, dispatch, memory, pointers), c_uint64()
+        return memoryview(memory), call, current, byref(current)
 
     def complete_info(self, module: Module, entry: str, info: Info, dynamic_shared_bytes: int) -> Info:
         handle = self.function(module, entry).handle
@@ -238,6 +209,16 @@ class DriverDevice(Device):
     def best_launch(self, grid: c_int, group: c_int, function: c_void_p, dynamic_shared_bytes: int) -> None:
         shared = c_size_t(dynamic_shared_bytes)
         self.api("OccupancyMaxPotentialBlockSize", byref(grid), byref(group), function, None, shared, 0)
+
+    @abstractmethod
+    def allocate_address(self, size: c_size_t, stream: c_void_p) -> int: ...
+
+    def allocate(self, nbytes: int, stream: int = 0) -> Buffer:
+        with self.current():
+            try:
+                return Buffer(self.allocate_address(c_size_t(max(nbytes, 1)), c_void_p(stream)), nbytes)
+            except DeviceError as error:
+                raise DeviceError(f"cannot allocate {nbytes:,} bytes: {error}") from None
 
     def _address(self, buffer: Buffer, extra: int = 0) -> c_uint64:
         return c_uint64(buffer.handle + buffer.offset + extra)
@@ -260,14 +241,9 @@ class DriverDevice(Device):
 
     def copy(self, destination: Buffer, source: Buffer) -> None:
         if nbytes := min(destination.nbytes, source.nbytes):
+            addresses = self._address(destination), self._address(source)
             with self.current():
-                self.api(
-                    "MemcpyDtoDAsync",
-                    self._address(destination),
-                    self._address(source),
-                    c_size_t(nbytes),
-                    None,
-                )
+                self.api("MemcpyDtoDAsync", *addresses, c_size_t(nbytes), None)
 
     def fill(self, buffer: Buffer, element: bytes, stream: int = 0) -> None:
         while len(element) > 1 and element[: len(element) // 2] * 2 == element:
@@ -292,16 +268,10 @@ class DriverDevice(Device):
         """Sets at least one 8-byte element, and says how many."""
         word = ctypes.sizeof(ctypes.c_uint32)
         # There is no 64-bit memset, but each half of the elements is a column of a two-word-wide matrix.
-        rows = min(count, STRIDED_FILL_ELEMENTS)
+        rows, pitch = min(count, STRIDED_FILL_ELEMENTS), c_size_t(len(element))
         for start in (0, word):
             value = ctypes.c_uint32(int.from_bytes(element[start : start + word], "little"))
-            column = (
-                self._address(buffer, start),
-                c_size_t(len(element)),
-                value,
-                c_size_t(1),
-                c_size_t(rows),
-            )
+            column = self._address(buffer, start), pitch, value, c_size_t(1), c_size_t(rows)
             self.api("MemsetD2D32Async", *column, stream)
         return rows
 
@@ -314,9 +284,8 @@ class DriverDevice(Device):
         record = self.api.function("EventRecord")
         with self.current():
             try:
-                events.extend(
-                    c_void_p(self.api.get(c_void_p, "EventCreate", 0)) for _ in range(2 * len(trials))
-                )
+                for _ in range(2 * len(trials)):
+                    events.append(self.api.handle("EventCreate", 0))
                 pairs = list(zip(events[::2], events[1::2], strict=True))
                 for trial, (start, end) in zip(trials, pairs, strict=True):
                     trial.setup()

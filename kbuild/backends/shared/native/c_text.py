@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import PurePath
 
+from kbuild.backends.shared.compilers.call_graph import reachable
+from kbuild.backends.shared.text.framing import span_at
 from kbuild.core.errors import Span
 from kbuild.core.sources import Sources
 
@@ -44,10 +46,6 @@ class SourceFile:
     words: frozenset[str]
     directives: tuple[Directive, ...]
 
-    def span(self, offset: int, length: int = 1) -> Span:
-        line_start = self.code.rfind("\n", 0, offset) + 1
-        return Span(self.path, self.code.count("\n", 0, offset) + 1, offset - line_start + 1, length)
-
 
 def words(text: str) -> list[str]:
     return _WORD.findall(text)
@@ -76,15 +74,10 @@ def macros_of(files: Sequence[SourceFile], defines: Mapping[str, str]) -> list[M
 
 def expand_names(names: set[str], macros: Sequence[Macro]) -> set[str]:
     """The names, and all that expanding them could bring in."""
-    bodies: dict[str, list[str]] = {}
+    bodies = {"": list(names)}
     for macro in macros:
         bodies.setdefault(macro.name, []).extend(words(macro.body))
-    found, pending = set(names), list(names)
-    while pending:
-        new = set(bodies.get(pending.pop(), ())) - found
-        found |= new
-        pending += new
-    return found
+    return set(reachable(bodies, "")[1:])
 
 
 def with_includes(
@@ -168,7 +161,7 @@ def declarations(file: SourceFile) -> tuple[Declaration, ...]:
             if word[3] and not (word[2].startswith("__") and word[2].endswith("__")):
                 start = max(code.rfind(mark, 0, void.start()) for mark in ";{}") + 1
                 has_body = re.compile(r"\s*\{").match(code, position) is not None
-                span = file.span(word.start(2), len(word[2]))
+                span = span_at(file.path, code, word.start(2), len(word[2]))
                 prefix = code[start : word.start(1)]
                 found.append(Declaration(word[2], span, prefix, tuple(parameters), has_body))
                 break

@@ -17,7 +17,7 @@ from kbuild.core.instance import NativeStep
 
 
 @dataclass(frozen=True)
-class Dialect:
+class RenamingRules:
     template: str
     spellings: Mapping[str, str]
     pieces: str
@@ -26,7 +26,7 @@ class Dialect:
     """What stands for a kernel's name: from our name, the group and the user's declaration."""
 
 
-def emit(source: NativeSource, steps: Sequence[NativeStep], dialect: Dialect) -> Emitted:
+def emit(source: NativeSource, steps: Sequence[NativeStep], rules: RenamingRules) -> Emitted:
     instance, functions = source.instance, list(dict.fromkeys(step.entry for step in steps))
     for function in functions:
         if not function.isidentifier():
@@ -38,15 +38,15 @@ def emit(source: NativeSource, steps: Sequence[NativeStep], dialect: Dialect) ->
     launches = [native_plan.launch_of(names[step.entry], step, instance, group) for step in steps]
     entries = []
     for function, name in names.items():
-        info = known.of(function, name, dialect.shared_declaration)
+        info = known.of(function, name, rules.shared_declaration)
         own = [native_plan.entry_of(launch, info) for launch in launches if launch.entry == name]
         dynamic = [entry.dynamic_shared_bytes for entry in own]
         most = None if None in dynamic else max(filter(None, dynamic), default=0)
         entries.append(replace(own[0], dynamic_shared_bytes=most))
-    heads = {one: dialect.head(name, group, source.declaration(one)) for one, name in names.items()}
-    prelude = source.prelude(dialect.spellings, dialect.pieces, functions, constexpr=False)
+    heads = {one: rules.head(name, group, source.declaration(one)) for one, name in names.items()}
+    prelude = source.prelude(rules.spellings, rules.pieces, functions, constexpr=False)
     return Emitted(
-        source.render(dialect.template, prelude, heads=heads),
+        source.render(rules.template, prelude, heads=heads),
         native_plan.plan_of(instance, launches, native_plan.vector_alignments(instance)),
         tuple(entries),
         includes=source.includes,

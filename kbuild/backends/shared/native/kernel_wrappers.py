@@ -6,33 +6,34 @@ That works whatever their linkage, namespace or template arguments, and checks t
 
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from kbuild.backends.emitting import Emitted, EmittedEntry
+from kbuild.backends.emitting import Emitted
 from kbuild.backends.shared.native import c_text, native_batching, native_plan
 from kbuild.backends.shared.native.c_text import Declaration
 from kbuild.backends.shared.native.native_prelude import NativeSource
-from kbuild.backends.shared.native.source_info import SourceInfo
+from kbuild.backends.shared.native.source_info import entries_of
 from kbuild.backends.shared.text.c_names import C_TYPES
 from kbuild.core.dtypes import DTYPES
 from kbuild.core.instance import NativeStep
 from kbuild.core.plan import Launch
 from kbuild.core.signature import Argument
+from kbuild.core.templates import TEMPLATES_DIR
 
 SPELLINGS = {**C_TYPES, "u32": "unsigned int", "f16": "__half"}
+_LIBC_MACROS = frozenset(re.findall(r"#define (\w+)", (TEMPLATES_DIR / "native/cuda_libc.h").read_text()))
 _LANE_BYTES = {"char": 1, "short": 2, "half": 2, "bfloat16": 2, "int": 4, "float": 4, "double": 8, "long": 8}
 _VECTOR_POINTER = re.compile(rf"({'|'.join(_LANE_BYTES)})([24])\b[\w\s]*\*")
 
 
 @dataclass(frozen=True)
-class Dialect:
+class WrappingRules:
     spellings: Mapping[str, str]
     pieces: str
-    headers: Mapping[str, str]
+    headers: Mapping[str, str] = field(default_factory=dict)
     """The header that declares each dtype that is not built in."""
     plain_headers: Collection[str] = ()
     """Headers that mean the same wherever they are included, so they do not prevent batching."""
-    header_macros: Collection[str] = ()
     has_macro_stack: bool = False
     """Whether `#pragma push_macro` can put `__global__` and its kin back after the user's source."""
     shared_declaration: re.Pattern[str] | None = None
@@ -48,24 +49,22 @@ class Wrapper:
     call_site: str
 
 
-def emit(source: NativeSource, steps: Sequence[NativeStep], dialect: Dialect) -> Emitted:
+def emit(source: NativeSource, steps: Sequence[NativeStep], rules: WrappingRules) -> Emitted:
     instance = source.instance
     launches = native_plan.launches_of(steps, instance)
     declarations = [source.declaration(step.entry) for step in steps]
     wrappers = [
-        _wrapper(source, step.entry, declaration, launch, dialect)
+        _wrapper(source, step.entry, declaration, launch, rules)
         for step, declaration, launch in zip(steps, declarations, launches, strict=True)
     ]
-    prelude = source.prelude(
-        dialect.spellings, dialect.pieces, [step.entry for step in steps], constexpr=True
-    )
+    prelude = source.prelude(rules.spellings, rules.pieces, [step.entry for step in steps], constexpr=True)
     dtypes = {*(arg.dtype for arg in instance.args), *(instance.types[name] for name in prelude.typedefs)}
-    headers = [header for dtype, header in dialect.headers.items() if dtype in dtypes]
+    headers = [header for dtype, header in rules.headers.items() if dtype in dtypes]
     alignments = native_plan.vector_alignments(instance)
     for declaration in filter(None, declarations):
         for name, nbytes in _declared_alignments(declaration, instance.args).items():
             alignments[name] = max(nbytes, alignments.get(name, 0))
-    isolation = native_batching.isolate(source, prelude, dialect.plain_headers, dialect.header_macros)
+    isolation = native_batching.isolate(source, prelude, rules.plain_headers, _LIBC_MACROS.__contains__)
     return Emitted(
         source.render(
             "native/cuda.cu.j2",
@@ -73,25 +72,13 @@ def emit(source: NativeSource, steps: Sequence[NativeStep], dialect: Dialect) ->
             headers=headers,
             wrappers=wrappers,
             isolation=isolation,
-            has_macro_stack=dialect.has_macro_stack,
+            has_macro_stack=rules.has_macro_stack,
             batch_macro=native_batching.BATCH_MACRO,
         ),
         native_plan.plan_of(instance, launches, alignments),
-        _entries(source, steps, launches, dialect),
+        entries_of(source, steps, launches, rules.shared_declaration),
         shareable=isolation is not None,
         includes=source.includes,
-    )
-
-
-def _entries(
-    source: NativeSource, steps: Sequence[NativeStep], launches: Sequence[Launch], dialect: Dialect
-) -> tuple[EmittedEntry, ...]:
-    if dialect.shared_declaration is None:
-        return tuple(map(native_plan.entry_of, launches))
-    known = SourceInfo(source)
-    return tuple(
-        native_plan.entry_of(launch, known.of(step.entry, launch.entry, dialect.shared_declaration))
-        for step, launch in zip(steps, launches, strict=True)
     )
 
 
@@ -107,7 +94,7 @@ def _declared_alignments(declaration: Declaration, args: Sequence[Argument]) -> 
 
 
 def _wrapper(
-    source: NativeSource, entry: str, declaration: Declaration | None, launch: Launch, dialect: Dialect
+    source: NativeSource, entry: str, declaration: Declaration | None, launch: Launch, rules: WrappingRules
 ) -> Wrapper:
     # A template that is named without arguments has to deduce them, which it cannot from a stand-in.
     deduces = declaration is not None and "<" not in entry and "template" in c_text.words(declaration.prefix)
@@ -115,7 +102,7 @@ def _wrapper(
     asks_for_restrict = source.mentions("__restrict__") or source.mentions("__restrict")
     parameters, arguments = [], []
     for arg in source.instance.args:
-        name, spelling = f"{arg.name}_", dialect.spellings[arg.dtype]
+        name, spelling = f"{arg.name}_", rules.spellings[arg.dtype]
         restrict = "__restrict__ " if arg.role == "in" and asks_for_restrict else ""
         parameters.append(f"{spelling} *{restrict}{name}" if arg.is_array else f"{spelling} {name}")
         kind = "array" if arg.is_array else "scalar"

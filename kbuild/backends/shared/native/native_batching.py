@@ -5,7 +5,7 @@ fails in a batch still builds. What is ruled out here is whatever could compile 
 """
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from kbuild.backends.shared.native import c_text
@@ -15,6 +15,7 @@ from kbuild.backends.shared.native.native_prelude import NativeSource, Prelude
 BATCH_MACRO = "KBUILD_BATCH"
 
 _HARMLESS = ("if", "ifdef", "ifndef", "elif", "else", "endif", "define", "error", "warning")
+_VENDORS_PREFIXES = ("_", "CUDA", "HIP", "SYCL", "NDEBUG")
 _C_LINKAGE = re.compile(r'\bextern\s*"C"')
 _FUNCTION = re.compile(r"[\w>*&]\s+[*&]*([A-Za-z_]\w*)\s*\(")
 _NOT_FUNCTIONS = ("operator", "alignas", "sizeof", "decltype", "noexcept", "static_assert", "requires")
@@ -33,14 +34,13 @@ class Isolation:
 
 
 def isolate(
-    source: NativeSource, prelude: Prelude, headers: Collection[str], header_macros: Collection[str]
+    source: NativeSource, prelude: Prelude, headers: Collection[str], is_header_macro: Callable[[str], object]
 ) -> Isolation | None:
     """None if the source has to be compiled alone. `headers` are those that its macros do not affect."""
     file = source.files[0]
     macros = dict.fromkeys(macro.name for macro in c_text.macros_of([file], prelude.macros))
-    if source.includes or any(
-        name.startswith(("_", "CUDA", "HIP", "SYCL", "NDEBUG")) or name in header_macros for name in macros
-    ):
+    clashes = any(name.startswith(_VENDORS_PREFIXES) or is_header_macro(name) for name in macros)
+    if source.includes or clashes:
         return None
     if not all(_is_harmless(directive, headers, macros) for directive in file.directives):
         return None

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from kbuild.backends.shared.native import c_text
 from kbuild.backends.shared.native.c_text import Declaration, SourceFile
@@ -33,13 +34,15 @@ class NativeSource:
     path: str
     text: str
     instance: Instance
-    files: tuple[SourceFile, ...]
-    """The source itself, then what it includes."""
+    sources: Sources
 
-    @classmethod
-    def read(cls, path: str, text: str, instance: Instance, sources: Sources) -> "NativeSource":
-        files = c_text.with_includes(path, text, instance.include_dirs, instance.defines, sources)
-        return cls(path, text, instance, tuple(files))
+    @cached_property
+    def files(self) -> list[SourceFile]:
+        """The source itself, then what it includes."""
+        instance = self.instance
+        return c_text.with_includes(
+            self.path, self.text, instance.include_dirs, instance.defines, self.sources
+        )
 
     @property
     def includes(self) -> tuple[str, ...]:

@@ -5,30 +5,17 @@ from collections.abc import Iterable
 
 from kbuild.backends.shared.compilers import mangling
 from kbuild.backends.shared.native import c_text
+from kbuild.backends.shared.text.c_names import C_TYPES, NUMBER_TYPES
 from kbuild.core.dtypes import DTYPES, canonical_dtype
 from kbuild.core.info import Allocation
 
+_SPELLED = (*C_TYPES.items(), *NUMBER_TYPES.items())
 _C_TYPES = {
-    "nv_bfloat16": "bf16",
-    "__hip_bfloat16": "bf16",
-    "hip_bfloat16": "bf16",
-    "char": "i8",
-    "signed char": "i8",
-    "unsigned char": "u8",
-    "uchar": "u8",
-    "short": "i16",
-    "unsigned short": "u16",
-    "ushort": "u16",
-    "unsigned": "u32",
+    **{spelling: name for name, spelling in _SPELLED if DTYPES[name].is_integer},
+    **dict.fromkeys(("nv_bfloat16", "__hip_bfloat16", "hip_bfloat16"), "bf16"),
+    **dict.fromkeys(("size_t", "ulonglong", "unsigned long"), "u64"),
     "unsigned int": "u32",
-    "long": "i64",
-    "long long": "i64",
     "longlong": "i64",
-    "size_t": "u64",
-    "ulonglong": "u64",
-    "unsigned long": "u64",
-    "unsigned long long": "u64",
-    "ulong": "u64",
 }
 _QUALIFIERS = re.compile(
     r"\b(?:(?:__align__|alignas|__attribute__)\s*\((?:[^()]|\([^;]*?\))*\)|(?:extern|static|volatile|__device__|typename)\b)"

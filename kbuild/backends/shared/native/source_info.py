@@ -5,17 +5,22 @@ Only the preprocessor knows which branch of a conditional is compiled, so what s
 
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
+from kbuild.backends.emitting import EmittedEntry
 from kbuild.backends.shared.compilers import call_graph
 from kbuild.backends.shared.native import c_text, shared_types
+from kbuild.backends.shared.native.native_plan import entry_of
 from kbuild.backends.shared.native.native_prelude import NativeSource
 from kbuild.core.evaluate import bind, evaluate
 from kbuild.core.expr import ExprError
 from kbuild.core.info import Allocation, FunctionInfo, Info, SharedMemory
+from kbuild.core.instance import NativeStep
+from kbuild.core.plan import Launch
 
+Pattern = re.Pattern[str]
 # Macros that refer to each other may never finish expanding, or double at each turn.
 MAX_EXPANSIONS, MAX_EXPANDED_CHARACTERS = 8, 1000
 
@@ -48,7 +53,7 @@ class SourceInfo:
         meanings += [(name, type) for type, name in _TYPEDEF.findall(code)]
         self._meanings = _unambiguous(meanings, {**source.instance.types, **source.instance.constants})
 
-    def of(self, entry: str, shown_as: str, shared: re.Pattern[str]) -> Info:
+    def of(self, entry: str, shown_as: str, shared: Pattern) -> Info:
         """`shared` finds a declaration of shared variables; its groups join to `TYPE name[N], other`."""
         start = entry.partition("<")[0].rpartition("::")[2].strip()
         calls = {name: self._callees(name) for name in self._functions}
@@ -93,6 +98,16 @@ class SourceInfo:
             if len(text) < MAX_EXPANDED_CHARACTERS:
                 text = re.sub(r"\b[A-Za-z_]\w*", lambda word: self._meanings.get(word[0], word[0]), text)
         return text
+
+
+def entries_of(
+    source: NativeSource, steps: Sequence[NativeStep], launches: Sequence[Launch], shared: Pattern | None
+) -> tuple[EmittedEntry, ...]:
+    """With no `shared`, the compiler lists all this itself."""
+    if shared is None:
+        return tuple(map(entry_of, launches))
+    known, pairs = SourceInfo(source), zip(steps, launches, strict=True)
+    return tuple(entry_of(launch, known.of(step.entry, launch.entry, shared)) for step, launch in pairs)
 
 
 def _unambiguous(meanings: list[tuple[str, str]], given: Mapping[str, object]) -> dict[str, str]:

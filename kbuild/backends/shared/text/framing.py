@@ -2,6 +2,8 @@
 
 import re
 
+from kbuild.core.errors import Span
+
 GENERATED = "<kbuild>"
 """The file name that errors in kbuild's own lines carry."""
 
@@ -25,6 +27,10 @@ def _octal(character: str) -> str:
 def _unescaped(path: str) -> str:
     raw = re.sub(rb"\\([0-7]{3})", lambda m: bytes([int(m[1], 8) & 0xFF]), path.encode())
     return raw.decode(errors="surrogateescape")
+
+
+def span_at(path: str, text: str, offset: int, length: int) -> Span:
+    return Span(path, text.count("\n", 0, offset) + 1, offset - text.rfind("\n", 0, offset), length)
 
 
 def place_of_line(text: str, number: int) -> str | None:

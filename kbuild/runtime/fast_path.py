@@ -1,6 +1,6 @@
 """Straight-line code for a call that is just like an earlier one.
 
-The general path spends as long in its loops as the driver takes to launch. A shortcut makes the same checks
+The general path spends as long in its loops as the driver takes to launch. A fast path makes the same checks
 without them, and declines any call that it does not recognise. Its text is made of numbers and of names
 chosen here. Nothing of a bundle's or a caller's is ever part of it.
 """
@@ -13,7 +13,7 @@ Attempt = Callable[[tuple[Any, ...], dict[str, Any]], Any]
 """Takes a call's positional and keyword arguments. Gives its result, or None if it did nothing."""
 
 
-class Shortcut:
+class FastPath:
     __slots__ = ("attempt", "follower")
 
     def __init__(self, attempt: Attempt = lambda args, kwargs: None) -> None:
@@ -48,8 +48,8 @@ class Writer:
     def decline_if(self, condition: str) -> None:
         self.add(f"if {condition}: return None")
 
-    def finish(self) -> Shortcut:
-        return Shortcut(_compiled(len(self._objects), tuple(self._lines))(*self._objects))
+    def finish(self) -> FastPath:
+        return FastPath(_compiled(len(self._objects), tuple(self._lines))(*self._objects))
 
 
 def listed(items: Iterable[str]) -> str:

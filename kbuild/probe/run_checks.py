@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from kbuild.backends.devices import Buffer
-from kbuild.core.dtypes import DTYPES, Number
+from kbuild.core.dtypes import DTYPES
 from kbuild.core.signature import Argument
 from kbuild.probe.arena import GUARD_BYTES, Arena, Guarded, poison_byte
 from kbuild.probe.bench import as_bytes
@@ -16,6 +16,7 @@ from kbuild.runtime.executable import Executable
 
 # Arrays smaller than this come to the host in less time than a comparison takes to launch.
 COMPARE_ON_DEVICE_BYTES = 1 << 20
+EXACT = Tolerance(0, 0)
 
 
 def is_poison(values: Array, dtype: str, signs: Signs) -> Array:
@@ -25,8 +26,8 @@ def is_poison(values: Array, dtype: str, signs: Signs) -> Array:
     return np.asarray((as_rows == poison).all(axis=1) & (poison != 0))
 
 
-class Judge:
-    """Judges the runs in one arena. With no `wanted`, it looks only at what a kernel must not touch."""
+class RunChecker:
+    """Checks the runs in one arena. With no `wanted`, it looks only at what a kernel must not touch."""
 
     def __init__(
         self,
@@ -80,9 +81,8 @@ class Judge:
         return f"it writes out of bounds at {self.problem}: {where}"
 
     def _breach(self, guarded: Guarded) -> int | None:
-        return guarded.breach(
-            self.bench.read(guarded.whole.view(0, GUARD_BYTES)), self.bench.read(guarded.tail)
-        )
+        before = self.bench.read(guarded.whole.view(0, GUARD_BYTES))
+        return guarded.breach(before, self.bench.read(guarded.tail))
 
     def _changed(self, arg: Argument, got: Array) -> str | None:
         if arg.name not in self._pristine:
@@ -90,9 +90,8 @@ class Judge:
         changed = np.flatnonzero(got.view(np.uint8) != self._pristine[arg.name])
         if not changed.size:
             return None
-        return (
-            f"it changes the `in` array at {self.problem}: {self.place(arg, int(changed[0]) // got.itemsize)}"
-        )
+        place = self.place(arg, int(changed[0]) // got.itemsize)
+        return f"it changes the `in` array at {self.problem}: {place}"
 
     def _wrong(self, arg: Argument, got: Array) -> str | None:
         if arg.name not in self.wanted:
@@ -103,10 +102,8 @@ class Judge:
         if not places.size:
             return None
         first = int(places[0])
-        is_unwritten = (
-            not arg.is_input and is_poison(got[first : first + 1], arg.dtype, self.problem.signs)[0]
-        )
-        note = " (never written)" if is_unwritten else ""
+        is_poisoned = is_poison(got[first : first + 1], arg.dtype, self.problem.signs)[0]
+        note = " (never written)" if is_poisoned and not arg.is_input else ""
         return (
             f"wrong result at {self.problem}: {self.place(arg, first)}: got {got[first]!s}{note}, "
             f"wanted {wanted[first]!s}; {places.size:,} of {got.size:,} elements differ"
@@ -129,30 +126,23 @@ class Judge:
         """False also where the device cannot tell. The host then looks, and its word is final."""
         live = self.arena.live[arg.name]
         if not arg.is_output:
-            return self._are_close("u32", live.whole, self.arena.pristine[arg.name].whole, Tolerance(0, 0))
+            return self._are_close("u32", live.whole, self.arena.pristine[arg.name].whole, EXACT)
         if arg.name not in self.wanted:
             return self._breach(live) is None
         if arg.name not in self._on_device:
-            self._on_device[arg.name] = replace(
-                self.arena.guarded(live.nbytes, 0), guard_byte=live.guard_byte
-            )
+            copy = self.arena.guarded(live.nbytes, 0)
+            self._on_device[arg.name] = replace(copy, guard_byte=live.guard_byte)
             self._on_device[arg.name].write(self.bench, self.wanted[arg.name])
         wanted = self._on_device[arg.name]
         if not (DTYPES[arg.dtype].is_float and arg.dtype in self._comparers):
-            return self._are_close("u32", live.whole, wanted.whole, Tolerance(0, 0))
-        return self._breach(live) is None and self._are_close(
-            arg.dtype, live.data, wanted.data, self.tolerances[arg.name]
-        )
+            return self._are_close("u32", live.whole, wanted.whole, EXACT)
+        tolerance = self.tolerances[arg.name]
+        return self._breach(live) is None and self._are_close(arg.dtype, live.data, wanted.data, tolerance)
 
     def _are_close(self, dtype: str, got: Buffer, wanted: Buffer, tolerance: Tolerance) -> bool:
         if dtype not in self._comparers:
             return False
-        values: dict[str, Number] = {
-            "n": got.nbytes // DTYPES[dtype].size_bytes,
-            "rtol": tolerance.rtol,
-            "atol": tolerance.atol,
-        }
-        self.bench.executable(self._comparers[dtype], values).run(
-            {"got": got, "wanted": wanted, "differs": self._flag}, {}
-        )
+        values = {"n": got.nbytes // DTYPES[dtype].size_bytes, "rtol": tolerance.rtol, "atol": tolerance.atol}
+        comparer = self.bench.executable(self._comparers[dtype], values)
+        comparer.run({"got": got, "wanted": wanted, "differs": self._flag}, {})
         return not self.bench.read(self._flag).any()
