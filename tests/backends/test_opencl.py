@@ -150,7 +150,7 @@ def test_an_error_from_nvidias_driver_points_at_the_users_line():
 
 
 def python(script, *, under=()):
-    folders = [str(TESTS), str(TESTS / "okl"), os.environ.get("PYTHONPATH")]
+    folders = [str(TESTS), str(TESTS / "portable"), os.environ.get("PYTHONPATH")]
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, folders))}
     done = subprocess.run(
         [*under, sys.executable, "-c", script], capture_output=True, text=True, env=environment
@@ -175,16 +175,11 @@ def test_oclgrind_finds_no_race_or_divergence_in_generated_kernels():
 
 
 def test_oclgrind_finds_no_race_or_divergence_in_the_tests_of_barriers_and_reductions():
-    script = """
-import test_loops, test_reductions
-for name, test in vars(test_loops).items():
-    if name.startswith("test_") and any(word in name for word in ("barrier", "each_others", "once", "spare")):
-        test("opencl")
-test_reductions.test_a_reduction_is_seen_by_every_later_iteration("opencl", "96")
-test_reductions.test_a_variable_between_two_levels_reduces_each_row("opencl", 5, 7)
-test_reductions.test_a_value_that_one_iteration_sets_reaches_the_others("opencl")
-test_reductions.test_atomics_on_arguments_and_on_shared_memory("opencl", "f32")
-"""
+    files = [str(TESTS / "portable" / f"test_{name}.py") for name in ("loops", "reductions")]
+    loops = "barrier or each_others or once or spare"
+    reductions = "every_later or each_row or reaches_the_others or (on_arguments and f32)"
+    options = ["-p", "no:cacheprovider", "-k", f"opencl and ({loops} or {reductions})", *files]
+    script = f"import pytest; assert pytest.main({options}) == pytest.ExitCode.OK"
     assert oclgrind_reports(script) == ""
 
 
