@@ -29,13 +29,14 @@ class CompilerProcess:
             self._child = Child(__name__, (str(scratch),), (theirs.fileno(),))
 
     def compile(self, backend: str, toolchain: Toolchain, inputs: bytes) -> Compiled | None:
-        """None if the compiler refuses the source."""
+        """None if the compiler refuses the source. After raising `Interrupted`, the process is closed."""
         try:
             self._connection.send((backend, toolchain, inputs))
             answer: Compiled | Interrupted | None = self._connection.recv()
         except (OSError, EOFError):
-            raise Interrupted("the compiler's process was killed or crashed") from None
+            answer = Interrupted("the compiler's process was killed or crashed")
         if isinstance(answer, Interrupted):
+            self.close()
             raise answer
         return answer
 

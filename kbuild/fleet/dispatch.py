@@ -15,13 +15,12 @@ from typing import Any, cast
 from distributed import KilledWorker
 
 from kbuild.backends.compiling import Compiled
-from kbuild.core.errors import DeviceError, Error, Interrupted
+from kbuild.core.errors import DeviceError, Interrupted
 from kbuild.core.hardware import DeviceInfo
 from kbuild.fleet import service
 from kbuild.fleet.background import in_background
 from kbuild.fleet.messages import CompileJob, Member, Place, ProbeJob, Roll
 from kbuild.fleet.roster import POLL_SECONDS, Roster
-from kbuild.probe.messages import Answer
 
 # A job that takes down this many workers in a row is the likely cause.
 ATTEMPTS = 4
@@ -92,7 +91,7 @@ class Dispatcher:
             problem = f"on worker {labels[address]}: {answer}"
         raise Interrupted(problem)
 
-    def probe(self, job: ProbeJob) -> Answer:
+    def probe(self, job: ProbeJob) -> object:
         troubled: set[str] = set()
         problem = "no worker with such a device is left"
         for able in self._attempts(lambda one: _device_like(one, job.place), troubled):
@@ -101,10 +100,8 @@ class Dispatcher:
                 answer = self._run(service.probe_job, [member.address], job, _device_like(member, job.place))
             except _Lost:
                 answer = Interrupted("it died")
-            if isinstance(answer, Answer):
-                return answer
-            if isinstance(answer, Error) and not isinstance(answer, Interrupted):
-                raise answer
+            if not isinstance(answer, Interrupted):
+                return answer  # `channel.call` raises any other error
             troubled.add(member.address)
             problem = f"on worker {member.label}: {answer}"
         raise DeviceError(problem)

@@ -1,14 +1,14 @@
 """What the parts of a fleet tell each other. They run the same kbuild, so the records travel as pickles."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from kbuild.backends.compiling import Options, Toolchain
 from kbuild.backends.emitting import Emitted
 from kbuild.backends.survey import Survey
 from kbuild.core.hardware import DeviceInfo
 from kbuild.probe.machine import by_identity
-from kbuild.probe.messages import AskCase, AskPeaks, AskTargets
+from kbuild.probe.messages import Ask
 
 Questions = dict[str, tuple[str, ...]]
 """What each worker is asked about each backend, as `survey` takes it."""
@@ -93,7 +93,7 @@ class CompileJob:
 @dataclass(frozen=True)
 class ProbeJob:
     place: Place
-    about: AskTargets | AskPeaks | AskCase
+    about: Ask[Any]
     files: dict[str, bytes]
     """The part of the build folder that the question needs."""
 

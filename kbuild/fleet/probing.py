@@ -2,18 +2,18 @@
 
 import socket
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from typing import cast
 
 from kbuild.core.errors import DeviceError
 from kbuild.core.folder import BuildFolder
 from kbuild.core.hardware import DeviceInfo, Target
-from kbuild.core.manifest import Variant
 from kbuild.core.probing import ProbeOptions
 from kbuild.fleet import channel
 from kbuild.fleet.messages import Member, Place, ProbeJob
 from kbuild.probe.hardware import HardwareProbe, Progress
 from kbuild.probe.machine import MachineResult, probe_all, targets_by_backend
-from kbuild.probe.messages import Answer, AskCase, AskPeaks, AskTargets, CaseResult, variant_id
+from kbuild.probe.messages import Answer, Ask, AskCase, AskTargets, variant_id
 
 
 class RemoteStation:
@@ -23,19 +23,15 @@ class RemoteStation:
         self.link, self.folder, self.place, self.device = link, folder, place, device
         self._is_closed = False
 
-    def ask(self, about: AskTargets | AskPeaks | AskCase) -> Answer:
+    def ask(self, about: Ask[Answer]) -> Answer:
         if self._is_closed:
             raise DeviceError("probing was stopped")
-        answer: Answer = channel.call(self.link, ProbeJob(self.place, about, dict(self._files(about))))
-        return answer
-
-    def probe_case(self, ask: AskCase) -> CaseResult:
-        return self.ask(ask).case or CaseResult()
+        return cast(Answer, channel.call(self.link, ProbeJob(self.place, about, dict(self._files(about)))))
 
     def close(self) -> None:
         self._is_closed = True
 
-    def _files(self, about: AskTargets | AskPeaks | AskCase) -> Iterator[tuple[str, bytes]]:
+    def _files(self, about: Ask[Answer]) -> Iterator[tuple[str, bytes]]:
         folder, index = self.folder, self.folder.index
         if isinstance(about, AskTargets):
             return
@@ -58,11 +54,8 @@ class RemoteStation:
                 paths.update((folder.path / function.path).parent.rglob("*.py"))
         for path in paths.union(map(folder.result_path, batches)):
             yield str(path.relative_to(folder.path)), path.read_bytes()
-        yield from self._binaries(variants)
-
-    def _binaries(self, variants: Iterable[Variant]) -> Iterator[tuple[str, bytes]]:
         for name, variant in {one.binary: one for one in variants if one.binary}.items():
-            yield name, self.folder.binary(variant)
+            yield name, folder.binary(variant)
 
 
 def probe_fleet(

@@ -22,7 +22,6 @@ from kbuild.core.identity import code_sha256
 from kbuild.fleet import turns
 from kbuild.fleet.compiler import CompilerProcess
 from kbuild.fleet.messages import CompileJob, ProbeJob, Questions, Report
-from kbuild.probe.messages import Answer, AskCase
 from kbuild.probe.supervisor import Supervisor
 
 # A command that was killed says no goodbye. Its processes and files go when it has been silent this long.
@@ -42,6 +41,22 @@ class _Visit:
         self.supervisors: dict[DeviceInfo, Supervisor] = {}
         self.jobs_running = 0
         self.expiry: threading.Timer | None = None
+
+    def compile(self, job: CompileJob, toolchain: Toolchain) -> Compiled | None:
+        try:
+            compiler = self.idle_compilers.pop()
+        except IndexError:
+            self.compilers.append(compiler := CompilerProcess(self.scratch))
+        compiled = compiler.compile(job.backend, toolchain, job.inputs)
+        self.idle_compilers.append(compiler)
+        return compiled
+
+    def probe(self, job: ProbeJob, device: DeviceInfo) -> object:
+        for name, data in job.files.items():
+            files.write_if_changed(self.folder.path / name, data)
+        if device not in self.supervisors:
+            self.supervisors[device] = Supervisor(self.folder, device)
+        return self.supervisors[device].ask(job.about)
 
     def close(self) -> None:
         for compiler in self.compilers:
@@ -109,41 +124,19 @@ def compile_job(command: str, job: bytes, toolchains: bytes) -> tuple[str, Compi
     """Also returns the worker's address. `toolchains` holds each worker's own, by address."""
     address = get_worker().address
     try:
-        return address, _compile(command, pickle.loads(job), pickle.loads(toolchains)[address])
+        with _visiting(command) as visit, turns.compiling():
+            return address, visit.compile(pickle.loads(job), pickle.loads(toolchains)[address])
     except (Error, OSError) as error:
         return address, Interrupted(str(error))
 
 
-def _compile(command: str, job: CompileJob, toolchain: Toolchain) -> Compiled | None:
-    with _visiting(command) as visit, turns.compiling():
-        try:
-            compiler = visit.idle_compilers.pop()
-        except IndexError:
-            visit.compilers.append(compiler := CompilerProcess(visit.scratch))
-        try:
-            compiled = compiler.compile(job.backend, toolchain, job.inputs)
-        except Interrupted:
-            compiler.close()
-            raise
-        visit.idle_compilers.append(compiler)
-        return compiled
-
-
-def probe_job(command: str, job: bytes, device: bytes) -> Answer | Error:
+def probe_job(command: str, job: bytes, device: bytes) -> object:
+    """The answer to the job's question, or else an `Error`."""
+    info: DeviceInfo = pickle.loads(device)
     try:
-        return _probe(command, pickle.loads(job), pickle.loads(device))
+        with _visiting(command) as visit, turns.timing(info):
+            return visit.probe(pickle.loads(job), info)
     except Error as error:
         return error
     except OSError as error:
         return Interrupted(str(error))
-
-
-def _probe(command: str, job: ProbeJob, device: DeviceInfo) -> Answer:
-    with _visiting(command) as visit, turns.timing(device):
-        for name, data in job.files.items():
-            files.write_if_changed(visit.folder.path / name, data)
-        if device not in visit.supervisors:
-            visit.supervisors[device] = Supervisor(visit.folder, device)
-        if isinstance(job.about, AskCase):
-            return Answer(case=visit.supervisors[device].probe_case(job.about))
-        return visit.supervisors[device].ask(job.about)

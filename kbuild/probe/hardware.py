@@ -1,6 +1,5 @@
 """Probes a build on one kind of hardware, doing only what is not already stored, and writes its manifest."""
 
-import queue
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
@@ -99,10 +98,9 @@ class HardwareProbe:
     def _targets(self) -> tuple[str, ...]:
         built = (*self.folder.index.targets, *self.folder.index.own_targets)
         offered = tuple(one for one in built if Target.parse(one).backend == self.device.backend)
-        if offered and (targets := self.store.targets(offered)) is None:
-            targets = self.supervisors[0].ask(AskTargets(offered)).targets or ()
-            self.store.save_targets(offered, targets)
-        return (targets or ()) if offered else ()
+        if not offered:
+            return ()
+        return self.store.targets(offered, lambda: self.supervisors[0].ask(AskTargets(offered)))
 
     def _record(self, name: str, targets: tuple[str, ...]) -> KernelRecord:
         record = self.folder.record(self.folder.index.kernels[name])
@@ -137,12 +135,11 @@ class HardwareProbe:
     def _measure_peaks(self, targets: tuple[str, ...]) -> Peaks | None:
         self.progress(f"{self.device.hardware.id}: measuring the peaks")
         try:
-            peaks = self.supervisors[0].ask(AskPeaks()).peaks
+            peaks = self.supervisors[0].ask(AskPeaks())
         except WorkerLost as error:
             self.peaks_problem = str(error)
             return None
-        if peaks is not None:
-            self.store.save_peaks(targets, peaks)
+        self.store.save_peaks(targets, peaks)
         return peaks
 
     def _believable(self, peaks: Peaks, targets: tuple[str, ...], cases: Sequence[_Case]) -> Peaks:
@@ -166,19 +163,16 @@ class HardwareProbe:
             yield replace(winner, roofline_share=share)
 
     def _probe(self, pending: Sequence[tuple[_Case, tuple[Winner, ...]]]) -> None:
-        waiting: queue.SimpleQueue[tuple[int, tuple[_Case, tuple[Winner, ...]]] | None] = queue.SimpleQueue()
-        for item in [*enumerate(pending), *[None] * len(self.supervisors)]:
-            waiting.put(item)
+        waiting = enumerate(pending)  # each device's thread takes the next
 
         def work(supervisor: Station) -> int:
             timed, left = 0, self.options.budget_seconds
-            while item := waiting.get():
-                number, (case, earlier) = item
+            for number, (case, earlier) in waiting:
                 self.progress(f"[{number + 1}/{len(pending)}] {self.device.hardware.id}: {case.name}")
                 share = None if left is None else left / -(-(len(pending) - number) // len(self.supervisors))
                 ids = tuple(map(variant_id, case.variants))
                 ask = AskCase(case.kernel, ids, self.options, share, earlier)
-                self.results[case.name] = result = supervisor.probe_case(ask)
+                self.results[case.name] = result = supervisor.ask(ask)
                 self.store.save_case(case.name, StoredCase(case.key, result))
                 timed += sum(bool(outcome.timings) for outcome in result.outcomes.values())
                 left = None if left is None else left - result.timing_seconds
@@ -192,11 +186,10 @@ class HardwareProbe:
     def _probed(self, record: KernelRecord, cases: Sequence[_Case], peaks: Peaks | None) -> KernelRecord:
         results = [self.results[case.name] for case in cases]
         outcomes = {name: outcome for result in results for name, outcome in result.outcomes.items()}
-        variants = []
-        for variant in record.variants:
-            if (outcome := outcomes.get(variant_id(variant))) is not None:
-                variant = outcome.applied_to(variant)
-            variants.append(variant)
+        variants = (
+            outcome.applied_to(one) if (outcome := outcomes.get(variant_id(one))) else one
+            for one in record.variants
+        )
         winners = tuple(winner for case in cases for winner in self._winners(case, peaks))
         skipped = tuple(one for result in results for one in result.skipped_workloads)
         return replace(record, variants=tuple(variants), winners=winners, skipped_workloads=skipped)

@@ -1,31 +1,35 @@
-"""What the probing process and its child tell each other, one JSON line at a time."""
+"""What the probing process and its child tell each other. They run the same kbuild, so they send pickles."""
 
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Generic, TypeVar
 
 from kbuild.core.manifest import EntryPoint, Oracle, Peaks, SkippedWorkload, Status, Timing, Variant, Winner
 from kbuild.core.probing import ProbeOptions
+
+Answer = TypeVar("Answer")
 
 
 def variant_id(variant: Variant | Winner) -> str:
     return f"{variant.target}/{variant.entrypoint_name}"
 
 
+class Ask(Generic[Answer]):
+    """A question. The child replies with any number of `Activity`s, and then the answer or an `Error`."""
+
+
 @dataclass(frozen=True)
-class AskTargets:
+class AskTargets(Ask[tuple[str, ...]]):
     """Which of the build's targets does the device run?"""
 
     targets: tuple[str, ...]
-    op: Literal["targets"] = "targets"
+
+
+class AskPeaks(Ask[Peaks]):
+    """What are the device's ceilings?"""
 
 
 @dataclass(frozen=True)
-class AskPeaks:
-    op: Literal["peaks"] = "peaks"
-
-
-@dataclass(frozen=True)
-class AskCase:
+class AskCase(Ask["CaseResult"]):
     """Check and time the variants of one kernel that share their dtypes and specialisation."""
 
     kernel: str
@@ -34,15 +38,6 @@ class AskCase:
     seconds: float | None
     """Its share of the budget, if one is set."""
     earlier_winners: tuple[Winner, ...] = ()
-    op: Literal["case"] = "case"
-
-
-Ask = AskTargets | AskPeaks | AskCase
-
-
-@dataclass(frozen=True)
-class Question:
-    about: Ask
 
 
 @dataclass(frozen=True)
@@ -83,15 +78,3 @@ class Activity:
     doing: str
     seconds_allowed: float
     variant_id: str | None = None
-
-
-@dataclass(frozen=True)
-class Answer:
-    """One field is set."""
-
-    activity: Activity | None = None
-    targets: tuple[str, ...] | None = None
-    peaks: Peaks | None = None
-    case: CaseResult | None = None
-    error: str | None = None
-    """The child cannot go on."""

@@ -1,5 +1,6 @@
 """Keeps finished probing work: cases in the build folder, and peaks in the user's cache."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,12 +19,6 @@ PEAKS_VERSION = 1
 class StoredCase:
     key: str
     result: CaseResult
-
-
-@dataclass(frozen=True)
-class _StoredTargets:
-    key: str
-    targets: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -47,14 +42,12 @@ class Store:
     def save_case(self, name: str, stored: StoredCase) -> None:
         files.write(self._file(name), json_records.dumps(stored))
 
-    def targets(self, offered: tuple[str, ...]) -> tuple[str, ...] | None:
-        """Which of the offered targets the device runs, if it was asked before."""
-        stored = json_records.read_if_sound(_StoredTargets, self._file("-targets"))
-        return stored.targets if stored and stored.key == files.digest(self.device.driver, *offered) else None
-
-    def save_targets(self, offered: tuple[str, ...], targets: tuple[str, ...]) -> None:
-        stored = _StoredTargets(files.digest(self.device.driver, *offered), targets)
-        files.write(self._file("-targets"), json_records.dumps(stored))
+    def targets(self, offered: tuple[str, ...], ask: Callable[[], tuple[str, ...]]) -> tuple[str, ...]:
+        """Which of the offered targets the device runs. It is asked only the first time."""
+        path = self._file(f"-targets-{files.digest(self.device.driver, *offered)[:16]}")
+        if (targets := json_records.read_if_sound(tuple[str, ...], path)) is None:
+            files.write(path, json_records.dumps(targets := ask()))
+        return targets
 
     def forget_the_rest(self) -> None:
         for path in set(self.path.glob("*")) - self._used:

@@ -1,21 +1,21 @@
 """Keeps a worker running on one device, and turns its crashes and hangs into failures of variants."""
 
 import os
-import queue
 import signal
 import subprocess
 import tempfile
-import threading
 from contextlib import suppress
 from dataclasses import replace
-from typing import Protocol
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
-from kbuild.core import json_records
-from kbuild.core.errors import DeviceError
+from kbuild.core.errors import DeviceError, Error
 from kbuild.core.folder import BuildFolder
 from kbuild.core.hardware import DeviceInfo
 from kbuild.core.process import python_command
-from kbuild.probe.messages import Activity, Answer, Ask, AskCase, CaseResult, Outcome, Question
+from kbuild.probe.messages import Activity, Answer, Ask, AskCase, CaseResult, Outcome
+
+if TYPE_CHECKING:
+    from multiprocessing.connection import Connection
 
 _STARTING = Activity("opening the device", 180)
 
@@ -32,9 +32,7 @@ class WorkerLost(DeviceError):
 class Station(Protocol):
     """One device that answers questions: a `Supervisor`, or a stand-in for one on another machine."""
 
-    def ask(self, about: Ask) -> Answer: ...
-
-    def probe_case(self, ask: AskCase) -> CaseResult: ...
+    def ask(self, about: Ask[Answer]) -> Answer: ...
 
     def close(self) -> None: ...
 
@@ -44,78 +42,63 @@ class Supervisor:
 
     def __init__(self, folder: BuildFolder, device: DeviceInfo) -> None:
         self.folder, self.device = folder, device
-        self._child: subprocess.Popen[bytes] | None = None
-        self._lines: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self._worker: tuple[subprocess.Popen[bytes], Connection] | None = None
         self._printed = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `close`)
         self._is_closed = False
 
-    def _start(self) -> "subprocess.Popen[bytes]":
-        command = python_command(
-            "kbuild.probe.worker", str(self.folder.path), self.device.backend, str(self.device.index)
-        )
-        # A BLAS pool that spins after a reference function would slow the timings that follow it.
-        environment = {"OPENBLAS_THREAD_TIMEOUT": "4"} | os.environ
-        child = subprocess.Popen(
-            command,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self._printed,
-            env=environment,
-            process_group=0,
-        )
-        self._lines = lines = queue.SimpleQueue[bytes]()
+    def _start(self) -> "tuple[subprocess.Popen[bytes], Connection]":
+        from multiprocessing.connection import Pipe  # a build with nothing to probe has no need of it
 
-        def listen() -> None:
-            assert child.stdout is not None
-            with child.stdout:
-                for line in child.stdout:
-                    lines.put(line)
-            lines.put(b"")
-
-        threading.Thread(target=listen, daemon=True).start()
-        return child
+        ours, theirs = Pipe()
+        arguments = self.folder.path, self.device.backend, self.device.index, theirs.fileno()
+        with theirs:
+            child = subprocess.Popen(
+                python_command("kbuild.probe.worker", *map(str, arguments)),
+                stdin=subprocess.DEVNULL,
+                stdout=self._printed,  # kernels and reference functions print
+                stderr=self._printed,
+                pass_fds=[theirs.fileno()],
+                # A BLAS pool that spins after a reference function would slow the timings that follow it.
+                env={"OPENBLAS_THREAD_TIMEOUT": "4"} | os.environ,
+                process_group=0,
+            )
+        return child, ours
 
     def _stop(self) -> None:
-        if (child := self._child) is not None and child.stdin is not None:
-            self._child = None
+        if self._worker:
+            (child, _), self._worker = self._worker, None
             child.kill()
             child.wait()
-            with suppress(BrokenPipeError):
-                child.stdin.close()
 
     def close(self) -> None:
         self._is_closed = True
         self._stop()
         self._printed.close()
 
-    def ask(self, about: Ask) -> Answer:
+    def ask(self, about: Ask[Answer]) -> Answer:
+        return cast(Answer, self._probe_case(about) if isinstance(about, AskCase) else self._exchange(about))
+
+    def _exchange(self, about: Ask[Any]) -> Any:
         if self._is_closed:
             raise DeviceError("probing was stopped")
-        self._child = child = self._child or self._start()
-        assert child.stdin is not None
-        with suppress(BrokenPipeError):  # its last words are read below
-            child.stdin.write(json_records.dumps(Question(about)).encode())
-            child.stdin.flush()
+        child, connection = self._worker = self._worker or self._start()
+        with suppress(ConnectionError):  # its last words are read below
+            connection.send(about)
         activity = _STARTING
-        while True:
-            try:
-                line = self._lines.get(timeout=activity.seconds_allowed)
-            except queue.Empty:
+        try:
+            while connection.poll(activity.seconds_allowed):
+                if isinstance(reply := connection.recv(), Error):
+                    cause = f"it fails while {activity.doing}: {reply}"
+                    break
+                if not isinstance(reply, Activity):
+                    return reply
+                activity = reply
+            else:
                 cause = f"it hangs: no answer in {activity.seconds_allowed:.0f} s of {activity.doing}"
-                raise self._lost(cause, activity) from None
-            if not line.endswith(b"\n"):
-                cause = f"it crashes while {activity.doing}: {self._cause_of_death(child)}"
-                raise self._lost(cause, activity)
-            answer = json_records.loads(Answer, line)
-            if answer.error:
-                raise self._lost(f"it fails while {activity.doing}: {answer.error}", activity)
-            if answer.activity is None:
-                return answer
-            activity = answer.activity
-
-    def _lost(self, cause: str, activity: Activity) -> WorkerLost:
+        except (EOFError, OSError):
+            cause = f"it crashes while {activity.doing}: {self._cause_of_death(child)}"
         self._stop()
-        return WorkerLost(cause, activity)
+        raise WorkerLost(cause, activity)
 
     def _cause_of_death(self, child: "subprocess.Popen[bytes]") -> str:
         if (status := child.wait()) < 0:
@@ -123,13 +106,13 @@ class Supervisor:
         self._printed.seek(0)
         return self._printed.read().decode(errors="replace")[-2000:].strip() or f"exit status {status}"
 
-    def probe_case(self, ask: AskCase) -> CaseResult:
+    def _probe_case(self, ask: AskCase) -> CaseResult:
         """Starts over without each variant that takes the worker down."""
         lost: dict[str, Outcome] = {}
         result = CaseResult()
         while remaining := tuple(name for name in ask.variant_ids if name not in lost):
             try:
-                result = self.ask(replace(ask, variant_ids=remaining)).case or result
+                result = self._exchange(replace(ask, variant_ids=remaining))
                 break
             except WorkerLost as error:
                 blamed = [error.activity.variant_id] if error.activity.variant_id else remaining

@@ -1,4 +1,4 @@
-"""The child process that touches one device: `python -m kbuild.probe.worker FOLDER BACKEND INDEX`.
+"""The child process that touches one device: `python -m kbuild.probe.worker FOLDER BACKEND INDEX FD`.
 
 A variant may crash it or hang it, so it says what it is about to do before it does it.
 """
@@ -8,11 +8,11 @@ import sys
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cache
+from multiprocessing.connection import Connection
 from pathlib import Path
 
 from kbuild import backends
 from kbuild.backends.devices import Trial
-from kbuild.core import json_records
 from kbuild.core.errors import Error
 from kbuild.core.folder import BuildFolder
 from kbuild.core.hardware import Target
@@ -22,7 +22,7 @@ from kbuild.probe.arithmetic_peaks import arithmetic_peaks
 from kbuild.probe.bench import Bench
 from kbuild.probe.case import CaseProbe
 from kbuild.probe.memory_peaks import MemoryProbe
-from kbuild.probe.messages import Activity, Answer, AskCase, AskPeaks, AskTargets, Question
+from kbuild.probe.messages import Activity, AskCase, AskPeaks, AskTargets
 from kbuild.probe.sampling import PeakError, seconds_each
 from kbuild.probe.timing import make_evictor, warm_up
 
@@ -42,37 +42,33 @@ def measure_peaks(bench: Bench, evict: Callable[[], None]) -> Peaks:
     return Peaks(*rates, round(overhead * 1e6, 3), tuple(arithmetic_peaks(bench)), curve)
 
 
-def serve(bench: Bench, send: Callable[[Answer], None]) -> None:
+def serve(bench: Bench, parent: Connection) -> None:
     lasting = ExitStack()
     evictor = cache(lambda: make_evictor(bench, lasting))
-    for line in sys.stdin:
-        match ask := json_records.loads(Question, line).about:
+    while True:
+        match ask := parent.recv():
             case AskTargets():
                 ranks = {one: bench.device.preference(Target.parse(one).arch) for one in ask.targets}
-                send(Answer(targets=tuple(one for one, rank in ranks.items() if rank is not None)))
+                parent.send(tuple(one for one, rank in ranks.items() if rank is not None))
             case AskPeaks():
-                send(Answer(activity=Activity("measuring the peaks", PEAKS_SECONDS_ALLOWED)))
-                send(Answer(peaks=measure_peaks(bench, evictor())))
+                parent.send(Activity("measuring the peaks", PEAKS_SECONDS_ALLOWED))
+                parent.send(measure_peaks(bench, evictor()))
             case AskCase():
-                probe = CaseProbe(bench, ask, lambda activity: send(Answer(activity=activity)), evictor)
-                send(Answer(case=probe.run()))
+                parent.send(CaseProbe(bench, ask, parent.send, evictor).run())
 
 
-def main(folder: str, backend: str, index: str) -> None:
+def main(folder: str, backend: str, index: str, descriptor: str) -> None:
     die_with_parent()
     sys.dont_write_bytecode = True  # beside the copies of the specs' Python files
-    answers = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)  # kernels and reference functions print
-
-    def send(answer: Answer) -> None:
-        answers.write(json_records.dumps(answer))
-        answers.flush()
-
+    parent = Connection(int(descriptor))
+    os.set_inheritable(parent.fileno(), False)  # or a reference function's children would hide a crash
     try:
         device = backends.get(backend).driver().open_device(int(index))
-        serve(Bench(device, BuildFolder(Path(folder).absolute())), send)
+        serve(Bench(device, BuildFolder(Path(folder).absolute())), parent)
     except (Error, MemoryError) as error:
-        send(Answer(error=str(error) or "out of memory"))
+        parent.send(Error(str(error) or "out of memory"))
+    except EOFError:  # there are no more questions
+        pass
     os._exit(0)  # a broken context can hang a driver's own shutdown
 
 
