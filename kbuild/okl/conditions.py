@@ -5,36 +5,19 @@ from kbuild.core.errors import SourceError, Span
 from kbuild.ir import build
 from kbuild.okl import literals, syntax
 from kbuild.okl.lexer import NAME, NUMBER, Token
-from kbuild.okl.macros import Expander
 from kbuild.okl.parser import Parser
 
 
-def holds(tokens: list[Token], expander: Expander, span: Span) -> bool:
-    """The tokens' macros are already expanded."""
-    expanded = _replace_defined(tokens, expander)
+def holds(tokens: list[Token], span: Span) -> bool:
+    """The tokens are from `Expander.expand_condition`."""
     numbers = [
         Token(NUMBER, str(int(token.text == "true")), token.span) if token.kind == NAME else token
-        for token in expanded
+        for token in tokens
     ]
     parser = Parser(numbers, {}, span)
     node = parser.expression()
     parser.expect_end()
     return _is_true(_value(node, is_live=True))
-
-
-def _replace_defined(tokens: list[Token], expander: Expander) -> list[Token]:
-    result, pending = [], tokens[::-1]
-    while pending:
-        token = pending.pop()
-        if token.text == "defined":
-            operand = [pending.pop() for _ in range(min(len(pending), 1))]
-            if operand and operand[0].text == "(" and len(pending) > 1 and pending[-2].text == ")":
-                operand = [pending.pop(), pending.pop()]
-            if not operand or operand[0].kind != NAME:
-                raise SourceError("'defined' needs a macro's name", token.span)
-            token = Token(NUMBER, str(int(operand[0].text in expander.macros)), token.span)
-        result.append(token)
-    return result
 
 
 def _is_true(value: ir.Expr) -> bool:

@@ -14,7 +14,7 @@ from kbuild.okl.lexer import END, NAME, NUMBER, OTHER, STRING, Token, kind_of, s
 _VARIADIC = "__VA_ARGS__"
 _OPTIONAL = "__VA_OPT__"
 _COMPUTED = ("__LINE__", "__FILE__", "__COUNTER__")
-HAS_INCLUDE = "__has_include"
+_HAS_INCLUDE = "__has_include"
 
 
 class Macro(NamedTuple):
@@ -26,7 +26,11 @@ class Macro(NamedTuple):
     """Whether the body is used just as it is."""
 
 
-BUILT_IN = {name: Macro(name, None, False, [], False) for name in (*_COMPUTED, HAS_INCLUDE)}
+BUILT_IN = {name: Macro(name, None, False, [], False) for name in (*_COMPUTED, _HAS_INCLUDE)}
+
+
+IncludeTest = Callable[[Token, list[Token]], bool]
+"""Answers a `__has_include`, given that token and its operand."""
 
 
 def define(tokens: list[Token], span: Span) -> Macro:
@@ -73,18 +77,19 @@ class Expander:
         self._spent = 0
         self._depth = 0
         self._counter = count()
-        self._in_condition = False
+        self._has_include: IncludeTest | None = None
+        """Set while a condition is expanded."""
 
     def spend(self, tokens: int, span: Span) -> None:
         self._spent += tokens
         if self._spent > limits.TOKENS:
             raise SourceError(f"the source expands to more than the limit of {limits.TOKENS:,} tokens", span)
 
-    def expand_condition(self, tokens: list[Token]) -> list[Token]:
-        """Leaves the operand of `defined` alone, even if a macro gives the `defined`."""
-        self._in_condition = True
+    def expand_condition(self, tokens: list[Token], has_include: IncludeTest) -> list[Token]:
+        """Also replaces each `defined` and `__has_include` by its answer, even one that a macro gives."""
+        self._has_include = has_include
         result = self.expand(tokens)
-        self._in_condition = False
+        self._has_include = None
         return result
 
     def expand(self, tokens: list[Token], more: Callable[[], list[Token]] = list) -> list[Token]:
@@ -94,11 +99,13 @@ class Expander:
         pending = tokens[::-1]
         while pending:
             token = pending.pop()
-            if token.text not in macros and token.kind is not END:
+            if self._has_include and token.text == "defined":
+                output.append(self._defined(token, pending))
+            elif token.text not in macros and token.kind is not END:
                 output.append(token)
             elif token.kind is END:
                 self._active.discard(token.text)
-            elif token.final or token.text in self._active or (self._in_condition and _asks_defined(output)):
+            elif token.final or token.text in self._active:
                 output.append(Token(NAME, token.text, token.span, token.spaced, final=True))
             elif not self._call(macros[token.text], token, pending, more):
                 output.append(token)
@@ -109,16 +116,15 @@ class Expander:
         if macro.plain:
             result = [Token(token.kind, token.text, span, token.spaced) for token in macro.body]
         elif macro is BUILT_IN.get(macro.name):
-            result = [self._built_in(macro.name, span)]
+            result = [self._built_in(use, pending)]
         elif macro.params is None:
             result = self._substitute(macro, {}, span)
-        else:
-            while pending and pending[-1].kind is END:
-                self._active.discard(pending.pop().text)
-            if not pending or pending[-1].text != "(":
-                return False
-            arguments = _match(macro, self._arguments(macro, use, pending, more), span)
+        elif self._opens(pending):
+            most = len(macro.params) if macro.variadic else None
+            arguments = _match(macro, self._arguments(use, pending, most, more), span)
             result = self._substitute(macro, arguments, span)
+        else:
+            return False
         self.spend(len(result) + 1, span)
         if result and result[0].spaced != use.spaced:
             result[0] = Token(result[0].kind, result[0].text, result[0].span, use.spaced, result[0].final)
@@ -127,32 +133,47 @@ class Expander:
         pending.extend(result[::-1])
         return True
 
-    def _built_in(self, name: str, span: Span) -> Token:
-        if name == HAS_INCLUDE:  # It counts as defined, and is left for the #if.
+    def _opens(self, pending: list[Token]) -> bool:
+        """Whether a `(` is next, after any macros that end here."""
+        while pending and pending[-1].kind is END:
+            self._active.discard(pending.pop().text)
+        return bool(pending) and pending[-1].text == "("
+
+    def _defined(self, use: Token, pending: list[Token]) -> Token:
+        operand = self._arguments(use, pending)[0] if self._opens(pending) else pending and [pending.pop()]
+        if [token.kind for token in operand] != [NAME]:
+            raise SourceError("'defined' needs a macro's name", use.span)
+        return Token(NUMBER, str(int(operand[0].text in self.macros)), use.span)
+
+    def _built_in(self, use: Token, pending: list[Token]) -> Token:
+        name, span = use.text, use.span
+        if name == _HAS_INCLUDE and self._has_include and self._opens(pending):
+            return Token(NUMBER, str(int(self._has_include(use, self._arguments(use, pending)[0]))), span)
+        if name == _HAS_INCLUDE:  # It counts as defined, and means nothing elsewhere.
             return Token(NAME, name, span, final=True)
         if name == "__FILE__":
             return Token(STRING, _quote(span.file), span)
         return Token(NUMBER, str(span.line if name == "__LINE__" else next(self._counter)), span)
 
     def _arguments(
-        self, macro: Macro, use: Token, pending: list[Token], more: Callable[[], list[Token]]
+        self, use: Token, pending: list[Token], most: int | None = 1, more: Callable[[], list[Token]] = list
     ) -> list[list[Token]]:
+        """What is within the parentheses that come next. The last of `most` keeps its commas."""
         pending.pop()
         arguments: list[list[Token]] = [[]]
-        last = len(macro.params or ()) if macro.variadic else None
         depth = 0
         while True:
             if not pending:
                 pending.extend(more()[::-1])
             if not pending:
-                raise SourceError(f"the arguments of macro '{macro.name}' are never closed", use.span)
+                raise SourceError(f"the arguments of macro '{use.text}' are never closed", use.span)
             token = pending.pop()
             if token.kind is END:
                 self._active.discard(token.text)
             elif token.text == ")" and depth == 0:
                 self.spend(sum(map(len, arguments)), use.span)
                 return arguments
-            elif token.text == "," and depth == 0 and len(arguments) != last:
+            elif token.text == "," and depth == 0 and len(arguments) != most:
                 arguments.append([])
             else:
                 depth += (token.text == "(") - (token.text == ")")
@@ -202,11 +223,6 @@ class Expander:
         result = self.expand(tokens)
         self._depth -= 1
         return result
-
-
-def _asks_defined(before: list[Token]) -> bool:
-    texts = [token.text for token in before[-2:]]
-    return texts[-1:] == ["defined"] or texts == ["defined", "("]
 
 
 def _match(macro: Macro, arguments: list[list[Token]], span: Span) -> dict[str, list[Token]]:

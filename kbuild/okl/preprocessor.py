@@ -139,28 +139,11 @@ class _Preprocessor:
             return (_macro_name(name, rest) in self.expander.macros) != name.text.endswith("ndef")
         if name.text == "else":
             return True
-        # Once before, so that a file's name is not expanded, and once for those that macros give.
-        expanded = self.expander.expand_condition(self.with_includes_tested(rest))
-        return conditions.holds(self.with_includes_tested(expanded), self.expander, name.span)
+        return conditions.holds(self.expander.expand_condition(rest, self.has_include), name.span)
 
-    def with_includes_tested(self, tokens: list[Token]) -> list[Token]:
-        """Replaces each `__has_include(...)` by its answer."""
-        if self.expander.macros.get(macros.HAS_INCLUDE) is not macros.BUILT_IN[macros.HAS_INCLUDE]:
-            return tokens
-        output, pending = [], tokens[::-1]
-        while pending:
-            token = pending.pop()
-            if token.text == macros.HAS_INCLUDE and pending and pending[-1].text == "(":
-                operand = []
-                while pending and pending[-1].text != ")":
-                    operand.append(pending.pop())
-                if not pending:
-                    raise SourceError(f"the '(' of {token.text} is never closed", token.span)
-                pending.pop()
-                name, path = self.find(self.files[-1], token, operand[1:])
-                token = Token(NUMBER, str(int(path is not None or name in _STANDARD_HEADERS)), token.span)
-            output.append(token)
-        return output
+    def has_include(self, keyword: Token, operand: list[Token]) -> bool:
+        name, path = self.find(self.files[-1], keyword, operand)
+        return path is not None or name in _STANDARD_HEADERS
 
     def directive(self, file: _File, run: Run, name: Token, rest: list[Token]) -> None:
         match name.text:
@@ -256,16 +239,14 @@ class _Preprocessor:
             if token.text != "_Pragma":
                 output.append(token)
                 continue
-            if len(pending) < 3 or (pending[-1].text, pending[-2].kind, pending[-3].text) != (
-                "(",
-                STRING,
-                ")",
-            ):
-                raise SourceError('expected _Pragma("...")', token.span)
-            text = literals.string(pending[-2].text).replace("/*", " ")
+            match pending[-3:]:
+                case [Token(text=")"), Token() as operand, Token(text="(")] if operand.kind == STRING:
+                    del pending[-3:]
+                case _:
+                    raise SourceError('expected _Pragma("...")', token.span)
+            text = literals.string(operand.text).replace("/*", " ")
             words = [Token(word.kind, word.text, token.span) for word in tokenize("", text)]
             output += self.expander.expand(self.pragma(words, token.span.file))
-            del pending[-3:]
         return output
 
 
