@@ -42,13 +42,13 @@ def _shift_count(count: int) -> int:
     return count
 
 
-def _from_libm(name: str) -> Callable[..., float]:
+def from_libm(name: str, arity: int) -> Callable[..., float]:
     """Python's own raise where C's give an infinity or a NaN, and lose the sign of zero."""
 
     def call(*operands: Number) -> float:
         import ctypes
 
-        if len(operands) != (2 if name in ("pow", "atan2", "fmod") else 1):
+        if len(operands) != arity:
             raise TypeError
         function = ctypes.CDLL(None)[name]
         function.restype = ctypes.c_double
@@ -63,14 +63,15 @@ INTEGER_FUNCTIONS: dict[str, Callable[..., Number]] = {
     "max": lambda a, *rest: max(a, *rest),
     "abs": abs,
 }
+MATHS_OF_TWO = ("pow", "atan2", "fmod")
 MATHS_FUNCTIONS = {
-    name: _from_libm(name)
+    name: from_libm(name, 2 if name in MATHS_OF_TWO else 1)
     for name in (
         *("sqrt", "exp", "log", "log2", "log10", "pow", "sin", "cos", "tan", "asin", "acos", "atan"),
         *("atan2", "tanh", "floor", "ceil", "trunc", "fabs", "fmod"),
     )
 }
-_OPERATIONS: dict[str, Callable[..., Number]] = {
+OPERATIONS: dict[str, Callable[..., Number]] = {
     "+": operator.add,
     "-": lambda a, b=None: -a if b is None else a - b,
     "*": operator.mul,
@@ -112,7 +113,7 @@ def evaluate(expr: Expr | str, values: Mapping[str, Number]) -> Number:
         return int((all if op == "&&" else any)(evaluate(operand, values) for operand in operands))
     arguments = [evaluate(operand, values) for operand in operands]
     try:
-        result = _OPERATIONS[op](*arguments)
+        result = OPERATIONS[op](*arguments)
         if isinstance(result, int) and not -INT_LIMIT <= result < INT_LIMIT:
             raise OverflowError
     except ZeroDivisionError:

@@ -50,6 +50,7 @@ _LEVELS = ("?:", "||", "&&", "not", "== != < <= > >=", "|", "^", "&", "<< >>", "
 _PRECEDENCE = {op: level for level, ops in enumerate(_LEVELS) for op in ops.split()}
 _COMPARISON, _UNARY = _PRECEDENCE["=="], _PRECEDENCE["unary"]
 _BINARY = _PRECEDENCE.keys() - {"?:", "not", "unary"}
+COMPARISONS = frozenset(_LEVELS[_COMPARISON].split())
 _SYNONYMS = {"and": "&&", "or": "||", "//": "/"}
 KEYWORDS = frozenset({"and", "or", "not", "true", "false", "True", "False"})
 _TOKEN = re.compile(

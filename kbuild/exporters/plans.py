@@ -7,7 +7,7 @@ from kbuild.core import expr
 from kbuild.core import plan as plans
 from kbuild.core.dtypes import DTYPES, Number
 from kbuild.core.errors import FormatError
-from kbuild.core.evaluate import INT_LIMIT, MATHS_FUNCTIONS
+from kbuild.core.evaluate import INT_LIMIT, MATHS_FUNCTIONS, MATHS_OF_TWO
 from kbuild.exporters.spelling import real, string
 
 _UNARY = {"-": "negate", "~": "invert", "abs": "abs"}
@@ -25,8 +25,6 @@ _BINARY = {
     "^": "xor",
     "ceil_div": "ceil_div",
 }
-_COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
-_MATHS_OF_TWO = ("pow", "atan2", "fmod")
 INDENT = "  "
 
 
@@ -67,13 +65,13 @@ def _apply(op: str, operands: Sequence[str]) -> str:
         return f"kb_int(kb_true({operands[0]}) {op} kb_true({operands[1]}))"
     if op == "!":
         return f"kb_int(!kb_true({listed}))"
-    if op in _COMPARISONS:
+    if op in expr.COMPARISONS:
         return f"kb_int(kb_compare({listed}) {op} 0)"
     if op in ("min", "max") and count > 1:
         return reduce(lambda a, b: f"kb_{op}(run, {a}, {b})", operands)
     if op in DTYPES and count == 1:
         return f"kb_cast(run, {dtype_code(op)}, {listed})"
-    if op in MATHS_FUNCTIONS and count == 1 + (op in _MATHS_OF_TWO):
+    if op in MATHS_FUNCTIONS and count == 1 + (op in MATHS_OF_TWO):
         return f"kb_real({op}({', '.join(f'kb_double({operand})' for operand in operands)}))"
     if name := {1: _UNARY, 2: _BINARY}.get(count, {}).get(op):
         return f"kb_{name}(run, {listed})"

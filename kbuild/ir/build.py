@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from functools import lru_cache, reduce
 
+from kbuild.core import expr
 from kbuild.core.dtypes import BOOL, F32, F64, I32, I64, U32, U64, Number
 from kbuild.core.errors import Span
 from kbuild.ir import fold
@@ -27,7 +28,7 @@ from kbuild.ir.nodes import (
     Var,
 )
 
-COMPARISONS = frozenset(fold.COMPARISONS)
+COMPARISONS = expr.COMPARISONS
 TRUE, FALSE = Const(1, BOOL), Const(0, BOOL)
 ZERO, ONE = Const(0, I32), Const(1, I32)
 
