@@ -1,11 +1,11 @@
 """What a backend's `emit_portable` and `emit_native` modules provide. Neither needs a toolchain."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal, Protocol
 
 from kbuild.core.errors import Diagnostic, Span, Unsupported
-from kbuild.core.info import Info
+from kbuild.core.info import Info, SharedMemory
 from kbuild.core.instance import Instance, NativeStep
 from kbuild.core.plan import Plan
 
@@ -25,6 +25,11 @@ class EmittedEntry:
     """None if that is decided at run time."""
     info: Info
     """What the source alone tells. The inspector completes it, and the compiler's figures win."""
+
+    def shared_memory(self, static_bytes: int) -> SharedMemory:
+        """The allocations that the source tells of, and the total with what a compiler counted."""
+        total = None if self.dynamic_shared_bytes is None else static_bytes + self.dynamic_shared_bytes
+        return replace(self.info.shared_memory, total_bytes=total)
 
 
 @dataclass(frozen=True)

@@ -326,16 +326,17 @@ def test_a_batch_gives_each_entry_point_its_own_figures():
 @pytest.mark.parametrize(
     ("capability", "usage", "threads", "expected"),
     [
-        (90, occupancy.Usage(32, 0), 256, (1.0, "warps")),
-        (90, occupancy.Usage(33, 0), 256, (0.75, "registers")),
-        (90, occupancy.Usage(16, 0), 32, (0.5, "groups")),
-        (90, occupancy.Usage(16, 0, barriers=16), 128, (0.25, "barriers")),
-        (89, occupancy.Usage(16, 0), 1024, (2 / 3, "warps")),
-        (75, occupancy.Usage(16, 32768), 128, (0.25, "shared memory")),
+        (90, (32, 0), 256, (1.0, "warps")),
+        (90, (33, 0), 256, (0.75, "registers")),
+        (90, (16, 0), 32, (0.5, "groups")),
+        (90, (16, 0, 16), 128, (0.25, "barriers")),
+        (89, (16, 0), 1024, (2 / 3, "warps")),
+        (75, (16, 32768), 128, (0.25, "shared memory")),
     ],
 )
 def test_occupancy_names_what_runs_out_first(capability, usage, threads, expected):
-    assert occupancy.occupancy(archs.MULTIPROCESSORS[capability], usage, threads) == expected
+    """`usage` is the registers, the shared bytes and any barriers."""
+    assert occupancy.occupancy(archs.MULTIPROCESSORS[capability], *usage).of(threads) == expected
 
 
 def test_a_chip_prefers_its_own_code_then_its_familys_then_ptx():

@@ -12,7 +12,7 @@ from kbuild.backends.shared.compilers import call_graph, elf, limits, mangling, 
 from kbuild.backends.shared.native import c_text
 from kbuild.backends.shared.native.shared_types import SharedTypes
 from kbuild.core.errors import CompileError, Unavailable
-from kbuild.core.info import Allocation, Info, SharedMemory
+from kbuild.core.info import Allocation, Info
 
 
 def inspect(compiled: Compiled, units: Sequence[Emitted], arch: str) -> dict[str, Info]:
@@ -36,9 +36,8 @@ class _Batch:
         # In PTX, local memory is not final: the driver's assembler may remove it or spill more.
         frames = assembled.frame_bytes if assembled else {}
         functions = call_graph.describe(self.calls, entry.name, frames, mangling.function_name)
-        dynamic = entry.dynamic_shared_bytes
-        total = None if dynamic is None else dynamic + self._static_shared_bytes(entry.name)
-        info = Info(shared_memory=SharedMemory(total, allocations), functions=functions)
+        shared = replace(entry.shared_memory(self._static_shared_bytes(entry.name)), allocations=allocations)
+        info = Info(shared_memory=shared, functions=functions)
         if assembled is None:
             return info
         # A group that is sized at run time is taken at its bound.

@@ -1,9 +1,10 @@
 """Theoretical occupancy, by the rules that the driver applies."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from kbuild.backends.cuda.archs import WARP_THREADS, Multiprocessor
 from kbuild.backends.cuda.reports import Assembled
+from kbuild.backends.shared.compilers.occupancy import Occupancy
 from kbuild.core.info import Info
 from kbuild.core.rounding import round_up
 
@@ -13,42 +14,19 @@ PARTITION_REGISTERS = 16384
 REGISTER_GRANULE = 256
 
 
-@dataclass(frozen=True)
-class Usage:
-    registers: int
-    shared_bytes: int
-    barriers: int = 0
+def occupancy(sm: Multiprocessor, registers: int, shared_bytes: int, barriers: int = 0) -> Occupancy:
+    def room(warps: int) -> dict[str, int]:
+        limits = {"warps": sm.warps // warps}
+        if per_warp := round_up(registers * WARP_THREADS, REGISTER_GRANULE):
+            limits["registers"] = PARTITION_REGISTERS // per_warp * PARTITIONS // warps
+        if shared := round_up(shared_bytes + sm.reserved_shared_bytes, sm.shared_granule_bytes):
+            limits["shared memory"] = sm.shared_bytes // shared
+        limits["groups"] = sm.groups
+        if sm.barriers and barriers:
+            limits["barriers"] = sm.barriers // barriers
+        return limits
 
-
-def _warps(threads: int) -> int:
-    return -(-threads // WARP_THREADS)
-
-
-def resident_groups(sm: Multiprocessor, usage: Usage, threads: int) -> tuple[int, str]:
-    """How many groups fit a multiprocessor at once, and what runs out first."""
-    limits = {"warps": sm.warps // _warps(threads)}
-    if usage.registers:
-        per_warp = round_up(usage.registers * WARP_THREADS, REGISTER_GRANULE)
-        limits["registers"] = PARTITION_REGISTERS // per_warp * PARTITIONS // _warps(threads)
-    if shared := round_up(usage.shared_bytes + sm.reserved_shared_bytes, sm.shared_granule_bytes):
-        limits["shared memory"] = sm.shared_bytes // shared
-    limits["groups"] = sm.groups
-    if sm.barriers and usage.barriers:
-        limits["barriers"] = sm.barriers // usage.barriers
-    limiter = min(limits, key=limits.__getitem__)
-    return limits[limiter], limiter
-
-
-def occupancy(sm: Multiprocessor, usage: Usage, threads: int) -> tuple[float, str]:
-    groups, limiter = resident_groups(sm, usage, threads)
-    return groups * _warps(threads) / sm.warps, limiter
-
-
-def best_group_size(sm: Multiprocessor, usage: Usage, max_threads: int) -> int | None:
-    """The size that keeps the most threads resident. Of equals, the driver takes the largest."""
-    sizes = (min(size, max_threads) for size in range(round_up(max_threads, WARP_THREADS), 0, -WARP_THREADS))
-    resident, size = max((size * resident_groups(sm, usage, size)[0], size) for size in sizes)
-    return size if resident else None
+    return Occupancy(WARP_THREADS, sm.warps, room)
 
 
 def with_usage(
@@ -56,9 +34,7 @@ def with_usage(
 ) -> Info:
     """Adds what ptxas reported, and what follows for a group of `threads` and for the best within `bound`."""
     info = replace(info, registers=assembled.registers, spill_bytes=assembled.spill_bytes)
-    if sm is None or info.shared_memory.total_bytes is None:
+    if sm is None or info.shared_bytes is None:
         return info
-    usage = Usage(assembled.registers, info.shared_memory.total_bytes, assembled.barriers)
-    share, limiter = occupancy(sm, usage, threads) if threads else (None, None)
-    best = best_group_size(sm, usage, bound) if bound else None
-    return replace(info, occupancy=share, occupancy_limiter=limiter, min_group_size=best)
+    found = occupancy(sm, assembled.registers, info.shared_bytes, assembled.barriers)
+    return found.added_to(info, threads, bound)

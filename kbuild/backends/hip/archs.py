@@ -1,8 +1,8 @@
 """AMD's archs, what a compute unit of each holds, and the occupancy that follows."""
 
-import math
 from dataclasses import dataclass
 
+from kbuild.backends.shared.compilers.occupancy import Occupancy
 from kbuild.core.rounding import round_up
 
 KIB = 1024
@@ -41,38 +41,22 @@ UNITS = {
 }
 
 
-@dataclass(frozen=True)
-class Usage:
-    vector_registers: int
-    scalar_registers: int
-    shared_bytes: int
+def occupancy(
+    unit: ComputeUnit, vector_registers: int, scalar_registers: int, shared_bytes: int
+) -> Occupancy:
+    registers = round_up(max(1, vector_registers), unit.register_granule)
 
+    def room(waves: int) -> dict[str, int]:
+        limits = {
+            "waves": SIMDS * unit.waves // waves,
+            "registers": SIMDS * (unit.vector_registers // registers) // waves,
+        }
+        if unit.scalar_registers and scalar_registers:
+            limits["scalar registers"] = SIMDS * (unit.scalar_registers // scalar_registers) // waves
+        if shared_bytes:
+            limits["shared memory"] = unit.shared_bytes // round_up(shared_bytes, SHARED_GRANULE_BYTES)
+        if waves > 1:
+            limits["barriers"] = unit.barriers
+        return limits
 
-def _resident_groups(unit: ComputeUnit, usage: Usage, threads: int) -> tuple[int, str]:
-    waves = math.ceil(threads / unit.wave_threads)
-    registers = round_up(max(1, usage.vector_registers), unit.register_granule)
-    limits = {
-        "waves": SIMDS * unit.waves // waves,
-        "registers": SIMDS * (unit.vector_registers // registers) // waves,
-    }
-    if unit.scalar_registers and usage.scalar_registers:
-        limits["scalar registers"] = SIMDS * (unit.scalar_registers // usage.scalar_registers) // waves
-    if usage.shared_bytes:
-        limits["shared memory"] = unit.shared_bytes // round_up(usage.shared_bytes, SHARED_GRANULE_BYTES)
-    if waves > 1:
-        limits["barriers"] = unit.barriers
-    limiter = min(limits, key=limits.__getitem__)
-    return limits[limiter], limiter
-
-
-def occupancy(unit: ComputeUnit, usage: Usage, threads: int) -> tuple[float, str]:
-    """The share of the unit's waves that are resident, and what runs out first."""
-    groups, limiter = _resident_groups(unit, usage, threads)
-    return groups * math.ceil(threads / unit.wave_threads) / (SIMDS * unit.waves), limiter
-
-
-def best_group_size(unit: ComputeUnit, usage: Usage, max_threads: int) -> int | None:
-    """The size that keeps the most threads resident, and of equals the largest."""
-    sizes = (*range(unit.wave_threads, max_threads, unit.wave_threads), max_threads)
-    resident, size = max((size * _resident_groups(unit, usage, size)[0], size) for size in sizes)
-    return size if resident else None
+    return Occupancy(unit.wave_threads, SIMDS * unit.waves, room)

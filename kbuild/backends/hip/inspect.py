@@ -3,7 +3,6 @@
 import math
 import struct
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
@@ -15,7 +14,7 @@ from kbuild.backends.hip import archs, disassembler
 from kbuild.backends.shared.compilers import call_graph, elf, mangling
 from kbuild.backends.shared.compilers.limits import GroupLimits
 from kbuild.core.errors import CompileError
-from kbuild.core.info import Info, SharedMemory
+from kbuild.core.info import Info
 
 REGISTER_BYTES = 4
 _NT_AMDGPU_METADATA = 32
@@ -56,28 +55,20 @@ def inspect(compiled: Compiled, units: Sequence[Emitted], arch: str) -> dict[str
             registers=kernel[".vgpr_count"],
             spill_bytes=REGISTER_BYTES * kernel.get(".vgpr_spill_count", 0),
             binary_bytes=sum(len(code[name].code) for name in call_graph.reachable(calls, entry.name)),
-            shared_memory=_shared_memory(entry, kernel[".group_segment_fixed_size"]),
+            shared_memory=entry.shared_memory(kernel[".group_segment_fixed_size"]),
             functions=call_graph.describe(calls, entry.name, {entry.name: stack}, mangling.function_name),
         )
         infos[entry.name] = _with_occupancy(info, entry, kernel, archs.UNITS.get(arch))
     return infos
 
 
-def _shared_memory(entry: EmittedEntry, static_bytes: int) -> SharedMemory:
-    total = None if entry.dynamic_shared_bytes is None else static_bytes + entry.dynamic_shared_bytes
-    return SharedMemory(total, entry.info.shared_memory.allocations)
-
-
 def _with_occupancy(info: Info, entry: EmittedEntry, kernel: Any, unit: archs.ComputeUnit | None) -> Info:
-    total = info.shared_memory.total_bytes
-    if unit is None or total is None or kernel[".wavefront_size"] != unit.wave_threads:
+    if unit is None or info.shared_bytes is None or kernel[".wavefront_size"] != unit.wave_threads:
         return info
-    usage = archs.Usage(kernel[".vgpr_count"], kernel[".sgpr_count"], total)
+    occupancy = archs.occupancy(unit, kernel[".vgpr_count"], kernel[".sgpr_count"], info.shared_bytes)
     bound = kernel[".max_flat_workgroup_size"]
     # A group that is sized at run time is taken at its bound.
-    share, limiter = archs.occupancy(unit, usage, math.prod(entry.group) if entry.group else bound)
-    best = archs.best_group_size(unit, usage, bound)
-    return replace(info, occupancy=share, occupancy_limiter=limiter, min_group_size=best)
+    return occupancy.added_to(info, math.prod(entry.group) if entry.group else bound, bound)
 
 
 def check_limits(unit: Emitted, infos: Sequence[Info], arch: str) -> None:

@@ -40,14 +40,9 @@ def inspect(compiled: Compiled, units: Sequence[Emitted], arch: str) -> dict[str
 
 
 def _with_memory(entry: EmittedEntry, usage: Usage) -> Info:
-    dynamic = entry.dynamic_shared_bytes
-    total = None if dynamic is None else usage.static_shared_bytes + dynamic
     kernel, *helpers = entry.info.functions
-    return replace(
-        entry.info,
-        shared_memory=replace(entry.info.shared_memory, total_bytes=total),
-        functions=(replace(kernel, local_memory_bytes=usage.private_bytes), *helpers),
-    )
+    functions = replace(kernel, local_memory_bytes=usage.private_bytes), *helpers
+    return Info(shared_memory=entry.shared_memory(usage.static_shared_bytes), functions=functions)
 
 
 def check_limits(unit: Emitted, infos: Sequence[Info], arch: str) -> None:
