@@ -3,7 +3,7 @@
 import math
 import struct
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
@@ -25,17 +25,16 @@ NANOSECOND = 1e-9
 
 @dataclass(frozen=True)
 class KernelObject:
+    """A kernel holds its arguments, so one thread at a time sets them and queues it."""
+
     handle: Any
     lock: threading.Lock = field(default_factory=threading.Lock)
     scalars: dict[int, bytes] = field(default_factory=dict)
     """The scalar arguments as they are now set. Setting one costs pyopencl more than a launch does."""
 
 
-@dataclass(frozen=True)
-class Module:
-    program: Any
-    kernels: dict[str, KernelObject] = field(default_factory=dict)
-    """A kernel holds its arguments, so one thread at a time sets them and queues it."""
+Module = Callable[[str], KernelObject]
+"""Gives a program's kernel by its name."""
 
 
 class OpenClDevice(Device):
@@ -63,13 +62,7 @@ class OpenClDevice(Device):
         with self._doing(f"load {name}, which another release of the driver may have built"):
             program = platforms.new_program(self._context, [self._device], [binary])
             program._build(b"", [self._device])
-        return Module(program)
-
-    def _kernel(self, module: Module, entry: str) -> KernelObject:
-        if entry not in module.kernels:
-            with self._doing(f"find the kernel {entry}"):
-                module.kernels.setdefault(entry, KernelObject(self._cl.Kernel(module.program, entry)))
-        return module.kernels[entry]
+        return cache(lambda entry: KernelObject(self._cl.Kernel(program, entry)))
 
     def _check(self, variant: Variant, dispatch: Dispatch) -> None:
         shared = next(one.info.shared_memory for one in variant.entry_points if one.name == dispatch.entry)
@@ -79,7 +72,8 @@ class OpenClDevice(Device):
 
     def launcher(self, module: Module, variant: Variant, dispatch: Dispatch) -> Launcher:
         self._check(variant, dispatch)
-        found = self._kernel(module, dispatch.entry)
+        with self._doing(f"find the kernel {dispatch.entry}"):
+            found = module(dispatch.entry)
         kernel, lock, scalars = found.handle, found.lock, found.scalars
         packers = [
             struct.Struct(DTYPES[param.dtype].struct_code).pack if param.kind == "scalar" else None

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from kbuild.backends.shared.devices import packing
 from kbuild.backends.shared.native import native_plan
@@ -18,12 +18,6 @@ from kbuild.core.rounding import round_up
 from kbuild.core.signature import Argument
 
 WORD_BYTES = 4
-
-
-@dataclass(frozen=True)
-class Bindings:
-    params: tuple[Param, ...]
-    alignment_bytes: dict[str, int]
 
 
 def _is_same_bits(dtype: str, declared: str | None) -> bool:
@@ -46,13 +40,14 @@ class BindingChecker:
         self.scalars = [param for param in self.params.values() if param.kind == "scalar"]
         self.alignments: dict[str, int] = {}
 
-    def check(self) -> Bindings:
+    def check(self) -> tuple[tuple[Param, ...], dict[str, int]]:
+        """The parameters as they are bound, and the bytes that vectors need their arrays aligned to."""
         for variable in self.reflection.declarations.values():
             if "binding" in variable.attributes:
                 # What cannot be worked out here is still checked by wgpu, against the pipeline's layout.
                 with suppress(Unknown):
                     self._variable(variable)
-        return Bindings(tuple(self.params.values()), self.alignments)
+        return tuple(self.params.values()), self.alignments
 
     def _error(self, message: str, declaration: Declaration) -> SourceError:
         places = [f"{index} is '{arg.name}'" for index, arg in enumerate(self.arrays)]

@@ -7,7 +7,7 @@ from kbuild.backends.compiling import Compiled, Options, Toolchain
 from kbuild.backends.emitting import Emitted
 from kbuild.backends.shared.compilers import tools
 from kbuild.backends.shared.text.framing import GENERATED, line_directive, user_file
-from kbuild.backends.wgpu import adapters, inspect
+from kbuild.backends.wgpu import adapters
 from kbuild.backends.wgpu.pipelines import create_pipeline
 from kbuild.core.errors import CompileError, Interrupted, SourceError, Span, UsageError
 from kbuild.core.files import digest
@@ -44,23 +44,20 @@ def compile(toolchain: Toolchain, units: Sequence[Emitted], options: Options) ->
     device = adapters.device_of(0)
     import wgpu
 
-    text = "\n".join(unit.text for unit in units)
-    for unit in units:
-        for entry in unit.entries:
-            group, info = entry.group or (), inspect.read(unit, entry)
-            if refusal := adapters.refusal(device, unit.features, unit.plan.params, group, info):
-                raise refusal
+    (unit,) = units  # WGSL has no namespaces, so none is shareable
+    for entry in unit.entries:
+        group = entry.group or ()
+        if refusal := adapters.refusal(device, unit.features, unit.plan.params, group, entry.info):
+            raise refusal
     try:
-        label = units[0].entries[0].name if units[0].entries else ""
-        module = device.create_shader_module(label=label, code=text)
-        for unit in units:
-            for entry in unit.entries:
-                create_pipeline(device, module, entry.name, unit.plan.params)
+        module = device.create_shader_module(label=unit.entries[0].name, code=unit.text)
+        for entry in unit.entries:
+            create_pipeline(device, module, entry.name, unit.plan.params)
     except wgpu.GPUOutOfMemoryError as error:
         raise Interrupted(f"the adapter ran out of memory: {error}") from None
     except (wgpu.GPUError, wgpu.GPUPipelineError) as error:
-        raise _located(str(error), text, units[0].origins) from None
-    return Compiled(text.encode(), ".wgsl")
+        raise _located(str(error), unit.text, unit.origins) from None
+    return Compiled(unit.text.encode(), ".wgsl")
 
 
 def _located(log: str, text: str, origins: Sequence[Span | None]) -> CompileError:

@@ -44,13 +44,13 @@ def emit(source: NativeSource, steps: Sequence[NativeStep]) -> Emitted:
     if instance.max_inner_dims is None and not shader.is_sized_by_us(steps[0].entry):
         own_size = dict(zip(native_plan.AXES, shader.group(steps[0].entry), strict=True))
         shader = _Shader(path, text, replace(instance, constants=instance.constants | own_size))
-    bindings = BindingChecker(shader.reflection, instance, shader.span).check()
+    params, alignments = BindingChecker(shader.reflection, instance, shader.span).check()
     framed = shader.frame(steps, launches)
     module = wgsl.parse(framed)
-    plan = native_plan.plan_of(instance, launches, bindings.alignment_bytes)
+    plan = native_plan.plan_of(instance, launches, alignments)
     return Emitted(
         framed,
-        replace(plan, params=bindings.params),
+        replace(plan, params=params),
         tuple(native_plan.entry_of(launch, Reflection(module).info(launch.entry)) for launch in launches),
         _features(module),
     )

@@ -4,26 +4,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from kbuild.backends.compiling import Compiled
-from kbuild.backends.emitting import Emitted, EmittedEntry
-from kbuild.backends.wgpu import wgsl
-from kbuild.backends.wgpu.reflect import Reflection
+from kbuild.backends.emitting import Emitted
 from kbuild.core.errors import Unavailable, Unsupported
 from kbuild.core.info import Info
 
 
-def read(unit: Emitted, entry: EmittedEntry) -> Info:
-    """What the emitter told, with the gaps filled from the text."""
-    info = entry.info
-    if info.functions and info.shared_memory.total_bytes is not None:
-        return info
-    found = Reflection(wgsl.parse(unit.text)).info(entry.name)
-    shared = found.shared_memory if info.shared_memory.total_bytes is None else info.shared_memory
-    return replace(info, shared_memory=shared, functions=info.functions or found.functions)
-
-
 def inspect(compiled: Compiled, units: Sequence[Emitted], arch: str) -> dict[str, Info]:
     return {
-        entry.name: replace(read(unit, entry), binary_bytes=len(unit.text.encode()))
+        entry.name: replace(entry.info, binary_bytes=len(unit.text.encode()))
         for unit in units
         for entry in unit.entries
     }

@@ -9,7 +9,7 @@ from kbuild.backends.devices import Buffer
 from kbuild.backends.shared.devices import packing
 from kbuild.backends.wgpu.adapters import SLACK_BYTES
 from kbuild.backends.wgpu.commands import Commands
-from kbuild.backends.wgpu.pipelines import UNIFORM_PADDING_BYTES, Pipeline
+from kbuild.backends.wgpu.pipelines import UNIFORM_PADDING_BYTES
 from kbuild.core.errors import ArgumentError
 from kbuild.core.plan import Dispatch, Param, Plan
 from kbuild.core.rounding import round_up
@@ -25,7 +25,7 @@ def padded(nbytes: int, multiple: int = WORD_BYTES) -> int:
 @dataclass
 class Module:
     handle: Any
-    pipelines: dict[str, Pipeline] = field(default_factory=dict)
+    pipelines: dict[str, Any] = field(default_factory=dict)
     dispatched: set[str] = field(default_factory=set)
 
 
@@ -50,6 +50,7 @@ class WgpuLauncher:
         self._commands, self._module, self._plan, self._dispatch = commands, module, plan, dispatch
         self._device = commands.device
         self._pipeline = module.pipelines[dispatch.entry]
+        self._layout = self._pipeline.get_bind_group_layout(0)
         self._arrays = [(index, param) for index, param in enumerate(plan.params) if param.kind != "scalar"]
         self._scalars = [index for index, param in enumerate(plan.params) if param.kind == "scalar"]
         self._uniform = struct.Struct(packing.struct_codes([plan.params[index] for index in self._scalars]))
@@ -69,7 +70,7 @@ class WgpuLauncher:
         for staged in bound.staged:
             self._commands.copy(staged.copy, staged.original, padded(staged.original.nbytes))
         with self._commands.computing(entry) as compute:
-            compute.set_pipeline(self._pipeline.handle)
+            compute.set_pipeline(self._pipeline)
             compute.set_bind_group(0, bound.group)
             compute.dispatch_workgroups(*self._dispatch.grid)
         for staged in bound.staged:
@@ -100,7 +101,7 @@ class WgpuLauncher:
             uniform = self._device.create_buffer_with_data(data=data, usage="UNIFORM")
             resources.append({"buffer": uniform, "offset": 0, "size": len(data)})
         entries = [{"binding": index, "resource": resource} for index, resource in enumerate(resources)]
-        group = self._device.create_bind_group(layout=self._pipeline.layout, entries=entries)
+        group = self._device.create_bind_group(layout=self._layout, entries=entries)
         return _Bound(key, group, tuple(staged))
 
     def _binding_bytes(self, param: Param, buffer: Buffer) -> int:

@@ -1,7 +1,6 @@
 """Makes a compute pipeline with kbuild's binding layout. Validation and launching both use it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from kbuild.core.plan import Param
@@ -11,13 +10,7 @@ UNIFORM_PADDING_BYTES = 16
 _BINDING_TYPES = {"read": "read-only-storage", "write": "storage"}
 
 
-@dataclass(frozen=True)
-class Pipeline:
-    handle: Any
-    layout: Any
-
-
-def create_pipeline(device: Any, module: Any, entry: str, params: Sequence[Param]) -> Pipeline:
+def create_pipeline(device: Any, module: Any, entry: str, params: Sequence[Param]) -> Any:
     # An automatic layout would leave out the bindings that this entry point does not use.
     types = [_BINDING_TYPES[param.kind] for param in params if param.kind != "scalar"]
     if len(types) < len(params):
@@ -27,9 +20,8 @@ def create_pipeline(device: Any, module: Any, entry: str, params: Sequence[Param
         for index, kind in enumerate(types)
     ]
     layout = device.create_bind_group_layout(label=entry, entries=entries)
-    handle = device.create_compute_pipeline(
+    return device.create_compute_pipeline(
         label=entry,
         layout=device.create_pipeline_layout(label=entry, bind_group_layouts=[layout]),
         compute={"module": module, "entry_point": entry},
     )
-    return Pipeline(handle, layout)
