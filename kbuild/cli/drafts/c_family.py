@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
+from kbuild.backends.shared.native.shared_types import dtype_of
 from kbuild.cli.drafts.found import FoundKernel, Parameter
 from kbuild.core.dtypes import canonical_dtype
 from kbuild.core.errors import UsageError
@@ -15,20 +16,7 @@ _QUALIFIERS = {
     *("volatile", "restrict", "__restrict", "__restrict__", "@restrict", "__grid_constant__", "&"),
     *("global", "__global", "private", "__private", "std", "::", "signed", *_CONSTANT_WORDS),
 }
-_C_TYPES = {
-    "char": "i8",
-    "short": "i16",
-    "long": "i64",
-    "long long": "i64",
-    "bool": "u8",
-    "uchar": "u8",
-    "ushort": "u16",
-    "ulong": "u64",
-    "size_t": "u64",
-    "ptrdiff_t": "i64",
-    "index_t": "i64",
-    "nv_bfloat16": "bf16",
-}
+_C_TYPES = {"bool": "u8", "ptrdiff_t": "i64", "index_t": "i64"}
 # A template's number with no default: a usual tile, and any group may have this many threads.
 _GUESSED_CONSTANT = 32
 _GROUP_SIZE_NAME = re.compile(r"k?(block_?(size|dim)|(block|num|n)?_?threads(_?per_?block)?)", re.IGNORECASE)
@@ -166,6 +154,6 @@ def _dtype(words: Words) -> tuple[str, int]:
     """The dtype and its lanes. A name that is not known is returned as it is."""
     text = " ".join(word for word in words if word not in ("unsigned", "int", *_QUALIFIERS)) or "int"
     for spelling, lanes in [(text, 1), *((text.removesuffix(str(n)), n) for n in (2, 3, 4, 8, 16))]:
-        if dtype := _C_TYPES.get(spelling) or canonical_dtype(spelling):
+        if dtype := _C_TYPES.get(spelling) or dtype_of(spelling) or canonical_dtype(spelling):
             return (f"u{dtype[1:]}" if "unsigned" in words else dtype), lanes
     return text, 1

@@ -1,7 +1,7 @@
 """The element types of `__shared__` variables. Compilers report only bytes, so this reads the source."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from kbuild.backends.shared.compilers import mangling
 from kbuild.backends.shared.native import c_text
@@ -21,7 +21,7 @@ _QUALIFIERS = re.compile(
     r"\b(?:(?:__align__|alignas|__attribute__)\s*\((?:[^()]|\([^;]*?\))*\)|(?:extern|static|volatile|__device__|typename)\b)"
 )
 _STATEMENT = re.compile(r"\b__shared__\b([^;{}]*);")
-_TYPED_NAME = re.compile(r"(.*?[\w>*])\s*\b(\w+)\s*(?:,|$)")
+_DECLARATOR = re.compile(r"(\w+)\s*((?:\[[^]]*\]\s*)*)$")
 _ALIAS = re.compile(r"\btypedef\s+([\w\s]+?)\s+(\w+)\s*;|\busing\s+(\w+)\s*=\s*([\w\s]+?)\s*;")
 _TEMPLATE = re.compile(r"\btemplate\s*<([^<>]*)>([^;{]*)")
 
@@ -34,10 +34,8 @@ class SharedTypes:
             self._aliases.setdefault(match[2] or match[3], set()).add(match[1] or match[4])
         self._declared: dict[str, set[str]] = {}
         for match in _STATEMENT.finditer(self._code):
-            text = " ".join(re.sub(r"\[[^]]*\]", "", without_qualifiers(match[1])).split())
-            if first := _TYPED_NAME.match(_hide_template_commas(text)):
-                for name in (first[2], *c_text.words(text[first.end() :])):
-                    self._declared.setdefault(name, set()).add(text[: first.end(1)])
+            for spelling, name, _ in declarators(match[1]):
+                self._declared.setdefault(name, set()).add(spelling)
 
     def allocation(self, symbol: str, nbytes: int) -> Allocation:
         name = mangling.variable_name(symbol)
@@ -63,12 +61,12 @@ class SharedTypes:
         return dtype_of(spelling) or spelling
 
 
-def without_qualifiers(declaration: str) -> str:
-    return _QUALIFIERS.sub("", declaration)
-
-
-def _hide_template_commas(text: str) -> str:
-    return re.sub(r"<.*>", lambda match: match[0].replace(",", ";"), text)
+def declarators(declaration: str) -> Iterator[tuple[str, str, list[str]]]:
+    """The type, the name and the extents of each variable in `TYPE name[N], other`."""
+    type = ""
+    for part in c_text.arguments_at(f"({_QUALIFIERS.sub('', declaration)})", 0)[0]:
+        if (found := _DECLARATOR.search(part)) and (type := type or part[: found.start()].strip()):
+            yield type, found[1], re.findall(r"\[([^]]*)\]", found[2])
 
 
 def dtype_of(spelling: str) -> str | None:

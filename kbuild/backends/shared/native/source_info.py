@@ -27,7 +27,6 @@ MAX_EXPANSIONS, MAX_EXPANDED_CHARACTERS = 8, 1000
 _NAME_AND_OPENING = re.compile(r"\b([A-Za-z_]\w*)\s*\(")
 _BODY = re.compile(r"\s*(?:(?:const|noexcept)\s*)*\{")
 _CALL = re.compile(r"\b([A-Za-z_]\w*)\s*(?:<[^;(){}]*>\s*)?\(")
-_DECLARATOR = re.compile(r"(\w+)\s*((?:\[[^]]*\]\s*)*)$")
 _CONSTANT = re.compile(r"\bconst(?:expr|ant)?\s+(?:\w+\s+)+(\w+)\s*=\s*([^;,{}]+);")
 _TYPEDEF = re.compile(r"\btypedef\s+([\w\s]+?)\s+(\w+)\s*;")
 
@@ -62,10 +61,10 @@ class SourceInfo:
             return Info(functions=(FunctionInfo(shown_as),))
         functions = call_graph.describe(calls, start, {}, lambda name: shown_as if name == start else name)
         found = [
-            allocation
+            self._allocation(*declarator)
             for (function,) in reached
             for match in shared.finditer(function.body)
-            for allocation in self._allocations(" ".join(filter(None, match.groups())))
+            for declarator in shared_types.declarators(" ".join(filter(None, match.groups())))
         ]
         return Info(shared_memory=SharedMemory(None, tuple(filter(None, found))), functions=functions)
 
@@ -74,18 +73,11 @@ class SourceInfo:
         through_macros = (call_graph.reachable(self._macro_calls, callee) for callee in called)
         return {callee for callees in through_macros for callee in callees if callee in self._functions}
 
-    def _allocations(self, declaration: str) -> Iterator[Allocation | None]:
-        element = None
-        for part in c_text.arguments_at(f"({shared_types.without_qualifiers(declaration)})", 0)[0]:
-            if declarator := _DECLARATOR.search(part):
-                element = element or self._element(part[: declarator.start()])
-                size = shared_types.size_of(element) if element else None
-                count = self._count(re.findall(r"\[([^]]*)\]", declarator[2]))
-                yield Allocation(declarator[1], element, count, count * size) if size and count else None
-
-    def _element(self, spelling: str) -> str:
+    def _allocation(self, spelling: str, name: str, extents: list[str]) -> Allocation | None:
         spelling = " ".join(self._expand(spelling).split())
-        return self._instance.types.get(spelling) or shared_types.dtype_of(spelling) or spelling
+        element = self._instance.types.get(spelling) or shared_types.dtype_of(spelling) or spelling
+        size, count = element and shared_types.size_of(element), self._count(extents)
+        return Allocation(name, element, count, count * size) if size and count else None
 
     def _count(self, extents: list[str]) -> int | None:
         with suppress(ExprError):
