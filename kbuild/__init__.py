@@ -11,7 +11,8 @@ from kbuild.core.errors import ArgumentError, DeviceError, Error, FormatError, S
 if TYPE_CHECKING:
     from kbuild.api import build
     from kbuild.driver.finish import BuildResult
-    from kbuild.driver.shipping import BundleResult, ExportResult, bundle, export
+    from kbuild.driver.shipping import BundleResult, bundle, export
+    from kbuild.exporters.c import ExportResult
     from kbuild.runtime.kernel import Kernel
     from kbuild.runtime.library import Library, load
     from kbuild.runtime.selection import Selection
@@ -39,7 +40,8 @@ __all__ = [
 _HOMES = {
     "api": ("build",),
     "driver.finish": ("BuildResult",),
-    "driver.shipping": ("BundleResult", "ExportResult", "bundle", "export"),
+    "driver.shipping": ("BundleResult", "bundle", "export"),
+    "exporters.c": ("ExportResult",),
     "runtime.kernel": ("Kernel",),
     "runtime.library": ("Library", "load"),
     "runtime.selection": ("Selection",),

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from kbuild.core import files
 from kbuild.core.errors import UsageError, system_errors
+from kbuild.exporters import c
 from kbuild.runtime.bundle import BundleCatalog
 from kbuild.runtime.bundling import make_bundle
 from kbuild.runtime.library import open_catalog
@@ -23,17 +24,6 @@ class BundleResult:
     targets: tuple[str, ...]
     hardware: tuple[str, ...]
     """The ids of the hardware that it was tuned on."""
-
-
-@dataclass(frozen=True)
-class ExportResult:
-    files: tuple[str, ...]
-    functions: tuple[str, ...]
-    backends: tuple[str, ...]
-    left_out_backends: tuple[str, ...]
-    """Those that the language cannot run."""
-    left_out_kernels: tuple[str, ...]
-    """Those that only the left-out backends have."""
 
 
 @system_errors()
@@ -57,23 +47,12 @@ def bundle(dirs: AnyPath | Iterable[AnyPath], output: AnyPath) -> BundleResult:
 
 
 @system_errors()
-def export(bundle: AnyPath, lang: str, output: AnyPath, *, name: str | None = None) -> ExportResult:
+def export(bundle: AnyPath, lang: str, output: AnyPath, *, name: str | None = None) -> c.ExportResult:
     """Does what `kbuild export BUNDLE --lang LANG -o OUTPUT` does: writes source that needs no Python."""
     if lang != "c":
         raise UsageError(f"cannot export to {lang!r}; the only language is 'c'")
-    from kbuild.exporters import c  # with Jinja, which bundling has no need of
-
     catalog = open_catalog(bundle)
     if not isinstance(catalog, BundleCatalog):
         # A build folder still holds the variants that lost.
         catalog = BundleCatalog(make_bundle([catalog]), catalog.origin)
-    made = c.export(catalog, name or c.default_name(Path(bundle).absolute().stem))
-    for file, source in made.files.items():
-        files.write_output(Path(output, file), source.encode())
-    return ExportResult(
-        files=tuple(str(Path(output, file)) for file in made.files),
-        functions=tuple(made.functions),
-        backends=tuple(made.backends),
-        left_out_backends=tuple(made.left_out_backends),
-        left_out_kernels=tuple(made.left_out_kernels),
-    )
+    return c.export(catalog, name or c.default_name(Path(bundle).absolute().stem), Path(output))

@@ -5,11 +5,12 @@ from collections import Counter
 from dataclasses import dataclass
 from importlib import import_module
 from importlib.util import find_spec
+from pathlib import Path
 from typing import cast
 
 from kbuild import backends
 from kbuild.backends.exporting import Exporter
-from kbuild.core import expr, templates
+from kbuild.core import expr, files, templates
 from kbuild.core.dtypes import DTYPES
 from kbuild.core.errors import UsageError
 from kbuild.core.hardware import Target
@@ -27,12 +28,13 @@ _INTERNAL_PREFIX = "kb"
 
 
 @dataclass(frozen=True)
-class Export:
-    files: dict[str, str]
-    functions: list[str]
-    backends: list[str]
-    left_out_backends: list[str]
-    left_out_kernels: list[str]
+class ExportResult:
+    files: tuple[str, ...]
+    functions: tuple[str, ...]
+    backends: tuple[str, ...]
+    left_out_backends: tuple[str, ...]
+    """Those that the language cannot run."""
+    left_out_kernels: tuple[str, ...]
     """Those that only the left-out backends have."""
 
 
@@ -82,7 +84,7 @@ def _is_prefix(name: str) -> bool:
     return bool(re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name)) and not is_ours
 
 
-def export(catalog: Catalog, prefix: str) -> Export:
+def export(catalog: Catalog, prefix: str, folder: Path) -> ExportResult:
     if not _is_prefix(prefix):
         raise UsageError(f"'{prefix}' cannot start C names; use letters, digits and _, and not kb or v")
     exporters = _exporters()
@@ -110,13 +112,19 @@ def export(catalog: Catalog, prefix: str) -> Export:
         "max_loop_turns": MAX_LOOP_TURNS,
         "distance_steps": DISTANCE_STEPS,
     }
+    texts = {
+        folder / f"{prefix}.{suffix}": templates.render(f"export/kernels.{suffix}.j2", **values)
+        for suffix in "hc"
+    }
+    for path, text in texts.items():
+        files.write_output(path, text.encode())
     exported = {row.signature.name for row in tables.functions}
-    return Export(
-        {f"{prefix}.{suffix}": templates.render(f"export/kernels.{suffix}.j2", **values) for suffix in "hc"},
-        [f"{prefix}_{function.name}" for function in functions],
-        list(used),
-        left_out,
-        [name for name in catalog.names if name not in exported],
+    return ExportResult(
+        files=tuple(map(str, texts)),
+        functions=tuple(f"{prefix}_{function.name}" for function in functions),
+        backends=tuple(used),
+        left_out_backends=tuple(left_out),
+        left_out_kernels=tuple(name for name in catalog.names if name not in exported),
     )
 
 

@@ -207,4 +207,4 @@ def test_records_that_make_no_sense_raise_only_kbuilds_errors(tmp_path):
                 kbuild.load(path, "cpu")[kernel].select(*args)
         with suppress(kbuild.Error):
             if turn % 6 == 0:
-                c.export(open_catalog(path), "k")
+                c.export(open_catalog(path), "k", tmp_path)

@@ -27,8 +27,7 @@ def run(*command, **env):
 
 def compile_export(source, folder, *flags):
     """Writes k.h and k.c, and gives the object file."""
-    for name, text in c.export(open_catalog(source), "k").files.items():
-        (folder / name).write_text(text)
+    c.export(open_catalog(source), "k", folder)
     run("cc", *STRICT, *flags, "-fPIC", "-c", folder / "k.c", "-o", folder / "k.o")
     return folder / "k.o"
 
