@@ -14,6 +14,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from kbuild.backends.cpu.host import usable_cores
 from kbuild.core import files, templates
 from kbuild.core.errors import Interrupted, Unavailable, UsageError
 from kbuild.core.folder import MARKER, BuildFolder
@@ -108,22 +109,16 @@ def compile_all(
     planned = _quietly(folder, "-n")
     if planned.endswith(b"no work to do.\n"):
         return 0
-    jobs = min(jobs or _usable_cores(), max(1, planned.count(b"\n")))
-    with workers.running(folder, jobs, program) as pool:
+    jobs = min(jobs or usable_cores(), max(1, planned.count(b"\n")))
+    with workers.running(folder, jobs, program) as (descriptor, tally):
         done = subprocess.run(
             [_program(), "-f", COMPILE_FILE, "-j", str(jobs), *["--quiet"] * is_quiet],
             cwd=folder.path,
-            env=os.environ | {client.WORKERS_VARIABLE: str(pool.descriptor)},
-            pass_fds=[pool.descriptor],
+            env=os.environ | {client.WORKERS_VARIABLE: str(descriptor)},
+            pass_fds=[descriptor],
             stdout=2,
             check=False,
         )
         if done.returncode:
             raise Interrupted("the build stopped before its end; what was finished is kept")
-        return pool.compiled
-
-
-def _usable_cores() -> int:
-    from kbuild.backends.cpu.host import usable_cores
-
-    return usable_cores()
+        return sum(map(int, tally.read_text().split()))

@@ -11,7 +11,6 @@ import tempfile
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -26,21 +25,12 @@ if TYPE_CHECKING:
 MAX_NAME_BYTES = 4096
 
 
-@dataclass(frozen=True)
-class Workers:
-    descriptor: int
-    """Where the edges send their requests."""
-    tally: Path
-
-    @property
-    def compiled(self) -> int:
-        """How many of the user's variants a compiler has run for."""
-        return sum(map(int, self.tally.read_text().split()))
-
-
 @contextmanager
-def running(folder: BuildFolder, count: int, program: Sequence[str] = ()) -> Iterator[Workers]:
-    """`program` is a module whose `main` wraps the one here, and its further arguments."""
+def running(folder: BuildFolder, count: int, program: Sequence[str] = ()) -> Iterator[tuple[int, Path]]:
+    """Gives the descriptor that the edges send their requests to, and the file that `edge.run` tallies in.
+
+    `program` is a module whose `main` wraps the one here, and its further arguments.
+    """
     module, *more = program or [__name__]
     if process.can_fork():
         import kbuild.graph.batch  # noqa: F401 (once, for all the workers)
@@ -57,7 +47,7 @@ def running(folder: BuildFolder, count: int, program: Sequence[str] = ()) -> Ite
             for _ in range(count):
                 child = process.Child(module, (str(folder.path.absolute()), str(tally), *more), streams)
                 stack.callback(child.stop)
-        yield Workers(sending.fileno(), tally)
+        yield sending.fileno(), tally
 
 
 def _serve(
