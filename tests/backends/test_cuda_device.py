@@ -13,6 +13,7 @@ from kbuild.core.instance import NativeStep
 
 pytestmark = pytest.mark.gpu
 
+FUNCTION_LOCAL_BYTES = 3
 MAX_THREADS_PER_MULTIPROCESSOR = 39
 STREAM_NON_BLOCKING = 1
 HUNGRY = """
@@ -63,9 +64,7 @@ def test_our_figures_are_the_drivers(threads, live, static, dynamic, stack, recu
             info.shared_memory.total_bytes
             == dev.attribute(function, driver_api.FUNCTION_SHARED_BYTES) + dynamic
         )
-        assert info.functions[0].local_memory_bytes == dev.attribute(
-            function, driver_api.FUNCTION_LOCAL_BYTES
-        )
+        assert info.functions[0].local_memory_bytes == dev.attribute(function, FUNCTION_LOCAL_BYTES)
     assert info.occupancy == groups * -(-threads // 32) / warps
     completed = dev.complete_info(module, "k_f32", info, dynamic)
     assert completed.min_group_size == info.min_group_size
