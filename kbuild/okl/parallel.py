@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from kbuild import ir
 from kbuild.core.errors import SourceError, Span
-from kbuild.ir import build, effects, rewrite, walk
+from kbuild.ir import build, effects, walk
 from kbuild.okl import attributes, bodies, exits, operands, ranges, syntax
 from kbuild.okl.context import Context
 from kbuild.okl.values import ZERO, Cell, Place
@@ -21,6 +21,8 @@ class _Level(NamedTuple):
 
     kind: Literal["outer", "inner"] | None
     axis: int | None = None
+    max_inner_dims: tuple[int, ...] | None = None
+    nobarrier: bool = False
 
 
 class _Tiling(NamedTuple):
@@ -43,12 +45,12 @@ def loop(ctx: Context, node: syntax.Loop, marks: dict[str, syntax.Attribute]) ->
     body = _body(
         ctx, node, header, reads, "inner" if any(level.kind == "inner" for level in levels) else "outer"
     )
+    for mark in (mark for name, mark in marks.items() if name not in _KINDS):
+        _annotate(ctx, levels, mark)
     if tiling and size:
-        made = _tiled(header, size, tiling.is_checked, levels, body, node.span)
+        ctx.block += _tiled(header, size, tiling.is_checked, levels, body, node.span)
     else:
-        made = _plain(header, levels[0], body, node.span)
-    _annotate(ctx, made, marks)
-    ctx.block += made
+        ctx.block += _plain(header, levels[0], body, node.span)
     return True
 
 
@@ -110,8 +112,9 @@ def _body(
 
 
 def _make(level: _Level, index: ir.Var, count: ir.Expr, body: list[ir.Stmt], span: Span) -> list[ir.Stmt]:
-    if level.kind is not None:
-        return [ir.Parallel(level.kind, index, count, body, span, level.axis)]
+    kind, axis, max_inner_dims, nobarrier = level
+    if kind is not None:
+        return [ir.Parallel(kind, index, count, body, span, axis, max_inner_dims, nobarrier)]
     return [*build.stepping(index, ZERO, count, build.const(1), body, span)]
 
 
@@ -169,23 +172,16 @@ def _positive(ctx: Context, mark: syntax.Attribute, most: int) -> tuple[int, ...
     return tuple(values)
 
 
-def _annotate(ctx: Context, made: list[ir.Stmt], marks: dict[str, syntax.Attribute]) -> None:
-    for name, mark in marks.items():
-        if name in _KINDS:
-            continue
-        kind = "inner" if name == "@nobarrier" else "outer"
-        loops = (stmt for stmt in walk.statements(made) if isinstance(stmt, ir.Parallel))
-        own = [stmt for stmt in loops if stmt.span is made[-1].span and stmt.kind == kind]
-        if not own or (kind == "outer" and ctx.level != "host"):
-            place = "an @inner loop" if kind == "inner" else "the outermost @outer loop"
-            raise SourceError(f"{name} cannot stand here", mark.span, f"it goes on {place}")
-        if name == "@max_inner_dims":
-            made[:] = _with(made, own[0], replace(own[0], max_inner_dims=_positive(ctx, mark, _AXES)))
-        elif name == "@simd_length":
-            _positive(ctx, mark, 1)  # the backend's compiler chooses the width
-        else:
-            made[:] = _with(made, own[0], replace(own[0], nobarrier=True))
-
-
-def _with(body: list[ir.Stmt], old: ir.Stmt, new: ir.Stmt) -> list[ir.Stmt]:
-    return [new if stmt is old else rewrite.map_blocks(stmt, lambda b: _with(b, old, new)) for stmt in body]
+def _annotate(ctx: Context, levels: list[_Level], mark: syntax.Attribute) -> None:
+    """Gives the attribute to the first of the levels that it can stand on."""
+    kind = "inner" if mark.name == "@nobarrier" else "outer"
+    first = next((position for position, level in enumerate(levels) if level.kind == kind), None)
+    if first is None or (kind == "outer" and ctx.level != "host"):
+        place = "an @inner loop" if kind == "inner" else "the outermost @outer loop"
+        raise SourceError(f"{mark.name} cannot stand here", mark.span, f"it goes on {place}")
+    if mark.name == "@max_inner_dims":
+        levels[first] = levels[first]._replace(max_inner_dims=_positive(ctx, mark, _AXES))
+    elif mark.name == "@simd_length":
+        _positive(ctx, mark, 1)  # the backend's compiler chooses the width
+    else:
+        levels[first] = levels[first]._replace(nobarrier=True)

@@ -84,7 +84,7 @@ class _Resolver:
                 len(self.roots.get(var, ())) > 1
                 for var in effects.read(stmt.step) | effects.written(stmt.step)
             ):
-                return [replace(stmt, body=[*stmt.body, *stmt.step], step=[])]
+                return [rewrite.with_step_in_body(stmt)]
         if varies and isinstance(stmt, ir.Declare):
             return [part for parts in exits.split_declarations([stmt]) for part in parts]
         if varies and isinstance(stmt, (ir.If, ir.Parallel, ir.Return)):
