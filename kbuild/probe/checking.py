@@ -75,7 +75,9 @@ class Checker:
         arena = Arena(self.bench, problem, inputs, memory)
         oracle, wanted = self._wanted(arena, inputs, eligible)
         is_evaluated = self.evaluator and not self.testing.reference
-        runs = RunChecker(arena, wanted, self.tolerances, self._inexact(problem, inputs) if is_evaluated else ())
+        runs = RunChecker(
+            arena, wanted, self.tolerances, self._inexact(problem, inputs) if is_evaluated else ()
+        )
         for variant in eligible:
             if (name := variant_id(variant)) in self.faults:
                 continue
