@@ -17,6 +17,7 @@ examples:
   kbuild specs/ --target cuda:sm_90 --no-probe   build for a GPU that is elsewhere
   ninja -C build                                 rebuild what an edit affects
   kbuild info gelu                               see what each variant uses
+  kbuild explain gelu                            see what was fused, and what limits the winner
   kbuild report -o report.html                   see rooflines and every variant's time
   kbuild bundle build -o app.kbundle             make one file to ship
 
@@ -27,6 +28,7 @@ _COMMAND_EXAMPLES = {
     "build": "specs/ --target cuda:sm_90 --target cpu -j 8",
     "check": "check specs/",
     "info": "info 'gelu_f32_v4*' --asm",
+    "explain": "explain softmax --target cuda",
     "devices": "devices --json",
     "peaks": "peaks --target cuda",
     "probe": "probe -B build",
@@ -141,6 +143,13 @@ def make_parser() -> tuple[argparse.ArgumentParser, list[str]]:
     code.add_argument("--source", action="store_true", help="show the generated source")
     code.add_argument("--ir", action="store_true", help="show the IR after each of the compiler's passes")
     code.add_argument("--asm", action="store_true", help="show the compiled code")
+
+    explain = add(
+        "explain", "explaining", "say how a kernel was compiled, what limits it, and why it was rebuilt"
+    )
+    explain.value("name", "NAME", "a kernel, for its winners, or an entry point")
+    explain.folder_option()
+    explain.target_option()
 
     add("devices", "machine", "list devices, their hardware identities, and toolchains")
 

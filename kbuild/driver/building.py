@@ -14,7 +14,7 @@ from kbuild.core.folder import BuildFolder
 from kbuild.core.probing import ProbeOptions
 from kbuild.driver.events import Listener, Progress, Waiting
 from kbuild.driver.finish import BuildResult, finish
-from kbuild.graph import ninja, unchanged
+from kbuild.graph import ninja, rebuilds, unchanged
 from kbuild.graph.cache import Cache, limit_bytes
 from kbuild.graph.freshness import set_stale_results_aside
 from kbuild.graph.request import Request
@@ -114,6 +114,7 @@ def _last_step(
     """It leaves its stamp only on success, so that a bare `ninja` reports a failure again."""
     (folder.path / ninja.STAMP).unlink(missing_ok=True)
     sweep(folder)
+    rebuilds.record(folder)
     Cache().trim()
     probed = place.probe(folder, request.probe, _progress(listen), surveys) if request.probe else None
     result = finish(folder, probed, listen, compiled, notes)

@@ -32,11 +32,22 @@ def ops_per_s(peaks: Peaks, dtype: str) -> float | None:
     return max((peak.ops_per_s for peak in peaks.arithmetic if peak.dtype in names), default=None)
 
 
-def share(peaks: Peaks, winner: Winner, dtype: str, footprint_bytes: int, caches: str) -> float:
-    """The least time that memory or arithmetic allows, over the time taken."""
+def least_us(
+    peaks: Peaks, winner: Winner, dtype: str, footprint_bytes: int, caches: str
+) -> tuple[float, float | None]:
+    """The least time that memory allows, and that arithmetic does, if its amount and its peak are known."""
     # Warm, the footprint says which cache serves. Cold, it is the traffic that amortises the launch.
     working_set_bytes = max(footprint_bytes, winner.bytes) if caches == "cold" else footprint_bytes
-    least_seconds = winner.bytes / max(1.0, bandwidth_gb_per_s(peaks, working_set_bytes, caches) * 1e9)
-    if winner.flops and (rate := ops_per_s(peaks, dtype)):
-        least_seconds = max(least_seconds, winner.flops / rate)
-    return round(least_seconds * 1e6 / max(winner.median_us, 0.001), 4)
+    memory = winner.bytes / max(1.0, bandwidth_gb_per_s(peaks, working_set_bytes, caches) * 1e9) * 1e6
+    rate = ops_per_s(peaks, dtype)
+    return memory, winner.flops / rate * 1e6 if winner.flops and rate else None
+
+
+def share_of(winner: Winner, microseconds: float) -> float:
+    return round(microseconds / max(winner.median_us, 0.001), 4)
+
+
+def share(peaks: Peaks, winner: Winner, dtype: str, footprint_bytes: int, caches: str) -> float:
+    """The least time that memory or arithmetic allows, over the time taken."""
+    memory, arithmetic = least_us(peaks, winner, dtype, footprint_bytes, caches)
+    return share_of(winner, max(memory, arithmetic or 0))

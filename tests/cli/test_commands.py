@@ -20,6 +20,7 @@ COMMANDS = {
     "build": ["specs", "--target", "cpu"],
     "check": ["specs"],
     "info": [],
+    "explain": ["double_it"],
     "devices": [],
     "peaks": ["--target", "cpu"],
     "probe": [],
