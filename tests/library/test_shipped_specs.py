@@ -7,24 +7,11 @@ import ml_dtypes
 import numpy as np
 import pytest
 from support.projects import REPOSITORY, Project, need
+from support.shipped_kernels import EXPECTATIONS, check_kernel
 
 from kbuild import backends
 
-KERNELS = [
-    "axpy",
-    "cast",
-    "gelu",
-    "histogram",
-    "layernorm",
-    "matmul",
-    "rmsnorm",
-    "scale",
-    "silu_mul",
-    "softmax",
-    "stencil",
-    "sum",
-    "transpose",
-]
+KERNELS = sorted(EXPECTATIONS)
 OWN_ARCH = {"cuda": "cuda:sm_90a", "hip": "hip:gfx942"}
 
 
@@ -57,8 +44,15 @@ def test_every_variant_passes_and_every_case_has_a_winner(tuned, backend):
 def test_the_build_ends_on_a_table_of_winners(tuned):
     assert re.search(r"kernel +dtype +workload +winner +us +GB/s +of peak", tuned.printed)
     assert re.search(
-        r"^gelu +bf16 +n=\d+ +gelu_bf16_v\d_b\d+ +[\d,.]+ +[\d,.]+ +\d+%$", tuned.printed, re.MULTILINE
+        r"^gelu +bf16 +n=\d+ +gelu_bf16_v\d+_b\w+ +[\d,.]+ +[\d,.]+ +\d+%$", tuned.printed, re.MULTILINE
     )
+
+
+@pytest.mark.parametrize("backend", ["cpu", "wgpu"])
+@pytest.mark.parametrize("name", KERNELS)
+def test_each_kernel_computes_what_its_name_says(tuned, backend, name):
+    """A build checks a variant against its own spec. This checks the spec."""
+    check_kernel(tuned.load(backend)[name])
 
 
 @pytest.mark.parametrize("backend", ["cpu", "wgpu"])
@@ -91,29 +85,26 @@ def test_cubins_are_introspected_without_a_gpu(cubins):
         assert re.match(rf"{one['kernel']}_(f32|f16|bf16)_", one["entrypoint_name"])
         assert one["info"]["registers"] > 0
         assert 0 < one["info"]["occupancy"] <= 1
-    (tile,) = cubins.info("transpose_f32_v4_b16x16")[0]["info"]["shared_memory"]["allocations"]
-    assert tile == {
-        "name": "tile",
-        "element_type": "f32",
-        "count": 4 * 16 * 17 * 4,
-        "bytes": 4 * 16 * 17 * 16,
-    }
+
+
+def test_a_transposes_tile_is_shared_memory_with_padded_rows(cubins):
+    records = cubins.info("transpose_f32_v4*TILE*")
+    for one in records:
+        side = int(re.search(r"TILE(\d+)", one["entrypoint_name"])[1])
+        (tile,) = one["info"]["shared_memory"]["allocations"]
+        count = side * (side + 1)
+        assert tile == {"name": "a_tile", "element_type": "f32", "count": count, "bytes": 4 * count}
+    assert records
 
 
 @pytest.mark.parametrize(
     "name",
-    [
-        "gelu_f32_v4_b128",
-        "axpy_bf16_v8_b128",
-        "transpose_f32_v4_b16x16",
-        "softmax_f16_v8_b128_KEEP4",
-        "stencil_f32_v4",
-    ],
+    ["gelu_f32_v4", "axpy_bf16_v8", "transpose_f32_v4*TILE*", "softmax_f16_v8*KEEP*", "stencil_f32_v4"],
 )
 def test_vector_sizes_give_wide_loads_and_stores(cubins, name):
-    code = cubins.kbuild("info", name, "--asm").stdout
-    assert "LDG.E.128" in code
-    assert "STG.E.128" in code
+    for one in cubins.info(name, "--asm"):
+        assert "LDG.E.128" in one["asm"], one["entrypoint_name"]
+        assert "STG.E.128" in one["asm"], one["entrypoint_name"]
 
 
 @pytest.mark.parametrize(
