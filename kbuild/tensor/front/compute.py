@@ -122,7 +122,7 @@ class _Reader:
     def check_sizes_as_indices(self, statement: Statement, tensor: Tensor) -> None:
         """`y[n] = x[n]` is within the rules, and does nothing."""
         right = indices.free_terms([statement.value], self.is_known)
-        names = {one.name.text for one in right if isinstance(one, Use)}
+        names = {one.name.text for one in right if isinstance(one, Use) and not one.is_indirect}
         for term, extent in zip(statement.target.args, tensor.shape, strict=True):
             if term.kind == "name" and term.text in names and self.values.get(term.text) is extent:
                 message = f"'{term.text}' is the size of this axis, so it is past its end"
@@ -137,14 +137,18 @@ class _Reader:
         names = [*map(indices.name_of, left), *(one.name for one in chains)]
         is_known = {name.text for name in names}.union(self.values, self.tensors).__contains__
         right = list(indices.free_terms([statement.value, *indices.parts(statement.clauses)], is_known))
-        if statement.op != "=":
-            names += [one.name for one in right if isinstance(one, Use)]
+        ends = {
+            indices.name_of(one).text for one in indices.free_terms(indices.ends(statement.clauses), is_known)
+        }
+        uses = [one for one in right if isinstance(one, Use) and not one.is_indirect]
+        names += [one.name for one in uses if statement.op != "=" or one.name.text in ends]
         new = {
             name.text: name for name in reversed(names) if name.text in own or not self.is_value(name.text)
         }
         order = list(dict.fromkeys(name.text for name in names if name.text in new))
         self.indices = {name: self.new_index(new[name]) for name in order}
         on_left = [one for one in left if isinstance(one, Use) and one.array.text in self.tensors]
+        placed = {self.indices.get(indices.name_of(one).text) for one in left}
         ranges, conditions = [], []
         for name in order:
             uses = [one for one in on_left if one.name.text == name]
@@ -152,15 +156,19 @@ class _Reader:
             stated = own.get(name) or Stated(new[name])
             found = self.range(stated, direct or uses or right)
             is_axis = any(arg.kind == "name" and arg.text == name for arg in statement.target.args)
-            if is_axis and not found.is_rectangular and (direct or not found.high.is_uniform):
+            # Each `i` sets its own run in `y[p] = x[i] for starts[i] <= p < starts[i + 1]`.
+            is_run = (
+                direct and stated.low and stated.high and not (found.low.free | found.high.free) <= placed
+            )
+            if is_axis and not (found.is_rectangular or is_run) and (direct or not found.high.is_uniform):
                 conditions += [found.low <= found.index] * bool(stated.low)
                 conditions += [found.index < found.high] * bool(stated.high)
                 found = self.range(Stated(stated.name), direct or right)
             ranges.append(found)
         for one in ranges:
-            if statement.op == "=" and one.index.data.name not in {
-                indices.name_of(each).text for each in left
-            }:
+            placed.update(one.low.free | one.high.free if one.index in placed else ())
+        for one in ranges:
+            if statement.op == "=" and one.index not in placed:
                 raise self.stray(new[one.index.data.name])
         return indices.in_order(ranges, statement.target.span), conditions
 
@@ -188,6 +196,7 @@ class _Reader:
 
     def extent(self, name: Term, found: Sequence[Use | Term]) -> Node:
         uses = [one for one in found if isinstance(one, Use) and one.name.text == name.text]
+        uses = [one for one in uses if not one.is_indirect] or uses[:1]
         if not uses:
             hint = f"it stands alone as no subscript, so state its range: `for {name.text} < n`"
             raise SourceError(f"the range of '{name.text}' cannot be inferred", name.span, hint)

@@ -30,6 +30,8 @@ class Use(NamedTuple):
     name: Term
     array: Term
     axis: int
+    is_indirect: bool = False
+    """Whether it only ends the range of the index that stands there, as `c` in `sum(x[j] for j <= c)`."""
 
 
 def stated(chain: Chain, is_known: IsKnown) -> Stated:
@@ -73,8 +75,12 @@ def in_order(ranges: list[Range], span: Span) -> tuple[Range, ...]:
     return tuple(ordered)
 
 
+def ends(clauses: Clauses) -> list[Term]:
+    return [term for chain in clauses.chains for term in chain.terms]
+
+
 def parts(clauses: Clauses) -> list[Term]:
-    return [*(term for chain in clauses.chains for term in chain.terms), *filter(None, [clauses.condition])]
+    return [*ends(clauses), *filter(None, [clauses.condition])]
 
 
 def free_terms(roots: Iterable[Term], is_known: IsKnown) -> Iterator[Use | Term]:
@@ -85,13 +91,23 @@ def free_terms(roots: Iterable[Term], is_known: IsKnown) -> Iterator[Use | Term]
         if isinstance(term, Use) or term.kind == "name":
             yield term
         elif term.clauses:
-            own = {stated(chain, is_known).name.text for chain in term.clauses.chains}
-            inside = free_terms([*term.args, *parts(term.clauses)], _also(is_known, own))
+            chains = [stated(chain, is_known) for chain in term.clauses.chains]
+            own = {one.name.text for one in chains}
+            inside = list(free_terms([*term.args, *parts(term.clauses)], _also(is_known, own)))
+            inside += [one for chain in chains for one in _indirect_uses(chain, inside)]
             yield from (one for one in inside if name_of(one).text not in own)
         else:
             for axis, arg in reversed(list(enumerate(term.args))):
                 is_alone = term.kind == "subscript" and arg.kind == "name"
                 pending.append(Use(arg, term, axis) if is_alone else arg)
+
+
+def _indirect_uses(chain: Stated, inside: Sequence[Use | Term]) -> Iterator[Use]:
+    uses = [one for one in inside if isinstance(one, Use) and one.name.text == chain.name.text]
+    for end in (bound.term for bound in (chain.low, chain.high) if bound):
+        is_shifted = end.kind == "binary" and end.text in "+-" and end.args[1].kind == "number"
+        if (name := end.args[0] if is_shifted else end).kind == "name":
+            yield from (use._replace(name=name, is_indirect=True) for use in uses[:1])
 
 
 def name_of(found: Use | Term) -> Term:

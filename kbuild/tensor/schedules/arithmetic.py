@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import lru_cache
 
 from kbuild import ir
 from kbuild.core.errors import Unsupported
-from kbuild.ir import build, maths
+from kbuild.ir import build, maths, rewrite
 from kbuild.ir.program import Machine
 from kbuild.okl import library
 from kbuild.tensor import graph, polynomial
@@ -96,11 +98,24 @@ def operation(one: Node, args: Sequence[ir.Expr], machine: Machine) -> ir.Expr:
         case "select":
             return build.select(*args)
         case "apply":
-            return ir.Call(one.data, tuple(args), one.type)
+            return ir.Call(_with_library(one.data, machine), tuple(args), one.type)
     assert one.kind == "call", f"a {one.kind} has no value here"
-    is_missing = one.data in maths.EXTRAS and (one.data, one.type) not in machine.extras
-    if not is_missing and (one.data, args[0].type) not in machine.emulated:
-        return ir.Builtin(one.data, tuple(args), one.type)
-    if not is_missing and (one.data, args[0].type) not in maths.LIBRARY:
-        raise Unsupported(f"this target has no {one.data} in {args[0].type}")
-    return ir.Call(library.function(one.data, args[0].type, machine), tuple(args), one.type)
+    return _emulated(ir.Builtin(one.data, tuple(args), one.type), machine)
+
+
+def _emulated(value: ir.Expr, machine: Machine) -> ir.Expr:
+    if not isinstance(value, ir.Builtin):
+        return value
+    type = value.args[0].type
+    is_missing = value.name in maths.EXTRAS and (value.name, value.type) not in machine.extras
+    if not is_missing and (value.name, type) not in machine.emulated:
+        return value
+    if not is_missing and (value.name, type) not in maths.LIBRARY:
+        raise Unsupported(f"this target has no {value.name} in {type}")
+    return ir.Call(library.function(value.name, type, machine), value.args, value.type)
+
+
+@lru_cache(maxsize=64)
+def _with_library(function: ir.Function, machine: Machine) -> ir.Function:
+    """A body is read once for all machines, so its maths is not yet any machine's."""
+    return replace(function, body=rewrite.everywhere(function.body, lambda one: _emulated(one, machine)))
