@@ -134,7 +134,8 @@ def _of_access(launch: Launch, machine: Machine, element: Node) -> Obstacle | No
 def _of_offset(launch: Launch, machine: Machine, offset: Node) -> Obstacle | None:
     """None if neighbouring lanes have neighbouring elements."""
     stage, lanes = launch.stage, _lanes(launch.stage)
-    if stage.kind == "transpose" and stage.transposed and launch.schedule.tile and not machine.serial:
+    is_turned = launch.schedule.tile and (launch.schedule.vector > 1 or not machine.serial)
+    if stage.kind == "transpose" and stage.transposed and is_turned:
         across, loads = stage.transposed
         lanes = {across.index} if offset in (load.args[1] for load in loads) else lanes
     if not (along := lanes & offset.free):

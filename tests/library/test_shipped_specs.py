@@ -87,14 +87,14 @@ def test_cubins_are_introspected_without_a_gpu(cubins):
         assert 0 < one["info"]["occupancy"] <= 1
 
 
-def test_a_transposes_tile_is_shared_memory_with_padded_rows(cubins):
+def test_a_transposes_tile_is_shared_memory_with_padded_rows_unless_a_thread_holds_it(cubins):
     records = cubins.info("transpose_f32_v4*TILE*")
-    for one in records:
-        side = int(re.search(r"TILE(\d+)", one["entrypoint_name"])[1])
-        (tile,) = one["info"]["shared_memory"]["allocations"]
+    sides = [int(re.search(r"TILE(\d+)", one["entrypoint_name"])[1]) for one in records]
+    for one, side in zip(records, sides, strict=True):
         count = side * (side + 1)
-        assert tile == {"name": "a_tile", "element_type": "f32", "count": count, "bytes": 4 * count}
-    assert records
+        tile = {"name": "a_tile", "element_type": "f32", "count": count, "bytes": 4 * count}
+        assert one["info"]["shared_memory"]["allocations"] == [tile] * (side > 4)
+    assert max(sides) > 4
 
 
 @pytest.mark.parametrize(
