@@ -17,6 +17,8 @@ from kbuild.runtime.executable import Executable
 # Arrays smaller than this come to the host in less time than a comparison takes to launch.
 COMPARE_ON_DEVICE_BYTES = 1 << 20
 EXACT = Tolerance(0, 0)
+# A few inexact runs only sample what rounding can give, so a result may lie this many spreads beyond.
+SPREADS = 4
 
 
 def is_poison(values: Array, dtype: str, signs: Signs) -> Array:
@@ -110,17 +112,25 @@ class RunChecker:
         )
 
     def _unexplained(self, arg: Argument, got: Array, places: Array) -> Array:
-        """The places whose values do not lie between those that rounding can give."""
+        """The places whose values do not lie between those that rounding can give, or near them."""
         while places.size:
-            own, others = got[places], np.stack([one[arg.name].reshape(-1)[places] for one in self._others])
-            with np.errstate(invalid="ignore"):
-                nearest = np.minimum(np.maximum(own, np.fmin.reduce(others)), np.fmax.reduce(others))
-                nearest = np.where((own != own) & ~(others != others).any(axis=0), others[0], nearest)
-            places = places[wrong_places(own, nearest, self.tolerances[arg.name])]
-            if not places.size or (further := next(self._inexact, None)) is None:
-                break
-            self._others.append(further)
+            places = self._outside(arg, got, places, 0)
+            if places.size and (further := next(self._inexact, None)) is not None:
+                self._others.append(further)
+            elif places.size:
+                return self._outside(arg, got, places, SPREADS)
         return places
+
+    def _outside(self, arg: Argument, got: Array, places: Array, spreads: int) -> Array:
+        own, others = got[places], np.stack([one[arg.name].reshape(-1)[places] for one in self._others])
+        with np.errstate(all="ignore"):
+            low, high = np.fmin.reduce(others), np.fmax.reduce(others)
+            nearest = np.minimum(np.maximum(own, low), high)
+            nearest = np.where((own != own) & ~(others != others).any(axis=0), others[0], nearest)
+            room = spreads * np.nan_to_num(high.astype(float) - low.astype(float), posinf=0)
+            is_near = np.abs(own.astype(float) - nearest.astype(float)) < room
+        wrong = wrong_places(own, nearest, self.tolerances[arg.name])
+        return places[wrong if own.dtype == np.bool_ else wrong[~is_near[wrong]]]
 
     def _is_right_on_device(self, arg: Argument) -> bool:
         """False also where the device cannot tell. The host then looks, and its word is final."""

@@ -86,9 +86,14 @@ def compile_variants(backend, units):
     return loaded
 
 
-def takes(loaded, values):
-    opening = takewhile(lambda step: isinstance(step, Require), loaded.built.unit.plan.steps)
+def takes(unit, values):
+    opening = takewhile(lambda step: isinstance(step, Require), unit.plan.steps)
     return all(evaluate(step.condition, values) for step in opening)
+
+
+def threads(unit, values):
+    dispatches = resolve(unit.plan, values).dispatches
+    return sum(math.prod(one.grid) * math.prod(one.group) for one in dispatches)
 
 
 def poisoned(shape, dtype):

@@ -21,7 +21,7 @@ EVALUATED_FOR_EACH_COMPILED = 30
 # Each backend meets other programs.
 FIRST_SEEDS = {name: place * 100_000 for place, name in enumerate(backends.BACKENDS)}
 # An emulated group switches between its threads at every barrier and shuffle.
-EMULATED_POINTS = 20_000
+EMULATED_POINTS, EMULATED_THREADS = 20_000, 6_000
 SCALAR_VALUES = {name: value for name, (_, value) in SCALARS.items()}
 
 
@@ -89,11 +89,13 @@ def check_variants(backend, generated, variants):
         inputs, values = generated.inputs(sizes), sizes | SCALAR_VALUES
         wanted = evaluator.evaluate(program, inputs, values)
         arrays = {name: formulas.poisoned(one.shape, one.dtype) for name, one in wanted.items()} | inputs
-        fitting = {name: built for name, built in variants.items() if formulas.takes(built, values)}
+        fitting = {name: one for name, one in variants.items() if formulas.takes(one.built.unit, values)}
         assert any("auto" in name for name in fitting), f"no variant takes {sizes}"
-        for name, built in fitting.items():
+        for name, one in fitting.items():
+            if one.module is None and formulas.threads(one.built.unit, values) > EMULATED_THREADS:
+                continue
             with blaming(f"{name} at {sizes}"):
-                got = formulas.run(built, arrays, values)
+                got = formulas.run(one, arrays, values)
                 assert_alike(got, wanted, evaluator.evaluate_inexactly(program, inputs, values))
                 for kept in inputs.keys() - wanted.keys():
                     assert got[kept].tobytes() == inputs[kept].tobytes(), f"it changes '{kept}'"

@@ -27,6 +27,8 @@ ASSUMED_LENGTH = 64
 # Four units in the last place of an f32: about what a GPU's maths functions may be off by.
 NUDGE = 2.0**-21
 NUDGED_RUNS = 8
+# The roundings of a sum of so many terms are within one nudge.
+TERMS_IN_A_NUDGE = 256
 
 _FOLDS: dict[str, Any] = {
     "sum": np.add,
@@ -255,12 +257,19 @@ class _Evaluator:
         nearest = operations.rounded(value)
         if run == 0:
             return nearest
-        # Runs come in opposite pairs. The first pair moves all elements one way, and the others each its own.
+        # Runs come in opposite pairs. The first scales all elements alike, and the others each its own way.
         pair = (run - 1) // 2
-        signs = np.random.default_rng([key % 2**63, pair]).choice([-1.0, 1.0], value.shape if pair else ())
-        step = NUDGE * (-1) ** run * signs * (0.5 + key % 64 / 128)
+        rng = np.random.default_rng([key % 2**63, pair])
+        shares = rng.uniform(-1, 1, value.shape) if pair else rng.choice([-1, 1]) * rng.uniform(0.5, 1)
         is_exact = (value == nearest) | ~np.isfinite(nearest)
-        return np.where(is_exact, nearest, value + step * (np.abs(value) if scale is None else scale))
+        moved = value + NUDGE * (-1) ** run * shares * (value if scale is None else scale)
+        return np.where(is_exact, nearest, moved)
+
+    def finish_total(self, total: Array, reduction: Node, squares: Array, count: Array) -> Array:
+        """Its roundings add up as a random walk does, each by the size of the running total."""
+        running = np.abs(total) + (np.sqrt(squares) if reduction.data.op == "sum" else 0)
+        scale = running * np.maximum(1, np.sqrt(count / TERMS_IN_A_NUDGE))
+        return self.finish(total, reduction.type, reduction.key, np.nan_to_num(scale, posinf=0))
 
     def read(self, array: Array, subscripts: Sequence[Array]) -> Array:
         shape = np.broadcast_shapes((1,) * self.axes, *(one.shape for one in subscripts))
@@ -293,13 +302,15 @@ class _Evaluator:
         axes = tuple(range(depth, depth + len(ranges)))
         outside = max(1, math.prod(np.broadcast_shapes(*(known[index].shape for index in reduction.free))))
         total = self.along(_identity(op, reduction.args[0].type), 0)
-        place, scale = self.along(np.array(-1, held_as(self.program.index_type)), 0), np.zeros(())
+        place = self.along(np.array(-1, held_as(self.program.index_type)), 0)
+        squares, count = np.zeros(()), np.zeros(())
         for inner, mask in self.blocks(ranges, known, depth, reduction.args[:2], outside):
             terms, mask = self.terms(reduction, inner, mask, axes[-1] + 1)
             if op in _FOLDS:
                 total = _FOLDS[op](total, _FOLDS[op].reduce(terms, axes, terms.dtype, keepdims=True))
-                if self.inexact_run and op == "sum":
-                    scale = scale + np.abs(terms).sum(axes, keepdims=True)
+                if self.inexact_run and reduction.type == ir.F32:
+                    squares = squares + np.square(terms).sum(axes, keepdims=True)
+                    count = count + np.broadcast_to(mask, terms.shape).sum(axes, keepdims=True)
                 continue
             best = _FOLDS[op[3:]].reduce(terms, depth, keepdims=True)
             is_best = mask & ((terms == best) | (terms != terms))
@@ -308,9 +319,9 @@ class _Evaluator:
             beats = ~((best <= total) if op == "argmax" else (best >= total)) & (total == total)
             wins = is_best.any(depth, keepdims=True) & (beats | (place < 0))
             total, place = np.where(wins, best, total), np.where(wins, found, place)
-        if op not in ("sum", "prod"):
+        if op not in ("sum", "prod") or self.inexact_run is None:
             return np.asarray(total if op in _FOLDS else place)
-        return self.finish(total, reduction.type, reduction.key, scale if op == "sum" else None)
+        return self.finish_total(total, reduction, squares, count)
 
     def scan(self, reduction: Node, known: Known, depth: int) -> Array:
         (one,), op = reduction.ranges, reduction.data.op
@@ -325,12 +336,21 @@ class _Evaluator:
 
         def running(terms: Array) -> Array:
             totals = _FOLDS[op].accumulate(np.concatenate([start, terms], depth), depth, terms.dtype)
+            if self.inexact_run and op == "prod" and reduction.type == ir.F32:
+                totals = _saturated(totals, depth)
             return np.take_along_axis(totals, counts, depth)
 
-        if op not in ("sum", "prod"):
+        if op not in ("sum", "prod") or self.inexact_run is None or reduction.type != ir.F32:
             return running(terms)
-        scale = running(np.abs(terms)) if self.inexact_run and op == "sum" else None
-        return self.finish(running(terms), reduction.type, reduction.key, scale)
+        return self.finish_total(running(terms), reduction, running(np.square(terms)), counts)
+
+
+def _saturated(products: Array, axis: int) -> Array:
+    """A running product that comes near an end of an f32's range may leave it, and then never returns."""
+    limits, sizes = np.finfo(np.float32), np.abs(products)
+    has_overflowed = np.maximum.accumulate(sizes, axis) > limits.max / 2
+    has_vanished = np.minimum.accumulate(sizes, axis) < limits.tiny * 2
+    return np.where(has_overflowed, np.copysign(np.inf, products), np.where(has_vanished, 0, products))
 
 
 def _is_run(subscript: Array, extent: int) -> bool:

@@ -17,12 +17,15 @@ from kbuild.tensor.program import Program, Tensor
 STRAY_PERIOD = 61
 # Rows are shorter or longer than the mean by up to this share of it, and some are empty.
 UNEVENNESS = 0.75
+NEAR_LIMITS = (-(2**15), 2**15)
 
 
 class _Role(NamedTuple):
     kind: Literal["subscript", "distinct", "length", "offset"]
     """Repeats of a `distinct` subscript would race. An `offset` ends one range and starts the next."""
     extent: Node
+    is_bare: bool = False
+    """Whether it is the whole subscript. If not, the ends of its type could wrap into range."""
 
 
 def subscript_inputs(
@@ -31,7 +34,8 @@ def subscript_inputs(
     """With both ends of their range, repeats, and if they `may_stray` some values outside it."""
     roles: dict[Tensor, _Role] = {}
     for tensor, role in _Finder(program).roles():
-        roles.setdefault(tensor, role)
+        first = roles.setdefault(tensor, role)
+        roles[tensor] = first._replace(is_bare=first.is_bare and role.is_bare)
     made = {}
     for name, tensor in program.inputs.items():
         if tensor in roles and tensor.type.is_integer:
@@ -42,7 +46,7 @@ def subscript_inputs(
                 int(np.prod(shape)),
                 extent,
                 rng,
-                tensor.type.limits if may_stray else None,
+                (tensor.type.limits if roles[tensor].is_bare else NEAR_LIMITS) if may_stray else None,
             )
             made[name] = (
                 np.clip(drawn, *np.clip(tensor.type.limits, -(2**63), 2**63 - 1).tolist())
@@ -126,4 +130,12 @@ class _Finder:
         for monomial, times in polynomial.of(at).items():
             step = graph.product((one for one in monomial if one.is_uniform), at.type) * abs(times)
             for factor in monomial:
-                yield from ((one, _Role(kind, extent // step)) for one in self.sources(factor))
+                is_bare = factor is at and _is_element(factor)
+                yield from ((one, _Role(kind, extent // step, is_bare)) for one in self.sources(factor))
+
+
+def _is_element(value: Node) -> bool:
+    """Whether it is a read, perhaps converted or clamped to the type of indices."""
+    while value.kind == "cast" or (value.kind == "call" and value.data in ("min", "max")):
+        value = value.args[0]
+    return value.kind == "read"
