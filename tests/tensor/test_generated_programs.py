@@ -3,6 +3,7 @@
 KBUILD_TEST_EXAMPLES=N makes it a long run, of N programs on each backend.
 """
 
+import math
 import os
 from contextlib import contextmanager
 
@@ -12,7 +13,10 @@ from support import formulas, plain_loops, portable, stage_runner
 from support.program_generator import MAX_POINTS, SCALARS, Generated
 
 from kbuild import backends
+from kbuild.graph import declarative
+from kbuild.tensor import workloads
 from kbuild.tensor.oracle import evaluator
+from kbuild.tensor.oracle.subscripts import subscript_inputs
 
 PROGRAMS = int(os.environ.get("KBUILD_TEST_EXAMPLES", 3))
 # Compilers take far longer to start than to compile one more kernel.
@@ -72,6 +76,27 @@ def check_stages(seed):
                 assert_alike(got, wanted, evaluator.evaluate_inexactly(program, inputs, values))
 
 
+def check_probing(seed):
+    generated = Generated(seed)
+    with blaming(generated.spec(f"g{seed}")):
+        kernel = formulas.read(generated.spec(f"g{seed}"))
+        for kind, own in declarative.probing(kernel).workloads.items():
+            assert own
+            for workload in own:
+                sizes = {name: workload[name] for name in generated.sizes}
+                largest = max(
+                    math.prod(eval(one, {}, sizes) for one in each.shape) for each in generated.arguments
+                )
+                assert largest <= 2 * workloads.ELEMENTS[kind], workload
+        for sizes in generated.small_sizes():
+            inputs, rng = generated.inputs(sizes), np.random.default_rng(0)
+            made = subscript_inputs(formulas.program_of(kernel), sizes | SCALAR_VALUES, rng, may_stray=True)
+            assert all(
+                (one.shape, one.dtype) == (inputs[name].shape, inputs[name].dtype)
+                for name, one in made.items()
+            )
+
+
 def emit_variants(backend, generated):
     units = {}
     for name, keys in (("auto", ""), ("keyed", generated.tuning_keys())):
@@ -121,6 +146,12 @@ def test_the_evaluator_gives_what_plain_loops_give(first):
 def test_fused_stages_stay_in_bounds_and_have_no_races(first):
     for seed in range(first * EVALUATED_FOR_EACH_COMPILED, (first + 1) * EVALUATED_FOR_EACH_COMPILED):
         check_stages(seed)
+
+
+@pytest.mark.parametrize("first", range(PROGRAMS))
+def test_any_program_gets_workloads_that_fit_and_inputs_for_its_subscripts(first):
+    for seed in range(first * EVALUATED_FOR_EACH_COMPILED, (first + 1) * EVALUATED_FOR_EACH_COMPILED):
+        check_probing(seed)
 
 
 @pytest.mark.parametrize("first", range(0, PROGRAMS, BATCH))

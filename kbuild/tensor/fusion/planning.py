@@ -10,7 +10,7 @@ from kbuild.tensor.fusion import grouping, reductions, stages
 from kbuild.tensor.fusion.bounds import guard_accesses
 from kbuild.tensor.fusion.buffers import Buffers, assign_buffers, live
 from kbuild.tensor.fusion.grouping import Group, MustStore
-from kbuild.tensor.fusion.narrowing import Narrowing
+from kbuild.tensor.fusion.narrowing import LIMIT, Narrowing
 from kbuild.tensor.fusion.stages import Stage, Store
 from kbuild.tensor.graph import Node, Range
 from kbuild.tensor.program import Assign, Program, Tensor
@@ -131,6 +131,8 @@ class _Flattener:
         return polynomial.normal(offset)
 
     def load(self, one: Node) -> Node:
+        if one.kind == "reduce":
+            return graph.reduce(one.data, one.args[0], one.args[1], list(map(_without_overflow, one.ranges)))
         if one.kind != "read":
             return one
         return stages.load(self.buffer(one.data), one.type, self.offset(one.data, one.args[1:]), one.args[0])
@@ -147,7 +149,7 @@ class _Flattener:
         stores, flat = [], graph.rewriter(self.load)
         for old_assign in group.assigns:
             assign = self.narrowing.assign(old_assign) if self.narrowing else old_assign
-            loops = tuple(one for one in assign.ranges if not grouping.is_axis(one))
+            loops = tuple(_without_overflow(one) for one in assign.ranges if not grouping.is_axis(one))
             offset = self.offset(assign.tensor, assign.subscripts)
             is_atomic = assign.op != "=" and not old_assign.is_injective
             is_per_row = frozenset(old_assign.indices) == group.rows
@@ -166,6 +168,14 @@ class _Flattener:
                 _without_update(replace(store, offset=polynomial.normal(store.offset)), assign.tensor.type)
             )
         return Stage(tuple(outer), tuple(inner), tuple(stores), group.assigns[-1].span)
+
+
+def _without_overflow(one: Range) -> Range:
+    """Data may give any ends at all, and neither the length nor a loop's last step may wrap."""
+    if not (one.low.reads_memory or one.high.reads_memory):
+        return one
+    high = graph.extreme("min", one.high, LIMIT << one.high.type.bits - ir.I32.bits)
+    return one._replace(high=graph.extreme("max", high, one.low))
 
 
 def _without_update(store: Store, type: ir.Type) -> Store:

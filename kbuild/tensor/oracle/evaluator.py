@@ -158,7 +158,9 @@ class _Evaluator:
             places = places * extent + subscript[chosen]
         flat, value = result.reshape(-1), value[chosen]
         if assign.op == "=":
-            order = slice(None, None, 1 if self.inexact_run is None else -1)
+            # Any of an element's points may store last, so the runs try the least and the greatest.
+            run = self.inexact_run
+            order = slice(None) if run is None else np.argsort(value.astype(float))[:: (-1) ** run]
             flat[places[order]] = value[order]
         elif assign.op == "/" and not assign.tensor.type.is_float:
             for place, divisor in zip(places, value, strict=True):

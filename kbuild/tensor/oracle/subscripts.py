@@ -1,5 +1,6 @@
 """Inputs for the integer arrays whose values a program uses as subscripts or as the ends of ranges."""
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import Literal, NamedTuple
 
@@ -21,7 +22,7 @@ NEAR_LIMITS = (-(2**15), 2**15)
 
 
 class _Role(NamedTuple):
-    kind: Literal["subscript", "distinct", "length", "offset"]
+    kind: Literal["subscript", "distinct", "distinct in rows", "length", "offset"]
     """Repeats of a `distinct` subscript would race. An `offset` ends one range and starts the next."""
     extent: Node
     is_bare: bool = False
@@ -43,7 +44,7 @@ def subscript_inputs(
             extent = min(max(0, number(program, roles[tensor].extent, values)), tensor.type.limits[1])
             drawn = _draw(
                 roles[tensor].kind,
-                int(np.prod(shape)),
+                shape,
                 extent,
                 rng,
                 (tensor.type.limits if roles[tensor].is_bare else NEAR_LIMITS) if may_stray else None,
@@ -57,15 +58,20 @@ def subscript_inputs(
 
 
 def _draw(
-    kind: str, count: int, extent: int, rng: np.random.Generator, limits: tuple[int, int] | None
+    kind: str, shape: list[int], extent: int, rng: np.random.Generator, limits: tuple[int, int] | None
 ) -> Array:
+    count = math.prod(shape)
+    if kind == "distinct in rows" and count and shape:
+        steps = _draw("distinct", shape[-1:], extent, rng, limits) + bool(limits)
+        period = max(shape[-1], extent + 2 * bool(limits))
+        return np.asarray((steps + rng.integers(0, period, [*shape[:-1], 1])) % period - bool(limits))
     if kind == "offset":
         lengths = rng.uniform(1 - UNEVENNESS, 1 + UNEVENNESS, count) * (np.arange(count) % STRAY_PERIOD > 1)
         totals = np.cumsum(lengths + (np.arange(count) == count - 1))
         drawn = np.round(totals / totals[-1:] * extent).astype(np.int64) * (np.arange(count) > 0)
         drawn[1:][-1:] += 2 * bool(limits)
         return np.asarray(drawn)
-    if kind == "distinct":
+    if kind.startswith("distinct"):
         return rng.permutation(max(count, extent + 2 * bool(limits)))[:count] - bool(limits)
     last = extent - (kind == "subscript")
     drawn = rng.integers(0, max(0, last) + 1, count)
@@ -84,13 +90,17 @@ class _Finder:
 
     def sources(self, value: Node) -> Iterator[Tensor]:
         """The arrays whose elements go into a value, directly or through temporaries."""
-        for one in graph.walk(
-            value, enters=lambda one: one.kind not in ("read", "reduce") and one.type.is_integer
-        ):
-            if one.kind == "read":
-                yield from (
-                    self.sources(self.definitions[one.data]) if one.data in self.definitions else [one.data]
-                )
+        pending, seen = [value], set[Tensor]()
+        while pending:
+            parts = graph.walk(
+                pending.pop(), enters=lambda one: one.kind not in ("read", "reduce") and one.type.is_integer
+            )
+            for tensor in [one.data for one in parts if one.kind == "read" and one.data not in seen]:
+                seen.add(tensor)
+                if tensor in self.definitions:
+                    pending.append(self.definitions[tensor])
+                else:
+                    yield tensor
 
     def roles(self) -> Iterator[tuple[Tensor, _Role]]:
         """The strictest come first."""
@@ -107,13 +117,19 @@ class _Finder:
         for assign in assigns:
             for at, extent in zip(assign.subscripts, assign.tensor.shape, strict=True):
                 is_only = at.free >= {index for index in assign.indices if index not in assign.subscripts}
-                yield from self.of(at, extent, "distinct" if assign.op == "=" and is_only else "subscript")
+                if assign.op != "=" or not is_only:
+                    yield from self.of(at, extent, "subscript")
+                else:
+                    # As in `y[r, at[r, c]]`, where rows cannot meet.
+                    leading = {one for read in graph.find("read", at) for one in read.args[1:-1]}
+                    is_by_row = leading and leading <= {*assign.subscripts}
+                    yield from self.of(at, extent, "distinct in rows" if is_by_row else "distinct")
         for index, low, high in ranges:
             for extent in [extent for at, extent in places if at is index][:1]:
                 starts, ends = set(self.sources(low)), set(self.sources(high))
                 yield from (
                     (one, _Role("offset" if one in starts & ends else "length", extent))
-                    for one in starts | ends
+                    for one in sorted(starts | ends, key=lambda one: one.name)
                 )
         for at, extent in places:
             yield from self.of(at, extent, "subscript")
@@ -124,7 +140,7 @@ class _Finder:
                     yield from self.of(other, extents[index], "subscript")
 
     def of(
-        self, at: Node, extent: Node, kind: Literal["subscript", "distinct"]
+        self, at: Node, extent: Node, kind: Literal["subscript", "distinct", "distinct in rows"]
     ) -> Iterator[tuple[Tensor, _Role]]:
         """In `page[p] * size + i`, there are as many pages as fit."""
         for monomial, times in polynomial.of(at).items():
