@@ -42,13 +42,26 @@ class Frame:
     vectors: dict[str, int] = field(default_factory=dict)
     """For each array, the most elements that it is accessed at once."""
 
+    def allows_multiple(self, value: Node, of: int) -> bool:
+        """Not if it contradicts what is required already, as `n + 1` does `n`."""
+        terms, of = _in_lowest_terms(value, of)
+        reduced = polynomial.to_node(terms, value.type)
+        return not any(
+            (polynomial.constant(polynomial.of(reduced - other)) or 0) % math.gcd(of, others)
+            for other, others in self.multiples.items()
+        )
+
     def require_multiple(self, value: Node, of: int) -> None:
-        terms = polynomial.of(value)
-        common = math.gcd(of, *terms.values())
-        terms, of = {monomial: times // common for monomial, times in terms.items()}, of // common
+        terms, of = _in_lowest_terms(value, of)
         if of > 1 and not all(any(self.multiples.get(one, 1) % of == 0 for one in own) for own in terms):
             value = polynomial.to_node(terms, value.type)
             self.multiples[value] = math.lcm(of, self.multiples.get(value, 1))
+
+
+def _in_lowest_terms(value: Node, modulus: int) -> tuple[Polynomial, int]:
+    terms = polynomial.of(value)
+    common = math.gcd(modulus, *terms.values())
+    return {monomial: times // common for monomial, times in terms.items()}, modulus // common
 
 
 class Mutable:
@@ -347,7 +360,12 @@ class Emitter:
             if times % lanes:
                 sizes = tuple(one for one in monomial if one.is_uniform and not graph.find("scalar", one))
                 strides.setdefault(tuple(one for one in monomial if one not in sizes), {})[sizes] = times
-        if strides and (not self.may_require or any(polynomial.constant(one) for one in strides.values())):
+        # Of `n + 1` it would be asked that it is a multiple just where `n`, the usual size, is none.
+        if strides and (not self.may_require or any(one.get((), 0) % lanes for one in strides.values())):
+            return False
+        if not all(
+            self.frame.allows_multiple(polynomial.to_node(one, type), lanes) for one in strides.values()
+        ):
             return False
         for one in strides.values():
             self.frame.require_multiple(polynomial.to_node(one, type), lanes)

@@ -74,10 +74,11 @@ def streams(emitter: Emitter, ranges: Sequence[Range], vector: int, offsets: Seq
         slow = [Range(one.index, graph.cast(one.low, type), graph.cast(one.high, type)) for one in slow]
     lines = polynomial.volume(slow, type)
     is_constant = length.kind == "const"
+    may_require = emitter.may_require and emitter.frame.allows_multiple(length, vector)
     if vector > 1 and not (
-        fast.is_rectangular and (length.data % vector == 0 if is_constant else emitter.may_require)
+        fast.is_rectangular and (length.data % vector == 0 if is_constant else may_require)
     ):
-        start = graph.const(0, type) if emitter.may_require and not is_constant else _start(ranges, offsets)
+        start = graph.const(0, type) if may_require and not is_constant else _start(ranges, offsets)
         return _Ragged(emitter, slow, fast, vector, start).streams(lines, length)
     emitter.frame.require_multiple(length, vector)
 
