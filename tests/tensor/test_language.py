@@ -31,6 +31,10 @@ KERNELS = {
         "high[r] = max(x[r, c] for c); low[r] = min(x[r, c] for c);"
         "best[r] = argmax(x[r, c] for c); worst[r] = argmin(x[r, c] for c);",
     ),
+    "unequal": (
+        "x: in f32[n]; w: in f32[n]; differs: out bool[n]; is_true: out bool[n]",
+        "differs[i] = x[i] != w[i]; is_true[i] = x[i];",
+    ),
     "cumsum": (ROWS, "t[r, c] = sum(x[r, j] for j <= c); y[r, c] = t[r, c];"),
     "sparse": (
         "values: in f32[nnz]; columns: in i32[nnz]; starts: in i32[rows + 1];"
@@ -127,6 +131,11 @@ def test_nan_is_the_extreme_and_the_first_of_equals_wins(kernels):
     x[1, [70, 300]], x[2], x[3], x[4, [9, 200]] = np.nan, -np.inf, np.inf, np.inf
     wanted = x.max(1), x.min(1), x.argmax(1), x.argmin(1)
     np.testing.assert_array_equal(kernels["extremes"](x), wanted)
+
+
+def test_nan_differs_from_everything(kernels):
+    x, w = np.array([[np.nan, np.nan, 0, 1], [np.nan, 1, np.nan, 1]], np.float32)
+    np.testing.assert_array_equal(kernels["unequal"](x, w), [x != w, x != 0])
 
 
 def test_over_nothing_a_reduction_gives_its_identity_or_no_index(kernels):

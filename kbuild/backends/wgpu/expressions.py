@@ -115,6 +115,9 @@ class ExpressionPrinter(Printer):
         op, level = expr.op, _LEVELS.get(expr.op, LOOSE)
         if level != LOOSE:
             return f"{self.expr(expr.left, level)} {op} {self.right_operand(expr, level + 1)}", level
+        if op == "!=" and expr.left.type.is_float:
+            # Naga makes `!=` an ordered comparison, which is false for NaN.
+            return f"!({self._binary(ir.Binary('==', expr.left, expr.right, expr.type))[0]})", PREFIX
         right = build.cast(expr.right, ir.U32) if op in ("<<", ">>") else expr.right
         op = "!=" if op == "^" and expr.type == ir.BOOL else op
         tight = SUM if op in build.COMPARISONS else PREFIX
