@@ -50,7 +50,9 @@ def _columns(emitter: Emitter, stage: Stage, schedule: Schedule) -> Node:
     across, size = schedule.threads[0], schedule.group_size
     group, thread = emitter.group_number(), emitter.thread_number()
     team = Team(emitter, thread, size, size // across, across)
-    (stream,) = windows.streams(emitter, stage.outer, schedule.vector, ())
+    stream, *ends = windows.streams(emitter, stage.outer, schedule.vector, ())
+    if ends:  # another stage needs sizes that leave these outputs no whole vectors
+        (stream,) = windows.streams(emitter, stage.outer, 1, ())
     (window,) = stream.take(emitter, [group * across + (team.number if team.size > 1 else thread)])
     lanes = [windows.values(stage.outer, point) for point in window.points]
     reductions = [graph.substitute(one, values) for one in stage.reductions for values in lanes]
