@@ -57,6 +57,8 @@ class Variant:
     entry_points: tuple[EntryPoint, ...] = ()
     checked_against: Oracle | None = None
     timings: tuple[Timing, ...] = ()
+    cost: str = ""
+    """A whole-number expression in the sizes. Where nothing was timed, the least runs."""
 
     @property
     def is_usable(self) -> bool:

@@ -96,6 +96,12 @@ def declarations(given: Mapping[str, str], used: set[str]) -> Iterator[str]:
         yield f"KB_UNUSED kb_value {variable(name)} = {start};"
 
 
+def returning(text: str, given: Mapping[str, str]) -> Iterator[str]:
+    """The body of a function that gives an expression's value."""
+    yield from declarations(given, set(expr.names(expr.parse(text))))
+    yield f"return {expression(text)};"
+
+
 class PlanWriter:
     """Writes the body of `int plan(kb_run *run)`."""
 

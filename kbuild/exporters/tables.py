@@ -10,7 +10,7 @@ from kbuild.core.dtypes import DTYPES, Number, with_accumulator
 from kbuild.core.hardware import Hardware, Target
 from kbuild.core.manifest import KernelRecord, Variant
 from kbuild.core.signature import Argument, Signature
-from kbuild.exporters.plans import PlanWriter
+from kbuild.exporters.plans import PlanWriter, returning
 from kbuild.runtime.catalog import Catalog
 from kbuild.runtime.selection import rank
 
@@ -28,6 +28,7 @@ class VariantRow:
     """For each array that the caller passes."""
     param_bytes: list[int]
     body: list[str]
+    cost: list[str]
 
 
 @dataclass(frozen=True)
@@ -132,6 +133,7 @@ class Tables:
             [plan.alignment_bytes.get(arg.name, DTYPES[arg.dtype].size_bytes) for arg in passed],
             [DTYPES[one.dtype if one.kind == "scalar" else "u64"].size_bytes for one in plan.params],
             PlanWriter(plan, values, arrays, entries).body(),
+            list(returning(variant.cost, values)) if variant.cost else [],
         )
 
     def _rankings(

@@ -125,6 +125,7 @@ class Batch:
             choice.tuning
             | {name: value for name, value in choice.knobs.items() if name not in choice.tuning},
             "generated",
+            cost=choice.cost,
         )
         try:
             emitted = emit(work.signature, work.body, choice, job.target, self.sources, plain=job.is_oracle)

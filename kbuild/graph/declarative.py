@@ -13,7 +13,7 @@ from kbuild.spec import variants
 from kbuild.spec.kernel import DEFAULT_INNER_DIMS, Body, Choice, KernelSpec
 from kbuild.tensor.front import read_program
 from kbuild.tensor.program import Case, Program
-from kbuild.tensor.schedules import candidates, lowering
+from kbuild.tensor.schedules import candidates, costs, lowering
 from kbuild.tensor.schedules.lowering import Lowered
 from kbuild.tensor.schedules.schedule import Schedule
 from kbuild.tensor.workloads import default_sizes
@@ -57,8 +57,9 @@ def proposer(kernel: KernelSpec, machine: Machine) -> variants.Propose:
         plan = lowering.plan_for(
             program_of(kernel.signature, body, case), kernel.signature, case, narrow=False
         )
-        for one in candidates.propose(plan.stages, machine):
-            yield variants.Proposal(one.vector, one.threads, one.knobs)
+        for one in (candidates.GENERAL, *candidates.propose(plan.stages, machine)):
+            cost = costs.estimate(plan.stages, one, machine)
+            yield variants.Proposal(one.vector, one.threads, one.knobs, cost)
 
     return propose
 

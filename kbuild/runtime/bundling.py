@@ -99,6 +99,9 @@ def _worth_shipping(
         [one for one in built if one.key not in failed], lambda one: (one.case, one.target)
     ):
         ordered = sorted(variants, key=lambda one: (one.key not in kept, prior(one), one.entrypoint_name))
+        if ordered[0].key not in kept:
+            # With no winners to go by, each call chooses among all by their costs.
+            kept.update(one.key for one in ordered if one.cost)
         kept.update([one.key for one in _not_shadowed(ordered, sizes)])
     return sorted(
         (one for one in built if one.key in kept), key=lambda one: (one.target, one.entrypoint_name, one.key)

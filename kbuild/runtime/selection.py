@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from kbuild.core.dtypes import DTYPES, Number
+from kbuild.core.evaluate import evaluate
+from kbuild.core.expr import ExprError
 from kbuild.core.hardware import Hardware
 from kbuild.core.info import Info
 from kbuild.core.manifest import KernelRecord, Variant
@@ -49,14 +51,27 @@ class Ranking(NamedTuple):
 
     by_workload: tuple[tuple[dict[str, Number], tuple[Selection, ...]], ...]
     untimed: tuple[Selection, ...]
+    tiers: tuple[tuple[bool, int], ...]
+    """For each of `untimed`, what counts before its cost."""
 
     def for_sizes(self, sizes: Mapping[str, Number]) -> list[Selection]:
         """The best first. The caller takes the first whose constraints and alignment hold."""
         nearest = sorted(
             self.by_workload, key=lambda timed: log_distance(timed[0], sizes) * DISTANCE_STEPS // 1
         )
-        ordered = [*(selection for _, selections in nearest for selection in selections), *self.untimed]
-        return list({selection.variant.key: selection for selection in ordered}.values())
+        timed = {one.variant.key: one for _, selections in nearest for one in selections}
+        rest = [
+            pair for pair in zip(self.tiers, self.untimed, strict=True) if pair[1].variant.key not in timed
+        ]
+        rest.sort(key=lambda pair: (pair[0], cost(pair[1].variant, sizes)))
+        return [*timed.values(), *(selection for _, selection in rest)]
+
+
+def cost(variant: Variant, sizes: Mapping[str, Number]) -> Number:
+    try:
+        return evaluate(variant.cost or "0", sizes)
+    except ExprError:
+        return math.inf
 
 
 def log_distance(workload: Mapping[str, Number], sizes: Mapping[str, Number]) -> float:
@@ -64,7 +79,7 @@ def log_distance(workload: Mapping[str, Number], sizes: Mapping[str, Number]) ->
 
 
 def prior(variant: Variant) -> tuple[float, ...]:
-    """A sort key that puts the likelier winner first."""
+    """A sort key that puts the likelier winner first, among variants of equal cost."""
     element_bytes = max((DTYPES[dtype].size_bytes for dtype in variant.dtypes.values()), default=4)
     vector_bytes = variant.tuning.get("VEC", 1) * element_bytes
     group_size = math.prod(variant.tuning.get(f"INNER_{axis}", 1) for axis in "XYZ")
@@ -115,8 +130,9 @@ def rank(
         for workload, entries in sorted(timed.items(), key=lambda item: item[0])
     )
     rest = [one for one in variants if one.key in passed or one.key not in failed]
-    rest.sort(key=lambda one: (one.key not in passed, -preference(one), prior(one)))
+    tiers = {one.key: (one.key not in passed, -preference(one)) for one in rest}
+    rest.sort(key=lambda one: (tiers[one.key], prior(one)))
     untimed = (
         Selection(passed[one.key], match) if one.key in passed else Selection(one, "untuned") for one in rest
     )
-    return Ranking(by_workload, tuple(untimed))
+    return Ranking(by_workload, tuple(untimed), tuple(tiers[one.key] for one in rest))

@@ -105,6 +105,8 @@ class Choice:
     """The constraints that name a size or a scalar, with the build values filled in."""
     knobs: dict[str, int] = field(default_factory=dict)
     """The rest of a schedule that kbuild picked. Source does not see these."""
+    cost: str = ""
+    """Of a schedule that kbuild picked: its estimated time, as an expression in the sizes."""
 
     @property
     def types(self) -> dict[str, str]:

@@ -4,6 +4,7 @@ import itertools
 import math
 import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from kbuild.core import expr, files
@@ -30,10 +31,11 @@ class Proposal(NamedTuple):
     vector_size: int
     bound: tuple[int, ...]
     knobs: dict[str, int]
+    cost: str
 
 
 Propose = Callable[[Body, Choice], Iterable[Proposal]]
-"""The candidates to try on a target, beside the given one, for a body with no tuning keys."""
+"""The candidates to try on a target, the given one first, for a body with no tuning keys."""
 
 
 def count(kernel: KernelSpec) -> int:
@@ -136,15 +138,15 @@ class _Space:
         cases = itertools.product(*self.case_axes)
         choices = [choice for case in cases for choice in self.of_case(case, case not in scalar_cases)]
         if propose and self.own.is_automatic:
-            choices = [one for general in choices for one in (general, *self.proposed(general, propose))]
+            choices = [one for general in choices for one in self.proposed(general, propose)]
         cap = self.own.max_variants
         return choices if cap is None else _capped(self.kernel, choices, cap)
 
     def proposed(self, general: Choice, propose: Propose) -> Iterator[Choice]:
         params = [general.tuning[name] for name in self.own.params]
-        for vector_size, bound, knobs in propose(self.own.body, general):
+        for vector_size, bound, knobs, cost in propose(self.own.body, general):
             if choice := self.choice(general.case, (vector_size, bound, *params), knobs=knobs):
-                yield choice
+                yield replace(choice, cost=cost)
 
     def of_case(self, case: tuple[Any, ...], needs_scalar: bool) -> list[Choice]:
         filters = self.filters(case)

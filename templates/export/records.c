@@ -29,6 +29,7 @@ typedef struct { int64_t grid[3], group[3], shared_bytes; } kb_shape;
 typedef struct {
   const char *name;
   int (*plan)(kb_run *);
+  kb_value (*cost)(kb_run *);
   int target, first_entry;
   int64_t shared_bytes;
   const int *alignments;

@@ -115,14 +115,26 @@ static int kb_takes_timed(kb_run *run, kb_search *search, const kb_ranking *rank
   return 0;
 }
 
-/* Tries part of the untimed list, the archs that the device prefers first. */
+/* One that has no value comes last. */
+static kb_value kb_cost(kb_run *run, const kb_variant *variant) {
+  kb_value cost;
+  run->fault = NULL;
+  cost = variant->cost ? variant->cost(run) : kb_int(0);
+  return run->fault ? kb_real(INFINITY) : cost;
+}
+
+/* Tries part of the untimed list: the archs that the device prefers first, and of those the least cost. */
 static int kb_takes_untimed(kb_run *run, kb_search *search, const int *begin, const int *end) {
   for (;;) {
     const int *best = NULL, *one;
-    int most = -1;
+    kb_value least = kb_int(0), cost;
+    int most = 0;
     for (one = begin; one < end; ++one) {
-      const int preference = run->device->preference[search->own->variants[*one].target];
-      if (!search->tried[*one] && preference > most) most = preference, best = one;
+      const kb_variant *const variant = &search->own->variants[*one];
+      const int preference = run->device->preference[variant->target];
+      if (search->tried[*one] || preference < most) continue;
+      cost = kb_cost(run, variant);
+      if (!best || preference > most || kb_compare(cost, least) < 0) most = preference, least = cost, best = one;
     }
     if (!best) return 0;
     if (kb_takes(run, search, *best)) return 1;

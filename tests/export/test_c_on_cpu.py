@@ -119,6 +119,21 @@ def test_c_and_python_select_alike(built, tmp_path, match):
     assert len(chosen) > 1
 
 
+def test_with_no_timings_c_and_python_choose_a_schedule_that_suits_the_shape(tmp_path):
+    project = Project(tmp_path)
+    spec = "name: sums\nargs:\n  x: in f32[m, n]\n  y: out f32[m]\ncompute: y[r] = sum(x[r, c] for c);"
+    project.write("sums.yaml", spec)
+    project.build(probe=False)
+    project.kbuild("bundle", project.build_dir, "-o", bundle := tmp_path / "k.kbundle")
+    c, python = Exported(bundle, tmp_path), kbuild.load(bundle)["sums"]
+    for m, n, is_split in ((1, 2**22, True), (2**10, 2**12, False), (2**16, 8, False), (0, 0, False)):
+        x, y = np.ones((m, n), np.float32), np.empty(m, np.float32)
+        assert c("sums", x, y, m, n) == OK
+        assert c.last("variant") == python.select(x, y).entrypoint_name
+        assert ("SPLIT" in c.last("variant")) == is_split
+        assert_array_equal(y, n)
+
+
 def test_code_for_another_instruction_set_never_runs(built, tmp_path):
     build_dir = built("cpu").build_dir
     bundle = write_bundle(tmp_path / "k.kbundle", build_dir, "add_one", target="cpu:another")
