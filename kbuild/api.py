@@ -27,6 +27,7 @@ def build(
     timeout_seconds: float = ProbeOptions.timeout_seconds,
     quiet: bool = True,
     scheduler: str | None = None,
+    sanitize: bool = False,
 ) -> BuildResult:
     """Does what `kbuild SPECS...` does. A bad spec raises `SpecError`; a failed variant is in the result."""
     request = Request(
@@ -35,6 +36,7 @@ def build(
         kernels=(kernels,) if isinstance(kernels, str) else tuple(kernels),
         compile=compile,
         probe=ProbeOptions(budget_seconds, caches, timeout_seconds) if compile and probe else None,
+        sanitize=sanitize,
     )
     console = Console(is_quiet=quiet)
     folder, listen = BuildFolder(Path(build_dir)), summary.narrator(console)

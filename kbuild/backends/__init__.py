@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, cast
 
 from kbuild.core.errors import UsageError, did_you_mean
@@ -10,6 +11,7 @@ if TYPE_CHECKING:
     from kbuild.backends.compiling import Compiler, Inspector
     from kbuild.backends.devices import Driver
     from kbuild.backends.emitting import NativeEmitter, PortableEmitter
+    from kbuild.backends.sanitizing import Sanitizer
 
 # DLPack's device types.
 DLPACK_CPU, DLPACK_CUDA, DLPACK_ROCM = 1, 2, 10
@@ -44,6 +46,10 @@ class Backend:
 
     def driver(self) -> "Driver":
         return cast("Driver", self._module("device"))
+
+    def sanitizer(self) -> "Sanitizer | None":
+        has_one = find_spec(f"{__name__}.{self.name}.sanitize")
+        return cast("Sanitizer", self._module("sanitize")) if has_one else None
 
 
 # In the order that NumPy arrays try them.

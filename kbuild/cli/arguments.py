@@ -71,6 +71,7 @@ class _Parser(argparse.ArgumentParser):
         self.add_argument("--caches", choices=["cold", "warm"], default="cold", help=caches)
         timeout = "after how long a variant is said to hang (default: %(default)g)"
         self.value("--timeout", "SECONDS", timeout, _seconds, default=ProbeOptions.timeout_seconds)
+        self.flag("--sanitize", "also look for races and stray accesses, on small problems")
 
 
 class _Version(argparse.Action):

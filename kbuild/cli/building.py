@@ -22,6 +22,7 @@ def build(arguments: Namespace, console: Console) -> int:
         kernels=tuple(arguments.kernel),
         compile=not arguments.no_compile,
         probe=None if arguments.no_probe or arguments.no_compile else _probe_options(arguments),
+        sanitize=arguments.sanitize,
     )
     folder, listen = BuildFolder(arguments.build_dir), summary.narrator(console)
     result = building.build(
@@ -35,7 +36,12 @@ def build(arguments: Namespace, console: Console) -> int:
 def probe(arguments: Namespace, console: Console) -> int:
     options, listen = _probe_options(arguments), summary.narrator(console)
     result = building.probe(
-        arguments.build_dir, options, listen, scheduler=arguments.scheduler, afresh=arguments.force
+        arguments.build_dir,
+        options,
+        listen,
+        scheduler=arguments.scheduler,
+        afresh=arguments.force,
+        sanitize=arguments.sanitize,
     )
     summary.conclude(console, result)
     if not result.manifests and not result.errors:

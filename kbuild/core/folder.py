@@ -4,7 +4,7 @@ Every path stored here is relative to the folder, so a folder can be moved.
 """
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -13,10 +13,12 @@ from kbuild.core.errors import FormatError, UsageError
 from kbuild.core.manifest import KernelRecord, Manifest, Variant, check_schema, load_manifest
 from kbuild.core.probing import ProbeSpec, PythonFunction
 from kbuild.core.signature import Signature
+from kbuild.core.sources import Copies
 
 MARKER = ".kbuild"
 # Peak probes, the comparison kernel and oracles are built under this prefix, apart from users' kernels.
 INTERNAL = "internal"
+_FINDINGS = "findings.json"
 
 
 @dataclass(frozen=True)
@@ -92,6 +94,22 @@ class BuildFolder:
         """Of a file that the portable compiler read."""
         return f"{INTERNAL}/src/inputs/{sha256[:20]}"
 
+    def copies(self, batch: str) -> Copies:
+        inputs = self.summary(batch).inputs.items()
+        return Copies({path: self.path / self.copy_name(sha256) for path, sha256 in inputs if sha256})
+
+    @cached_property
+    def findings(self) -> dict[str, str]:
+        """What the sanitizers found since the last build began, by the key of the variant that it fails."""
+        return json_records.read_if_sound(dict[str, str], self.state / _FINDINGS) or {}
+
+    def write_findings(self, findings: dict[str, str]) -> None:
+        if findings:
+            files.write_if_changed(self.state / _FINDINGS, json_records.dumps(findings))
+        else:
+            (self.state / _FINDINGS).unlink(missing_ok=True)
+        self.findings = findings
+
     def manifest_path(self, hardware_id: str) -> Path:
         return self.manifests_dir / f"{hardware_id}.json"
 
@@ -138,7 +156,9 @@ class BuildFolder:
             if batch not in self._variants:
                 line = self._result_lines(batch)[1]
                 self._variants[batch] = json_records.loads(BatchVariants, line, self.result_path(batch))
-            yield from self._variants[batch].by_kernel.get(kernel, ())
+            for variant in self._variants[batch].by_kernel.get(kernel, ()):
+                reason = self.findings.get(variant.key)
+                yield replace(variant, status="failed", reason=reason) if reason else variant
 
     def record(self, kernel: IndexedKernel) -> KernelRecord:
         """A kernel as it was built, before any device saw it."""

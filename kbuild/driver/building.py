@@ -70,6 +70,8 @@ def build(
     is_quiet: bool = True,
 ) -> BuildResult:
     """Unless it `is_quiet`, Ninja shows its own progress on standard error."""
+    if request.sanitize and not request.compile:
+        raise UsageError("--sanitize runs the kernels, so it cannot go with --no-compile")
     limit_bytes()  # refuses a bad setting now, and not after the compiling
     claim(folder)
     with _workplace(scheduler, request) as place, _holding(folder, listen):
@@ -79,7 +81,7 @@ def build(
             set_stale_results_aside(folder)
         compiled = place.compile_all(folder, targets, jobs, is_quiet=is_quiet)
         notes = (*targets.left_out, *place.notes())
-        result = _last_step(request, folder, listen, place, targets.surveys, compiled, notes)
+        result = _last_step(request, folder, listen, place, targets.surveys, compiled, notes, jobs)
         ninja.note_as_made(folder, ninja.GENERATED, ninja.STAMP)
         return result
 
@@ -102,6 +104,14 @@ def _generate(request: Request, folder: BuildFolder, *, for_ninja: bool = False)
     return generate(request, folder, for_ninja=for_ninja)
 
 
+def _sanitize(
+    folder: BuildFolder, options: ProbeOptions, listen: Listener, jobs: int | None, afresh: bool = False
+) -> list[str]:
+    from kbuild.sanitize.supervisor import sanitize  # no other build needs it
+
+    return sanitize(folder, options.timeout_seconds, _progress(listen), jobs, afresh)
+
+
 def _last_step(
     request: Request,
     folder: BuildFolder,
@@ -110,12 +120,16 @@ def _last_step(
     surveys: Mapping[str, Survey],
     compiled: int = 0,
     notes: Sequence[str] = (),
+    jobs: int | None = None,
 ) -> BuildResult:
     """It leaves its stamp only on success, so that a bare `ninja` reports a failure again."""
     (folder.path / ninja.STAMP).unlink(missing_ok=True)
+    folder.write_findings({})
     sweep(folder)
     rebuilds.record(folder)
     Cache().trim()
+    if request.sanitize:
+        notes = (*notes, *_sanitize(folder, request.probe or ProbeOptions(), listen, jobs))
     probed = place.probe(folder, request.probe, _progress(listen), surveys) if request.probe else None
     result = finish(folder, probed, listen, compiled, notes)
     if result.ok:
@@ -124,7 +138,13 @@ def _last_step(
 
 
 def probe(
-    path: Path, options: ProbeOptions, listen: Listener, *, scheduler: str | None = None, afresh: bool = False
+    path: Path,
+    options: ProbeOptions,
+    listen: Listener,
+    *,
+    scheduler: str | None = None,
+    afresh: bool = False,
+    sanitize: bool = False,
 ) -> BuildResult:
     """Checks and times a folder that is built already."""
     if not BuildFolder(path).index.probes:
@@ -132,6 +152,8 @@ def probe(
     folder = BuildFolder(path)  # read anew, once it is ours
     with _holding(folder, listen), _workplace(scheduler, folder) as place:
         notes = place.notes()
+        if sanitize:
+            notes = [*notes, *_sanitize(folder, options, listen, None, afresh)]
         probed = place.probe(folder, options, _progress(listen), {}, afresh)
         return finish(folder, probed, listen, notes=notes)
 

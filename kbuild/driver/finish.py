@@ -19,7 +19,7 @@ class Failure:
     target: str
     reason: str | None
     hardware: str | None
-    """None where it failed to build."""
+    """None where it failed to build, or under a sanitizer."""
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ def finish(
 
 def _statuses(folder: BuildFolder, name: str, manifests: Sequence[Manifest]) -> Counter[str]:
     kernel = folder.index.kernels[name]
-    if manifests:
+    if manifests or folder.findings:
         return Counter(variant.status for variant in folder.record(kernel).as_probed(manifests))
     return sum((Counter(folder.summary(batch).statuses) for batch in kernel.batches), Counter())
 
@@ -95,7 +95,9 @@ def _refused(folder: BuildFolder, manifests: Sequence[Manifest]) -> Iterator[tup
     """Each failed or skipped variant, with its kernel and the hardware that refused it, if any did."""
     for name, kernel in folder.index.kernels.items():
         troubled = [
-            batch for batch in kernel.batches if folder.summary(batch).statuses.keys() & {"failed", "skipped"}
+            batch
+            for batch in kernel.batches
+            if folder.findings or folder.summary(batch).statuses.keys() & {"failed", "skipped"}
         ]
         unbuilt = [variant for variant in folder.variants(name, troubled) if variant.reason]
         yield from ((name, None, variant) for variant in unbuilt)

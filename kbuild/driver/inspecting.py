@@ -98,8 +98,7 @@ def stages(folder: BuildFolder, records: Sequence[EntryRecord]) -> list[list[Sta
         job = json_records.read(Job, folder.job_path(batch))
         if job.code_sha256 != code_sha256():
             raise UsageError(f"another version of kbuild built {folder.path}; build it again to see its IR")
-        inputs = folder.summary(batch).inputs.items()
-        sources = Copies({path: folder.path / folder.copy_name(sha256) for path, sha256 in inputs if sha256})
+        sources = folder.copies(batch)
         for work in (one for one in job.work if one.body.form != "native"):
             for choice in work.choices:
                 if (key := (str(job.target), choice.debug_name)) in wanted:

@@ -39,8 +39,8 @@ def emit(
     """
     backend, preconditions = backends.get(target.backend), choice.preconditions
     if body.form == "native":
-        instance = _instance(signature, body, choice)
-        text = _read(body.path, instance, target, sources)
+        instance = instance_of(signature, body, choice)
+        text = read_source(body.path, instance, target, sources)
         emitted = backend.native().emit(NativeSource(body.path, text, instance, sources), body.steps)
     else:
         machine = backend.portable().machine(target.arch)
@@ -48,20 +48,20 @@ def emit(
             lowered = declarative.lower(signature, body, choice, machine)
             # The procedure fills its own outputs, and keeps a spec's scratch arrays where it likes.
             args = tuple(replace(arg, fill=None) for arg in signature.args if arg.role != "scratch")
-            instance = _instance(replace(signature, args=args + lowered.scratch), body, choice)
+            instance = instance_of(replace(signature, args=args + lowered.scratch), body, choice)
             if choice.knobs and lowered.only_streams:
                 instance = replace(instance, evict_inputs=body.evict_inputs or "first")
             program = lower(lowered.procedure, instance, machine, after)
             preconditions += lowered.preconditions
         else:
-            instance = _instance(signature, body, choice)
-            text, entry = _read(body.path, instance, target, sources), body.steps[0].entry
+            instance = instance_of(signature, body, choice)
+            text, entry = read_source(body.path, instance, target, sources), body.steps[0].entry
             program = compile_kernel(
                 body.path, text, entry, instance, machine, sources, plain=plain, after=after
             )
         emitted = backend.portable().emit(program, instance, target.arch)
         emitted = replace(emitted, demands=tuple(_demands(program, emitted)))
-    steps = (*_opening_steps(instance, preconditions), *emitted.plan.steps)
+    steps = (*opening_steps(instance, preconditions), *emitted.plan.steps)
     by_flags = flag_headers(body, emitted.text, body.flags.get(target.backend, ()), sources)
     includes = tuple(dict.fromkeys([*emitted.includes, *by_flags]))
     return replace(emitted, plan=replace(emitted.plan, steps=steps), includes=includes)
@@ -76,7 +76,7 @@ def _demands(program: Program, emitted: Emitted) -> Iterator[Demand]:
             yield Demand("shared memory", (total,), cause.span, cause.hint)
 
 
-def _instance(signature: Signature, body: Body, choice: Choice) -> Instance:
+def instance_of(signature: Signature, body: Body, choice: Choice) -> Instance:
     types, constants = choice.types, choice.specialize | choice.tuning
 
     def concrete(arg: Argument) -> Argument:
@@ -102,7 +102,7 @@ def _instance(signature: Signature, body: Body, choice: Choice) -> Instance:
     )
 
 
-def _opening_steps(instance: Instance, preconditions: tuple[str, ...]) -> list[Step]:
+def opening_steps(instance: Instance, preconditions: tuple[str, ...]) -> list[Step]:
     steps: list[Step] = [Require(text, f"the constraint {text} does not hold") for text in preconditions]
     for arg in instance.args:
         if arg.role == "scratch":
@@ -112,7 +112,7 @@ def _opening_steps(instance: Instance, preconditions: tuple[str, ...]) -> list[S
     return steps
 
 
-def _read(path: str, instance: Instance, target: Target, sources: Sources) -> str:
+def read_source(path: str, instance: Instance, target: Target, sources: Sources) -> str:
     text = sources.read(path)
     if not path.endswith(".j2"):
         return text

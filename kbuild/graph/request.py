@@ -22,6 +22,7 @@ class Request:
     """None to stop after compiling."""
     devices: tuple[DeviceInfo, ...] = ()
     """A fleet's. Where a backend has some, its bare target means their archs and not this machine's."""
+    sanitize: bool = False
 
     def as_stored(self, folder: BuildFolder) -> Self:
         return replace(self, specs=tuple(relative_to(folder, Path(spec)) for spec in self.specs))

@@ -324,6 +324,8 @@ class Launch:
     max_inner_dims: tuple[int, ...] | None = None
     loops: tuple[GridLoop, ...] = ()
     """The body runs once for each iteration of these, the fastest first. `grid` takes their place."""
+    settled: frozenset[tuple[Span, str]] = field(default=frozenset(), repr=False)
+    """The statements, each with an array's name, whose race on that array lowering has made harmless."""
     fences_global: bool = False
     """Whether its barriers must also order accesses to array arguments."""
     group: Group = Group()

@@ -10,7 +10,7 @@ from kbuild.passes.analyses.guards import Guard, Path
 from kbuild.passes.analyses.ranges import extreme
 from kbuild.passes.analyses.reachability import Reachability, runs_once
 from kbuild.passes.context import Context
-from kbuild.passes.races import OrderMatters, resolve_races
+from kbuild.passes.races import OrderMatters, Settled, resolve_races
 
 SHORT_AXIS = 65_535
 """The most groups on a grid's y and z axes everywhere, and on x in WebGPU."""
@@ -25,17 +25,18 @@ def form_grid(launch: ir.Launch, context: Context) -> ir.Launch:
     paths, body = _peel(nest, context.instance.in_place)
     reach = Reachability(context.procedure, launch)
     several = [loop for loop in paths if not runs_once(loop.count)]
+    settled: Settled = set()
     try:
         for loop in several:
             body = resolve_races(
-                body, paths[loop], reach, [each.index for each in several if each is not loop]
+                body, paths[loop], reach, settled, [each.index for each in several if each is not loop]
             )
     except OrderMatters:
         if not context.machine.serial:
             raise
         # One group runs the whole nest, in order.
         return replace(launch, loops=(ir.GridLoop(ir.Var("group", ir.I32), build.ONE, nest.span),))
-    return replace(launch, body=body, loops=tuple(paths))
+    return replace(launch, body=body, loops=tuple(paths), settled=frozenset(settled))
 
 
 def _peel(nest: ir.Parallel, in_place: bool) -> tuple[dict[ir.GridLoop, Path], list[ir.Stmt]]:

@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import NamedTuple, cast
 
 from kbuild import ir
-from kbuild.core.errors import SourceError
+from kbuild.core.errors import SourceError, Span
 from kbuild.ir import build, effects, rewrite, walk
 from kbuild.passes.analyses import dataflow, reductions
 from kbuild.passes.analyses.dependence import dependents
@@ -29,6 +29,7 @@ _REORDER = (
 )
 _READ_LATER = "read it in a later @inner loop or @outer nest, or use a plain loop"
 Vars = set[ir.Var]
+Settled = set[tuple[Span, str]]
 
 
 class OrderMatters(SourceError):
@@ -41,9 +42,12 @@ class _Store(NamedTuple):
 
 
 def resolve_races(
-    body: list[ir.Stmt], around: Path, reach: Reachability, beside: Iterable[ir.Var] = ()
+    body: list[ir.Stmt], around: Path, reach: Reachability, settled: Settled, beside: Iterable[ir.Var] = ()
 ) -> list[ir.Stmt]:
-    """`around` ends at a parallel loop. An iteration runs `body` for each value of the indices `beside`."""
+    """`around` ends at a parallel loop. An iteration runs `body` for each value of the indices `beside`.
+
+    What belongs in `Launch.settled` is added to `settled`.
+    """
     loop = _loop_of(around)
     spaces = ir.MEMORY if loop.kind == "inner" else ("global",)
     statements = [] if runs_once(loop.count) else walk.statements(body)
@@ -59,7 +63,7 @@ def resolve_races(
     if not (arrays := arrays - effects.declared(body)):
         return body
     plain = _with_full_indices(_by_element(body, arrays, varying), arrays, varying, {})
-    return _Races(plain, around, varying, reach, set(beside)).resolved(arrays) or body
+    return _Races(plain, around, varying, reach, set(beside), settled).resolved(arrays) or body
 
 
 def _loop_of(around: Path) -> ir.Parallel:
@@ -120,7 +124,13 @@ def _with_full_indices(
 
 class _Races:
     def __init__(
-        self, body: list[ir.Stmt], around: Path, varying: Vars, reach: Reachability, beside: Vars
+        self,
+        body: list[ir.Stmt],
+        around: Path,
+        varying: Vars,
+        reach: Reachability,
+        beside: Vars,
+        settled: Settled,
     ) -> None:
         self.body, self.around, self.varying, self.reach = body, around, varying, reach
         self.loop = _loop_of(around)
@@ -151,6 +161,7 @@ class _Races:
             if isinstance(stmt, ir.Break) or effects.is_vector_store(stmt)
         )
         self.changes: dict[int, list[ir.Stmt]] = {}
+        self.settled = settled
 
     def resolved(self, arrays: Vars) -> list[ir.Stmt] | None:
         """None if nothing needs to change."""
@@ -174,6 +185,9 @@ class _Races:
     def _changed(self, body: list[ir.Stmt]) -> list[ir.Stmt]:
         parts = (self.changes.get(id(stmt), [stmt]) for stmt in body)
         return [rewrite.map_blocks(stmt, self._changed) for part in parts for stmt in part]
+
+    def _settle(self, keys: Iterable[int], array: ir.Var) -> None:
+        self.settled.update((self.located[key][0].span, array.name) for key in keys)
 
     def _replace_loads(self, keys: Iterable[int], place: ir.Load, value: ir.Expr) -> None:
         for key in keys:
@@ -217,6 +231,7 @@ class _Races:
             kept = ir.Declare(copy, value, span) if stmt is first else ir.Store(copy, None, value, span)
             self.changes[id(stmt)] = [kept, replace(stmt, value=build.load(copy))]
         self._replace_loads(readers, build.target(first), build.load(copy))
+        self._settle(mine, first.var)
         return True
 
     def _stretch(self, keys: set[int], depth: int) -> list[int]:
@@ -251,6 +266,10 @@ class _Races:
             if atomics := _atomics(stmt, op if is_whole else dataflow.DERIVED):
                 self.changes[id(stmt)] = atomics
                 resolved |= {id(stmt)} if is_whole and not is_scratch else set()
+                if isinstance(atomics[0], ir.If):
+                    self._settle([id(stmt)], place.var)
+        if only in _IDEMPOTENT:
+            self._settle(readers, place.var)
         if only and only not in _IDEMPOTENT:
             # The copies gather only this iteration's share, and the atomic folds that in.
             self._replace_loads(trace.copies, place, reductions.identity(only, place.type))
@@ -275,6 +294,7 @@ class _Races:
         if not self.reach.surely_several(around + store.path, self.loop.index, lambda test: False):
             return False
         self.changes[id(stmt)] = [ir.If(is_raised, [replace(stmt)], [], stmt.span)]
+        self._settle((key for key in self.keys if value.var in self.names[key]), stmt.var)
         return True
 
     def _with_guards(self, keys: Iterable[int]) -> set[int]:
@@ -307,9 +327,9 @@ class _Races:
                 raise OrderMatters(message, stmt.span, _REORDER)
         if not updated or not self._is_one_element(first.index):
             return
-        sums = [path for stmt, path in updated if _kind(self.changes[id(stmt)]) == "+"]
+        sums = [path for stmt, path in updated if kind_of(self.changes[id(stmt)]) == "+"]
         for stmt, path in updated:
-            if _kind(self.changes[id(stmt)]) == "*" and any(are_nested(path, other) for other in sums):
+            if kind_of(self.changes[id(stmt)]) == "*" and any(are_nested(path, other) for other in sums):
                 message = f"{several} both add to {what} and scale it, so their order matters"
                 raise OrderMatters(message, stmt.span, _REORDER)
         for key in sorted(trace.leaks, key=self.order.__getitem__):
@@ -364,7 +384,7 @@ def _operation(value: ir.Expr) -> str:
     return value.name if isinstance(value, ir.Builtin) else ""
 
 
-def _kind(atomics: list[ir.Stmt]) -> str:
+def kind_of(atomics: list[ir.Stmt]) -> str:
     op = atomics[0].op if isinstance(atomics[0], ir.Atomic) else ""
     return {"-": "+", "/": "*", "<<": "*", ">>": "*"}.get(op, op)
 

@@ -21,14 +21,20 @@ def mark_simd_loops(launch: ir.Launch, context: Context) -> ir.Launch:
 
 def serialise(launch: ir.Launch, context: Context) -> ir.Launch:
     """One thread runs the group: variables with copies are arrays, and there are no barriers."""
-    lowering = _Serial(launch.group)
+    return serialised(launch, keeps_sharing=False)
+
+
+def serialised(launch: ir.Launch, *, keeps_sharing: bool) -> ir.Launch:
+    """With `keeps_sharing`, shared variables are declared where they were, and keep their atomics."""
+    lowering = _Serial(launch.group, keeps_sharing)
     body = rewrite.rename(lowering.block(launch.body, {}, False), lowering.single)
     return replace(launch, body=body, group=ir.Group(), per_thread=True, shared=tuple(lowering.shared))
 
 
 class _Serial:
-    def __init__(self, group: ir.Group) -> None:
-        self.group = group
+    def __init__(self, group: ir.Group, keeps_sharing: bool) -> None:
+        self.group, self.keeps_sharing = group, keeps_sharing
+        self.atomic_spaces = ir.MEMORY if keeps_sharing else ("global",)
         self.shared: list[ir.Var] = []
         self.arrays: dict[ir.Var, ir.Var] = {}
         """For each variable with copies, the array that holds them all."""
@@ -40,7 +46,7 @@ class _Serial:
         for stmt in body:
             if isinstance(stmt, ir.Loop):
                 stmt = rewrite.with_private_step(stmt)
-            elif isinstance(stmt, ir.Atomic) and stmt.var.space != "global":
+            elif isinstance(stmt, ir.Atomic) and stmt.var.space not in self.atomic_spaces:
                 stmt = build.as_store(stmt)
             if isinstance(stmt, ir.Declare) and stmt.var.space in ("exclusive", "shared"):
                 result += self._declare(stmt, at)
@@ -63,7 +69,7 @@ class _Serial:
         stores = [
             each for store in build.initial_store(declaration) for each in self._for_each_copy(store, at)
         ]
-        if var.space == "shared":
+        if var.space == "shared" and not self.keeps_sharing:
             self.shared.append(stored)
             return stores
         return [ir.Declare(stored, None, declaration.span), *stores]

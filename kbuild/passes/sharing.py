@@ -15,7 +15,7 @@ from kbuild.passes.analyses.guards import Guard, Path, path_into
 from kbuild.passes.analyses.reachability import Reachability
 from kbuild.passes.axes import axis_of
 from kbuild.passes.context import Context
-from kbuild.passes.races import resolve_races
+from kbuild.passes.races import Settled, resolve_races
 
 LEADER = ir.Builtin("leader", (), ir.BOOL)
 # Each element of a reduced array takes a register in every thread, and an exchange of its own.
@@ -26,12 +26,13 @@ def resolve_sharing(launch: ir.Launch, context: Context) -> ir.Launch:
     """What an @inner loop writes for later code is reduced, shared or atomic, so threads do not race."""
     sharing = _Sharing(Reachability(context.procedure, launch))
     body = sharing.block(launch.body, frozenset(), ())
-    return replace(launch, body=rewrite.rename(body, sharing.moved))
+    return replace(launch, body=rewrite.rename(body, sharing.moved), settled=launch.settled | sharing.settled)
 
 
 class _Sharing:
     def __init__(self, reach: Reachability) -> None:
         self.reach = reach
+        self.settled: Settled = set()
         self.partials: set[ir.Var] = set()
         self.axes_around: dict[ir.Var, frozenset[int]] = {}
         """Those of the loops around each variable's declaration."""
@@ -92,7 +93,7 @@ class _Sharing:
         if items:
             after.insert(len(items), ir.Reduce(span, items=tuple(items), axes=ir.AXES - axes))
         path = (*path, Guard(loop))
-        body = resolve_races(body, path, self.reach)
+        body = resolve_races(body, path, self.reach, self.settled)
         if not loop.innermost:
             body = self.block(body, axes | {axis}, path)
         return [*before, replace(loop, body=body), *after]

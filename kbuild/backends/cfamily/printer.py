@@ -62,20 +62,21 @@ class CPrinter(CExpressionPrinter):
 
     @classmethod
     def emit(cls, program: Program, instance: Instance, arch: str) -> Emitted:
+        return cls(program, instance, arch).printed()
+
+    def printed(self) -> Emitted:
         """The text may be joined with others: its prelude is guarded, and its other names are unique."""
-        printer, definitions = cls(program, instance, arch), []
+        program, definitions = self.program, []
         for entry in program.entries:
-            printer.fences_global = entry.fences_global
-            with printer.definition(entry.name) as lines:
-                printer.entry(entry)
+            self.fences_global = entry.fences_global
+            with self.definition(entry.name) as lines:
+                self.entry(entry)
             definitions.append("\n".join(lines))
-        prelude = [render_piece(FRAME, "guarded", piece) for piece in printer.pieces.items()]
+        prelude = [render_piece(FRAME, "guarded", piece) for piece in self.pieces.items()]
         text = "\n\n".join(
-            [f"// {comment(instance.debug_name)}", *prelude, *printer.declarations, *definitions]
+            [f"// {comment(self.instance.debug_name)}", *prelude, *self.declarations, *definitions]
         )
-        return Emitted(
-            text + "\n", program.plan, tuple(map(printer.describe, program.entries)), shareable=True
-        )
+        return Emitted(text + "\n", program.plan, tuple(map(self.describe, program.entries)), shareable=True)
 
     @abstractmethod
     def entry(self, entry: Entry) -> None:
