@@ -7,6 +7,8 @@ from pathlib import Path
 
 from kbuild.core.encoding import decode
 
+GENERATED = "<kbuild>"
+"""The file name that kbuild's own lines carry."""
 # A generated or minified line can be megabytes long; show the part around the caret.
 SHOWN_COLUMNS = 160
 # No file that kbuild reads is larger.

@@ -7,8 +7,9 @@ doubles; an operation with one float operand is a float operation.
 import math
 import operator
 from collections.abc import Callable, Mapping
+from functools import partial
 
-from kbuild.core.dtypes import DTYPES, Number
+from kbuild.core.dtypes import DTYPES, I64, Number
 from kbuild.core.expr import Apply, Expr, ExprError, Literal, Name, parse, replace, unparse
 
 INT_LIMIT = 2**63
@@ -42,6 +43,23 @@ def _shift_count(count: int) -> int:
     return count
 
 
+def total_operation(op: str, a: int, b: int) -> int:
+    """A kernel's division, remainder or shift, which has a result for all operands once it is wrapped."""
+    if op in ("/", "%"):
+        return int(OPERATIONS[op](a, b)) if b else 0
+    count = b if 0 <= b < 64 else 64
+    return a << count if op == "<<" else a >> count
+
+
+def saturate(value: Number, low: int, high: int) -> int:
+    """A kernel's conversion of a float to an integer with these limits."""
+    return 0 if value != value else int(min(max(value, low), high))
+
+
+def _wrapping(function: Callable[..., Number]) -> Callable[..., Number]:
+    return lambda *operands: I64.convert(function(*map(operator.index, operands)))
+
+
 def from_libm(name: str, arity: int) -> Callable[..., float]:
     """Python's own raise where C's give an infinity or a NaN, and lose the sign of zero."""
 
@@ -71,6 +89,14 @@ MATHS_FUNCTIONS = {
         *("atan2", "tanh", "floor", "ceil", "trunc", "fabs", "fmod"),
     )
 }
+TOTAL_NAMES = {"/": "total_divide", "%": "total_remainder", "<<": "total_left", ">>": "total_right"}
+"""What plans call a kernel's own operators. Their results wrap to i64, as those of the next do."""
+WRAPPING_NAMES = {
+    "+": "wrapping_add",
+    "-": "wrapping_subtract",
+    "*": "wrapping_multiply",
+    "abs": "wrapping_abs",
+}
 OPERATIONS: dict[str, Callable[..., Number]] = {
     "+": operator.add,
     "-": lambda a, b=None: -a if b is None else a - b,
@@ -94,7 +120,10 @@ OPERATIONS: dict[str, Callable[..., Number]] = {
     **INTEGER_FUNCTIONS,
     **MATHS_FUNCTIONS,
     **{name: dtype.convert for name, dtype in DTYPES.items()},
+    **{name: _wrapping(partial(total_operation, op)) for op, name in TOTAL_NAMES.items()},
+    "saturate": saturate,
 }
+OPERATIONS |= {name: _wrapping(OPERATIONS[op]) for op, name in WRAPPING_NAMES.items()}
 
 
 def evaluate(expr: Expr | str, values: Mapping[str, Number]) -> Number:

@@ -7,10 +7,10 @@ from kbuild.core import expr
 from kbuild.core import plan as plans
 from kbuild.core.dtypes import DTYPES, Number
 from kbuild.core.errors import FormatError
-from kbuild.core.evaluate import INT_LIMIT, MATHS_FUNCTIONS, MATHS_OF_TWO
+from kbuild.core.evaluate import INT_LIMIT, MATHS_FUNCTIONS, MATHS_OF_TWO, TOTAL_NAMES, WRAPPING_NAMES
 from kbuild.exporters.spelling import real, string
 
-_UNARY = {"-": "negate", "~": "invert", "abs": "abs"}
+_UNARY = {"-": "negate", "~": "invert", "abs": "abs", "wrapping_abs": "wrapping_abs"}
 _BINARY = {
     "+": "add",
     "-": "subtract",
@@ -23,7 +23,7 @@ _BINARY = {
     "&": "and",
     "|": "or",
     "^": "xor",
-    "ceil_div": "ceil_div",
+    **{name: name for name in ("ceil_div", *TOTAL_NAMES.values(), *map(WRAPPING_NAMES.__getitem__, "+-*"))},
 }
 INDENT = "  "
 
@@ -73,7 +73,7 @@ def _apply(op: str, operands: Sequence[str]) -> str:
         return f"kb_cast(run, {dtype_code(op)}, {listed})"
     if op in MATHS_FUNCTIONS and count == 1 + (op in MATHS_OF_TWO):
         return f"kb_real({op}({', '.join(f'kb_double({operand})' for operand in operands)}))"
-    if name := {1: _UNARY, 2: _BINARY}.get(count, {}).get(op):
+    if name := {1: _UNARY, 2: _BINARY, 3: {"saturate": "saturate"}}.get(count, {}).get(op):
         return f"kb_{name}(run, {listed})"
     raise FormatError(f"a launch plan uses '{op}' in a way that has no meaning")
 

@@ -129,10 +129,12 @@ def _with_constant_right(op: str, left: Expr, right: Const) -> Expr | None:
     if op in ("+", "-"):
         return _plus_constant(left, value if op == "+" else -value)
     if op in ("<<", ">>"):
-        count = value % (type.bits)
-        return Binary(op, left, Const(count, right.type), type) if count else left
-    if op in ("/", "%") and value in (0, 1):
-        return left if (op, value) == ("/", 1) else Const(0, type)
+        if not 0 <= value < type.bits:
+            keeps_sign = op == ">>" and type.is_signed
+            return Binary(op, left, Const(type.bits - 1, right.type), type) if keeps_sign else Const(0, type)
+        return None if value else left
+    if op in ("/", "%") and value in (-1, 0, 1):
+        return Const(0, type) if op == "%" or value == 0 else left if value == 1 else unary("-", left)
     if op in ("==", "!=") and value == 0 and isinstance(left, Cast) and left.operand.type == BOOL:
         return left.operand if op == "!=" else unary("!", left.operand)
     return _with_constant_left(op, right, left)

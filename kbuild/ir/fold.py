@@ -1,14 +1,20 @@
-"""What operators and maths functions give on constants, as C computes them.
+"""What operators and maths functions give on constants, which is what they mean in the IR.
 
-Where C leaves a result undefined (division by zero, a shift past the width, a float out of an integer's
-range) some value is chosen, because such code may never run and WGSL would reject it unfolded.
+It is what C gives, or NumPy where C leaves a result open. Integers wrap, and floats saturate to them.
 """
 
 import math
 from collections.abc import Callable, Sequence
 
 from kbuild.core.dtypes import F64, Number
-from kbuild.core.evaluate import INTEGER_FUNCTIONS, OPERATIONS, from_libm
+from kbuild.core.evaluate import (
+    INTEGER_FUNCTIONS,
+    OPERATIONS,
+    TOTAL_NAMES,
+    from_libm,
+    saturate,
+    total_operation,
+)
 from kbuild.ir.nodes import Type
 
 _DOUBLE_DIGITS = 53
@@ -29,7 +35,7 @@ def convert(value: Number, type: Type) -> Number:
     if type.is_integer:
         low, high = type.limits
         if isinstance(value, float):
-            return 0 if value != value else int(min(max(value, low), high))
+            return saturate(value, low, high)
         return int(value) if low <= value <= high else (value - low) % (high - low + 1) + low
     if isinstance(value, int) and type != F64:
         value = _round_to_odd(value)
@@ -44,10 +50,8 @@ def _round_to_odd(value: int) -> int:
 
 def binary(op: str, a: Number, b: Number, type: Type) -> Number:
     """The exact result, not yet converted. `type` is the left operand's."""
-    if op in ("<<", ">>"):
-        b %= type.bits
-    elif op in ("/", "%") and b == 0 and not type.is_float:
-        return 0
+    if op in TOTAL_NAMES and not type.is_float:
+        return total_operation(op, int(a), int(b))
     return OPERATIONS[_LOGICAL.get(op, op)](a, b)
 
 

@@ -3,6 +3,7 @@
 There are no pointers, structs or gotos. Expressions have no side effects, and every conversion is a `Cast`.
 Types narrower than 32 bits are only loaded, stored, selected and cast; arithmetic never has them. Vectors are
 loaded, stored, cast, packed and taken apart. Comparisons give bool, and every condition is bool.
+Until the pass `define_arithmetic`, an operation has a result for all operands, which `fold` gives.
 
 Nodes are frozen and their blocks are never changed in place, so a pass's result may share parts of its input.
 """

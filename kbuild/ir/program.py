@@ -46,6 +46,10 @@ class Machine:
     """How many f16 one instruction converts, where the backend's compiler would not use it unasked."""
     paired_floats: tuple[ir.Type, ...] = ()
     """The narrow floats that one instruction makes two of, where a `Pack` casts its lanes from f32."""
+    wraps: bool = False
+    """Whether the language itself has signed integers wrap."""
+    saturating_casts: tuple[tuple[ir.Type, ir.Type], ...] = ()
+    """The conversions of a float to an integer that the backend saturates, with 0 for NaN."""
     max_threads: int = 256
     """In a group. This default and the next are what WebGPU promises of any device."""
     shared_bytes: int = 16 << 10

@@ -22,11 +22,11 @@ def bottom_up(expr: ir.Expr, change: Rewrite) -> ir.Expr:
     elif type(expr) is not ir.Const and (old := walk.operands(expr)):
         new = tuple([bottom_up(operand, change) for operand in old])
         if any(map(is_not, old, new)):
-            expr = _with_operands(expr, new)
+            expr = with_operands(expr, new)
     return change(expr)
 
 
-def _with_operands(expr: ir.Expr, new: tuple[ir.Expr, ...]) -> ir.Expr:
+def with_operands(expr: ir.Expr, new: tuple[ir.Expr, ...]) -> ir.Expr:
     match expr:
         case ir.Load():
             return build.load(expr.var, *new) if expr.type == expr.var.type else replace(expr, index=new[0])

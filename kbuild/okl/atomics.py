@@ -83,6 +83,10 @@ def _update(ctx: Context, store: ir.Store, read_before: set[ir.Var]) -> list[ir.
         if is_narrowed or operands[0].type.is_float != wide.is_float:
             message = f"this update of {var.type} is computed in {operand.type}, which no atomic can do"
             raise SourceError(message, span, f"cast the operand to {var.type}")
+        if op in ("<<", ">>") and operand.type.bits > wide.bits:  # a count's high bits matter
+            operand = build.builtin(
+                "min", (build.cast(operand, ir.U64), build.const(wide.bits, ir.U64)), ir.U64
+            )
         return [ir.Atomic(op, var, index, build.cast(operand, wide), span)]
     if var in read_before or any(load.var is var for load in walk.loads(store.value)):
         raise SourceError("this update cannot be done as one atomic operation", span, _FORMS)

@@ -72,6 +72,8 @@ class _Planner:
         self.launches: list[ir.Launch] = []
         self.read: set[ir.Var] = set()
         self.names = {var: var.name for var in procedure.params if var.space == "param"}
+        self.data = {var for var in self.names if var.name not in instance.sizes}
+        """The scalar arguments, and the variables that have been set from them."""
         self.taken = {*(arg.name for arg in instance.args), *instance.sizes, *instance.constants, *KEYWORDS}
         # The source's own variables have the first choice of names.
         for var in sorted(_host_variables(procedure.body), key=lambda var: var.span is None):
@@ -96,13 +98,17 @@ class _Planner:
     def _step(self, stmt: ir.Stmt) -> plan.Step:
         match stmt:
             case ir.Declare(var, value) | ir.Store(var, _, value):
-                return plan.Let(self.names[var], self._text(value or build.const(0, var.type)))
+                # What lowering declares is the size of a grid or a group, whatever it is made from.
+                text = self._text(value or build.const(0, var.type), wraps=var.span is not None)
+                if var.span and effects.reads(value, self.data):
+                    self.data.add(var)
+                return plan.Let(self.names[var], text)
             case ir.Require(condition, message):
                 return plan.Require(self._text(condition), message)
             case ir.If(condition, then, otherwise):
-                return plan.If(self._text(condition), self.block(then), self.block(otherwise))
+                return plan.If(self._text(condition, wraps=True), self.block(then), self.block(otherwise))
             case ir.Loop(condition, body, step):
-                return plan.While(self._text(condition), self.block([*body, *step]))
+                return plan.While(self._text(condition, wraps=True), self.block([*body, *step]))
         assert isinstance(stmt, ir.Launch), f"a plan cannot hold a {type(stmt).__name__}"
         self.launches.append(stmt)
         if self.machine.serial:
@@ -110,9 +116,9 @@ class _Planner:
         grid, group = (tuple(map(self._text, sizes)) for sizes in (stmt.grid, stmt.group.launched))
         return plan.Launch(stmt.name, grid, group)
 
-    def _text(self, expr: ir.Expr) -> str:
+    def _text(self, expr: ir.Expr, *, wraps: bool = False) -> str:
         self.read.update(load.var for load in walk.loads(expr))
-        return unparse(translate(expr, self._load))
+        return unparse(translate(expr, self._load, self.data if wraps else set()))
 
     def _load(self, var: ir.Var) -> Expr:
         name = Name(self.names[var])

@@ -7,6 +7,7 @@ from kbuild import ir
 from kbuild.core.instance import Instance
 from kbuild.ir.program import Machine, Program
 from kbuild.ir.verify import verify
+from kbuild.passes.arithmetic import define_arithmetic
 from kbuild.passes.axes import assign_axes
 from kbuild.passes.barriers import place_barriers
 from kbuild.passes.context import Run, each_group, each_launch
@@ -66,6 +67,7 @@ PASSES = (
     Pass(each_group(strip_mine), _is_threaded, ("barrier in a parallel loop",)),
     Pass(each_group(map_to_threads), _is_threaded, (*_GROUP_LEVEL, "@inner loop")),
     Pass(each_launch(prove_uniform), lambda machine: machine.proves_uniformity),
+    Pass(define_arithmetic),
     Pass(each_launch(place_grid), removes=("launch without a grid",)),
     Pass(require_alignment),
     Pass(each_launch(unroll_loops), lambda machine: not machine.unrolls),

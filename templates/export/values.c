@@ -111,6 +111,30 @@ KB_BITWISE(kb_and, &)
 KB_BITWISE(kb_or, |)
 KB_BITWISE(kb_xor, ^)
 
+/* A kernel's own integer arithmetic, which has a result for all operands. */
+#define KB_TOTAL(name, result) \
+  KB_INLINE kb_value name(kb_run *run, kb_value left, kb_value right) { \
+    const kb_wide a = left.whole, b = right.whole; \
+    return kb_any_real(left, right) ? kb_not_whole(run) : kb_int((int64_t)(uint64_t)(result)); \
+  }
+KB_TOTAL(kb_total_divide, b ? kb_quotient(a, b) : 0)
+KB_TOTAL(kb_total_remainder, b ? a - kb_quotient(a, b) * b : 0)
+KB_TOTAL(kb_total_left, b < 0 || b > 63 ? 0 : (uint64_t)a << b)
+KB_TOTAL(kb_total_right, a >> (b < 0 || b > 63 ? 64 : b))
+KB_TOTAL(kb_wrapping_add, a + b)
+KB_TOTAL(kb_wrapping_subtract, a - b)
+KB_TOTAL(kb_wrapping_multiply, (uint64_t)a * (uint64_t)b)
+
+KB_INLINE kb_value kb_wrapping_abs(kb_run *run, kb_value a) {
+  return kb_wrapping_multiply(run, a, kb_int(a.whole < 0 ? -1 : 1));
+}
+
+KB_INLINE kb_value kb_saturate(kb_run *run, kb_value a, kb_value low, kb_value high) {
+  if (a.is_real && isnan(a.real)) return kb_int(0);
+  a = kb_compare(a, low) < 0 ? low : kb_compare(a, high) > 0 ? high : a;
+  return kb_checked(run, a.is_real ? (kb_wide)a.real : a.whole);
+}
+
 /* The exponent of a narrow float's last place at a finite number. */
 KB_INLINE int kb_last_place(kb_dtype dtype, double real) {
   const int least = kb_dtypes[dtype].min_exponent;

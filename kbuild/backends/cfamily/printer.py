@@ -7,13 +7,13 @@ from typing import NamedTuple
 from kbuild import ir
 from kbuild.backends.cfamily.expressions import CExpressionPrinter
 from kbuild.backends.emitting import Emitted
-from kbuild.backends.shared.text.framing import GENERATED, comment, line_directive
+from kbuild.backends.shared.text.framing import comment, line_directive
 from kbuild.backends.shared.text.pieces import OWN_PREFIX, render_piece
 from kbuild.backends.shared.text.printing import legal_characters, rows_of, updates_in_place
-from kbuild.core.errors import Span
+from kbuild.core.errors import GENERATED, Span
 from kbuild.core.instance import Instance
 from kbuild.core.templates import TEMPLATES_DIR
-from kbuild.ir import build, effects
+from kbuild.ir import build, effects, total
 from kbuild.ir.program import MAX_VECTOR_BYTES, Entry, Program
 
 FRAME = "c/frame.j2"
@@ -221,7 +221,7 @@ class CPrinter(CExpressionPrinter):
         element, operand = stmt.var.type, stmt.value.type
         old, value = ir.Var("old", element), ir.Var("value", operand)
         self.names.update({old: old.name, value: value.name})
-        update = self.expr(build.combine(stmt.op, build.load(old), build.load(value)))
+        update = self.expr(total.updated(stmt.op, build.load(old), build.load(value)))
         piece = AtomicPiece(space, element, self.type(element), self.type(operand), update)
         name = f"atomic_{OPERATION_NAMES[stmt.op]}_{f'{stmt.var.space}_' if space else ''}{element}_{operand}"
         return self.piece("atomic", piece, name=name)

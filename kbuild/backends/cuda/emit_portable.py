@@ -1,18 +1,22 @@
 """Portable source as CUDA C++."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
+from typing import ClassVar
 
 from kbuild import ir
 from kbuild.backends.cfamily.printer import OPERATION_NAMES, CPrinter
 from kbuild.backends.cuda import archs
+from kbuild.backends.shared.text.printing import ATOM
 from kbuild.ir import build, effects
 from kbuild.ir.program import Entry, Machine, vector_types
 
 WORD_BITS = 32
 
 _VECTORS = vector_types(least_bytes=4)
+# From f64, or to 64 bits, `cvt` makes NaN the least integer. A plain cast promises nothing.
+_SATURATING = {(ir.F32, ir.I32): "__float2int_rz", (ir.F32, ir.U32): "__float2uint_rz"}
 _REGISTERS = {"thread": "threadIdx", "group": "blockIdx", "groups": "gridDim"}
 _RESERVED = frozenset((*_REGISTERS.values(), "blockDim", "warpSize", "memcpy"))
 _RESERVED_PREFIXES = ("atomic", "cuda", "CUDA", "CU_", "NV_", "va_")
@@ -25,6 +29,7 @@ def machine(arch: str) -> Machine:
         vectors=_VECTORS,
         paired_floats=archs.features(arch).paired_floats,
         extras=frozenset((name, ir.F32) for name in archs.features(arch).extras),
+        saturating_casts=tuple(_SATURATING),
         max_threads=archs.MAX_GROUP_THREADS,
         shared_bytes=archs.DEFAULT_SHARED_BYTES,
     )
@@ -43,6 +48,7 @@ class CudaPrinter(CPrinter):
         "minimum_f32",
     )
     """Functions that the vendor's library lacks, or that the prelude does faster."""
+    own_casts: ClassVar[Mapping[tuple[ir.Type, ir.Type], str]] = _SATURATING
 
     def is_reserved(self, name: str) -> bool:
         return super().is_reserved(name) or name in _RESERVED or name.startswith(_RESERVED_PREFIXES)
@@ -62,6 +68,11 @@ class CudaPrinter(CPrinter):
                     hinted = self.piece("evict", when, name=f"evict_{when}")
                     self.line(f"{self.names[var]} = {hinted}({self.names[var]});")
         super().prologue(entry)
+
+    def operation(self, expr: ir.Expr) -> tuple[str, int]:
+        if isinstance(expr, ir.Cast) and (function := self.own_casts.get((expr.operand.type, expr.type))):
+            return f"{function}({self.expr(expr.operand)})", ATOM
+        return super().operation(expr)
 
     def builtin(self, call: ir.Builtin, args: Sequence[str]) -> str:
         name, listed = call.name, ", ".join(args)

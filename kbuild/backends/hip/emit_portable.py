@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache
+from typing import ClassVar
 
 from kbuild import ir
 from kbuild.backends.cfamily.printer import OPERATION_NAMES
@@ -27,6 +28,7 @@ def machine(arch: str) -> Machine:
 class HipPrinter(CudaPrinter):
     prelude = "hip/prelude.j2"
     own_maths = ()
+    own_casts: ClassVar = {}
 
     def is_reserved(self, name: str) -> bool:
         return super().is_reserved(name) or name.startswith(_RESERVED_PREFIXES)

@@ -6,7 +6,7 @@ from kbuild import ir
 from kbuild.backends.shared.text.printing import PREFIX, SUM
 from kbuild.backends.wgpu.expressions import ExpressionPrinter
 from kbuild.backends.wgpu.storage import WORD_BYTES, held_as, of_vector, plan_storage
-from kbuild.ir import build, rewrite
+from kbuild.ir import build, rewrite, total
 from kbuild.ir.program import Program
 
 _NATIVE_ATOMICS = {"+": "Add", "-": "Sub", "&": "And", "|": "Or", "^": "Xor", "min": "Min", "max": "Max"}
@@ -106,7 +106,7 @@ class AccessPrinter(ExpressionPrinter):
             index = index and self.saved("index", index)
             operand, old = self.saved("operand", stmt.value), ir.Var("old", var.type)
             self.name(old)
-            updated = self._encoded(var, self.expr(build.combine(stmt.op, build.load(old), operand), SUM))
+            updated = self._encoded(var, self.expr(total.updated(stmt.op, build.load(old), operand), SUM))
             if self.storage[var].per_cell > 1:
                 place = f"{self._shift(var, index)}, {var.type.bits}u"
                 updated = f"insertBits(kb_seen, {updated}, {place})"

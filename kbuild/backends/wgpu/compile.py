@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from kbuild.backends.compiling import Compiled, Options, Toolchain
 from kbuild.backends.emitting import Emitted
 from kbuild.backends.shared.compilers import tools
-from kbuild.backends.shared.text.framing import GENERATED, line_directive, user_file
+from kbuild.backends.shared.text.framing import line_directive, user_file
 from kbuild.backends.wgpu import adapters
 from kbuild.backends.wgpu.pipelines import create_pipeline
-from kbuild.core.errors import CompileError, Interrupted, SourceError, Span, UsageError
+from kbuild.core.errors import GENERATED, CompileError, Interrupted, SourceError, Span, UsageError
 from kbuild.core.files import digest
 
 DEFAULT_ARCH = ""

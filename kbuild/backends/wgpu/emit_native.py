@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from kbuild.backends.emitting import Emitted
 from kbuild.backends.shared.native import native_plan
 from kbuild.backends.shared.native.native_prelude import NativeSource
-from kbuild.backends.shared.text.framing import GENERATED, comment, line_directive, span_at
+from kbuild.backends.shared.text.framing import comment, line_directive, span_at
 from kbuild.backends.shared.text.pieces import conversions
 from kbuild.backends.wgpu import wgsl
 from kbuild.backends.wgpu.bindings import BindingChecker
@@ -16,7 +16,7 @@ from kbuild.backends.wgpu.reflect import SCALARS, TYPE_FEATURES, Reflection, Unk
 from kbuild.backends.wgpu.wgsl import Declaration, Token
 from kbuild.core import templates
 from kbuild.core.dtypes import Number
-from kbuild.core.errors import SourceError, Span, Unsupported, did_you_mean
+from kbuild.core.errors import GENERATED, SourceError, Span, Unsupported, did_you_mean
 from kbuild.core.instance import Instance, NativeStep
 from kbuild.core.plan import Launch
 

@@ -27,6 +27,7 @@ _MACHINE = Machine(
     emulated=frozenset([(name, ir.F32) for name in BUILTINS - _NATIVE_F32])
     | frozenset([(name, ir.F64) for name in BUILTINS - _NATIVE_F64]),
     vectors=VECTORS,
+    wraps=True,
     unrolls=False,
     fixed_group=True,
     long_grid_x=False,

@@ -4,16 +4,14 @@ from collections.abc import Callable
 
 from kbuild import ir
 from kbuild.core import expr as plan_expr
-from kbuild.core.evaluate import MATHS_FUNCTIONS
+from kbuild.core.evaluate import MATHS_FUNCTIONS, TOTAL_NAMES, WRAPPING_NAMES
 from kbuild.core.expr import Apply, Literal
-from kbuild.ir import build, rewrite, walk
+from kbuild.ir import build, effects, rewrite, walk
 
 # One operation of ours may become three of the plan's, each in parentheses.
 MAX_DEPTH = plan_expr.MAX_DEPTH // 4
 # Helpers that use an argument twice double an expression with each call.
 MAX_NODES = 2000
-# A u64 of 2^63 or more is beyond a plan, so wrapping one makes the call fail and not go wrong.
-_WRAPPING = {ir.U32: ("+", "-", "*", "~", "<<"), ir.I32: ("<<",), ir.U64: ("-", "~")}
 
 
 class _Inexpressible(Exception):
@@ -55,20 +53,23 @@ def is_known(expr: ir.Expr, holds: Callable[[ir.Var], bool] = lambda var: var.sp
         return plan_expr.Name(var.name)
 
     try:
-        _Translator(load, MAX_NODES).translate(expr, 0)
+        _Translator(load, MAX_NODES, set()).translate(expr, 0)
     except _Inexpressible:
         return False
     return True
 
 
-def translate(expr: ir.Expr, load: Callable[[ir.Var], plan_expr.Expr]) -> plan_expr.Expr:
-    """For an expression that `is_known`, or a few operations on such."""
-    return _Translator(load, 4 * MAX_NODES).translate(expr, -MAX_DEPTH)
+def translate(expr: ir.Expr, load: Callable[[ir.Var], plan_expr.Expr], data: set[ir.Var]) -> plan_expr.Expr:
+    """For an expression that `is_known`, or a few operations on such.
+
+    Signed arithmetic on `data` wraps. Any other is exact, so that a size which overflows refuses the call.
+    """
+    return _Translator(load, 4 * MAX_NODES, data).translate(expr, -MAX_DEPTH)
 
 
 class _Translator:
-    def __init__(self, load: Callable[[ir.Var], plan_expr.Expr], fuel: int) -> None:
-        self.load, self.fuel = load, fuel
+    def __init__(self, load: Callable[[ir.Var], plan_expr.Expr], fuel: int, data: set[ir.Var]) -> None:
+        self.load, self.fuel, self.data = load, fuel, data
 
     def translate(self, expr: ir.Expr, depth: int) -> plan_expr.Expr:
         self.fuel -= 1
@@ -87,19 +88,35 @@ class _Translator:
         if isinstance(expr, ir.Select):
             return Apply("?:", operands)
         if isinstance(expr, ir.Cast):
-            keeps_value = expr.type.is_integer and build.holds(expr.type, expr.operand.type)
-            return operands[0] if keeps_value else Apply(expr.type.name, operands)
-        if isinstance(expr, ir.Builtin):
-            return _builtin(expr, operands)
+            return _cast(expr, operands[0])
         if isinstance(expr, (ir.Pack, ir.Lane)):
             raise _Inexpressible
+        op = expr.name if isinstance(expr, ir.Builtin) else expr.op
         # The plan computes with 64-bit integers and doubles, so narrower results are wrapped or rounded.
-        wraps = expr.op in _WRAPPING.get(expr.type, ())
-        if wraps and expr.op == "*":
-            # As signed numbers the operands have the same low bits, and their product fits.
-            operands = tuple(Apply("i32", (operand,)) for operand in operands)
-        result = Apply(expr.op, operands)
-        return Apply(expr.type.name, (result,)) if wraps or expr.type == ir.F32 else result
+        # A u64 of 2^63 or more is beyond it, which makes the call fail and not go wrong.
+        if expr.type.is_integer and (wrapping := self._wrapping(expr, op, operands)):
+            return wrapping if expr.type == ir.I64 else Apply(expr.type.name, (wrapping,))
+        if isinstance(expr, ir.Builtin):
+            return _builtin(expr, operands)
+        return Apply(expr.type.name, (Apply(op, operands),)) if expr.type == ir.F32 else Apply(op, operands)
+
+    def _wrapping(self, expr: ir.Expr, op: str, operands: tuple[plan_expr.Expr, ...]) -> Apply | None:
+        """The operation modulo 2^64, unless the plan's own operator gives the same."""
+        if op in TOTAL_NAMES:
+            is_plain = op != "<<" and isinstance(operands[1], Literal) and operands[1].value > 0
+            return None if is_plain else Apply(TOTAL_NAMES[op], operands)
+        if not (expr.type.is_unsigned or (self.data and effects.reads(expr, self.data))):
+            return None
+        if op in WRAPPING_NAMES:
+            return Apply(WRAPPING_NAMES[op], (Literal(0), *operands)[-2:] if op == "-" else operands)
+        return Apply(op, operands) if op == "~" else None
+
+
+def _cast(expr: ir.Cast, operand: plan_expr.Expr) -> plan_expr.Expr:
+    type, source = expr.type, expr.operand.type
+    if type.is_integer and source.is_float:
+        return Apply("saturate", (operand, *map(Literal, type.limits)))
+    return operand if type.is_integer and build.holds(type, source) else Apply(type.name, (operand,))
 
 
 def _builtin(expr: ir.Builtin, operands: tuple[plan_expr.Expr, ...]) -> plan_expr.Expr:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from kbuild import ir
 from kbuild.core.dtypes import DTYPES
-from kbuild.core.errors import SourceError, Span, did_you_mean
+from kbuild.core.errors import GENERATED, SourceError, Span, did_you_mean
 from kbuild.core.sources import Sources
 from kbuild.ir import build, maths
 from kbuild.okl import literals, prelude
@@ -41,7 +41,7 @@ def read_compute(arguments: Arguments) -> Program:
     (snippet,) = arguments.formula.snippets
     snippets.identifiers(snippet)
     macros = prelude.instance_macros(arguments.instance, snippet.span)
-    tokens = preprocess(snippets.GENERATED, snippets.placed(snippet), macros, Sources(), ())
+    tokens = preprocess(GENERATED, snippets.placed(snippet), macros, Sources(), ())
     reader = _Reader(arguments)
     statements = syntax.parse(tokens, reader.types, snippet.span)
     if len(statements) > MAX_STATEMENTS:

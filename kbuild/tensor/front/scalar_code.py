@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from kbuild import ir
+from kbuild.core.errors import GENERATED
 from kbuild.core.signature import Argument
 from kbuild.core.sources import Sources
 from kbuild.ir import build, effects, rewrite, walk
@@ -15,7 +16,6 @@ from kbuild.ir.program import Machine
 from kbuild.okl import translate
 from kbuild.tensor import graph
 from kbuild.tensor.front.arguments import Arguments
-from kbuild.tensor.front.snippets import GENERATED
 from kbuild.tensor.graph import Node
 
 _ENTRY = "kb_body"

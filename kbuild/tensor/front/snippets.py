@@ -7,8 +7,6 @@ from kbuild.core.formula import Snippet
 from kbuild.okl import tokenize
 from kbuild.okl.lexer import Token
 
-GENERATED = "<kbuild>"
-"""The file name in an error that lies in the frame and not in the user's own text."""
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 _HINTS = {
     "#": "a comment in C starts with //",

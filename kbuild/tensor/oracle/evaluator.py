@@ -140,7 +140,7 @@ class _Evaluator:
             result = self.arrays[assign.previous].astype(held_as(wide))
             for known, mask in self.blocks(assign.ranges, {}, 0, assign.nodes):
                 self.scatter(assign, result, known, mask)
-            result = operations.cast(result, wide, type, True)
+            result = operations.cast(result, wide, type)
         self.arrays[assign.tensor] = result
 
     def scatter(self, assign: Assign, result: Array, known: Known, mask: Array) -> None:
@@ -244,7 +244,7 @@ class _Evaluator:
             case "apply":
                 return interpreter.run(one.data, args, lambda value, type: self.finish(value, type, one.key))
             case "cast":
-                result = operations.cast(args[0], one.args[0].type, one.type, self.inexact_run != 0)
+                result = operations.cast(args[0], one.args[0].type, one.type)
             case "binary":
                 result = operations.binary(one.data, args[0], args[1], one.args[0].type)
             case _:

@@ -89,5 +89,5 @@ class _Call:
                 result = operations.call(expr.name, args, expr.args[0].type, expr.type)
             case _:
                 assert isinstance(expr, ir.Cast)
-                result = operations.cast(args[0], expr.operand.type, expr.type, saturates=False)
+                result = operations.cast(args[0], expr.operand.type, expr.type)
         return self.finish(np.asarray(result), expr.type)

@@ -38,19 +38,16 @@ def rounded(value: Array) -> Array:
     return value.astype(np.float32).astype(np.float64)
 
 
-def cast(value: Array, source: ir.Type, type: ir.Type, saturates: bool) -> Array:
-    """C leaves open what a float beyond an integer's range becomes. GPUs saturate, and x86 wraps."""
+def cast(value: Array, source: ir.Type, type: ir.Type) -> Array:
     if type.is_narrow_float:
         return value.astype(np.float32).astype(type.numpy())
     if source.is_narrow_float or (source == ir.F64 and type == ir.F32):
         return rounded(value)
     if source.is_float and type.is_integer:
-        if not saturates:
-            return value.astype(np.int64 if type.bits > 32 or type == ir.U32 else np.int32).astype(
-                type.numpy()
-            )
         low, high = type.limits
-        inside = np.clip(np.nan_to_num(value), low, np.nextafter(float(high + 1), 0)).astype(type.numpy())
+        inside = np.clip(np.nan_to_num(value.astype(float)), low, np.nextafter(float(high + 1), 0)).astype(
+            type.numpy()
+        )
         return np.asarray(np.where(value >= high, type.numpy().type(high), inside))
     return value.astype(held_as(type))
 
@@ -66,7 +63,8 @@ def binary(op: str, left: Array, right: Array, type: ir.Type) -> Array:
     if type.is_float:
         return np.asarray(left / right)
     if op in ("<<", ">>"):
-        count = (right % type.bits).astype(left.dtype)
+        is_within = (right >= 0) & (right < type.bits)
+        count = np.where(is_within, right, type.bits).astype(left.dtype)
         return np.asarray(left << count if op == "<<" else left >> count)
     rest = np.fmod(left, right)
     return np.asarray(rest if op == "%" else (left - rest) // right)

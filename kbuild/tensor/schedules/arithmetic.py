@@ -1,4 +1,4 @@
-"""One operation of the graph as IR, keeping its meaning where C's is undefined or the machine has none."""
+"""One operation of the graph as IR, from plainer ones where the machine lacks it."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -10,7 +10,7 @@ from kbuild.core.errors import Unsupported
 from kbuild.ir import build, maths, rewrite
 from kbuild.ir.program import Machine
 from kbuild.okl import library
-from kbuild.tensor import graph, polynomial
+from kbuild.tensor import graph
 from kbuild.tensor.graph import Node
 
 _CHEAP = ("fabs", "fmin", "fmax", "fma", "copysign", "maximum", "minimum")
@@ -18,8 +18,6 @@ _CHEAP = ("fabs", "fmin", "fmax", "fma", "copysign", "maximum", "minimum")
 
 def expansion(one: Node, machine: Machine) -> Node | None:
     """The same value from plainer operations, if the IR cannot simply say it."""
-    if one.kind == "binary" and one.type.is_integer and one.data in ("/", "%", "<<", ">>"):
-        return _total(one)
     if one.kind != "call" or one.data not in maths.EXTRAS:
         return None
     is_native = (one.data, one.type) in machine.extras
@@ -46,37 +44,6 @@ def tree(combine: Callable[[Node, Node], Node], values: Sequence[Node]) -> Node:
     """In this order the operations do not wait for each other."""
     half = len(values) // 2
     return combine(tree(combine, values[:half]), tree(combine, values[half:])) if half else values[0]
-
-
-def _total(one: Node) -> Node | None:
-    """Division by 0 and of the least integer by -1 trap on a CPU, and machines differ on long shifts."""
-    left, right = one.args
-    if one.data in ("<<", ">>"):
-        mask = one.type.bits - 1
-        is_masked = right.kind == "binary" and right.data == "&" and graph.is_const(right.args[1], mask)
-        return (
-            None
-            if is_masked or right.kind == "const"
-            else graph.binary(one.data, left, graph.binary("&", right, mask))
-        )
-    if _is_safe_divisor(right):
-        return None
-    zero = graph.const(0, one.type)
-    is_zero = graph.binary("==", right, 0)
-    if one.type.is_unsigned or polynomial.at_least_zero(right) is right:
-        return graph.select(is_zero, zero, graph.binary(one.data, left, graph.extreme("max", right, 1)))
-    is_odd = graph.binary("||", is_zero, graph.binary("==", right, -1))
-    plain = graph.binary(one.data, left, graph.select(is_odd, graph.const(1, one.type), right))
-    return graph.select(is_odd, left * right if one.data == "/" else zero, plain)
-
-
-def _is_safe_divisor(value: Node) -> bool:
-    if value.kind == "const":
-        return value.data not in (0, -1)
-    if value.kind == "select":
-        test = value.args[0]
-        return graph.is_const(value.args[1], 1) and test.args[:1] == (graph.binary("==", value.args[2], 0),)
-    return value.kind == "call" and value.data == "max" and graph.is_const(value.args[1], 1)
 
 
 def is_costly(value: Node) -> bool:

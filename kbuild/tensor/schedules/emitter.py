@@ -11,11 +11,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from kbuild import ir
-from kbuild.core.errors import Span
+from kbuild.core.errors import GENERATED, Span
 from kbuild.ir import build, walk
 from kbuild.ir.program import Machine
 from kbuild.tensor import graph, polynomial
-from kbuild.tensor.front.snippets import GENERATED
 from kbuild.tensor.fusion import stages
 from kbuild.tensor.fusion.stages import Store
 from kbuild.tensor.graph import Node, Range

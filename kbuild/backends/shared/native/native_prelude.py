@@ -8,11 +8,11 @@ from functools import cached_property
 
 from kbuild.backends.shared.native import c_text
 from kbuild.backends.shared.native.c_text import Declaration, SourceFile
-from kbuild.backends.shared.text.framing import GENERATED, comment, line_directive
+from kbuild.backends.shared.text.framing import comment, line_directive
 from kbuild.backends.shared.text.pieces import conversions
 from kbuild.core import templates
 from kbuild.core.dtypes import Number
-from kbuild.core.errors import SourceError, Span, did_you_mean
+from kbuild.core.errors import GENERATED, SourceError, Span, did_you_mean
 from kbuild.core.instance import Instance
 from kbuild.core.sources import Sources
 

@@ -2,10 +2,7 @@
 
 import re
 
-from kbuild.core.errors import Span
-
-GENERATED = "<kbuild>"
-"""The file name that errors in kbuild's own lines carry."""
+from kbuild.core.errors import GENERATED, Span
 
 _LINE_DIRECTIVE = re.compile(r'^(?:// )?#line 1 "((?:[^"\\\n]|\\[0-7]{3})*)"$', re.MULTILINE)
 
