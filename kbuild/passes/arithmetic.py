@@ -51,8 +51,7 @@ class _Definer:
         result = []
         for stmt in body:
             if isinstance(stmt, ir.Launch):
-                self._enter(stmt)
-                result.append(rewrite.map_blocks(stmt, self.block))
+                result.append(self._launch(stmt))
             else:
                 self._own(stmt)
                 result.append(rewrite.map_blocks(stmt, self.host))
@@ -83,12 +82,15 @@ class _Definer:
             return stmt
         return rewrite.map_own(stmt, lambda part: value if part is old[-1] else new[0])
 
-    def _enter(self, launch: ir.Launch) -> None:
+    def _launch(self, launch: ir.Launch) -> ir.Launch:
+        outside = dict(self.known)
         for loop in launch.loops:
             self.known[loop.index] = _index(loop.index, self.expr(loop.count, False)[1])
         for extent in launch.group.extents:
-            if isinstance(extent, ir.Load) and extent.var.span is None:
+            if isinstance(extent, ir.Load):
                 self.known[extent.var] = Known(Origin.SIZE, 1, launch.group.capacity)
+        body, self.known = self.block(launch.body), outside
+        return replace(launch, body=body)
 
     def expr(self, expr: ir.Expr, in_subscript: bool) -> _Result:
         result = expr.type
