@@ -16,30 +16,21 @@ MAX_DEPTH = 8
 
 
 def cheapened(stage: Stage, machine: Machine) -> Stage:
-    return _with_quick_division(_with_quick_exp(stage, machine), machine)
-
-
-def _with_quick_exp(stage: Stage, machine: Machine) -> Stage:
-    """A CPU's is as exact as the usual one. A GPU's is not, for results far below the row's greatest."""
-    by_element = (store for store in stage.stores if stage.inner and not store.is_per_row)
-    if not machine.serial and not all(store.value.type.is_narrow_float for store in by_element):
-        return stage
-    wanted = [one for one in online.never_positive(stage.reductions, stage.inner) if one.type == ir.F32]
-    quick = {one: graph.call("quick_exp", one.args, one.type) for one in wanted}
-    return stage.map(lambda one: graph.substitute(one, quick)) if quick else stage
-
-
-def _with_quick_division(stage: Stage, machine: Machine) -> Stage:
-    """Only products and quotients may lie between it and the rounding. Others could magnify its error."""
-    if ("quick_divide", ir.F32) not in machine.extras or not (ranges := stage.inner or stage.outer):
-        return stage
+    """Only products and quotients may lead from a cheaper step to the rounding. Sums magnify errors."""
+    stage = _with_quick_exp(stage, machine)
+    ranges = stage.inner or stage.outer
+    divides = ("quick_divide", ir.F32) in machine.extras
 
     def cheaper(value: Node, type: ir.Type, depth: int = MAX_DEPTH) -> Node:
-        if not depth or value.kind != "binary" or value.type != ir.F32 or value.data not in ("*", "/"):
+        if not depth or value.type != ir.F32:
             return value
+        if value.kind != "binary" or value.data not in ("*", "/"):
+            return _with_quick_erf(value) if machine.serial and type != ir.F16 else value
         left, right = cheaper(value.args[0], type, depth - 1), value.args[1]
         if value.data == "*":
             return left * cheaper(right, type, depth - 1)
+        if not divides:
+            return left // right
         if ranges[-1].index not in value.free:
             return value
         if type.bits == ir.F16.bits:
@@ -53,7 +44,26 @@ def _with_quick_division(stage: Stage, machine: Machine) -> Stage:
             return store
         return replace(store, value=graph.cast(cheaper(value.args[0], value.type), value.type))
 
-    return replace(stage, stores=tuple(map(changed, stage.stores)))
+    return replace(stage, stores=tuple(map(changed, stage.stores))) if ranges else stage
+
+
+def _with_quick_exp(stage: Stage, machine: Machine) -> Stage:
+    """A CPU's is as exact as the usual one. A GPU's is not, for results far below the row's greatest."""
+    by_element = (store for store in stage.stores if stage.inner and not store.is_per_row)
+    if not machine.serial and not all(store.value.type.is_narrow_float for store in by_element):
+        return stage
+    wanted = [one for one in online.never_positive(stage.reductions, stage.inner) if one.type == ir.F32]
+    quick = {one: graph.call("quick_exp", one.args, one.type) for one in wanted}
+    return stage.map(lambda one: graph.substitute(one, quick)) if quick else stage
+
+
+def _with_quick_erf(value: Node) -> Node:
+    """Of `erf`, or of its sum with 1 or its difference from 1."""
+    terms = value.args if value.kind == "binary" and value.data in ("+", "-") else (value,)
+    term, *others = [one for one in terms if not graph.is_const(one, 1)] or terms
+    if others or term.kind != "call" or term.data != "erf":
+        return value
+    return graph.substitute(value, {term: graph.call("quick_erf", term.args, ir.F32)})
 
 
 def _by_reciprocal(left: Node, right: Node) -> Node:

@@ -10,7 +10,7 @@ from kbuild.core.errors import Unsupported
 from kbuild.ir import build, maths, rewrite
 from kbuild.ir.program import Machine
 from kbuild.okl import library
-from kbuild.tensor import graph
+from kbuild.tensor import graph, polynomial
 from kbuild.tensor.graph import Node
 
 _CHEAP = ("fabs", "fmin", "fmax", "fma", "copysign", "maximum", "minimum")
@@ -18,6 +18,8 @@ _CHEAP = ("fabs", "fmin", "fmax", "fma", "copysign", "maximum", "minimum")
 
 def expansion(one: Node, machine: Machine) -> Node | None:
     """The same value from plainer operations, if the IR cannot simply say it."""
+    if one.kind == "binary" and one.data == "&&" and machine.serial:
+        return _in_one_comparison(*one.args)
     if one.kind != "call" or one.data not in maths.EXTRAS:
         return None
     is_native = (one.data, one.type) in machine.extras
@@ -44,6 +46,18 @@ def tree(combine: Callable[[Node, Node], Node], values: Sequence[Node]) -> Node:
     """In this order the operations do not wait for each other."""
     half = len(values) // 2
     return combine(tree(combine, values[:half]), tree(combine, values[half:])) if half else values[0]
+
+
+def _in_one_comparison(first: Node, second: Node) -> Node | None:
+    """`k >= 0 && k < n` is one unsigned test, but a C compiler does not know that no size is negative."""
+    rest, first = first.args if first.kind == "binary" and first.data == "&&" else (graph.TRUE, first)
+    if second.kind != "binary" or second.data != "<" or not second.args[0].type.is_signed:
+        return None
+    value, end = second.args
+    size = end.args[0] if end.kind == "cast" and end.args[0].type.bits < end.type.bits else end
+    if first is not graph.binary(">=", value, 0) or polynomial.at_least_zero(size) is not size:
+        return None
+    return graph.binary("&&", rest, graph.cast(value, end.type.unsigned) < graph.cast(end, end.type.unsigned))
 
 
 def is_costly(value: Node) -> bool:

@@ -21,6 +21,8 @@ MIN_CPU_ROWS = 32
 CPU_KEPT_ELEMENTS = 65536
 CPU_BLOCK = 4096
 GPU_TILE, CPU_TILE = 64, 32
+# Squares are on the stack, twice over, and should stay in the second level of the cache.
+CPU_TILE_BYTES = 128 << 10
 # A larger square would not fit a thread's registers.
 MAX_SQUARE = 8
 _WEIGHTS = {"map": 0, "transpose": 1, "column": 2, "row": 3, "scan": 4}
@@ -53,7 +55,7 @@ def _vector(stage: Stage) -> int:
     return MAX_VECTOR_BYTES // max(type.size_bytes for offset, type in accesses if len(offset.free) == widest)
 
 
-def _is_sparse(stage: Stage) -> bool:
+def is_sparse(stage: Stage) -> bool:
     """Whether data decides how long its rows are."""
     return any(end.reads_memory for one in stage.reductions for end in totals.ends(one))
 
@@ -106,7 +108,7 @@ def _for_gpus(stage: Stage, machine: Machine) -> list[Schedule]:
             one(256, keep=4, split=1),
         ]
         return [*whole, scalar(256, keep=8), scalar(256, keep=8, split=1)]
-    if _is_sparse(stage):
+    if is_sparse(stage):
         return [
             scalar(1, 128),
             scalar(4, 64, keep=2),
@@ -137,21 +139,25 @@ def _for_cpus(stage: Stage, machine: Machine) -> list[Schedule]:
     blocks = Schedule(lanes, (CPU_BLOCK // lanes,))
     if stage.kind == "map":
         return [blocks]
-    if stage.kind == "transpose":
-        return [replace(blocks, tile=side) for side in (CPU_TILE, 2 * CPU_TILE)]
+    if stage.kind == "transpose" and stage.transposed:
+        # Each line of a square is in another page, and finding a page takes as long as copying many elements.
+        element_bytes = sum(load.type.size_bytes for load in stage.transposed[1])
+        side = 4 * CPU_TILE if element_bytes * (4 * CPU_TILE) ** 2 <= CPU_TILE_BYTES else 2 * CPU_TILE
+        return [replace(blocks, tile=side // 2), replace(blocks, tile=side)]
     if stage.kind == "column":
         return [replace(blocks, split=CPU_PIECES // 4), Schedule(lanes, (CPU_BLOCK // 8 // lanes,))]
-    if _is_sparse(stage):
+    if is_sparse(stage):
         return [Schedule(1, (1,)), Schedule(lanes // 2, (1,))]
     rows = Schedule(lanes, (1,))
+    long = replace(rows, vector=2 * lanes)
     if stage.kind == "scan" or not stage.outer:
-        return [rows, replace(rows, split=CPU_PIECES)]
+        return [rows, replace(long, split=CPU_PIECES)]
     kept = (
-        [replace(rows, keep=CPU_KEPT_ELEMENTS)]
+        [replace(long, keep=CPU_KEPT_ELEMENTS)]
         if stage.inner and any(map(arithmetic.is_costly, graph.find("call", *stage.reductions)))
         else []
     )
-    return [rows, replace(rows, vector=2 * lanes), *kept, replace(rows, split=CPU_PIECES)]
+    return [rows, long, *kept, replace(long, split=CPU_PIECES)]
 
 
 def default(stage: Stage, like: Schedule, machine: Machine) -> Schedule:

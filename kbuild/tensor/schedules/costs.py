@@ -75,7 +75,7 @@ def _squares(stage: Stage, schedule: Schedule, machine: Machine) -> tuple[Node, 
     assert stage.transposed is not None
     side, vector, along = schedule.tile, schedule.vector, schedule.threads[0]
     if machine.serial:
-        sides, weight = (side, side), 8 if vector > 1 else 24
+        sides, weight = (side, side), 2 + JUMP // 4 // side if vector > 1 else 12
     elif not side:
         sides, weight = (1, schedule.group_size * vector), 40
     elif side == vector:
@@ -110,6 +110,8 @@ def _reduction(stage: Stage, schedule: Schedule, machine: Machine, is_split: boo
         pieces = graph.extreme("max", _number(schedule.split) // graph.extreme("max", groups, 1), 1)
         groups, steps = groups * pieces, graph.ceil_div(steps, pieces)
     rereads = stage.kind == "row" and (stage.inner or len(totals.passes(stage.reductions)) > 1)
+    if machine.serial and candidates.is_sparse(stage):
+        return groups, length * (4 if vector == 1 else 3) + 8 * vector
     if machine.serial:
         halves = steps * (3 if rereads and not schedule.keep else 2) * (1 + (is_split and bool(stage.inner)))
         return groups, halves * step // 2 + 2 * team

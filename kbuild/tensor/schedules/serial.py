@@ -113,10 +113,10 @@ def _rows(emitter: Emitter, stage: Stage, schedule: Schedule) -> Node:
     by_element = [store for store in stage.stores if stage.inner and not store.is_per_row]
     kept: dict[Node, Node] = {}
     for together in totals.passes(stage.reductions):
-        lanes = max(schedule.vector, MIN_LANES) if together[0].ranges[-1].is_rectangular else schedule.vector
-        if lanes > 1 or not graph.find("load", *together[0].args[2:]):
-            keeping = _keeping(emitter, stage, together, schedule.keep, kept)
-            _reduce(emitter, together, 1 << (max(lanes, MIN_LANES) - 1).bit_length(), keeping)
+        is_single = schedule.vector == 1 and not together[0].ranges[-1].is_rectangular
+        lanes = 1 << (max(schedule.vector, MIN_LANES) - 1).bit_length()
+        lanes = 1 if is_single and graph.find("load", *together[0].args[2:]) else lanes
+        _reduce(emitter, together, lanes, _keeping(emitter, stage, together, schedule.keep, kept))
     by_element = [store.map(lambda one: graph.substitute(one, kept)) for store in by_element]
     if stage.scans:
         _scan(emitter, stage.inner[0], by_element)

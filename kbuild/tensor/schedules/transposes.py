@@ -105,7 +105,8 @@ def by_shuffles(emitter: Emitter, stage: Stage, across: Range, along: Range, sid
     """For a CPU: copies a square of each input and turns it over. Gives the stores, which then read those.
 
     Interleaving an array's halves moves each bit of an element's place up by one, and compiles to vector
-    shuffles. After half as many of those as there are bits, lines and columns have changed places.
+    shuffles. Quarters move them by two. Once they have moved by half their number, lines and columns have
+    changed places.
     """
     assert stage.transposed is not None
     line, column, staged = along.index - along.low, across.index - across.low, {}
@@ -113,15 +114,12 @@ def by_shuffles(emitter: Emitter, stage: Stage, across: Range, along: Range, sid
         old, new = (emitter.array(f"{load.data}_tile", load.type, (side, side)) for _ in range(2))
         with emitter.loops([along]) as at:
             sweep(emitter, across, [stages.at_point(Store(old, line * side + column, load), at)])
-        half = side * side // 2
-        for _ in range(side.bit_length() - 1):
-            with simd(emitter, emitter.number(half)) as lane:
-                emitter.store(
-                    [
-                        Store(new, lane * 2 + part, stages.load(old, load.type, lane + part * half))
-                        for part in (0, 1)
-                    ]
-                )
+        bits = side.bit_length() - 1
+        for parts in [4] * (bits // 2) + [2] * (bits % 2):
+            count = side * side // parts
+            with simd(emitter, emitter.number(count)) as lane:
+                loads = (stages.load(old, load.type, lane + part * count) for part in range(parts))
+                emitter.store([Store(new, lane * parts + part, one) for part, one in enumerate(loads)])
             old, new = new, old
         staged[load] = stages.load(old, load.type, column * side + line)
     return [store.map(lambda one: graph.substitute(one, staged)) for store in stage.stores]

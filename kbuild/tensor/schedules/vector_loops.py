@@ -59,13 +59,10 @@ def sweep(
             _strip(emitter, index, own, lanes, is_independent, bool(converts))
     else:
         whole = first
-    with simd(emitter, last - whole, is_independent) as step:
-        emitter.store(
-            [
-                stages.at_point(store, {index: whole + step} | ({lane: step} if lane else {}))
-                for store in inside
-            ]
-        )
+    if lanes != 1:
+        with simd(emitter, last - whole, is_independent) as step:
+            at = {index: whole + step} | ({lane: step} if lane else {})
+            emitter.store([stages.at_point(store, at) for store in inside])
     if simpler:
         with emitter.loop("edge", low, high - (last - first)) as step:
             at = {
