@@ -28,6 +28,7 @@ def build(
     quiet: bool = True,
     scheduler: str | None = None,
     sanitize: bool = False,
+    strict: bool = False,
 ) -> BuildResult:
     """Does what `kbuild SPECS...` does. A bad spec raises `SpecError`; a failed variant is in the result."""
     request = Request(
@@ -35,8 +36,10 @@ def build(
         targets=(targets,) if isinstance(targets, str) else tuple(targets),
         kernels=(kernels,) if isinstance(kernels, str) else tuple(kernels),
         compile=compile,
-        probe=ProbeOptions(budget_seconds, caches, timeout_seconds) if compile and probe else None,
         sanitize=sanitize,
+        probe=ProbeOptions(budget_seconds, caches, timeout_seconds, strict=strict)
+        if compile and probe
+        else None,
     )
     console = Console(is_quiet=quiet)
     folder, listen = BuildFolder(Path(build_dir)), summary.narrator(console)

@@ -23,6 +23,8 @@ class Backend:
     source_suffix: str
     dlpack_device: int | None = None
     """Where arrays live whose addresses this backend's kernels take as they are."""
+    has_ieee_floats: bool = False
+    """Whether it keeps subnormals, and its maths functions are right to a few units in the last place."""
 
     @property
     def is_host(self) -> bool:
@@ -56,11 +58,11 @@ class Backend:
 BACKENDS = {
     backend.name: backend
     for backend in (
-        Backend("cpu", ".c", DLPACK_CPU),
-        Backend("cuda", ".cu", DLPACK_CUDA),
+        Backend("cpu", ".c", DLPACK_CPU, has_ieee_floats=True),
+        Backend("cuda", ".cu", DLPACK_CUDA, has_ieee_floats=True),
         Backend("wgpu", ".wgsl"),
         Backend("opencl", ".cl"),
-        Backend("hip", ".hip", DLPACK_ROCM),
+        Backend("hip", ".hip", DLPACK_ROCM, has_ieee_floats=True),
         Backend("sycl", ".cpp"),
         Backend("metal", ".metal"),
     )

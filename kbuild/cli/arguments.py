@@ -32,6 +32,7 @@ _COMMAND_EXAMPLES = {
     "devices": "devices --json",
     "peaks": "peaks --target cuda",
     "probe": "probe -B build",
+    "replay": "replay softmax_f32_v4_b256 -o failure.npz",
     "bundle": "bundle build-h100 build-l4 -o app.kbundle",
     "export": "export app.kbundle --lang c -o generated",
     "report": "report -B build -o report.html",
@@ -72,6 +73,7 @@ class _Parser(argparse.ArgumentParser):
         timeout = "after how long a variant is said to hang (default: %(default)g)"
         self.value("--timeout", "SECONDS", timeout, _seconds, default=ProbeOptions.timeout_seconds)
         self.flag("--sanitize", "also look for races and stray accesses, on small problems")
+        self.flag("--strict", "fail, and not only warn, where all variants are wrong on a hard input")
 
 
 class _Version(argparse.Action):
@@ -162,6 +164,12 @@ def make_parser() -> tuple[argparse.ArgumentParser, list[str]]:
     probe.folder_option()
     probe.probe_options()
     probe.flag("--force", "check and time again what is already done")
+
+    replay = add("replay", "building", "run a failed check again alone, and save its arrays")
+    replay.value("name", "ENTRYPOINT", "a variant that failed or was warned of")
+    replay.folder_option()
+    replay.target_option()
+    replay.value("-o --output", "FILE", "(default: ENTRYPOINT.npz)", Path)
 
     bundle = add("bundle", "shipping", "merge build folders into one file to ship")
     bundle.value("folders", "DIR", "build folders, or earlier bundles", Path, nargs="+")

@@ -1,18 +1,18 @@
-"""`kbuild build`, `kbuild probe`, `kbuild peaks` and `kbuild check`."""
+"""`kbuild build`, `kbuild probe`, `kbuild replay`, `kbuild peaks` and `kbuild check`."""
 
 from argparse import Namespace
 
 from kbuild.core.errors import Unavailable
 from kbuild.core.folder import BuildFolder
 from kbuild.core.probing import ProbeOptions
-from kbuild.driver import building
+from kbuild.driver import building, replaying
 from kbuild.graph.request import Request
 from kbuild.report import summary, text
 from kbuild.report.console import Console
 
 
 def _probe_options(arguments: Namespace) -> ProbeOptions:
-    return ProbeOptions(arguments.budget, arguments.caches, arguments.timeout)
+    return ProbeOptions(arguments.budget, arguments.caches, arguments.timeout, strict=arguments.strict)
 
 
 def build(arguments: Namespace, console: Console) -> int:
@@ -49,6 +49,19 @@ def probe(arguments: Namespace, console: Console) -> int:
         raise Unavailable(f"no device of {owner} runs {', '.join(result.targets)}")
     console.answer(result)
     return result.exit_status
+
+
+def replay(arguments: Namespace, console: Console) -> int:
+    found = replaying.replay(
+        BuildFolder(arguments.build_dir), arguments.name, arguments.target, arguments.output
+    )
+    verdict = (
+        f"failed on {found.hardware}: {found.entrypoint_name}\n  {found.reason}"
+        if found.reason
+        else f"{found.entrypoint_name} passes this time, on {found.hardware}"
+    )
+    console.answer(found, f"{verdict}\nsaved {', '.join(found.arrays)} in {found.output}")
+    return found.exit_status
 
 
 def peaks(arguments: Namespace, console: Console) -> int:

@@ -1,5 +1,6 @@
 """The element types."""
 
+import math
 import struct
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
@@ -94,6 +95,29 @@ class DType:
         if self.is_signed:
             return -(2 ** (self.bits - 1)), 2 ** (self.bits - 1) - 1
         return 0, 1 if self.kind == "bool" else 2**self.bits - 1
+
+    def within(self, low: Number, high: Number) -> tuple[Number, Number] | None:
+        """Its least and greatest value from `low` to `high`, if it has any there."""
+        if self.format is None:
+            least, most = self.limits
+            low, high = math.ceil(min(max(low, least), most + 1)), math.floor(max(min(high, most), least - 1))
+        else:
+            low, high = -self._at_most(-low), self._at_most(high)
+        return (low + 0, high) if low <= high else None
+
+    def _at_most(self, bound: Number) -> Number:
+        assert self.format is not None
+        if bound >= self.format.largest:
+            return bound if bound == math.inf and self.format.has_infinity else self.format.largest
+        if bound < -self.format.largest:
+            return -math.inf
+        nearest = self.format.decode(bits := self.format.encode(bound))
+        return nearest if nearest <= bound else self.format.decode(bits + (1 if bound < 0 else -1))
+
+    @property
+    def epsilon(self) -> float:
+        """A float's unit in the last place at 1."""
+        return 2.0**-self.format.mantissa_bits if self.format else 0.0
 
     def numpy(self) -> "np.dtype[Any]":
         import numpy as np

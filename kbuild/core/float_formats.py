@@ -29,6 +29,10 @@ class FloatFormat:
         return self.sign_bit - (1 << self.mantissa_bits if self.has_infinity else 1)
 
     @cached_property
+    def largest(self) -> float:
+        return self.decode(self.overflow - 1)
+
+    @cached_property
     def nan(self) -> int:
         return self.overflow | 1 << (self.mantissa_bits - 1)
 

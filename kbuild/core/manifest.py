@@ -18,7 +18,7 @@ from kbuild.core.signature import Signature
 SCHEMA = 1
 
 Status = Literal["ok", "built", "generated", "skipped", "failed"]
-Oracle = Literal["reference", "portable", "variants"]
+Oracle = Literal["reference", "portable", "variants", "unverified"]
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,20 @@ class Timing:
     spread_us: float
     """The samples' interquartile range."""
     samples: int
+
+
+@dataclass(frozen=True)
+class Check:
+    """All that it takes to run one check again."""
+
+    workload: dict[str, Number]
+    inputs: str = "ordinary"
+    """`ordinary`, `negative`, `positive` or a class of hard input."""
+    draw: int = 0
+    cut_from: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    """By size, where the inputs start within larger ones, and the size that those have."""
+    tolerances: dict[str, tuple[float, ...]] = field(default_factory=dict)
+    """Each output's `rtol` and `atol`."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +73,9 @@ class Variant:
     timings: tuple[Timing, ...] = ()
     cost: str = ""
     """A whole-number expression in the sizes. Where nothing was timed, the least runs."""
+    fast_math: bool = False
+    failed_check: Check | None = None
+    """What made it fail, or where it is `ok` the first hard input that its whole case gets wrong."""
 
     @property
     def is_usable(self) -> bool:
@@ -97,6 +114,18 @@ class SkippedWorkload:
 
 
 @dataclass(frozen=True)
+class Weakness:
+    """A class of hard input on which no variant of a case is right."""
+
+    dtypes: dict[str, str]
+    specialize: dict[str, Number]
+    inputs: str
+    entrypoint_name: str
+    reason: str
+    """What that variant does with the smallest such input."""
+
+
+@dataclass(frozen=True)
 class KernelRecord:
     signature: Signature
     spec_sha256: str
@@ -106,6 +135,7 @@ class KernelRecord:
     variants: tuple[Variant, ...]
     winners: tuple[Winner, ...] = ()
     skipped_workloads: tuple[SkippedWorkload, ...] = ()
+    weaknesses: tuple[Weakness, ...] = ()
 
     def restricted_to(self, built: "KernelRecord") -> "KernelRecord":
         """What still holds of this record for a later build: all about the variants with the same code."""
@@ -119,7 +149,13 @@ class KernelRecord:
         kept += [one for one in built.variants if not one.is_usable and one.target in targets]
         names = {(variant.target, variant.entrypoint_name) for variant in kept if variant.is_usable}
         winners = tuple(one for one in self.winners if (one.target, one.entrypoint_name) in names)
-        return replace(built, variants=tuple(kept), winners=winners, skipped_workloads=self.skipped_workloads)
+        return replace(
+            built,
+            variants=tuple(kept),
+            winners=winners,
+            skipped_workloads=self.skipped_workloads,
+            weaknesses=self.weaknesses,
+        )
 
     def as_probed(self, manifests: Iterable["Manifest"]) -> list[Variant]:
         """The variants with the manifests' verdicts. Of several, a failure counts first, then a pass."""

@@ -1,12 +1,36 @@
 """How a kernel is checked and timed. A build folder stores this, so that probing needs no specs."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field
 from typing import Literal
 
 from kbuild.core.dtypes import Number
 from kbuild.core.formula import Formula
 
 Workload = dict[str, Number]
+Domain = dict[str, tuple[Number, ...]]
+"""The least and the greatest value of each argument or size that a spec confines."""
+EVERYWHERE = (-math.inf, math.inf)
+
+
+def is_within(workload: Workload, domain: Domain) -> bool:
+    return all(low <= workload.get(name, low) <= high for name, (low, high) in domain.items())
+
+
+def confined(workload: Workload, domain: Domain) -> Workload:
+    """A workload of kbuild's choosing, with each value that lies outside its domain moved inside."""
+
+    def moved(value: Number, low: Number, high: Number) -> Number:
+        if low <= value <= high:
+            return value
+        if isinstance(value, int):
+            return math.floor(high) if value > high else math.ceil(min(low + value, high))
+        if math.isinf(high - low):
+            return low + value if value < low else high - value
+        # Away from both ends, and apart from the other scalars, so that an ignored or swapped one shows.
+        return low + (high - low) / (1 + value)
+
+    return {name: moved(value, *domain.get(name, EVERYWHERE)) for name, value in workload.items()}
 
 
 @dataclass(frozen=True)
@@ -28,6 +52,7 @@ class ProbeSpec:
     bytes: str | None = None
     formula: Formula | None = None
     """A declarative body, which is the oracle if there is no `reference`."""
+    domain: Domain = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -37,3 +62,5 @@ class ProbeOptions:
     caches: Literal["cold", "warm"] = "cold"
     timeout_seconds: float = 20.0
     """How long one variant may take on one problem before it is said to hang."""
+    strict: bool = False
+    """Whether a weakness fails the build."""

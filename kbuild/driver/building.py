@@ -131,7 +131,9 @@ def _last_step(
     if request.sanitize:
         notes = (*notes, *_sanitize(folder, request.probe or ProbeOptions(), listen, jobs))
     probed = place.probe(folder, request.probe, _progress(listen), surveys) if request.probe else None
-    result = finish(folder, probed, listen, compiled, notes)
+    result = finish(
+        folder, probed, listen, compiled, notes, strict=bool(request.probe and request.probe.strict)
+    )
     if result.ok:
         files.write(folder.path / ninja.STAMP, "")
     return result
@@ -155,7 +157,7 @@ def probe(
         if sanitize:
             notes = [*notes, *_sanitize(folder, options, listen, None, afresh)]
         probed = place.probe(folder, options, _progress(listen), {}, afresh)
-        return finish(folder, probed, listen, notes=notes)
+        return finish(folder, probed, listen, notes=notes, strict=options.strict)
 
 
 def peaks(targets: Sequence[str], listen: Listener, *, afresh: bool = False) -> MachineResult:

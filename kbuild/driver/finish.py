@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from kbuild.core.folder import BuildFolder
-from kbuild.core.manifest import Manifest, Variant
+from kbuild.core.manifest import Manifest, Variant, Weakness
 from kbuild.driver.events import Listener, Probed, Refused
 from kbuild.probe.machine import MachineResult
 
@@ -39,6 +39,8 @@ class BuildResult:
     failures: tuple[Failure, ...]
     errors: tuple[str, ...]
     notes: tuple[str, ...]
+    warnings: tuple[str, ...] = ()
+    """Each class of hard input on which all variants of a case are wrong. With `strict` they are errors."""
 
     @property
     def ok(self) -> bool:
@@ -51,6 +53,8 @@ def finish(
     listen: Listener,
     compiled: int = 0,
     notes: Sequence[str] = (),
+    *,
+    strict: bool = False,
 ) -> BuildResult:
     """`probed` is None where the build stops after compiling."""
     machine = probed or MachineResult()
@@ -64,10 +68,12 @@ def finish(
             unusable.append(f"'{name}' has no usable variant on {', '.join(folder.index.targets)}")
     refused = list(_refused(folder, manifests))
     listen(Refused([(hardware or variant.target, variant) for _, hardware, variant in refused]))
+    weaknesses = tuple(_weaknesses(manifests))
+    errors = (*machine.errors, *weaknesses * strict)
     if probed:
         listen(_probed(folder, manifests))
     return BuildResult(
-        exit_status=VARIANT_FAILED if has_failed or machine.errors else BAD_USAGE if unusable else SUCCESS,
+        exit_status=VARIANT_FAILED if has_failed or errors else BAD_USAGE if unusable else SUCCESS,
         build_dir=str(folder.path),
         targets=folder.index.targets,
         compiled=compiled,
@@ -79,9 +85,27 @@ def finish(
             for name, hardware, one in refused
             if one.status == "failed"
         ),
-        errors=(*machine.errors, *unusable),
+        errors=(*errors, *unusable),
         notes=(*notes, *machine.notes),
+        warnings=() if strict else weaknesses,
     )
+
+
+def _weaknesses(manifests: Sequence[Manifest]) -> Iterator[str]:
+    """One message for each kernel and class, with its first example."""
+    found: dict[tuple[str, str], list[tuple[Manifest, Weakness]]] = {}
+    for manifest in manifests:
+        for name, record in manifest.kernels.items():
+            for one in record.weaknesses:
+                found.setdefault((name, one.inputs), []).append((manifest, one))
+    for (name, inputs), own in found.items():
+        (manifest, first), others = own[0], len(own) - 1
+        more = f", and in {others} more case{'s' * (others > 1)}" if others else ""
+        yield (
+            f"every variant of '{name}' is wrong on {inputs}, on {manifest.hardware.id}{more}\n"
+            f"  {first.entrypoint_name}: {first.reason}\n"
+            f"  `kbuild replay {first.entrypoint_name}` saves it, and a `domain` would rule it out"
+        )
 
 
 def _statuses(folder: BuildFolder, name: str, manifests: Sequence[Manifest]) -> Counter[str]:

@@ -126,6 +126,7 @@ class Batch:
             | {name: value for name, value in choice.knobs.items() if name not in choice.tuning},
             "generated",
             cost=choice.cost,
+            fast_math=work.body.fast_math,
         )
         try:
             emitted = emit(work.signature, work.body, choice, job.target, self.sources, plain=job.is_oracle)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from kbuild import ir
 from kbuild.core.dtypes import DTYPES
 from kbuild.core.formula import Formula
-from kbuild.core.probing import ProbeSpec, Workload
+from kbuild.core.probing import ProbeSpec, Workload, confined
 from kbuild.core.signature import Signature
 from kbuild.ir.program import Machine
 from kbuild.spec import variants
@@ -84,7 +84,9 @@ def probing(kernel: KernelSpec) -> ProbeSpec:
     main = candidates.main_stage(lowering.plan_for(program, kernel.signature, case, narrow=False).stages)
     scalars = {name: value for name, value in testing.workloads["cpu"][0].items() if name not in sizes}
     chosen: dict[str, tuple[Workload, ...]] = {
-        kind: tuple({**one, **scalars} for one in default_sizes(program, main, sizes, kind))
+        kind: tuple(
+            confined({**one, **scalars}, testing.domain) for one in default_sizes(program, main, sizes, kind)
+        )
         for kind in testing.workloads
     }
     floats = [arg.name for arg in kernel.signature.scalars if DTYPES[arg.typed(case.types).dtype].is_float]
@@ -93,5 +95,9 @@ def probing(kernel: KernelSpec) -> ProbeSpec:
         name: min(size, CHECKED_SIZE) for name, size in chosen["cpu"][0].items() if name in sizes
     }
     is_checked = shares and formula.form == "compute" and not testing.reference
-    checks = (*testing.checks, small | scalars | shares) if is_checked else testing.checks
+    checks = (
+        (*testing.checks, confined(small | scalars | shares, testing.domain))
+        if is_checked
+        else testing.checks
+    )
     return replace(testing, workloads=chosen, checks=checks)

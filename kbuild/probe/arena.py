@@ -9,7 +9,7 @@ import numpy as np
 from kbuild.backends.devices import VIEW_ALIGNMENT_BYTES, Buffer
 from kbuild.core.dtypes import DTYPES
 from kbuild.probe.bench import Bench, as_bytes
-from kbuild.probe.problems import Array, Problem, Signs
+from kbuild.probe.problems import Array, Problem
 from kbuild.runtime.executable import Executable
 
 GUARD_BYTES = VIEW_ALIGNMENT_BYTES
@@ -20,14 +20,14 @@ GUARD_BYTE = 0x42
 SIGN_BIT = 0x80
 
 
-def poison_byte(dtype: str, signs: Signs) -> int:
+def poison_byte(dtype: str, inputs: str) -> int:
     """Repeated, a NaN that no arithmetic makes, or an unlikely integer.
 
     A maximum or minimum passes over NaN. So inputs of one sign get the far end of the range instead.
     """
-    if signs == "negative":
+    if inputs == "negative":
         return 0x7B
-    if signs == "positive":
+    if inputs == "positive":
         return 0 if DTYPES[dtype].kind == "unsigned" else 0xFB
     return 0xFF if DTYPES[dtype].is_float else 0xA5
 
@@ -93,13 +93,13 @@ class Arena:
         for position, arg in enumerate(problem.arrays):
             self.live[arg.name] = self.guarded(problem.nbytes(arg), position)
             self.pristine[arg.name] = self.guarded(problem.nbytes(arg), position)
-            content = inputs[arg.name] if arg.is_input else poison_byte(arg.dtype, problem.signs)
+            content = inputs[arg.name] if arg.is_input else poison_byte(arg.dtype, problem.inputs)
             self.pristine[arg.name].write(bench, content)
         self.restore(*self.live)
 
     def guarded(self, nbytes: int, position: int) -> Guarded:
         whole = self.memory.enter_context(self.bench.buffer(Guarded.whole_bytes(nbytes)))
-        sign = SIGN_BIT if self.problem.signs == "positive" else 0
+        sign = SIGN_BIT if self.problem.inputs == "positive" else 0
         return Guarded(whole, nbytes, sign + GUARD_BYTE + position % 8)
 
     def restore(self, *names: str) -> None:
@@ -119,5 +119,5 @@ class Arena:
         """Runs with outputs and scratch poisoned, and every input as it was at first."""
         self.restore(*self.live)
         for guarded in self.scratch(executable).values():
-            guarded.write(self.bench, poison_byte("f32", self.problem.signs))
+            guarded.write(self.bench, poison_byte("f32", self.problem.inputs))
         executable.run(self.buffers(executable), {})

@@ -19,7 +19,8 @@ from kbuild.probe import problems, race
 from kbuild.probe.arena import Arena, Guarded
 from kbuild.probe.bench import Bench
 from kbuild.probe.checking import Checker
-from kbuild.probe.messages import Activity, AskCase, CaseResult, Outcome, variant_id
+from kbuild.probe.hard_checks import HardChecks
+from kbuild.probe.messages import AskCase, CaseResult, Outcome, Report, variant_id
 from kbuild.probe.problems import Problem
 from kbuild.probe.timing import run_race
 from kbuild.probe.user_code import OracleError
@@ -29,7 +30,8 @@ from kbuild.runtime.selection import prior
 DEFAULT_SECONDS = {"cpu": 0.1, "gpu": 0.4}
 # A check holds each array, its pristine copy and the wanted result, and the host holds more.
 COPIES_IN_MEMORY = 4
-_WEAKEST_FIRST: tuple[Oracle, ...] = ("variants", "portable", "reference")
+# The weakest that a variant met counts, and one that met none of them is unverified.
+_WEAKEST_FIRST: tuple[Oracle, ...] = ("variants", "portable", "reference", "unverified")
 
 
 class CaseProbe:
@@ -37,7 +39,7 @@ class CaseProbe:
         self,
         bench: Bench,
         ask: AskCase,
-        report: Callable[[Activity], None],
+        report: Report,
         evictor: Callable[[], Callable[[], None]],
     ) -> None:
         self.bench, self.device, self.ask, self.evictor = bench, bench.device, ask, evictor
@@ -46,6 +48,7 @@ class CaseProbe:
         self.all = [one for one in built if variant_id(one) in wanted]
         self.variants = sorted((one for one in self.all if not self.device.lacks(one)), key=prior)
         self.checker = Checker(bench, self.kernel, self.variants, ask.options.timeout_seconds, report)
+        self.hard = HardChecks(self.checker, ask.verdicts)
         self.timings: dict[str, list[Timing]] = {}
         self.winners: list[tuple[Winner, int]] = []
         self.skipped: list[SkippedWorkload] = []
@@ -63,13 +66,14 @@ class CaseProbe:
             skipped_workloads=tuple(self.skipped),
             footprint_bytes=tuple(footprint for _, footprint in reversed(self.winners)),
             timing_seconds=self.timing_seconds,
+            weaknesses=tuple(self.hard.weaknesses),
         )
 
     def _check_and_time(self) -> None:
         testing = self.kernel.testing
         own = [one for one in testing.workloads[self.device.info.kind] if problems.applies(one, self.all[0])]
-        if testing.inputs is None:
-            self._check_edges((own or testing.workloads[self.device.info.kind])[0])
+        base = (own or testing.workloads[self.device.info.kind])[0]
+        self._check_edges(base)
         for problem in self._problems([one for one in testing.checks if problems.applies(one, self.all[0])]):
             with ExitStack() as memory:
                 self.checker.check(problem, self.variants, memory)
@@ -80,24 +84,30 @@ class CaseProbe:
             for problem in workloads:
                 memory.close()
                 arena = self.checker.check(problem, self.variants, memory)
+            self.hard.run([one for one in self.variants if self._has_passed(one)], base, workloads)
             for left, problem in reversed(list(enumerate(workloads, start=1))):
                 self._time(problem, arena, memory, left)
                 arena = None
                 memory.close()
 
     def _check_edges(self, base: Workload) -> None:
+        testing = self.kernel.testing
         by_sizes: dict[tuple[object, ...], tuple[Problem, dict[str, Variant]]] = {}
         for variant in self.variants:
-            for problem in problems.edge_problems(self.kernel.signature, variant, base):
-                _, eligible = by_sizes.setdefault((problem.signs, *problem.values.values()), (problem, {}))
+            for problem in problems.edge_problems(self.kernel.signature, variant, base, testing.domain):
+                _, eligible = by_sizes.setdefault((problem.inputs, *problem.values.values()), (problem, {}))
                 eligible[variant_id(variant)] = variant
         for problem, variants in sorted(by_sizes.values(), key=lambda pair: pair[0].footprint_bytes):
+            if testing.inputs and self.hard.random_dtypes(problem) is None:
+                continue
             try:
                 with ExitStack() as memory:
                     self.checker.check(problem, list(variants.values()), memory)
             except OracleError:
                 # Few references are written for an empty array, such as `y[n - K + 1]` at a small n.
-                if not self.kernel.testing.reference or all(map(problem.nbytes, problem.arrays)):
+                # And a spec's own `inputs` may suit only some sizes, without saying so.
+                is_empty = testing.reference and not all(map(problem.nbytes, problem.arrays))
+                if not (is_empty or testing.inputs):
                     raise
 
     def _problems(self, workloads: Sequence[Workload]) -> Iterator[Problem]:
@@ -202,13 +212,15 @@ class CaseProbe:
         if lack := self.device.lacks(variant):
             return Outcome("skipped", lack)
         if name in checker.faults:
-            return Outcome("failed", checker.faults[name])
+            return Outcome("failed", checker.faults[name], failed_check=checker.failed_checks.get(name))
         if name not in checker.oracles:
             refusal = checker.refusals.get(name, "none fits here")
             return Outcome("skipped", f"it takes no size that could be checked: {refusal}")
         oracle = next(one for one in _WEAKEST_FIRST if one in checker.oracles[name])
         entries = tuple(self._completed(variant, entry) for entry in variant.entry_points)
-        return Outcome("ok", None, oracle, tuple(self.timings.get(name, ())), entries)
+        return Outcome(
+            "ok", None, oracle, tuple(self.timings.get(name, ())), entries, checker.failed_checks.get(name)
+        )
 
     def _completed(self, variant: Variant, entry: EntryPoint) -> EntryPoint:
         steps = plans.walk(plan_of(variant).steps)

@@ -9,7 +9,8 @@ import numpy as np
 from kbuild.core.dtypes import with_accumulator
 from kbuild.core.folder import IndexedKernel
 from kbuild.core.manifest import Variant
-from kbuild.probe.problems import SEED, Array, Problem
+from kbuild.probe.inputs import SEED
+from kbuild.probe.problems import Array, Problem
 from kbuild.probe.user_code import OracleError
 from kbuild.tensor.front import read_program
 from kbuild.tensor.oracle import evaluator

@@ -192,4 +192,11 @@ class HardwareProbe:
         )
         winners = tuple(winner for case in cases for winner in self._winners(case, peaks))
         skipped = tuple(one for result in results for one in result.skipped_workloads)
-        return replace(record, variants=tuple(variants), winners=winners, skipped_workloads=skipped)
+        weaknesses = tuple(one for result in results for one in result.weaknesses)
+        return replace(
+            record,
+            variants=tuple(variants),
+            winners=winners,
+            skipped_workloads=skipped,
+            weaknesses=weaknesses,
+        )

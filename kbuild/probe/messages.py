@@ -1,9 +1,22 @@
 """What the probing process and its child tell each other. They run the same kbuild, so they send pickles."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Generic, TypeVar
+from pathlib import Path
+from typing import Generic, NamedTuple, TypeVar
 
-from kbuild.core.manifest import EntryPoint, Oracle, Peaks, SkippedWorkload, Status, Timing, Variant, Winner
+from kbuild.core.manifest import (
+    Check,
+    EntryPoint,
+    Oracle,
+    Peaks,
+    SkippedWorkload,
+    Status,
+    Timing,
+    Variant,
+    Weakness,
+    Winner,
+)
 from kbuild.core.probing import ProbeOptions
 
 Answer = TypeVar("Answer")
@@ -14,7 +27,7 @@ def variant_id(variant: Variant | Winner) -> str:
 
 
 class Ask(Generic[Answer]):
-    """A question. The child replies with any number of `Activity`s, and then the answer or an `Error`."""
+    """A question. The child replies with `Activity`s and `Verdict`s, and then the answer or an `Error`."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +41,23 @@ class AskPeaks(Ask[Peaks]):
     """What are the device's ceilings?"""
 
 
+class Fault(NamedTuple):
+    reason: str
+    check: Check
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """How one variant did on one class of hard input. The parent keeps it, in case the child is lost."""
+
+    trial: str
+    variant_id: str | None
+    """None where it was the oracle that crashed or hung."""
+    faults: tuple[Fault, ...]
+    is_lost: bool = False
+    """Whether it took the child down."""
+
+
 @dataclass(frozen=True)
 class AskCase(Ask["CaseResult"]):
     """Check and time the variants of one kernel that share their dtypes and specialisation."""
@@ -38,6 +68,21 @@ class AskCase(Ask["CaseResult"]):
     seconds: float | None
     """Its share of the budget, if one is set."""
     earlier_winners: tuple[Winner, ...] = ()
+    verdicts: tuple[Verdict, ...] = ()
+    """What an earlier child found out."""
+
+
+@dataclass(frozen=True)
+class AskReplay(Ask[str | None]):
+    """Run one check again, and save its arrays. What does the variant do wrong, if anything?"""
+
+    kernel: str
+    variant_id: str
+    voter_ids: tuple[str, ...]
+    """The case's variants that passed, in case there is no better oracle."""
+    check: Check
+    output: Path
+    options: ProbeOptions
 
 
 @dataclass(frozen=True)
@@ -47,6 +92,7 @@ class Outcome:
     checked_against: Oracle | None = None
     timings: tuple[Timing, ...] = ()
     entry_points: tuple[EntryPoint, ...] = ()
+    failed_check: Check | None = None
 
     def applied_to(self, variant: Variant) -> Variant:
         return replace(
@@ -55,6 +101,7 @@ class Outcome:
             reason=self.reason,
             checked_against=self.checked_against,
             timings=self.timings,
+            failed_check=self.failed_check,
             entry_points=self.entry_points or variant.entry_points,
         )
 
@@ -69,6 +116,7 @@ class CaseResult:
     timing_seconds: float = 0.0
     is_final: bool = True
     """False where the cause of a failure may lie outside the variant, so that the next run tries again."""
+    weaknesses: tuple[Weakness, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -78,3 +126,11 @@ class Activity:
     doing: str
     seconds_allowed: float
     variant_id: str | None = None
+    check: Check | None = None
+    trial: str | None = None
+    """Set while inputs are hard ones."""
+    may_stray: bool = False
+    """Whether it could write over the child's own memory, and bring it down later."""
+
+
+Report = Callable[[Activity | Verdict], None]

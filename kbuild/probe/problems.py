@@ -1,40 +1,34 @@
-"""The sizes at which variants are checked, and the inputs they get there."""
+"""The sizes at which variants are checked."""
 
 import itertools
 import math
-import os
-from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
-from typing import Any, Literal
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from kbuild.backends.shared.devices.packing import plan_of
+from kbuild.core import expr
 from kbuild.core import plan as plans
-from kbuild.core.dtypes import DTYPES, DType, Number, with_accumulator
+from kbuild.core.dtypes import DTYPES, Number, with_accumulator
 from kbuild.core.errors import ArgumentError
-from kbuild.core.manifest import Variant
-from kbuild.core.probing import Workload
+from kbuild.core.manifest import Check, Variant
+from kbuild.core.probing import EVERYWHERE, Domain, Workload, is_within
 from kbuild.core.signature import Argument, Signature
 from kbuild.runtime.shapes import shape_of
 
 Array = NDArray[Any]
-Signs = Literal["mixed", "negative", "positive"]
 
-SEED = 0
-# Both signs, past the bend of the usual activations, and off centre so that long sums do not cancel.
-FLOAT_RANGE = (-2.0, 3.0)
-# Never 0, so that kernels may divide; small, so that sums and products stay in range.
-INTEGER_RANGE = (1, 11)
+# Inputs of one sign show a maximum or minimum that starts from the wrong value. Other names are hard.
+GENTLE_INPUTS = ("ordinary", "negative", "positive")
 # What the other sizes are while one is at an edge: odd, and unequal so that swapped sizes show.
 OTHER_SIZES = (3, 5, 7, 11)
 # The steps to which an edge is rounded up in search of a size that the constraints allow.
 ROUNDINGS = (1, 2, 4, 8, 16, 32, 64, 128, 256)
 MAX_EDGE_BYTES = 8 << 20
-# Larger inputs repeat. The period is prime, so no stride or tile that a wrong index follows can match it.
-RANDOM_PERIOD = 1_000_003
+# Hard inputs come in arrays of about this many elements: enough for a rare value, and quick to check.
+HARD_ELEMENTS = 2048
 
 
 @dataclass(frozen=True)
@@ -49,8 +43,10 @@ class Problem:
     """The workload with scalars in their dtypes, and the specialisation."""
     types: dict[str, str]
     shapes: dict[str, tuple[int, ...]]
-    signs: Signs = "mixed"
-    """Of the random inputs. With one sign, a maximum or minimum that starts from the wrong value shows."""
+    inputs: str = "ordinary"
+    draw: int = 0
+    cut_from: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    """These three are as in a `Check`."""
     is_edge: bool = False
 
     @classmethod
@@ -65,9 +61,43 @@ class Problem:
             signature, arrays, workload, values, types, {arg.name: shape_of(arg, values) for arg in arrays}
         )
 
+    @classmethod
+    def of_check(cls, signature: Signature, case: Variant, check: Check) -> "Problem":
+        problem = cls.of(signature, case, check.workload)
+        return replace(problem, inputs=check.inputs, draw=check.draw, cut_from=check.cut_from)
+
+    @property
+    def check(self) -> Check:
+        return Check(self.workload, self.inputs, self.draw, self.cut_from)
+
+    @property
+    def is_hard(self) -> bool:
+        return self.inputs not in GENTLE_INPUTS
+
+    def at(self, changed: Workload) -> "Problem":
+        """The same with other values of some sizes or scalars."""
+        values = self.values | changed
+        shapes = {arg.name: shape_of(arg, values) for arg in self.arrays}
+        return replace(self, workload=self.workload | changed, values=values, shapes=shapes)
+
+    def cut(self, name: str, start: int, length: int) -> "Problem":
+        """The part that has only these places along one size."""
+        before, whole = self.cut_from.get(name, (0, int(self.values[name])))
+        return replace(self.at({name: length}), cut_from=self.cut_from | {name: (before + start, whole)})
+
+    @property
+    def whole(self) -> "Problem":
+        return replace(self.at({name: size for name, (_, size) in self.cut_from.items()}), cut_from={})
+
     def __str__(self) -> str:
         sizes = ", ".join(f"{name}={self.values[name]}" for name in self.signature.sizes) or "its only size"
-        return sizes if self.signs == "mixed" else f"{sizes} with {self.signs} inputs"
+        if (scalar := self.inputs.removeprefix("scalar ")) != self.inputs:
+            return f"{sizes} with {scalar}={self.values[scalar]:.9g}"
+        return (
+            sizes
+            if self.inputs == "ordinary"
+            else f"{sizes} with {self.inputs}{' inputs' * (not self.is_hard)}"
+        )
 
     def nbytes(self, arg: Argument) -> int:
         return math.prod(self.shapes[arg.name]) * DTYPES[arg.dtype].size_bytes
@@ -104,85 +134,70 @@ def edge_sizes(variant: Variant) -> list[int]:
     return sorted({1, 37, ragged, *(span + step for span in spans for step in (-1, 1))} - {0})
 
 
-def edge_problems(signature: Signature, variant: Variant, base: Workload) -> Iterator[Problem]:
-    sizes = signature.sizes
-    others = dict(zip(sizes, itertools.cycle(OTHER_SIZES)))
-    candidates = [others | {name: edge} for edge in edge_sizes(variant) for name in sizes]
+def edge_problems(
+    signature: Signature, variant: Variant, base: Workload, domain: Domain | None = None
+) -> Iterator[Problem]:
+    sizes, search = signature.sizes, _Search(signature, base, domain or {})
+    candidates = [search.others | {name: edge} for edge in edge_sizes(variant) for name in sizes]
     if len(sizes) > 1:
-        candidates += [dict.fromkeys(sizes, 1), {name: 64 + small for name, small in others.items()}]
+        candidates += [dict.fromkeys(sizes, 1), {name: 64 + small for name, small in search.others.items()}]
     for wanted in candidates:
-        if (problem := _nearest_allowed(signature, variant, base, wanted, others)) is not None:
+        if problem := search.nearest_allowed(variant, wanted):
             yield replace(problem, is_edge=True)
-    if (problem := _nearest_allowed(signature, variant, base, others, others)) is not None:
-        yield replace(problem, is_edge=True, signs="negative")
-        yield replace(problem, is_edge=True, signs="positive")
+    if problem := search.nearest_allowed(variant, search.others):
+        yield replace(problem, is_edge=True, inputs="negative")
+        yield replace(problem, is_edge=True, inputs="positive")
 
 
-def _nearest_allowed(
-    signature: Signature, variant: Variant, base: Workload, wanted: dict[str, int], others: dict[str, int]
-) -> Problem | None:
-    moved = {name: size for name, size in wanted.items() if size != others[name]}
-    # Round as few sizes as will do, so that the rest stay odd; last, leave the others at the workload's.
-    subsets: Sequence[Sequence[str]] = [*([name] for name in wanted), list(wanted)]
-    attempts = itertools.chain(
-        (
-            wanted | {name: -(-wanted[name] // step) * step for name in names}
-            for step in ROUNDINGS
-            for names in subsets
-        ),
-        [moved],
-    )
-    for sizes in {tuple(attempt.items()): attempt for attempt in attempts}.values():
-        try:
-            problem = Problem.of(signature, variant, base | sizes)
-        except ArgumentError:
-            continue
-        if problem.footprint_bytes <= MAX_EDGE_BYTES and problem.refusal(variant) is None:
-            return problem
-    return None
+def hard_sizes(
+    signature: Signature, variants: Sequence[Variant], base: Workload, domain: Domain
+) -> list[Problem]:
+    """A few long rows of odd length, many short rows of whole vectors, and one for each variant left out."""
+    sizes, search = signature.sizes, _Search(signature, base, domain)
+    widest = max(signature.arrays, key=lambda arg: len(arg.shape))
+    last = [name for name in sizes if widest.shape and name in expr.names(expr.parse(widest.shape[-1]))]
+    last = last[:1] or list(sizes[-1:])
+    rest = [name for name in sizes if name not in last]
+    spread = math.prod(search.others[name] for name in rest)
+    wide = search.others | dict.fromkeys(last, 3 * HARD_ELEMENTS // max(3, spread) + 37 | 1)
+    tall = dict.fromkeys(rest, 2) | dict.fromkeys(last, 32 if rest else HARD_ELEMENTS)
+    tall |= dict.fromkeys(rest[:1], max(8, 72 >> len(rest[1:])))
+    general_first = sorted(variants, key=lambda one: len(plan_of(one).steps))
+    found: list[Problem] = []
+    for wanted, variant in [(wide, general_first[0]), *((tall, one) for one in general_first)]:
+        if wanted is wide or all(one.refusal(variant) for one in found[1:]):
+            found += filter(None, [search.nearest_allowed(variant, wanted)])
+    return list({str(one): one for one in found}.values())
 
 
-def random_array(rng: np.random.Generator, dtype: DType, shape: tuple[int, ...], signs: Signs) -> Array:
-    count = min(math.prod(shape), RANDOM_PERIOD)
-    if dtype.is_float:
-        low, high = FLOAT_RANGE
-        values = rng.uniform(0 if signs == "positive" else low, 0 if signs == "negative" else high, count)
-    elif dtype.kind == "bool":
-        values = rng.choice({"mixed": [0, 1], "negative": [0], "positive": [1]}[signs], size=count)
-    else:
-        factors = {"mixed": [-1, 1], "negative": [-1], "positive": [1]}[signs]
-        factor = rng.choice(factors if dtype.kind == "signed" else [1], size=count)
-        values = rng.integers(*INTEGER_RANGE, size=count) * factor
-    return np.resize(values.astype(dtype.numpy()), shape)
+class _Search:
+    def __init__(self, signature: Signature, base: Workload, domain: Domain) -> None:
+        self.signature, self.base, self.domain = signature, base, domain
+        self.others = dict(zip(signature.sizes, itertools.cycle(OTHER_SIZES)))
 
+    def nearest_allowed(self, variant: Variant, wanted: dict[str, int]) -> Problem | None:
+        moved = {name for name, size in wanted.items() if size != self.others[name]}
+        wanted = {name: self._in_domain(name, size) for name, size in wanted.items()}
+        # Round as few sizes as will do, so that the rest stay odd; last, leave the others at the workload's.
+        subsets: Sequence[Sequence[str]] = [*([name] for name in wanted), list(wanted)]
+        attempts = itertools.chain(
+            (
+                wanted | {name: -(-wanted[name] // step) * step for name in names}
+                for step in ROUNDINGS
+                for names in subsets
+            ),
+            [{name: wanted[name] for name in moved}],
+        )
+        for sizes in {tuple(attempt.items()): attempt for attempt in attempts}.values():
+            try:
+                problem = Problem.of(self.signature, variant, self.base | sizes)
+            except ArgumentError:
+                continue
+            fits = problem.footprint_bytes <= MAX_EDGE_BYTES and is_within(problem.workload, self.domain)
+            if fits and problem.refusal(variant) is None:
+                return problem
+        return None
 
-def with_random_inputs(problem: Problem, made: Mapping[str, Array]) -> dict[str, Array]:
-    """The same problem always gets the same inputs."""
-    rng = np.random.default_rng(SEED)
-    others = (arg for arg in problem.arrays if arg.is_input and arg.name not in made)
-    return {
-        **made,
-        **{
-            arg.name: random_array(rng, DTYPES[arg.dtype], problem.shapes[arg.name], problem.signs)
-            for arg in others
-        },
-    }
-
-
-def converted(array: Array, dtype: DType) -> Array:
-    """The array in another dtype, in row-major order. NumPy converts narrow floats slowly, on one core."""
-    if array.dtype == dtype.numpy() and array.flags.c_contiguous:
-        return array
-    result = np.empty(array.shape, dtype.numpy())
-
-    def convert(to: Array, values: Array) -> None:
-        with np.errstate(all="ignore"):
-            np.copyto(to, values, casting="unsafe")
-
-    if array.size <= RANDOM_PERIOD:
-        convert(result, array)
-        return result
-    parts = os.cpu_count() or 1
-    with ThreadPoolExecutor(parts) as pool:
-        list(pool.map(convert, np.array_split(result, parts), np.array_split(array, parts)))
-    return result
+    def _in_domain(self, name: str, size: int) -> int:
+        low, high = self.domain.get(name, EVERYWHERE)
+        return size if low <= size <= high else math.ceil(low) if size < low else math.floor(high)

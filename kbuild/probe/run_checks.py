@@ -1,30 +1,33 @@
 """Says what a run did wrong: its results, a write out of bounds, or a change to an input."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
 from kbuild.backends.devices import Buffer
 from kbuild.core.dtypes import DTYPES
+from kbuild.core.manifest import Variant
 from kbuild.core.signature import Argument
 from kbuild.probe.arena import GUARD_BYTES, Arena, Guarded, poison_byte
 from kbuild.probe.bench import as_bytes
-from kbuild.probe.problems import Array, Signs
-from kbuild.probe.tolerance import Tolerance, Tolerances, wrong_places
+from kbuild.probe.problems import Array
+from kbuild.probe.tolerance import Tolerance
+from kbuild.probe.wanted import Wanted
 from kbuild.runtime.executable import Executable
 
 # Arrays smaller than this come to the host in less time than a comparison takes to launch.
 COMPARE_ON_DEVICE_BYTES = 1 << 20
 EXACT = Tolerance(0, 0)
-# A few inexact runs only sample what rounding can give, so a result may lie this many spreads beyond.
-SPREADS = 4
+# A message shows a hard input whole, if it has no more elements than this.
+SHOWN_ELEMENTS = 16
 
 
-def is_poison(values: Array, dtype: str, signs: Signs) -> Array:
+def is_poison(values: Array, dtype: str, inputs: str) -> Array:
     """Which elements still hold the poison. Where that is 0, nothing tells them from results."""
     as_rows = np.asarray(as_bytes(values)).reshape(-1, DTYPES[dtype].size_bytes)
-    poison = poison_byte(dtype, signs)
+    poison = poison_byte(dtype, inputs)
     return np.asarray((as_rows == poison).all(axis=1) & (poison != 0))
 
 
@@ -32,21 +35,20 @@ class RunChecker:
     """Checks the runs in one arena. With no `wanted`, it looks only at what a kernel must not touch."""
 
     def __init__(
-        self,
-        arena: Arena,
-        wanted: Mapping[str, Array],
-        tolerances: Tolerances,
-        inexact: Iterable[Mapping[str, Array]] = (),
+        self, arena: Arena, wanted: Wanted | None = None, tolerances: Mapping[str, Tolerance] | None = None
     ) -> None:
-        """`inexact` gives what else f32 arithmetic may rightly yield. It is asked only about a difference."""
-        self._inexact, self._others = iter(inexact), [wanted]
-        self.arena, self.bench, self.problem, self.wanted = arena, arena.bench, arena.problem, wanted
-        outputs = [arg for arg in self.problem.arrays if arg.name in wanted]
-        self.tolerances = {arg.name: tolerances.of(self.problem, arg, wanted[arg.name]) for arg in outputs}
-        self._comparers = {variant.dtypes["T"]: variant for variant in self.bench.probes("compare")}
+        self.arena, self.bench, self.problem = arena, arena.bench, arena.problem
+        self.wanted, self.tolerances = wanted or Wanted("unverified", {}), tolerances or {}
         self._on_device: dict[str, Guarded] = {}
         self._pristine: dict[str, Array] = {}
-        self._flag = arena.memory.enter_context(self.bench.buffer(4))
+
+    @cached_property
+    def _comparers(self) -> dict[str, Variant]:
+        return {variant.dtypes["T"]: variant for variant in self.bench.probes("compare")}
+
+    @cached_property
+    def _flag(self) -> Buffer:
+        return self.arena.memory.enter_context(self.bench.buffer(4))
 
     def fault(self, executable: Executable) -> str | None:
         for name, guarded in self.arena.scratch(executable).items():
@@ -86,63 +88,56 @@ class RunChecker:
         before = self.bench.read(guarded.whole.view(0, GUARD_BYTES))
         return guarded.breach(before, self.bench.read(guarded.tail))
 
-    def _changed(self, arg: Argument, got: Array) -> str | None:
+    def given(self, arg: Argument) -> Array:
+        """An input's elements, as each run gets them."""
         if arg.name not in self._pristine:
-            self._pristine[arg.name] = self.bench.read(self.arena.pristine[arg.name].data)
-        changed = np.flatnonzero(got.view(np.uint8) != self._pristine[arg.name])
+            data = self.arena.pristine[arg.name].data
+            self._pristine[arg.name] = self.bench.read(data, DTYPES[arg.dtype].numpy())
+        return self._pristine[arg.name]
+
+    def _changed(self, arg: Argument, got: Array) -> str | None:
+        changed = np.flatnonzero(got.view(np.uint8) != self.given(arg).view(np.uint8))
         if not changed.size:
             return None
         place = self.place(arg, int(changed[0]) // got.itemsize)
         return f"it changes the `in` array at {self.problem}: {place}"
 
     def _wrong(self, arg: Argument, got: Array) -> str | None:
-        if arg.name not in self.wanted:
+        if arg.name not in self.wanted.outputs:
             return None
-        wanted = self.wanted[arg.name].reshape(-1)
-        places = wrong_places(got, wanted, self.tolerances[arg.name])
-        places = self._unexplained(arg, got, places)
+        places = self.wanted.wrong_places(arg.name, got, self.tolerances[arg.name])
         if not places.size:
             return None
-        first = int(places[0])
-        is_poisoned = is_poison(got[first : first + 1], arg.dtype, self.problem.signs)[0]
-        note = " (never written)" if is_poisoned and not arg.is_input else ""
+        first, wanted = int(places[0]), self.wanted.outputs[arg.name].reshape(-1)
+        is_poisoned = is_poison(got[first : first + 1], arg.dtype, self.problem.inputs)[0]
+        note = " (never written)" if is_poisoned and not arg.is_input and not self.problem.is_hard else ""
         return (
             f"wrong result at {self.problem}: {self.place(arg, first)}: got {got[first]!s}{note}, "
             f"wanted {wanted[first]!s}; {places.size:,} of {got.size:,} elements differ"
+            f"{''.join(self._inputs_beside(arg, first))}"
         )
 
-    def _unexplained(self, arg: Argument, got: Array, places: Array) -> Array:
-        """The places whose values do not lie between those that rounding can give, or near them."""
-        while places.size:
-            places = self._outside(arg, got, places, 0)
-            if places.size and (further := next(self._inexact, None)) is not None:
-                self._others.append(further)
-            elif places.size:
-                return self._outside(arg, got, places, SPREADS)
-        return places
-
-    def _outside(self, arg: Argument, got: Array, places: Array, spreads: int) -> Array:
-        own, others = got[places], np.stack([one[arg.name].reshape(-1)[places] for one in self._others])
-        with np.errstate(all="ignore"):
-            low, high = np.fmin.reduce(others), np.fmax.reduce(others)
-            nearest = np.minimum(np.maximum(own, low), high)
-            nearest = np.where((own != own) & ~(others != others).any(axis=0), others[0], nearest)
-            room = spreads * np.nan_to_num(high.astype(float) - low.astype(float), posinf=0)
-            is_near = np.abs(own.astype(float) - nearest.astype(float)) < room
-        wrong = wrong_places(own, nearest, self.tolerances[arg.name])
-        return places[wrong if own.dtype == np.bool_ else wrong[~is_near[wrong]]]
+    def _inputs_beside(self, output: Argument, flat: int) -> Iterator[str]:
+        """Hard inputs that are small, and of the others the element at the output's place."""
+        for arg in (one for one in self.problem.arrays if one.is_input and self.problem.is_hard):
+            values, shape = self.given(arg), self.problem.shapes[arg.name]
+            if values.size <= SHOWN_ELEMENTS:
+                listed = values.astype(str) if values.dtype.kind != "V" else values.astype("f4").astype(str)
+                yield f"; {arg.name} = {listed.reshape(shape).tolist()}".replace("'", "")
+            elif shape == self.problem.shapes[output.name]:
+                yield f"; {self.place(arg, flat)} = {values[flat]!s}"
 
     def _is_right_on_device(self, arg: Argument) -> bool:
         """False also where the device cannot tell. The host then looks, and its word is final."""
         live = self.arena.live[arg.name]
         if not arg.is_output:
             return self._are_close("u32", live.whole, self.arena.pristine[arg.name].whole, EXACT)
-        if arg.name not in self.wanted:
+        if arg.name not in self.wanted.outputs:
             return self._breach(live) is None
         if arg.name not in self._on_device:
             copy = self.arena.guarded(live.nbytes, 0)
             self._on_device[arg.name] = replace(copy, guard_byte=live.guard_byte)
-            self._on_device[arg.name].write(self.bench, self.wanted[arg.name])
+            self._on_device[arg.name].write(self.bench, self.wanted.outputs[arg.name])
         wanted = self._on_device[arg.name]
         if not (DTYPES[arg.dtype].is_float and arg.dtype in self._comparers):
             return self._are_close("u32", live.whole, wanted.whole, EXACT)

@@ -12,7 +12,7 @@ from kbuild.core.errors import DeviceError, Error
 from kbuild.core.folder import BuildFolder
 from kbuild.core.hardware import DeviceInfo
 from kbuild.core.process import python_command
-from kbuild.probe.messages import Activity, Answer, Ask, AskCase, CaseResult, Outcome
+from kbuild.probe.messages import Activity, Answer, Ask, AskCase, CaseResult, Fault, Outcome, Verdict
 
 if TYPE_CHECKING:
     from multiprocessing.connection import Connection
@@ -45,11 +45,14 @@ class Supervisor:
         self._worker: tuple[subprocess.Popen[bytes], Connection] | None = None
         self._printed = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `close`)
         self._is_closed = False
+        self._verdicts: list[Verdict] = []
+        self._may_be_damaged = False
 
     def _start(self) -> "tuple[subprocess.Popen[bytes], Connection]":
         from multiprocessing.connection import Pipe  # a build with nothing to probe has no need of it
 
         ours, theirs = Pipe()
+        self._may_be_damaged = False
         arguments = self.folder.path, self.device.backend, self.device.index, theirs.fileno()
         with theirs:
             child = subprocess.Popen(
@@ -90,10 +93,15 @@ class Supervisor:
                 if isinstance(reply := connection.recv(), Error):
                     cause = f"it fails while {activity.doing}: {reply}"
                     break
-                if not isinstance(reply, Activity):
+                if isinstance(reply, Verdict):
+                    self._verdicts.append(reply)
+                elif isinstance(reply, Activity):
+                    activity = reply
+                    self._may_be_damaged |= activity.may_stray
+                else:
                     return reply
-                activity = reply
             else:
+                self._may_be_damaged = False
                 cause = f"it hangs: no answer in {activity.seconds_allowed:.0f} s of {activity.doing}"
         except (EOFError, OSError):
             cause = f"it crashes while {activity.doing}: {self._cause_of_death(child)}"
@@ -109,12 +117,20 @@ class Supervisor:
     def _probe_case(self, ask: AskCase) -> CaseResult:
         """Starts over without each variant that takes the worker down."""
         lost: dict[str, Outcome] = {}
-        result = CaseResult()
+        result, self._verdicts = CaseResult(), []
         while remaining := tuple(name for name in ask.variant_ids if name not in lost):
             try:
-                result = self._exchange(replace(ask, variant_ids=remaining))
+                result = self._exchange(replace(ask, variant_ids=remaining, verdicts=tuple(self._verdicts)))
                 break
             except WorkerLost as error:
-                blamed = [error.activity.variant_id] if error.activity.variant_id else remaining
-                lost |= dict.fromkeys(blamed, Outcome("failed", str(error)))
+                activity = error.activity
+                if activity.trial and activity.check:
+                    fault = Fault(str(error), activity.check)
+                    self._verdicts.append(
+                        Verdict(activity.trial, activity.variant_id, (fault,), is_lost=True)
+                    )
+                elif not self._may_be_damaged:  # or else a new worker, which runs no such input again, tells
+                    blamed = [activity.variant_id] if activity.variant_id else remaining
+                    check = activity.check if activity.variant_id else None
+                    lost |= dict.fromkeys(blamed, Outcome("failed", str(error), failed_check=check))
         return replace(result, outcomes=result.outcomes | lost, is_final=result.is_final and not lost)

@@ -1,7 +1,8 @@
 """How close is right."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,18 +22,17 @@ SAMPLE = 1 << 14
 FEW = 32
 
 
-@dataclass(frozen=True)
-class Tolerance:
+class Tolerance(NamedTuple):
     rtol: float
     atol: float
 
 
-def _typical(array: Array) -> float:
+def _typical(array: Array, quantile: float = 0.5) -> float:
     """A magnitude that neither a few huge values nor many zeros distort."""
     with np.errstate(invalid="ignore"):
         sample = np.abs(array.reshape(-1)[:: array.size // SAMPLE | 1].astype(np.float64))
     sample = sample[np.isfinite(sample) & (sample > 0)]
-    return float(np.median(sample)) if sample.size else 0.0
+    return float(np.quantile(sample, quantile)) if sample.size else 0.0
 
 
 def reduction_length(problem: Problem, output: Argument) -> int:
@@ -49,12 +49,8 @@ def _default_rtol(problem: Problem, output: Argument) -> float:
         return 0.0
     inputs = [DTYPES[arg.dtype] for arg in problem.arrays if arg.is_input and DTYPES[arg.dtype].is_float]
     coarsest = min((one.accumulator for one in (dtype, *inputs)), key=lambda one: one.bits)
-    growth = _epsilon(coarsest) * math.sqrt(reduction_length(problem, output))
-    return max(_epsilon(dtype), ARITHMETIC_RTOL[coarsest]) + growth
-
-
-def _epsilon(dtype: DType) -> float:
-    return 2.0**-dtype.format.mantissa_bits if dtype.format else 0.0
+    growth = coarsest.epsilon * math.sqrt(reduction_length(problem, output))
+    return max(dtype.epsilon, ARITHMETIC_RTOL[coarsest]) + growth
 
 
 class Tolerances:
@@ -64,13 +60,36 @@ class Tolerances:
         self._testing = testing
         self._largest_at_edges: dict[str, float] = {}
 
-    def of(self, problem: Problem, output: Argument, wanted: Array) -> Tolerance:
+    def of(self, problem: Problem, wanted: Mapping[str, Array], *, is_rough: bool) -> dict[str, Tolerance]:
+        return {
+            arg.name: self._on_hard_input(problem, arg, wanted[arg.name], is_rough)
+            if problem.is_hard and DTYPES[arg.dtype].is_float
+            else self._on_ordinary_input(problem, arg, wanted[arg.name])
+            for arg in problem.arrays
+            if arg.name in wanted
+        }
+
+    def _on_ordinary_input(self, problem: Problem, output: Argument, wanted: Array) -> Tolerance:
         rtol = _default_rtol(problem, output) if self._testing.rtol is None else self._testing.rtol
         if self._testing.atol is not None:
             return Tolerance(rtol, self._testing.atol)
         return Tolerance(
             rtol, rtol * self._magnitude(problem, output, wanted) + _smallest(DTYPES[output.dtype])
         )
+
+    def _on_hard_input(self, problem: Problem, output: Argument, wanted: Array, is_rough: bool) -> Tolerance:
+        """A spec's tolerance is for ordinary magnitudes, so here it can only add to the default.
+
+        A result counts on the scale of ordinary ones, unless all are smaller. Even then it does where the
+        arithmetic `is_rough`, or the spec has a tolerance: approximations are right only on that scale.
+        """
+        given = Tolerance(self._testing.rtol or 0, self._testing.atol or 0)
+        rtol, floor = max(_default_rtol(problem, output), given.rtol), self._largest_at_edges.get(output.name)
+        floor = min(floor or 1.0, 1.0)
+        if not (is_rough or given.rtol):
+            floor = min(floor, _typical(wanted, 1) or floor)
+        magnitude = max(_typical(wanted), floor)
+        return Tolerance(rtol, max(given.atol, rtol * magnitude + _smallest(DTYPES[output.dtype])))
 
     def _magnitude(self, problem: Problem, output: Argument, wanted: Array) -> float:
         typical, seen = _typical(wanted), self._largest_at_edges.get(output.name, 0.0)

@@ -4,6 +4,7 @@ import importlib.util
 import inspect
 import sys
 import traceback
+import warnings
 from collections.abc import Callable, Mapping
 from functools import cache
 from pathlib import Path
@@ -11,11 +12,15 @@ from typing import Any
 
 import numpy as np
 
-from kbuild.core.dtypes import DTYPES
+from kbuild.core.dtypes import DTYPES, F64, DType
 from kbuild.core.errors import Error
 from kbuild.core.probing import PythonFunction
 from kbuild.core.signature import Argument
-from kbuild.probe.problems import SEED, Array, Problem, converted
+from kbuild.probe.inputs import SEED, converted
+from kbuild.probe.problems import Array, Problem
+
+# NumPy's words for a float that no integer of the type stands for. Its result there is the processor's whim.
+UNDEFINED_CAST = "invalid value encountered in cast"
 
 
 class OracleError(Error):
@@ -52,7 +57,10 @@ def _call(function: PythonFunction, root: Path, problem: Problem, arguments: Map
         takes_all = any(one.kind is one.VAR_KEYWORD for one in taken.values())
         given = {name: value for name, value in problem.values.items() if name in taken}
         given |= {name: value for name, value in arguments.items() if takes_all or name in taken}
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore", invalid="warn"), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            if problem.is_hard:
+                warnings.filterwarnings("error", UNDEFINED_CAST)
             return target(**given)
     except (Exception, SystemExit) as error:
         frames = traceback.extract_tb(error.__traceback__)
@@ -72,7 +80,12 @@ def _as_array(value: Any, arg: Argument, problem: Problem, function: PythonFunct
         raise OracleError(
             f"{function.name} gave {found} for '{arg.name}', whose shape at {problem} is {shape}"
         )
-    return converted(array, DTYPES[arg.dtype]).reshape(shape)
+    dtype = DTYPES[arg.dtype]
+    if problem.is_hard and dtype.is_integer and array.dtype.kind == "f":
+        low, high = dtype.limits
+        if not ((array > float(low - 1)) & (array < float(high + 1))).all():
+            raise OracleError(f"{function.name} gave '{arg.name}' a float that no {dtype} stands for")
+    return converted(array, dtype).reshape(shape)
 
 
 def make_inputs(problem: Problem, function: PythonFunction | None, root: Path) -> dict[str, Array]:
@@ -80,7 +93,7 @@ def make_inputs(problem: Problem, function: PythonFunction | None, root: Path) -
     rng, wanted = np.random.default_rng(SEED), {arg.name: arg for arg in problem.arrays if arg.is_input}
     made = {}
     if function is not None:
-        given = _call(function, root, problem, {"rng": rng, **problem.workload})
+        given = _call(function, root, problem, {"rng": rng, **problem.values, **problem.workload})
         if not isinstance(given, Mapping) or not given.keys() <= wanted.keys():
             raise OracleError(f"{function.name} must return a dict with some of: {', '.join(wanted)}")
         made = {name: _as_array(value, wanted[name], problem, function) for name, value in given.items()}
@@ -88,16 +101,27 @@ def make_inputs(problem: Problem, function: PythonFunction | None, root: Path) -
 
 
 def reference_outputs(
-    problem: Problem, function: PythonFunction, root: Path, inputs: Mapping[str, Array]
+    problem: Problem,
+    function: PythonFunction,
+    root: Path,
+    inputs: Mapping[str, Array],
+    *,
+    in_f64: bool = False,
 ) -> dict[str, Array]:
-    """The function may change `inputs`."""
+    """The function may change `inputs`, unless they are hard ones."""
+
+    def given_as(name: str) -> DType:
+        return F64 if in_f64 and DTYPES[name].is_float else DTYPES[name].accumulator
+
     arguments: dict[str, Any] = {
-        arg.name: converted(inputs[arg.name], DTYPES[arg.dtype].accumulator)
+        arg.name: converted(
+            inputs[arg.name].copy() if problem.is_hard else inputs[arg.name], given_as(arg.dtype)
+        )
         for arg in problem.arrays
         if arg.is_input
     }
     for arg in problem.signature.scalars:
-        dtype = DTYPES[arg.typed(problem.types).dtype].accumulator
+        dtype = given_as(arg.typed(problem.types).dtype)
         arguments[arg.name] = dtype.numpy().type(problem.values[arg.name])
     outputs = [arg for arg in problem.arrays if arg.is_output]
     returned = _call(function, root, problem, arguments)

@@ -22,7 +22,8 @@ from kbuild.probe.arithmetic_peaks import arithmetic_peaks
 from kbuild.probe.bench import Bench
 from kbuild.probe.case import CaseProbe
 from kbuild.probe.memory_peaks import MemoryProbe
-from kbuild.probe.messages import Activity, AskCase, AskPeaks, AskTargets
+from kbuild.probe.messages import Activity, AskCase, AskPeaks, AskReplay, AskTargets
+from kbuild.probe.replay import replay
 from kbuild.probe.sampling import PeakError, seconds_each
 from kbuild.probe.timing import make_evictor, warm_up
 
@@ -53,6 +54,8 @@ def serve(bench: Bench, parent: Connection) -> None:
             case AskPeaks():
                 parent.send(Activity("measuring the peaks", PEAKS_SECONDS_ALLOWED))
                 parent.send(measure_peaks(bench, evictor()))
+            case AskReplay():
+                parent.send(replay(bench, ask, parent.send))
             case AskCase():
                 parent.send(CaseProbe(bench, ask, parent.send, evictor).run())
 

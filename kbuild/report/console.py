@@ -11,7 +11,7 @@ from kbuild.report.text import BOLD, GREEN, RED, YELLOW, is_terminal, styled
 _HIGHLIGHTS = (
     (re.compile(r"(?<!\S)\S+:\d+:\d+:(?= error:)"), BOLD),
     (re.compile(r"\berror:|^failed\b", re.MULTILINE), RED),
-    (re.compile(r"^skipped\b", re.MULTILINE), YELLOW),
+    (re.compile(r"^skipped\b|^warning:", re.MULTILINE), YELLOW),
     (re.compile(r"(?<= )\^+$", re.MULTILINE), GREEN),
 )
 

@@ -12,7 +12,7 @@ from kbuild.core.encoding import decode
 from kbuild.core.manifest import KernelRecord, Manifest, Timing, Variant, Winner
 from kbuild.report import charts, text
 from kbuild.report.builds import Build, verdicts
-from kbuild.report.summary import case_name, largest_winners
+from kbuild.report.summary import UNVERIFIED, case_name, largest_winners
 
 # A browser stays quick with these. Winners' and failures' sources come first.
 SOURCE_BYTES = 4 << 20
@@ -68,6 +68,7 @@ def render(build: Build) -> str:
         tables=tables,
         sources=_sources(build, [table for own in tables.values() for table in own]),
         rows_per_case=ROWS_PER_CASE,
+        standing=_standing,
         charts=charts,
         text=text,
         device_name=lambda manifest: re.sub("-+", " ", manifest.hardware.name).strip(),
@@ -99,9 +100,13 @@ def _tables(name: str, places: dict[str, list[Variant]], build: Build) -> Iterat
             where,
             [text.assignments(workload, record.signature.sizes) for workload in workloads],
             {case: _rows(own, workloads, winners) for case, own in by_case.items()},
-            Counter(variant.status for variant in variants),
+            Counter(map(_standing, variants)),
             list(_remarks(record)) if where in probed else [],
         )
+
+
+def _standing(variant: Variant) -> str:
+    return "unverified" if variant.checked_against == "unverified" else variant.status
 
 
 def _rows(variants: list[Variant], workloads: Sequence[dict[str, float]], winners: list[Winner]) -> list[Row]:
@@ -123,6 +128,11 @@ def _rows(variants: list[Variant], workloads: Sequence[dict[str, float]], winner
 def _remarks(record: KernelRecord) -> Iterator[str]:
     for one in record.skipped_workloads:
         yield f"{case_name(one)} {text.assignments(one.workload)} is skipped: {one.reason}".strip()
+    for weakness in record.weaknesses:
+        example = f"{weakness.entrypoint_name}: {weakness.reason}"
+        yield f"Every {case_name(weakness)} variant is wrong on {weakness.inputs}. {example}"
+    if any(one.checked_against == "unverified" for one in record.variants):
+        yield f"Unverified: {UNVERIFIED}"
 
 
 def _sources(build: Build, tables: Sequence[Table]) -> dict[str, tuple[int, str]]:

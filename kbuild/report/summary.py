@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from typing import assert_never
 
-from kbuild.core.manifest import KernelRecord, Manifest, Peaks, SkippedWorkload, Variant, Winner
+from kbuild.core.manifest import KernelRecord, Manifest, Peaks, SkippedWorkload, Variant, Weakness, Winner
 from kbuild.driver import events
 from kbuild.driver.finish import BuildResult
 from kbuild.report import text
@@ -12,6 +12,7 @@ from kbuild.report.console import Console
 
 # Variants named for one reason; a mistake in a source file gives all of its variants the same.
 NAMES_SHOWN = 8
+UNVERIFIED = "there is nothing to compare the results with; add a `reference`"
 
 
 def narrator(console: Console) -> events.Listener:
@@ -35,7 +36,8 @@ def narrator(console: Console) -> events.Listener:
 
 
 def conclude(console: Console, result: BuildResult) -> None:
-    for line in (*result.notes, *(f"error: {error}" for error in result.errors)):
+    warnings = (f"warning: {warning}" for warning in result.warnings)
+    for line in (*result.notes, *warnings, *(f"error: {error}" for error in result.errors)):
         console.note(line)
     variants = text.count(sum(result.statuses.values()), "variant")
     counts = ", ".join(f"{number:,} {status}" for status, number in sorted(result.statuses.items()))
@@ -53,7 +55,7 @@ def refusals(variants: Iterable[tuple[str, Variant]]) -> Iterator[str]:
         yield f"{heading}\n{textwrap.indent(reason.strip(), '  ')}"
 
 
-def case_name(one: Variant | Winner | SkippedWorkload) -> str:
+def case_name(one: Variant | Winner | SkippedWorkload | Weakness) -> str:
     """What the caller chooses: the dtypes and the specialised constants, such as `f32 ORDER=3`."""
     return " ".join([*one.dtypes.values(), text.assignments(one.specialize)]).strip()
 
@@ -89,6 +91,8 @@ def _left_undone(manifest: Manifest) -> Iterator[str]:
         for one in record.skipped_workloads:
             case = " ".join([name, *one.dtypes.values()])
             yield f"{case}: the workload {text.assignments(one.workload)} is skipped: {one.reason}"
+        if lone := [one.entrypoint_name for one in record.variants if one.checked_against == "unverified"]:
+            yield f"{name}: {', '.join(lone)} {'are' if lone[1:] else 'is'} unverified: {UNVERIFIED}"
         if untimed := {variant for winner in record.winners for variant in winner.untimed}:
             yield f"{name}: the budget left {text.count(len(untimed), 'variant')} untimed at some workload"
 

@@ -75,6 +75,7 @@ def _findings(probed: KernelRecord, built: KernelRecord) -> KernelRecord:
             status=found.status,
             reason=found.reason,
             checked_against=found.checked_against,
+            failed_check=found.failed_check,
             timings=found.timings,
             entry_points=tuple(infos.get(entry.name, entry) for entry in own.entry_points),
         )

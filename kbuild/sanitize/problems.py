@@ -21,7 +21,7 @@ LONG_SPAN = 1200
 def small_problems(kernel: IndexedKernel, variant: Variant) -> list[Problem]:
     """Those that the variant takes, the smallest first."""
     found = {
-        (one.signs, *one.values.items()): one
+        (one.inputs, *one.values.items()): one
         for one, most in _candidates(kernel, variant)
         if _elements(one) <= most and one.refusal(variant) is None
     }

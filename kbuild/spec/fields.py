@@ -208,6 +208,15 @@ def _bounds(value: object) -> object:
     return value if is_choice else [value]
 
 
+def _interval(value: object) -> tuple[Number, Number]:
+    if not isinstance(value, list) or len(value) != 2:
+        raise mistake(f"expected the least and the greatest value, found {describe(value)}", "write [0, 1]")
+    low, high = map(number, value)
+    if not low <= high or low == math.inf or high == -math.inf:
+        raise mistake(f"no number lies from {low} to {high}", "the least value comes first")
+    return low, high
+
+
 def _any_dtype() -> str:
     """A JSON Schema's patterns have no flag for ignoring case."""
     either_case = re.sub("[a-z]", lambda letter: f"[{letter[0]}{letter[0].upper()}]", "|".join(SPELLINGS))
@@ -229,6 +238,11 @@ Value = Annotated[Number, PlainValidator(number), _takes("number", "string", "bo
 Constant = Annotated[Number, PlainValidator(_constant), _takes("number", "string", "boolean")]
 Count = Annotated[int, PlainValidator(_count), _takes("integer", "string")]
 Amount = Annotated[float, PlainValidator(_amount), _takes("number", "string")]
+Interval = Annotated[
+    tuple[Number, Number],
+    PlainValidator(_interval),
+    _takes("array", items={"type": ["number", "string"]}, minItems=2, maxItems=2),
+]
 VectorSize = Annotated[
     int,
     PlainValidator(_vector_size),

@@ -16,6 +16,7 @@ from kbuild.spec.fields import (
     Expression,
     Few,
     Identifier,
+    Interval,
     MacroName,
     MacroText,
     Many,
@@ -135,6 +136,7 @@ class KernelModel(BodyModel):
         | None
     ) = key("Sizes and scalars to check and time: a list, or lists under `cpu` and `gpu`.")
     checks: Many[Workload] = key("More sizes to check, which are not timed.", [])
+    domain: Named[Interval] = key("The least and greatest value that checks give an argument or a size.", {})
     tolerance: Annotated[ToleranceModel, BeforeValidator(_tolerance, Amount | ToleranceModel)] | None = key(
         "The relative error allowed, or `rtol` and `atol`. The default goes by dtype."
     )

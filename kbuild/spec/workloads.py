@@ -7,7 +7,7 @@ from kbuild.core import expr
 from kbuild.core.dtypes import DTYPES, DType, Number
 from kbuild.core.errors import did_you_mean
 from kbuild.core.evaluate import INT_LIMIT, bind, evaluate
-from kbuild.core.probing import ProbeSpec, PythonFunction, Workload
+from kbuild.core.probing import Domain, ProbeSpec, PythonFunction, Workload, confined, is_within
 from kbuild.core.signature import Signature
 from kbuild.spec import arguments
 from kbuild.spec.context import Context
@@ -29,11 +29,15 @@ def read_testing(model: KernelModel, signature: Signature, context: Context) -> 
     inputs = _function(model.inputs, context.at("inputs"))
     flops = _cost(model.flops, model, signature, context.at("flops"))
     moved = _cost(model.bytes, model, signature, context.at("bytes"))
-    if not context.is_sound("args", "dtypes", "specialize", "workloads"):
+    if not context.is_sound("args", "dtypes", "specialize", "workloads", "domain"):
         return ProbeSpec({}, (), reference, inputs)
-    reader = _Workloads(model, signature)
+    domain = _domain(model, signature, context.at("domain"))
+    reader = _Workloads(model, signature, domain)
     if model.workloads is None:
-        workloads = {kind: reader.default(kind, context) for kind in DEVICE_KINDS}
+        workloads = {
+            kind: tuple(confined(one, domain) for one in reader.default(kind, context))
+            for kind in DEVICE_KINDS
+        }
     else:
         listed: dict[str, tuple[Workload, ...]] = {
             kind: reader.read(values, context.at("workloads", kind))
@@ -56,7 +60,25 @@ def read_testing(model: KernelModel, signature: Signature, context: Context) -> 
         atol=tolerance.atol,
         flops=flops,
         bytes=moved,
+        domain=domain,
     )
+
+
+def _domain(model: KernelModel, signature: Signature, context: Context) -> Domain:
+    dtypes = {arg.name: arg.dtype for arg in signature.args if arg.is_input or not arg.is_array}
+    dtypes = dict.fromkeys(signature.sizes, "u64") | dtypes
+    domain: Domain = {}
+    for name, (low, high) in model.domain.items():
+        if name not in dtypes:
+            hint = did_you_mean(name, dtypes) or f"a domain is for {', '.join(dtypes) or 'nothing here'}"
+            context.key_error(name, f"'{name}' is not an input, a scalar or a size of this kernel", hint)
+            continue
+        own = (DTYPES[one] for one in arguments.dtypes_behind(dtypes[name], model))
+        if lacking := [one.name for one in own if one.within(low, high) is None]:
+            context.at(name).error(f"no {lacking[0]} value lies from {low} to {high}")
+        else:
+            domain[name] = low, high
+    return domain
 
 
 def _function(text: str | None, context: Context) -> PythonFunction | None:
@@ -80,11 +102,12 @@ def _cost(text: str | None, model: KernelModel, signature: Signature, context: C
 
 
 class _Workloads:
-    def __init__(self, model: KernelModel, signature: Signature) -> None:
-        self.model, self.signature = model, signature
+    def __init__(self, model: KernelModel, signature: Signature, domain: Domain) -> None:
+        self.model, self.signature, self.domain = model, signature, domain
         self.floats = [arg.name for arg in signature.scalars if self.takes_floats(arg.dtype)]
         self.integers = [arg.name for arg in signature.scalars if arg.name not in self.floats]
-        self.defaults = {name: FIRST_DEFAULT_SCALAR + place for place, name in enumerate(self.floats)}
+        floats: Workload = {name: FIRST_DEFAULT_SCALAR + place for place, name in enumerate(self.floats)}
+        self.defaults = confined(floats, domain)
 
     def takes_floats(self, dtype: str) -> bool:
         return any(DTYPES[name].is_float for name in arguments.dtypes_behind(dtype, self.model))
@@ -112,6 +135,8 @@ class _Workloads:
 
     def value(self, name: str, value: Number, context: Context) -> Number:
         dtypes = self.scalar_dtypes(name)
+        if not is_within({name: value}, self.domain):
+            context.error(f"{value} is outside the domain of '{name}', {list(self.domain[name])}")
         if name in self.floats:
             if not math.isfinite(value) and not all(dtype.is_float for dtype in dtypes):
                 context.error(f"'{name}' may be an integer, so it cannot be {value}")
@@ -132,7 +157,7 @@ class _Workloads:
         return int(value)
 
     def default(self, kind: str, context: Context) -> tuple[Workload, ...]:
-        unknown = [] if self.model.compute else self.integers
+        unknown = [] if self.model.compute else [name for name in self.integers if name not in self.domain]
         if unknown or (self.model.inputs and self.signature.sizes):
             cause = f"the scalar '{unknown[0]}'" if unknown else "a kernel with `inputs`"
             context.error(

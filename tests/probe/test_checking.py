@@ -367,6 +367,6 @@ def test_inout_data_is_restored_for_each_variant_whatever_the_reference_does_to_
     assert verdicts(built, "accumulate") == [("ok", "reference")] * 4
 
 
-def test_a_kernel_with_its_own_inputs_is_checked_only_where_the_spec_says(built):
+def test_a_kernel_with_its_own_inputs_passes_over_the_sizes_that_they_refuse(built):
     assert verdicts(built, "gather") == [("ok", "reference")]
     assert [one["workload"] for one in built.kernels["gather"]["winners"]] == [{"entries": 50, "n": 1000}]
