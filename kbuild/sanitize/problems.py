@@ -33,7 +33,7 @@ def _candidates(kernel: IndexedKernel, variant: Variant) -> Iterator[tuple[Probl
     workloads = [one for own in testing.workloads.values() for one in own]
     base = next((one for one in workloads if applies(one, variant)), workloads[0])
     widened = replace(variant, tuning=variant.tuning | {"LONG_SPAN": LONG_SPAN})
-    yield from ((one, MAX_ELEMENTS) for one in edge_problems(kernel.signature, widened, base))
+    yield from ((one, MAX_ELEMENTS) for one in edge_problems(kernel.signature, widened, base, testing.domain))
     for given, most in ((testing.checks, MAX_ELEMENTS), (workloads, MAX_WORKLOAD_ELEMENTS)):
         for workload in (one for one in given if applies(one, variant)):
             with suppress(ArgumentError):
