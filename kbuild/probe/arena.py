@@ -1,5 +1,6 @@
 """A problem's arrays on a device, each between guard zones and beside a pristine copy."""
 
+import itertools
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -18,6 +19,8 @@ GUARD_BYTES = VIEW_ALIGNMENT_BYTES
 GUARD_BYTE = 0x42
 # Around positive inputs the guards are negative, so that a minimum that reads past the end shows.
 SIGN_BIT = 0x80
+# Arrays smaller than this travel whole, in less time than a fill or a comparison takes to launch.
+SMALL_BYTES = 1 << 20
 
 
 def poison_byte(dtype: str, inputs: str) -> int:
@@ -59,6 +62,11 @@ class Guarded:
 
     def write(self, bench: Bench, content: Array | int) -> None:
         """Sets the guards, and the data from an array or to one repeated byte."""
+        if self.nbytes < SMALL_BYTES:
+            whole = np.full(self.whole.nbytes, self.guard_byte, np.uint8)
+            whole[GUARD_BYTES:][: self.nbytes] = content if isinstance(content, int) else as_bytes(content)
+            bench.device.upload(self.whole, whole.data)
+            return
         device, bulk = bench.device, self.whole.view(GUARD_BYTES, self.bulk_bytes)
         tail = np.full(self.tail.nbytes, self.guard_byte, np.uint8)
         device.upload(self.whole.view(0, GUARD_BYTES), tail[:GUARD_BYTES].data)
@@ -69,6 +77,9 @@ class Guarded:
             device.upload(bulk, as_bytes(content)[: self.bulk_bytes])
             tail[: self.nbytes - self.bulk_bytes] = as_bytes(content)[self.bulk_bytes :]
         device.upload(self.tail, tail.data)
+
+    def zones(self, whole: Array) -> tuple[Array, Array]:
+        return whole[:GUARD_BYTES], whole[GUARD_BYTES + self.bulk_bytes :]
 
     def breach(self, before: Array, tail: Array) -> int | None:
         """The offset from the data's start of a guard byte that changed, given the two zones' bytes."""
@@ -90,6 +101,9 @@ class Arena:
         self.live: dict[str, Guarded] = {}
         self.pristine: dict[str, Guarded] = {}
         self._scratch: dict[tuple[str, int], Guarded] = {}
+        self._staging: Buffer | None = None
+        self.given = {name: one.flatten() for name, one in inputs.items() if one.nbytes < SMALL_BYTES}
+        """The host's copies of the inputs, as far as it has them."""
         for position, arg in enumerate(problem.arrays):
             self.live[arg.name] = self.guarded(problem.nbytes(arg), position)
             self.pristine[arg.name] = self.guarded(problem.nbytes(arg), position)
@@ -103,8 +117,9 @@ class Arena:
         return Guarded(whole, nbytes, sign + GUARD_BYTE + position % 8)
 
     def restore(self, *names: str) -> None:
-        for name in names:
-            self.bench.device.copy(self.live[name].whole, self.pristine[name].whole)
+        with self.bench.device.gathering():
+            for name in names:
+                self.bench.device.copy(self.live[name].whole, self.pristine[name].whole)
 
     def scratch(self, executable: Executable) -> dict[str, Guarded]:
         for key in executable.schedule.scratch_bytes.items():
@@ -117,7 +132,22 @@ class Arena:
 
     def run_afresh(self, executable: Executable) -> None:
         """Runs with outputs and scratch poisoned, and every input as it was at first."""
-        self.restore(*self.live)
         for guarded in self.scratch(executable).values():
             guarded.write(self.bench, poison_byte("f32", self.problem.inputs))
-        executable.run(self.buffers(executable), {})
+        with self.bench.device.gathering():
+            self.restore(*self.live)
+            executable.run(self.buffers(executable), {})
+
+    def small_arrays(self, executable: Executable) -> dict[str, Array]:
+        """The bytes of each, with its guards. They come in one transfer, since each waits for the device."""
+        every = self.live | self.scratch(executable)
+        small = {name: one.whole for name, one in every.items() if one.nbytes < SMALL_BYTES}
+        *starts, total = itertools.accumulate((one.nbytes for one in small.values()), initial=0)
+        if self._staging is None or self._staging.nbytes < total:
+            self._staging = self.memory.enter_context(self.bench.buffer(total))
+        with self.bench.device.gathering():
+            for start, whole in zip(starts, small.values(), strict=True):
+                self.bench.device.copy(self._staging.view(start, whole.nbytes), whole)
+        return dict(
+            zip(small, np.split(self.bench.read(self._staging.view(0, total)), starts[1:]), strict=False)
+        )

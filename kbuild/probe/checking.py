@@ -23,6 +23,7 @@ from kbuild.probe.problems import Array, Problem
 from kbuild.probe.run_checks import RunChecker
 from kbuild.probe.tolerance import Tolerances, reduction_length
 from kbuild.probe.wanted import Wanted
+from kbuild.runtime.executable import Executable
 
 # A problem this large gets the timeout once more, and so on.
 BYTES_PER_TIMEOUT = 64 << 20
@@ -55,6 +56,7 @@ class Checker:
         """Why a variant would not take a problem, in case it takes none."""
         self.oracles: dict[str, set[Oracle]] = {}
         """What each variant has passed against."""
+        self._executables: dict[tuple[object, ...], Executable] = {}
 
     @cached_property
     def oracle(self) -> Oracles:
@@ -143,7 +145,10 @@ class Checker:
         tolerances = {name: tuple(one) for name, one in runs.tolerances.items()}
         check = replace(runs.problem.check, tolerances=tolerances)
         self.announce("running", runs.problem, variant_id(variant), check=check)
-        executable = self.bench.executable(variant, runs.problem.values)
+        key = (variant.key, *runs.problem.values.values())
+        executable = self._executables.get(key) or self.bench.executable(variant, runs.problem.values)
+        if runs.problem.is_hard:  # whose few sizes come again and again
+            self._executables[key] = executable
         runs.arena.run_afresh(executable)
         return Fault(reason, check) if (reason := runs.fault(executable)) else None
 

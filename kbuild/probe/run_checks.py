@@ -17,8 +17,6 @@ from kbuild.probe.tolerance import Tolerance
 from kbuild.probe.wanted import Wanted
 from kbuild.runtime.executable import Executable
 
-# Arrays smaller than this come to the host in less time than a comparison takes to launch.
-COMPARE_ON_DEVICE_BYTES = 1 << 20
 EXACT = Tolerance(0, 0)
 # A message shows a hard input whole, if it has no more elements than this.
 SHOWN_ELEMENTS = 16
@@ -40,7 +38,6 @@ class RunChecker:
         self.arena, self.bench, self.problem = arena, arena.bench, arena.problem
         self.wanted, self.tolerances = wanted or Wanted("unverified", {}), tolerances or {}
         self._on_device: dict[str, Guarded] = {}
-        self._pristine: dict[str, Array] = {}
 
     @cached_property
     def _comparers(self) -> dict[str, Variant]:
@@ -51,17 +48,18 @@ class RunChecker:
         return self.arena.memory.enter_context(self.bench.buffer(4))
 
     def fault(self, executable: Executable) -> str | None:
+        small = self.arena.small_arrays(executable)
         for name, guarded in self.arena.scratch(executable).items():
-            if (offset := self._breach(guarded)) is not None:
+            offset = guarded.breach(*guarded.zones(small[name])) if name in small else self._breach(guarded)
+            if offset is not None:
                 return self._out_of_bounds(f"byte {offset} of '{name}', which has {guarded.nbytes}")
         wrong = None
         for arg in self.problem.arrays:
             live = self.arena.live[arg.name]
-            if live.nbytes >= COMPARE_ON_DEVICE_BYTES and self._is_right_on_device(arg):
+            if arg.name not in small and self._is_right_on_device(arg):
                 continue
-            whole = self.bench.read(live.whole)
-            offset = live.breach(whole[:GUARD_BYTES], whole[GUARD_BYTES + live.bulk_bytes :])
-            if offset is not None:
+            whole = small[arg.name] if arg.name in small else self.bench.read(live.whole)
+            if (offset := live.breach(*live.zones(whole))) is not None:
                 size = DTYPES[arg.dtype].size_bytes
                 return self._out_of_bounds(f"{arg.name}[{offset // size}], of {live.nbytes // size} elements")
             got = whole[GUARD_BYTES : GUARD_BYTES + live.nbytes].view(DTYPES[arg.dtype].numpy())
@@ -90,10 +88,10 @@ class RunChecker:
 
     def given(self, arg: Argument) -> Array:
         """An input's elements, as each run gets them."""
-        if arg.name not in self._pristine:
+        if arg.name not in self.arena.given:
             data = self.arena.pristine[arg.name].data
-            self._pristine[arg.name] = self.bench.read(data, DTYPES[arg.dtype].numpy())
-        return self._pristine[arg.name]
+            self.arena.given[arg.name] = self.bench.read(data, DTYPES[arg.dtype].numpy())
+        return self.arena.given[arg.name]
 
     def _changed(self, arg: Argument, got: Array) -> str | None:
         changed = np.flatnonzero(got.view(np.uint8) != self.given(arg).view(np.uint8))

@@ -32,7 +32,8 @@ def _typical(array: Array, quantile: float = 0.5) -> float:
     with np.errstate(invalid="ignore"):
         sample = np.abs(array.reshape(-1)[:: array.size // SAMPLE | 1].astype(np.float64))
     sample = sample[np.isfinite(sample) & (sample > 0)]
-    return float(np.quantile(sample, quantile)) if sample.size else 0.0
+    rank = int(quantile * (sample.size - 1))
+    return float(np.partition(sample, rank)[rank]) if sample.size else 0.0
 
 
 def reduction_length(problem: Problem, output: Argument) -> int:

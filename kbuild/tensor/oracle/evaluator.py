@@ -134,7 +134,8 @@ class _Evaluator:
                 )
                 result[places] = value.reshape(value.shape[: result.ndim])
 
-            list(pool.map(fill, self.blocks(assign.ranges, {}, 0, assign.nodes)))
+            blocks = list(self.blocks(assign.ranges, {}, 0, assign.nodes))
+            list(pool.map(fill, blocks) if blocks[1:] else map(fill, blocks))
         else:
             wide = type.accumulator if assign.op != "=" else type
             result = self.arrays[assign.previous].astype(held_as(wide))

@@ -34,6 +34,8 @@ def subscript_inputs(
 ) -> dict[str, Array]:
     """With both ends of their range, repeats, and if they `may_stray` some values outside it."""
     roles: dict[Tensor, _Role] = {}
+    if not any(one.type.is_integer for one in program.inputs.values()):
+        return {}
     for tensor, role in _Finder(program).roles():
         first = roles.setdefault(tensor, role)
         roles[tensor] = first._replace(is_bare=first.is_bare and role.is_bare)
