@@ -34,5 +34,5 @@ implementations:
 reference: references.py:matmul
 flops: 2 * m * n * k
 workloads:
-  cpu: [{m: 128, n: 128, k: 128}]
+  cpu: [{m: 128, n: 192, k: 64}]
   gpu: [{m: 4096, n: 4096, k: 4096}]

@@ -92,7 +92,8 @@ def probing(kernel: KernelSpec) -> ProbeSpec:
     floats = [arg.name for arg in kernel.signature.scalars if DTYPES[arg.typed(case.types).dtype].is_float]
     shares = {name: FIRST_CHECKED_SCALAR / place for place, name in enumerate(floats, 1)}
     small: Workload = {
-        name: min(size, CHECKED_SIZE) for name, size in chosen["cpu"][0].items() if name in sizes
+        name: min(chosen["cpu"][0][name], max(1, CHECKED_SIZE - 2 * place))
+        for place, name in enumerate(sizes)
     }
     is_checked = shares and formula.form == "compute" and not testing.reference
     checks = (

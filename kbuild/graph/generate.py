@@ -20,6 +20,7 @@ from kbuild.graph.python_files import PythonFiles
 from kbuild.graph.request import Request, relative_to
 from kbuild.graph.sweep import WRITTEN
 from kbuild.graph.targets import Needs, Targets, choose_targets
+from kbuild.spec.default_sizes import with_unequal_sizes
 from kbuild.spec.kernel import KernelSpec
 from kbuild.spec.project import Project
 
@@ -48,7 +49,7 @@ def generate(request: Request, folder: BuildFolder, *, for_ninja: bool = False) 
             kernel.name: IndexedKernel(
                 kernel.signature,
                 _spec_sha256(kernel),
-                python.copy(_with_formula(kernel), folder),
+                python.copy(_with_workloads(kernel), folder),
                 batches[kernel.name],
                 oracles.get(kernel.name, ()),
             )
@@ -107,7 +108,8 @@ def _needs_oracle(kernel: KernelSpec) -> bool:
     return kernel.testing.reference is None and "portable" in forms and "declarative" not in forms
 
 
-def _with_formula(kernel: KernelSpec) -> KernelSpec:
+def _with_workloads(kernel: KernelSpec) -> KernelSpec:
+    kernel = replace(kernel, testing=with_unequal_sizes(kernel))
     if not any(one.body.formula for one in kernel.implementations):
         return kernel
     from kbuild.graph import declarative  # the compiler is slow to import

@@ -60,6 +60,8 @@ class _Chooser:
         assigns = [find_scans(one) for one in live(program)]
         tensors = (*program.inputs.values(), *(one.tensor for one in assigns))
         self.counts = [graph.product(one.shape, self.type) for one in tensors]
+        self.extents = [extent for one in tensors for extent in one.shape if not graph.find("scalar", extent)]
+        self.along = _sizes(*(one.shape[-1] for one in tensors if one.shape[1:]))
         self.axes = {one.index: one for assign in assigns for one in assign.ranges}
         nodes = [one for assign in assigns for one in assign.nodes]
         self.axes |= {each.index: each for one in graph.find("reduce", *nodes) for each in one.ranges}
@@ -87,7 +89,7 @@ class _Chooser:
 
     def length(self, one: Range) -> Node:
         """About how many values it has, by the sizes alone."""
-        if one.high.reads_memory or graph.find("scalar", one.high):
+        if one.high.needs_device or graph.find("scalar", one.high):
             return graph.const(1, self.type)
         return graph.substitute(one.high, {index: self.length(self.axes[index]) for index in one.high.free})
 
@@ -119,7 +121,38 @@ class _Chooser:
         sizes = {name: WINDOW if name in self.windows else 1 if name in first else 2 for name in self.names}
         sizes = self.grown(sizes, first, product, elements)
         sizes = self.grown(sizes, [name for name in self.names if name not in first], 2**62, elements)
-        return sizes | {name: sizes[name] + product % 2 for name in first[-1:]}
+        sizes |= {name: sizes[name] + product % 2 for name in first[-1:]}
+        return self.unequal(sizes, first[-1:], elements)
+
+    def unequal(self, sizes: Sizes, fixed: Sequence[str], elements: int) -> Sizes:
+        """So that a swap shows. Axes along memory decide the winner, so the others give way to them."""
+        order = list(
+            dict.fromkeys([*fixed, *(name for name in self.names[::-1] if name in self.along), *self.names])
+        )
+        giving = [name for name in order if name not in (*fixed, *self.along, *self.windows)]
+        found: Sizes = {}
+        for name in order:
+            size = sizes[name]
+            larger = (
+                [size + 2] if name in self.windows else [2 * size] * (name in self.along and bool(giving))
+            )
+            smaller = [
+                one for shift in range(size.bit_length()) for one in (size >> shift, 3 * size >> shift + 2)
+            ]
+            for one in (size, *larger, *smaller, *range(size, size + len(order))):
+                is_last = name in giving[-1:] and one <= size
+                if (
+                    one
+                    and one not in found.values()
+                    and (not is_last or self.fits(sizes | found | {name: one}, elements))
+                ):
+                    found[name] = one
+                    break
+        found = sizes | found
+        return found if self.fits(found, 2 * elements) and self.has_elements(found) else sizes
+
+    def has_elements(self, sizes: Sizes) -> bool:
+        return all(evaluate(graph.spell(one), sizes) > 0 for one in self.extents)
 
     def sparse(self, terms: int) -> Sizes:
         elements = ELEMENTS[self.kind]
@@ -129,4 +162,4 @@ class _Chooser:
             2**62,
             elements // terms,
         )
-        return self.grown(sizes, self.ragged, elements, elements)
+        return self.unequal(self.grown(sizes, self.ragged, elements, elements), self.ragged, elements)
