@@ -29,17 +29,17 @@ def build(
     scheduler: str | None = None,
     sanitize: bool = False,
     strict: bool = False,
+    exhaustive: bool = False,
 ) -> BuildResult:
     """Does what `kbuild SPECS...` does. A bad spec raises `SpecError`; a failed variant is in the result."""
+    options = ProbeOptions(budget_seconds, caches, timeout_seconds, strict, exhaustive)
     request = Request(
         specs=tuple(os.fspath(spec) for spec in specs) or ("specs",),
         targets=(targets,) if isinstance(targets, str) else tuple(targets),
         kernels=(kernels,) if isinstance(kernels, str) else tuple(kernels),
         compile=compile,
+        probe=options if compile and probe else None,
         sanitize=sanitize,
-        probe=ProbeOptions(budget_seconds, caches, timeout_seconds, strict=strict)
-        if compile and probe
-        else None,
     )
     console = Console(is_quiet=quiet)
     folder, listen = BuildFolder(Path(build_dir)), summary.narrator(console)

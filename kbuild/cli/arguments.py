@@ -74,6 +74,7 @@ class _Parser(argparse.ArgumentParser):
         self.value("--timeout", "SECONDS", timeout, _seconds, default=ProbeOptions.timeout_seconds)
         self.flag("--sanitize", "also look for races and stray accesses, on small problems")
         self.flag("--strict", "fail, and not only warn, where all variants are wrong on a hard input")
+        self.flag("--exhaustive", "run every variant on a software adapter, however many there are")
 
 
 class _Version(argparse.Action):

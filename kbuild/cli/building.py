@@ -12,7 +12,9 @@ from kbuild.report.console import Console
 
 
 def _probe_options(arguments: Namespace) -> ProbeOptions:
-    return ProbeOptions(arguments.budget, arguments.caches, arguments.timeout, strict=arguments.strict)
+    return ProbeOptions(
+        arguments.budget, arguments.caches, arguments.timeout, arguments.strict, arguments.exhaustive
+    )
 
 
 def build(arguments: Namespace, console: Console) -> int:

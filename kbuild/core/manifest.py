@@ -76,6 +76,8 @@ class Variant:
     fast_math: bool = False
     failed_check: Check | None = None
     """What made it fail, or where it is `ok` the first hard input that its whole case gets wrong."""
+    is_picked: bool = False
+    """Whether it is one of the schedules that kbuild picked for speed, beside the general one."""
 
     @property
     def is_usable(self) -> bool:
@@ -103,6 +105,8 @@ class Winner:
     flops: int | None = None
     untimed: tuple[str, ...] = ()
     """Variants that passed their check, but that the time budget did not reach."""
+    roof_raised_by: str | None = None
+    """The winner, perhaps this one, that outran the probes and so sets the roof of `roofline_share`."""
 
 
 @dataclass(frozen=True)
@@ -185,6 +189,9 @@ class MemoryPoint:
     copy_gb_per_s: float
     cold_gb_per_s: float
     """The best of the three in one launch from cold caches, which is how kernels are timed."""
+    update_gb_per_s: float = 0.0
+    """Changing an array in place, which counts its bytes twice."""
+    cold_update_gb_per_s: float = 0.0
 
 
 @dataclass(frozen=True)

@@ -64,3 +64,5 @@ class ProbeOptions:
     """How long one variant may take on one problem before it is said to hang."""
     strict: bool = False
     """Whether a weakness fails the build."""
+    exhaustive: bool = False
+    """Whether a software adapter meets every variant, however many there are."""

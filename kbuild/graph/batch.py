@@ -127,6 +127,7 @@ class Batch:
             "generated",
             cost=choice.cost,
             fast_math=work.body.fast_math,
+            is_picked=bool(choice.knobs),
         )
         try:
             emitted = emit(work.signature, work.body, choice, job.target, self.sources, plain=job.is_oracle)

@@ -55,7 +55,8 @@ class Bench:
 
     def probes(self, name: str) -> list[Variant]:
         """The variants of one of kbuild's own kernels that run here, for the best arch of each."""
-        own = [one for one in self._probes[f"kbuild_{name}"] if self.runs(one) and not self.device.lacks(one)]
+        built = self._probes.get(f"kbuild_{name}", [])  # an older build has fewer
+        own = [one for one in built if self.runs(one) and not self.device.lacks(one)]
         own.sort(key=lambda one: self.device.preference(Target.parse(one.target).arch) or 0)
         return list({variant.entrypoint_name: variant for variant in own}.values())
 

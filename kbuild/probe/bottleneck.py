@@ -43,20 +43,26 @@ def bottleneck(manifest: Manifest, signature: Signature, variant: Variant, winne
     suspects = tuple(_suspects(variant, groups, manifest.hardware.parallelism)) or ("unknown",)
     if (peaks := manifest.peaks) is None:
         return Bottleneck(suspects, len(grids), groups)
-    least = roofline.least_us(
-        peaks, winner, problem.arrays[0].dtype, problem.footprint_bytes, manifest.caches
-    )
-    launch, memory, arithmetic = (
-        None if microseconds is None else roofline.share_of(winner, microseconds)
-        for microseconds in (len(grids) * peaks.launch_overhead_us, *least)
+    # An empty launch takes no longer than this one did.
+    launch = min(1.0, roofline.share_of(winner, len(grids) * peaks.launch_overhead_us))
+    work = roofline.Work.of(signature, winner, problem.footprint_bytes)
+    memory, arithmetic = (
+        _as_recorded(winner, one) for one in roofline.of_probes(peaks, work, manifest.caches)
     )
     limits = suspects
     # The memory curve counts the launch too, so a tiny problem is always near it.
-    if (launch or 0) >= MOSTLY_LAUNCHING:
+    if launch >= MOSTLY_LAUNCHING:
         limits = ("launch",)
     elif max(memory or 0, arithmetic or 0) >= AT_THE_ROOF:
         limits = ("memory",) if (memory or 0) >= (arithmetic or 0) else ("arithmetic",)
     return Bottleneck(limits, len(grids), groups, launch, memory, arithmetic)
+
+
+def _as_recorded(winner: Winner, share: float | None) -> float | None:
+    """A share of what the probes reached, as one of the roof that the manifest's winners left."""
+    if share is not None and winner.roof_raised_by and winner.roofline_share is not None:
+        return min(share, winner.roofline_share)
+    return None if share is None or share > 1 else share
 
 
 def _suspects(variant: Variant, groups: int | None, parallelism: int) -> Iterator[Limit]:

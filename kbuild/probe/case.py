@@ -1,6 +1,5 @@
 """Checks one case's variants on one device, then times those that passed."""
 
-import os
 import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -19,8 +18,9 @@ from kbuild.probe import problems, race
 from kbuild.probe.arena import Arena, Guarded
 from kbuild.probe.bench import Bench
 from kbuild.probe.checking import Checker
+from kbuild.probe.effort import host_memory_bytes, is_stand_in
 from kbuild.probe.hard_checks import HardChecks
-from kbuild.probe.messages import AskCase, CaseResult, Outcome, Report, variant_id
+from kbuild.probe.messages import TIMING, AskCase, CaseResult, Outcome, Report, variant_id
 from kbuild.probe.problems import Problem
 from kbuild.probe.timing import run_race
 from kbuild.probe.user_code import OracleError
@@ -28,6 +28,8 @@ from kbuild.runtime.selection import prior
 
 # With no budget, how long the leaders of one workload may race after each variant has had a turn.
 DEFAULT_SECONDS = {"cpu": 0.1, "gpu": 0.4}
+# Close places on a software adapter say nothing of any GPU.
+STAND_IN_SECONDS = 0.02
 # A check holds each array, its pristine copy and the wanted result, and the host holds more.
 COPIES_IN_MEMORY = 4
 # The weakest that a variant met counts, and one that met none of them is unverified.
@@ -148,7 +150,9 @@ class CaseProbe:
             self._skip(problem.workload, self.checker.refusals[order[0]])
             return
         budget, start = self.ask.seconds, time.perf_counter()
-        seconds = DEFAULT_SECONDS[self.device.info.kind]
+        seconds = (
+            STAND_IN_SECONDS if is_stand_in(self.device.info) else DEFAULT_SECONDS[self.device.info.kind]
+        )
         if budget is not None:
             seconds = (budget - self.timing_seconds) / workloads_left
         samples, finalists = run_race(
@@ -156,7 +160,7 @@ class CaseProbe:
             trials,
             seconds,
             budget is not None,
-            lambda name: self.checker.announce("timing", problem, name, 1 if name else len(trials)),
+            lambda name: self.checker.announce(TIMING, problem, name, 1 if name else len(trials)),
         )
         self.timing_seconds += time.perf_counter() - start
         for name, own in samples.items():
@@ -231,10 +235,6 @@ class CaseProbe:
             return entry
         info = self.device.complete_info(self.bench.module(variant), entry.name, entry.info, shared_bytes)
         return replace(entry, info=info)
-
-
-def host_memory_bytes() -> int:
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 def _microseconds(seconds: float) -> float:

@@ -6,24 +6,18 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 
 from kbuild.core import files, json_records
-from kbuild.core.dtypes import with_accumulator
 from kbuild.core.folder import BuildFolder
 from kbuild.core.hardware import DeviceInfo, Target
 from kbuild.core.identity import code_sha256
 from kbuild.core.manifest import SCHEMA, KernelRecord, Manifest, Peaks, Variant, Winner
 from kbuild.core.probing import ProbeOptions
 from kbuild.core.process import machine_lock
-from kbuild.probe import roofline
+from kbuild.probe import effort, roofline
 from kbuild.probe.messages import AskCase, AskPeaks, AskTargets, CaseResult, variant_id
 from kbuild.probe.store import Store, StoredCase
 from kbuild.probe.supervisor import Station, Supervisor, WorkerLost
 
 Progress = Callable[[str], None]
-
-# No winner is this many times faster than a CPU's peaks, unless they were measured while it was busy.
-IMPOSSIBLE_SHARE = 3
-# A smaller workload's time is mostly the launch, which says nothing of the peaks.
-TELLING_BYTES = 64 << 10
 
 
 @dataclass(frozen=True)
@@ -32,6 +26,8 @@ class Probed:
     timed: int
     """The variants that a timer really ran for."""
     peaks_problem: str | None
+    left_out: int = 0
+    """The variants that a software adapter did not run."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +36,7 @@ class _Case:
     name: str
     variants: tuple[Variant, ...]
     key: str
+    is_sampled: bool
 
 
 class HardwareProbe:
@@ -74,18 +71,22 @@ class HardwareProbe:
             if not (targets := self._targets()):
                 return None
             records = {name: self._record(name, targets) for name in self.folder.index.kernels}
-            cases = [case for record in records.values() for case in self._cases(record)]
+            built = (variant for record in records.values() for variant in record.variants)
+            is_sampled = not self.options.exhaustive and effort.is_too_much(self.device, built)
+            cases = [case for record in records.values() for case in self._cases(record, is_sampled)]
             peaks = None if self.afresh and not records else self.store.peaks(targets)
             if (pending := self._recall(cases)) or peaks is None:
                 if self.is_here:
                     cleanup.enter_context(machine_lock(shared=False))
                 peaks = peaks or self._measure_peaks(targets)
-                self._probe(pending)
+                more = [cleanup.enter_context(closing(one)) for one in self._more_workers(pending)]
+                self._probe(pending, [*self.supervisors, *more])
                 if peaks and self.device.kind == "cpu":
                     peaks = self._believable(peaks, targets, [case for case, _ in pending])
         self.store.forget_the_rest()
+        winners = self._winners(cases, peaks)
         kernels = {
-            name: self._probed(record, [case for case in cases if case.kernel == name], peaks)
+            name: self._probed(record, [case for case in cases if case.kernel == name], winners[name])
             for name, record in records.items()
             if record.variants
         }
@@ -93,7 +94,8 @@ class HardwareProbe:
             SCHEMA, self.device.hardware, peaks, kernels, self.device.driver, self.options.caches
         )
         self.folder.write_manifest(manifest)
-        return Probed(manifest, self.timed, self.peaks_problem)
+        left_out = sum(len(case.variants) - len(self.results[case.name].outcomes) for case in cases)
+        return Probed(manifest, self.timed, self.peaks_problem, left_out)
 
     def _targets(self) -> tuple[str, ...]:
         built = (*self.folder.index.targets, *self.folder.index.own_targets)
@@ -106,7 +108,7 @@ class HardwareProbe:
         record = self.folder.record(self.folder.index.kernels[name])
         return replace(record, variants=tuple(one for one in record.variants if one.target in targets))
 
-    def _cases(self, record: KernelRecord) -> Iterator[_Case]:
+    def _cases(self, record: KernelRecord, is_sampled: bool) -> Iterator[_Case]:
         name = record.signature.name
         kernel = self.folder.index.kernels[name]
         by_case: dict[tuple[tuple[str, object], ...], list[Variant]] = {}
@@ -119,7 +121,9 @@ class HardwareProbe:
         for case, variants in by_case.items():
             keys = [one.key for one in (*variants, *oracles) if one.case == case]
             label = " ".join([name, *(str(value) for _, value in case)])
-            yield _Case(name, label, tuple(variants), files.digest(code_sha256(), context, *keys))
+            is_cut = is_sampled and len(effort.sample(variants)) < len(variants)
+            key = files.digest(code_sha256(), context, str(is_cut), *keys)
+            yield _Case(name, label, tuple(variants), key, is_cut)
 
     def _recall(self, cases: Sequence[_Case]) -> list[tuple[_Case, tuple[Winner, ...]]]:
         """Takes the stored results that still hold. Returns the other cases, with who won them last."""
@@ -145,58 +149,94 @@ class HardwareProbe:
     def _believable(self, peaks: Peaks, targets: tuple[str, ...], cases: Sequence[_Case]) -> Peaks:
         """Measures again if a winner far outruns the peaks, and keeps the set that it outruns less."""
 
-        def highest_share(candidate: Peaks) -> float:
-            winners = (winner for case in cases for winner in self._winners(case, candidate))
-            return max((one.roofline_share or 0 for one in winners if one.bytes >= TELLING_BYTES), default=0)
+        works = [work for case in cases for work in self._works(case)]
+        telling = [work for work in works if work.winner.bytes >= roofline.TELLING_BYTES]
 
-        if highest_share(peaks) > IMPOSSIBLE_SHARE:
+        def highest_share(candidate: Peaks) -> float:
+            shares = (roofline.of_probes(candidate, work, self.options.caches) for work in telling)
+            return max(map(roofline.highest, shares), default=0)
+
+        if highest_share(peaks) > roofline.IMPOSSIBLE_SHARE:
             peaks = min(peaks, self._measure_peaks(targets) or peaks, key=highest_share)
             self.store.save_peaks(targets, peaks)
             self.peaks_problem = None
         return peaks
 
-    def _winners(self, case: _Case, peaks: Peaks | None) -> Iterator[Winner]:
+    def _works(self, case: _Case) -> Iterator[roofline.Work]:
         result, signature = self.results[case.name], self.folder.index.kernels[case.kernel].signature
         for winner, footprint in zip(result.winners, result.footprint_bytes, strict=True):
-            dtype = signature.arrays[0].typed(with_accumulator(winner.dtypes)).dtype
-            share = roofline.share(peaks, winner, dtype, footprint, self.options.caches) if peaks else None
-            yield replace(winner, roofline_share=share)
+            yield roofline.Work.of(signature, winner, footprint)
 
-    def _probe(self, pending: Sequence[tuple[_Case, tuple[Winner, ...]]]) -> None:
+    def _winners(self, cases: Sequence[_Case], peaks: Peaks | None) -> dict[str, list[Winner]]:
+        """By kernel."""
+        kernels = [case.kernel for case in cases for _ in self.results[case.name].winners]
+        works = [work for case in cases for work in self._works(case)]
+        winners = (
+            roofline.with_shares(peaks, works, self.options.caches)
+            if peaks
+            else [one.winner for one in works]
+        )
+        by_kernel: dict[str, list[Winner]] = {name: [] for name in self.folder.index.kernels}
+        for name, winner in zip(kernels, winners, strict=True):
+            by_kernel[name].append(winner)
+        return by_kernel
+
+    def _more_workers(self, pending: Sequence[tuple[_Case, tuple[Winner, ...]]]) -> list[Supervisor]:
+        """Most of a check keeps one core busy. A budget would be spent on waiting for turns."""
+        if not self.is_here or self.device.kind != "cpu" or self.options.budget_seconds is not None:
+            return []
+        cases = [(self.folder.index.kernels[case.kernel], case.variants[0]) for case, _ in pending]
+        return [Supervisor(self.folder, self.device) for _ in range(effort.worker_count(cases) - 1)]
+
+    def _probe(
+        self, pending: Sequence[tuple[_Case, tuple[Winner, ...]]], stations: Sequence[Station]
+    ) -> None:
         waiting = enumerate(pending)  # each device's thread takes the next
 
         def work(supervisor: Station) -> int:
             timed, left = 0, self.options.budget_seconds
             for number, (case, earlier) in waiting:
                 self.progress(f"[{number + 1}/{len(pending)}] {self.device.hardware.id}: {case.name}")
-                share = None if left is None else left / -(-(len(pending) - number) // len(self.supervisors))
+                share = None if left is None else left / -(-(len(pending) - number) // len(stations))
                 ids = tuple(map(variant_id, case.variants))
                 ask = AskCase(case.kernel, ids, self.options, share, earlier)
-                self.results[case.name] = result = supervisor.ask(ask)
+                self.results[case.name] = result = _answer(supervisor, ask, case)
                 self.store.save_case(case.name, StoredCase(case.key, result))
                 timed += sum(bool(outcome.timings) for outcome in result.outcomes.values())
                 left = None if left is None else left - result.timing_seconds
             return timed
 
         # Not a `with` block: on Ctrl-C it would wait for threads that end only with their workers.
-        pool = ThreadPoolExecutor(len(self.supervisors))
-        self.timed = sum(pool.map(work, self.supervisors))
+        pool = ThreadPoolExecutor(len(stations))
+        if len(stations) > len(self.supervisors):  # so that none starts up while another times
+            list(pool.map(lambda station: station.ask(AskTargets(())), stations))
+        self.timed = sum(pool.map(work, stations))
         pool.shutdown()
 
-    def _probed(self, record: KernelRecord, cases: Sequence[_Case], peaks: Peaks | None) -> KernelRecord:
+    def _probed(
+        self, record: KernelRecord, cases: Sequence[_Case], winners: Sequence[Winner]
+    ) -> KernelRecord:
         results = [self.results[case.name] for case in cases]
         outcomes = {name: outcome for result in results for name, outcome in result.outcomes.items()}
         variants = (
             outcome.applied_to(one) if (outcome := outcomes.get(variant_id(one))) else one
             for one in record.variants
         )
-        winners = tuple(winner for case in cases for winner in self._winners(case, peaks))
         skipped = tuple(one for result in results for one in result.skipped_workloads)
         weaknesses = tuple(one for result in results for one in result.weaknesses)
         return replace(
             record,
             variants=tuple(variants),
-            winners=winners,
+            winners=tuple(winners),
             skipped_workloads=skipped,
             weaknesses=weaknesses,
         )
+
+
+def _answer(station: Station, ask: AskCase, case: _Case) -> CaseResult:
+    """A sample stands for its case only if all of it passes, since no call then reaches the rest."""
+    if case.is_sampled:
+        result = station.ask(replace(ask, variant_ids=tuple(map(variant_id, effort.sample(case.variants)))))
+        if not result.weaknesses and all(outcome.status == "ok" for outcome in result.outcomes.values()):
+            return result
+    return station.ask(ask)

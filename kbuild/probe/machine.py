@@ -83,6 +83,11 @@ def probe_all(
             probed.append(result)
             if result.peaks_problem:
                 notes.append(f"{hardware_id} has no peaks: {result.peaks_problem}")
+            if result.left_out:
+                notes.append(
+                    f"{hardware_id} only stands in for a GPU, so {result.left_out:,} variants are built but "
+                    "not run; --exhaustive runs them"
+                )
     here = _Here(tuple(one.manifest.hardware.id for one in probed))
     files.write_if_changed(folder.state / "here.json", json_records.dumps(here))
     return MachineResult(tuple(probed), tuple(notes), tuple(errors))

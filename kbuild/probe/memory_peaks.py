@@ -1,4 +1,4 @@
-"""Read, write and copy bandwidth over working sets from the first cache to far beyond the last."""
+"""Read, write, copy and in-place bandwidth over working sets from the first cache to far beyond the last."""
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
@@ -19,6 +19,8 @@ LARGEST_BYTES = {"cpu": 256 << 20, "gpu": 2 << 30}
 # Random words, so that neither untouched pages nor compression flatter the figure. The largest is planted.
 PATTERN_WORDS = 1 << 18
 LARGEST_WORD, WRITTEN_WORD = 2**32 - 1, 0x12345678
+# The bytes that each probe moves, for each byte of its array.
+PASSES = {"read": 1, "write": 1, "copy": 2, "update": 2}
 
 Work = Callable[[], None]
 
@@ -47,18 +49,19 @@ class MemoryProbe:
         return self.memory.enter_context(self.bench.buffer(nbytes))
 
     def curve(self) -> Iterator[MemoryPoint]:
-        fastest = [self._fastest(operation) for operation in ("read", "write", "copy")]
+        operations = ["read", "write", "copy", *["update"] * bool(self.bench.probes("update"))]
+        fastest = [self._fastest(operation) for operation in operations]
         sizes = [self.largest]
         while sizes[0] > SMALLEST_BYTES:
             sizes.insert(0, sizes[0] // GROWTH)
         for nbytes in sizes:
             works = [make(nbytes) for make in fastest]
             warm = [nbytes / seconds_each(self.device, work, self.evict) / 1e9 for work in works]
-            cold = max(warm)
+            cold = warm
             if nbytes < self.largest:  # a cache may hold it
-                cold = max(nbytes / plateau(self.device, Trial(work, self.evict)) / 1e9 for work in works)
-            read, write, copy = (round(rate, 3) for rate in warm)
-            yield MemoryPoint(nbytes, read, write, copy, round(cold, 3))
+                cold = [nbytes / plateau(self.device, Trial(work, self.evict)) / 1e9 for work in works]
+            rates = (*warm[:3], max(cold[:3]), *warm[3:], *cold[3:])
+            yield MemoryPoint(nbytes, *(round(rate, 3) for rate in rates))
 
     def _fastest(self, operation: str) -> Callable[[int], Work]:
         """The best of the probe's variants at the largest working set, as a maker of work for any."""
@@ -75,7 +78,7 @@ class MemoryProbe:
         return lambda nbytes: self._work(operation, best, nbytes)
 
     def _work(self, operation: str, variant: Variant, working_set_bytes: int) -> Work:
-        nbytes = working_set_bytes // 2 if operation == "copy" else working_set_bytes
+        nbytes = working_set_bytes // PASSES[operation]
         executable = self.bench.executable(variant, {"n": nbytes // 4, "value": WRITTEN_WORD})
         x, y = self.source.view(0, nbytes), self.destination.view(0, nbytes)
         buffers = {"x": x, "y": y, "largest": self.result}
@@ -85,12 +88,12 @@ class MemoryProbe:
     def _check(self, operation: str, variant: Variant) -> None:
         """The probe must reach the very end of the largest working set."""
         words = VIEW_ALIGNMENT_BYTES // 4
-        end = (self.largest // 2 if operation == "copy" else self.largest) - VIEW_ALIGNMENT_BYTES
+        end = self.largest // PASSES[operation] - VIEW_ALIGNMENT_BYTES
         last = np.append(self.pattern[: words - 1], np.uint32(LARGEST_WORD))
         self.device.upload(self.source.view(end, last.nbytes), as_bytes(last))
         self.device.fill(written := self.destination.view(end, last.nbytes), bytes(4))
         self.device.fill(self.result, bytes(4))
         self._work(operation, variant, self.largest)()
         got = self.bench.read(self.result if operation == "read" else written, np.uint32)
-        if (got != {"read": LARGEST_WORD, "write": WRITTEN_WORD, "copy": last}[operation]).any():
+        if (got != {"read": LARGEST_WORD, "copy": last}.get(operation, WRITTEN_WORD)).any():
             raise PeakError(f"{variant.entrypoint_name} gave a wrong result")

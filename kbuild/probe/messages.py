@@ -21,6 +21,9 @@ from kbuild.core.probing import ProbeOptions
 
 Answer = TypeVar("Answer")
 
+# The activities that other work on the device would disturb.
+TIMING, MEASURING = "timing", "measuring the peaks"
+
 
 def variant_id(variant: Variant | Winner) -> str:
     return f"{variant.target}/{variant.entrypoint_name}"
@@ -131,6 +134,10 @@ class Activity:
     """Set while inputs are hard ones."""
     may_stray: bool = False
     """Whether it could write over the child's own memory, and bring it down later."""
+
+    @property
+    def is_timed(self) -> bool:
+        return self.doing.startswith((TIMING, MEASURING))
 
 
 Report = Callable[[Activity | Verdict], None]

@@ -6,10 +6,10 @@ from contextlib import ExitStack
 
 import numpy as np
 
-from kbuild import backends
 from kbuild.backends.devices import Device, Trial
 from kbuild.probe import race
 from kbuild.probe.bench import Bench
+from kbuild.probe.effort import is_stand_in
 
 # For a device that does not tell the size of its last cache: larger than most.
 ASSUMED_CACHE_BYTES = {"cpu": 32 << 20, "gpu": 128 << 20}
@@ -35,8 +35,7 @@ def make_evictor(bench: Bench, memory: ExitStack) -> Callable[[], None]:
     device, info = bench.device, bench.device.info
     nbytes = min(2 * cache_bytes(device), MAX_EVICTED_BYTES[info.kind], info.max_buffer_bytes or 2**62)
     readers = bench.probes("read")
-    is_emulated = info.kind == "cpu" and not backends.get(info.backend).is_host
-    if is_emulated or not readers:  # it has the host's caches, and the host reads far faster
+    if is_stand_in(info) or not readers:  # it has the host's caches, and the host reads far faster
         lines = np.ones(nbytes, np.uint8)[::CACHE_LINE_BYTES]
 
         def evict_on_host() -> None:

@@ -22,12 +22,15 @@ from kbuild.probe.arithmetic_peaks import arithmetic_peaks
 from kbuild.probe.bench import Bench
 from kbuild.probe.case import CaseProbe
 from kbuild.probe.memory_peaks import MemoryProbe
-from kbuild.probe.messages import Activity, AskCase, AskPeaks, AskReplay, AskTargets
+from kbuild.probe.messages import MEASURING, Activity, AskCase, AskPeaks, AskReplay, AskTargets, Verdict
 from kbuild.probe.replay import replay
 from kbuild.probe.sampling import PeakError, seconds_each
 from kbuild.probe.timing import make_evictor, warm_up
+from kbuild.probe.turns import Turns
 
 PEAKS_SECONDS_ALLOWED = 300
+# The worker that it waits for has a limit of its own.
+_WAITING = Activity("waiting for its turn", 24 * 3600)
 
 
 def measure_peaks(bench: Bench, evict: Callable[[], None]) -> Peaks:
@@ -46,18 +49,26 @@ def measure_peaks(bench: Bench, evict: Callable[[], None]) -> Peaks:
 def serve(bench: Bench, parent: Connection) -> None:
     lasting = ExitStack()
     evictor = cache(lambda: make_evictor(bench, lasting))
+    turns = Turns(bench.folder.state / "turns", lambda: parent.send(_WAITING))
+
+    def report(news: Activity | Verdict) -> None:
+        if bench.device.info.kind == "cpu" and isinstance(news, Activity):
+            turns.take(alone=news.is_timed)
+        parent.send(news)
+
     while True:
         match ask := parent.recv():
             case AskTargets():
                 ranks = {one: bench.device.preference(Target.parse(one).arch) for one in ask.targets}
                 parent.send(tuple(one for one, rank in ranks.items() if rank is not None))
             case AskPeaks():
-                parent.send(Activity("measuring the peaks", PEAKS_SECONDS_ALLOWED))
+                report(Activity(MEASURING, PEAKS_SECONDS_ALLOWED))
                 parent.send(measure_peaks(bench, evictor()))
             case AskReplay():
                 parent.send(replay(bench, ask, parent.send))
             case AskCase():
-                parent.send(CaseProbe(bench, ask, parent.send, evictor).run())
+                parent.send(CaseProbe(bench, ask, report, evictor).run())
+        turns.leave()
 
 
 def main(folder: str, backend: str, index: str, descriptor: str) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from kbuild.core.manifest import Manifest, Peaks, Winner
 from kbuild.report import text
-from kbuild.report.summary import largest_winners
+from kbuild.report.summary import is_overstated, largest_winners
 
 WIDTH, HEIGHT = 560, 330
 LEFT, RIGHT, TOP, BOTTOM = 56, WIDTH - 14, 14, HEIGHT - 42
@@ -85,8 +85,10 @@ def roofline(manifest: Manifest, peaks: Peaks, colours: Mapping[str, int]) -> Ch
         (name, one, one.flops / one.bytes, one.flop_per_s / 1e9)
         for name, record in manifest.kernels.items()
         for one in largest_winners(record)
-        if one.flops and one.bytes and one.flop_per_s
+        if one.flops and one.bytes and one.flop_per_s and not is_overstated(manifest, one)
     ]
+    # A cold launch ends with its last writes still in the cache, so it may pass the sustained rate.
+    bandwidth = max([bandwidth, *(one.gb_per_s for _, one, _, _ in found)])
     top = max(roofs.values())
     ridge = top / bandwidth
     x = _Axis([min(0.1, ridge / 300), 4 * ridge, *(one[2] for one in found)], LEFT, RIGHT)

@@ -86,6 +86,10 @@ def winners(manifest: Manifest) -> str:
     )
 
 
+def is_overstated(manifest: Manifest, winner: Winner) -> bool:
+    return manifest.peaks is not None and winner.roofline_share is None
+
+
 def _left_undone(manifest: Manifest) -> Iterator[str]:
     for name, record in manifest.kernels.items():
         for one in record.skipped_workloads:
@@ -95,6 +99,8 @@ def _left_undone(manifest: Manifest) -> Iterator[str]:
             yield f"{name}: {', '.join(lone)} {'are' if lone[1:] else 'is'} unverified: {UNVERIFIED}"
         if untimed := {variant for winner in record.winners for variant in winner.untimed}:
             yield f"{name}: the budget left {text.count(len(untimed), 'variant')} untimed at some workload"
+        if any(is_overstated(manifest, one) for one in record.winners):
+            yield f"{name}: it far outruns the peaks; if it skips data or work, state its `bytes` and `flops`"
 
 
 def resources(target: str, records: Sequence[KernelRecord]) -> str:
@@ -131,13 +137,17 @@ def peaks(hardware_id: str, found: Peaks) -> str:
         [
             text.size(one.working_set_bytes),
             *map(text.figure, (one.read_gb_per_s, one.write_gb_per_s, one.copy_gb_per_s, one.cold_gb_per_s)),
+            *map(text.figure, (one.update_gb_per_s, one.cold_update_gb_per_s)),
         ]
         for one in found.memory_curve
     ]
+    in_place = [">update GB/s", ">cold update GB/s"]
     return "\n\n".join(
         [
             f"{text.bold(hardware_id)}  (launch overhead {text.figure(found.launch_overhead_us)} us)",
             text.table(["dtype", "unit", ">vector size", ">Gop/s"], arithmetic),
-            text.table([">working set", ">read GB/s", ">write GB/s", ">copy GB/s", ">cold GB/s"], curve),
+            text.table(
+                [">working set", ">read GB/s", ">write GB/s", ">copy GB/s", ">cold GB/s", *in_place], curve
+            ),
         ]
     )

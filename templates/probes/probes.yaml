@@ -45,6 +45,15 @@ kernels:
     max_inner_dims: [256]
     elementwise: y = x
 
+  - name: kbuild_update
+    <<: *streaming
+    workloads: [{n: 1, value: 1}]
+    args:
+      value: T
+      y: inout T[n]
+    max_inner_dims: [256]
+    elementwise: y = y ^ value
+
   - name: kbuild_arithmetic
     <<: *counted
     args:
