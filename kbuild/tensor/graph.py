@@ -14,6 +14,7 @@ from weakref import WeakValueDictionary
 
 from kbuild import ir
 from kbuild.core.dtypes import Number
+from kbuild.core.evaluate import OPERATIONS
 from kbuild.ir import build, fold, maths
 
 SHOWN_DEPTH = 8
@@ -34,6 +35,7 @@ Kind = Literal[
     "reduce",  # data: a `Fold`; args: the term, its condition, then each range's index, low and high
     "scan",  # data: a `Fold`; args: the term, and the index that it runs along. Made by fusion.
 ]
+_DEVICE_KINDS = frozenset(("read", "load", "reduce", "scan", "apply"))
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +55,7 @@ class Fold(NamedTuple):
 
 
 class Node:
-    __slots__ = ("__weakref__", "args", "data", "free", "key", "kind", "reads_memory", "type")
+    __slots__ = ("__weakref__", "args", "data", "free", "key", "kind", "needs_device", "reads_memory", "type")
 
     def __init__(self, kind: Kind, type: ir.Type, args: tuple["Node", ...], data: Any) -> None:
         self.kind, self.type, self.args, self.data = kind, type, args, data
@@ -61,14 +63,17 @@ class Node:
         self.free: frozenset[Node] = free.difference(args[2::3]) if kind == "reduce" else free
         """The indices that its value depends on."""
         self.reads_memory: bool = kind in ("read", "load") or any(arg.reads_memory for arg in args)
+        is_beyond_host = kind in _DEVICE_KINDS or (kind == "call" and data not in OPERATIONS)
+        self.needs_device: bool = is_beyond_host or any(arg.needs_device for arg in args)
+        """Whether a launch plan cannot compute it."""
         label = f"{kind}{type}{getattr(data, 'name', data)}"
         self.key: int = hash((zlib.crc32(label.encode()), *(arg.key for arg in args)))
         """Orders nodes alike in every process."""
 
     @property
     def is_uniform(self) -> bool:
-        """Whether the sizes and scalars alone decide it."""
-        return not self.free and not self.reads_memory
+        """Whether the sizes and scalars alone decide it, in a way that the host can follow."""
+        return not self.free and not self.needs_device
 
     @property
     def ranges(self) -> tuple["Range", ...]:

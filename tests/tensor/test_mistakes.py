@@ -30,6 +30,8 @@ MISTAKES = [
     ("y[r, c] = sum(x[r, cols] / cols for $cols);", "'cols' is a scalar or a size", "another name"),
     ("y[r, c] = sum(x[r, c + j] for $j);", "cannot be inferred", "`for j < n`"),
     ("y[r, c] = sum(x[j, c] * w[$j] for j);", "over cols here, but over rows in 'x'", "`for j < rows`"),
+    ("t[j] = 1 for $j < sum(p < 5 for p < cols); y[r, c] = t[c];", "before the launch", "add a condition"),
+    ("t[j] = 1 for $j < (int)erf(k); y[r, c] = t[c];", "before the launch", "add a condition"),
     ("y[r, c] = $sum(w[j] for j < j);", "depends on itself", "another index"),
     ("y[r, c] = x[r, c] for c < 3, $c > 1;", "twice", "`for a <= c < b`"),
     ("y[r, c] = $mean(x[r, j] for j);", "no reduction", "divide a sum by the size"),

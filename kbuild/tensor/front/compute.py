@@ -161,6 +161,10 @@ class _Reader:
                 direct and stated.low and stated.high and not (found.low.free | found.high.free) <= placed
             )
             if is_axis and not (found.is_rectangular or is_run) and (direct or not found.high.is_uniform):
+                if not any(isinstance(one, Use) and one.name.text == name for one in direct or right):
+                    message = f"this end of '{name}' sizes a temporary, so it must be known before the launch"
+                    hint = f"end it at a size and add a condition, as in `for {name} < n if {name} < count`"
+                    raise SourceError(message, stated.name.span, hint)
                 conditions += [found.low <= found.index] * bool(stated.low)
                 conditions += [found.index < found.high] * bool(stated.high)
                 found = self.range(Stated(stated.name), direct or right)

@@ -172,7 +172,7 @@ class _Flattener:
 
 def _without_overflow(one: Range) -> Range:
     """Data may give any ends at all, and neither the length nor a loop's last step may wrap."""
-    if not (one.low.reads_memory or one.high.reads_memory):
+    if not (one.low.needs_device or one.high.needs_device):
         return one
     high = graph.extreme("min", one.high, LIMIT << one.high.type.bits - ir.I32.bits)
     return one._replace(high=graph.extreme("max", high, one.low))
