@@ -44,7 +44,7 @@ class DeviceInfo:
     arch: str
     """What a bare `--target backend` builds for. Empty where the binary does not depend on the device."""
     own_archs: tuple[str, ...] = ()
-    """Archs that only this very chip runs, such as `sm_90a`. They are built for bodies that name them."""
+    """Archs that only this chip or its family runs, such as `sm_90a`. Bodies that name them get them."""
     memory_bytes: int | None = None
     cache_bytes: int | None = None
     """The last cache level, which a cold timing has to evict."""

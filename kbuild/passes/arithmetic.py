@@ -48,7 +48,7 @@ class _Definer:
 
     def host(self, body: list[ir.Stmt]) -> list[ir.Stmt]:
         """Host code is only read: a plan has operations of its own."""
-        result = []
+        result: list[ir.Stmt] = []
         for stmt in body:
             if isinstance(stmt, ir.Launch):
                 result.append(self._launch(stmt))

@@ -347,8 +347,37 @@ def test_a_chip_prefers_its_own_code_then_its_familys_then_ptx():
         assert archs.rank(arch, capability) is None
 
 
+@pytest.mark.parametrize(
+    ("arch", "chips"),
+    [
+        ("sm_70", [70, 75]),
+        ("sm_86", [86, 88, 89]),
+        ("sm_87", [87]),
+        ("sm_100", [100, 103]),
+        ("sm_100a", [100]),
+        ("sm_100f", [100, 103]),
+        ("compute_100f", [100, 103]),
+        ("sm_101f", [101]),
+        ("sm_103f", [103]),
+        ("sm_120f", [120, 121]),
+        ("compute_87", [87, 88, 89, 90, 100, 101, 103, 110, 120, 121]),
+    ],
+)
+def test_an_arch_runs_on_just_these_chips(arch, chips):
+    compile.check_arch(arch)
+    assert [chip for chip in archs.MULTIPROCESSORS if archs.rank(arch, chip) is not None] == chips
+
+
+def test_a_body_for_a_family_is_built_for_its_members():
+    built = ["sm_100", "sm_100f", "sm_100a", "sm_101a", "sm_103a", "sm_120f"]
+    assert [arch for arch in built if compile.covers(arch, "sm_100f")] == ["sm_100f", "sm_100a", "sm_103a"]
+    assert not compile.covers("sm_100f", "sm_100a") and not compile.covers("sm_100f", "sm_103f")
+    assert archs.own_archs(103) == ("sm_103a", "sm_103f", "sm_100f")
+    assert (archs.own_archs(90), archs.own_archs(89)) == (("sm_90a",), ())
+
+
 def test_arch_names_are_checked_and_own_instructions_stay_on_their_chip():
-    for arch in ("sm90", "sm_99", "sm_80a", "gfx942"):
+    for arch in ("sm90", "sm_99", "sm_80a", "sm_90f", "gfx942"):
         with pytest.raises(UsageError, match="unknown cuda arch"):
             compile.check_arch(arch)
     assert compile.covers("sm_90a", "sm_90") and compile.covers("sm_90a", "sm_90a")

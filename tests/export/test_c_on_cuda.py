@@ -22,6 +22,7 @@ from support.exports import (
 from support.native import device
 from support.shipping import made_up_manifest, write_bundle
 
+from kbuild.backends.cuda import archs
 from kbuild.core.dtypes import DTYPES
 from kbuild.core.hardware import Hardware
 from kbuild.runtime.library import open_catalog
@@ -165,6 +166,7 @@ def tuned(built, mock, tmp_path_factory):
         ({"capability": 80}, "exact cuda:sm_80"),
         ({"capability": 80, "model": 2, "sms": 50}, "fingerprint cuda:sm_80"),
         ({"capability": 86}, "untuned cuda:sm_80"),
+        ({"capability": 87}, "untuned cuda:compute_80"),
         ({"capability": 90}, "untuned cuda:sm_90a"),
         ({"capability": 120}, "untuned cuda:compute_80"),
         ({"capability": 120, "ptx": 70}, None),
@@ -229,3 +231,24 @@ def test_contexts_may_come_and_go(on_gpu):
         finally:
             api.cuCtxDestroy_v2(context)
         assert list(result) == list(range(start, start + 4))
+
+
+def test_c_ranks_every_arch_for_every_chip_as_python_does(exported, tmp_path):
+    chips = sorted([*archs.MULTIPROCESSORS, *archs.OTHER_CAPABILITIES])
+    spelled = (
+        f"{kind}_{chip}{end}" for kind in ("sm", "compute") for chip in chips for end in archs.SUFFIXES
+    )
+    names = list(filter(archs.parse, spelled))
+    (tmp_path / "main.c").write_text(f"""#include "{exported.with_suffix(".c")}"
+        int main(void) {{
+          static kb_cuda_context context;
+          const int chips[] = {{{", ".join(map(str, chips))}}};
+          const char *const names[] = {{{", ".join(f'"{name}"' for name in names)}}};
+          for (int i = 0; i < {len(chips) * len(names)}; ++i) {{
+            context.capability = chips[i / {len(names)}];
+            printf("%d\\n", kb_cuda_preference(&context.device, names[i % {len(names)}]));
+          }}
+        }}""")
+    run("cc", tmp_path / "main.c", "-o", tmp_path / "main", *LIBRARIES)
+    ranks = [None if line == "-1" else int(line) for line in run(tmp_path / "main").split()]
+    assert ranks == [archs.rank(name, chip) for chip in chips for name in names]

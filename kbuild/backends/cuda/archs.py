@@ -11,7 +11,10 @@ MAX_GROUP_THREADS = 1024
 MAX_GROUP = (1024, 1024, 64)
 # More than this has to be dynamic, and asked for before the launch.
 DEFAULT_SHARED_BYTES = 48 * KIB
-FIRST_WITH_OWN_ARCH = 90
+# Each allows more instructions than the one before, and the first compute capability that has it follows.
+SUFFIXES = {"": 0, "f": 100, "a": 90}
+# Jetson and DRIVE chips. Each runs only its own cubins, and no other chip runs those. 101 was renamed 110.
+TEGRA = (53, 62, 72, 87, 101, 110)
 
 
 @dataclass(frozen=True)
@@ -74,8 +77,16 @@ FEATURES = {
 class Arch:
     capability: int
     is_ptx: bool
-    is_own: bool
-    """It may use instructions that only this very chip has."""
+    suffix: str
+    """With `a` it may use instructions that only this very chip has, and with `f` those of its family."""
+
+    def runs_on(self, capability: int) -> bool:
+        if self.capability == capability:
+            return True
+        if self.capability > capability or self.suffix == "a":
+            return False
+        is_family = self.capability // 10 == capability // 10 and not {self.capability, capability} & {*TEGRA}
+        return is_family or (self.is_ptx and not self.suffix)
 
     @property
     def multiprocessor(self) -> Multiprocessor | None:
@@ -84,10 +95,17 @@ class Arch:
 
 
 def parse(name: str) -> Arch | None:
-    match = re.fullmatch(r"(sm|compute)_([1-9][0-9]{1,2})(a?)", name)
-    if match is None or (match[3] and int(match[2]) < FIRST_WITH_OWN_ARCH):
+    match = re.fullmatch(r"(sm|compute)_([1-9][0-9]{1,2})([af]?)", name)
+    if match is None or int(match[2]) < SUFFIXES[match[3]]:
         return None
-    return Arch(int(match[2]), match[1] == "compute", bool(match[3]))
+    return Arch(int(match[2]), match[1] == "compute", match[3])
+
+
+def own_archs(capability: int) -> tuple[str, ...]:
+    """The archs with a suffix whose cubins a chip runs."""
+    known = sorted({capability, *MULTIPROCESSORS, *OTHER_CAPABILITIES}, reverse=True)
+    names = (f"sm_{one}{suffix}" for one in known for suffix in "af")
+    return tuple(name for name in names if rank(name, capability) is not None)
 
 
 def features(name: str) -> Features:
@@ -99,10 +117,7 @@ def features(name: str) -> Features:
 def rank(name: str, capability: int) -> int | None:
     """None if a chip must not run the arch. Machine code beats PTX, then the nearer arch wins."""
     arch = parse(name)
-    if arch is None or arch.capability > capability or (arch.is_own and arch.capability != capability):
+    if arch is None or not arch.runs_on(capability):
         return None
-    nearness = 2 * arch.capability + arch.is_own
-    if arch.is_ptx:
-        return nearness
-    best_ptx = 2 * capability + 1
-    return best_ptx + nearness if arch.capability // 10 == capability // 10 else None
+    nearness = len(SUFFIXES) * arch.capability + list(SUFFIXES).index(arch.suffix)
+    return nearness if arch.is_ptx else nearness + len(SUFFIXES) * (capability + 1)

@@ -103,7 +103,7 @@ def _describe(ordinal: int) -> DeviceInfo:
         kind="gpu",
         driver=_driver_version(),
         arch=f"sm_{capability}",
-        own_archs=(f"sm_{capability}a",) if capability >= archs.FIRST_WITH_OWN_ARCH else (),
+        own_archs=archs.own_archs(capability),
         memory_bytes=api.get(c_size_t, "DeviceTotalMem", handle),
         cache_bytes=_attribute(ordinal, _L2_BYTES),
         slot=uuid.raw.hex(),

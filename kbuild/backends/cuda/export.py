@@ -8,6 +8,7 @@ HAS_STREAMS = True
 PURPOSE = "Queues on a CUstream or cudaStream_t (NULL is the default one) of the thread's current context."
 VALUES = {
     "library": device.LIBRARY,
+    "tegra": archs.TEGRA,
     "default_shared_bytes": archs.DEFAULT_SHARED_BYTES,
     "pool_keeps_bytes": device.POOL_KEEPS_BYTES,
     "strided_fill_elements": driver_api.STRIDED_FILL_ELEMENTS,
