@@ -29,6 +29,11 @@ class Sources:
     def _exists(self, path: str) -> bool:
         return os.path.isfile(path)  # noqa: PTH113 (Path raises on a long name)
 
+    def _shortened(self, path: str) -> str:
+        """Without `folder/..`, unless the folder is a link to somewhere else."""
+        short = os.path.normpath(path)
+        return short if short == path or os.path.realpath(short) == os.path.realpath(path) else path
+
     def read(self, path: str) -> str:
         """The file's text, with no byte order mark and `\\n` for every line end."""
         if path not in self._texts:
@@ -49,7 +54,7 @@ class Sources:
     def find(self, name: str, folders: Iterable[str]) -> str | None:
         """The first folder's file of that name."""
         for folder in folders:
-            path = os.path.normpath(Path(folder, name))
+            path = self._shortened(str(Path(folder, name)))
             if path in self._texts or self._exists(path):
                 return path
             self.digests[path] = None
@@ -72,3 +77,6 @@ class Copies(Sources):
 
     def _exists(self, path: str) -> bool:
         return path in self._copies
+
+    def _shortened(self, path: str) -> str:
+        return path if path in self._copies else os.path.normpath(path)

@@ -19,8 +19,7 @@ from kbuild.core import files, templates
 from kbuild.core.errors import Interrupted, Unavailable, UsageError
 from kbuild.core.folder import MARKER, BuildFolder
 from kbuild.core.process import python_command
-from kbuild.graph import client, workers
-from kbuild.graph.edge import INPUT_PREFIX
+from kbuild.graph import client, depfile, workers
 
 STAMP = "finished.stamp"
 # The compile edges without the first and last, whose work `kbuild` does itself while it holds the lock.
@@ -68,7 +67,7 @@ def mark_end(folder: BuildFolder, started_ns: int) -> None:
 def write_graph(folder: BuildFolder, edges: Sequence[Edge], watched: Iterable[str], started_ns: int) -> None:
     values = {
         **commands(),
-        "input_prefix": INPUT_PREFIX,
+        "depfile_suffix": depfile.SUFFIX,
         "stamp": STAMP,
         "generated": GENERATED,
         "compile_file": COMPILE_FILE,

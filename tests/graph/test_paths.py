@@ -35,6 +35,25 @@ def test_any_characters_work_in_every_path_wherever_the_build_folder_is(original
     assert project.is_settled()
 
 
+def test_a_bare_ninja_sees_a_change_in_a_header_wherever_it_is(built):
+    (built.root / "far/away").mkdir(parents=True)
+    (built.specs / "link").symlink_to(built.root / "far/away")
+    folders = ["Program Files (x86)", "Microsoft Visual Studio", "$a #b: é漢", "c\\ d\\#", "e;f*`", "link/.."]
+    names = [*(f"{folder}/own.h" for folder in folders), "ends in:"]
+    for name in names:
+        built.write(name, "+ 0\n")
+    terms = "".join(f'#include "{name}"\n' for name in names)
+    built.write("total.yaml", f"name: total\n{ARGS}source: {{cpu: total.c}}\n")
+    built.write("total.c", f"void total(const T *x, T *y, int n) {{ y[n - 1] = 0\n{terms}; }}\n")
+    built.ninja()
+    assert built.is_settled()
+    for count, name in enumerate(names, 1):
+        built.edit(name, "0", "1")
+        built.ninja()
+        assert built.factors()["total"] == count, name
+    assert built.is_settled()
+
+
 def test_a_line_break_in_a_path_is_refused():
     with pytest.raises(UsageError, match="line break"):
         escape_path("a\nbuild x: phony")
