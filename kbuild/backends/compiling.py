@@ -40,6 +40,8 @@ class Compiler(Protocol):
     """What is built for when there is no local device."""
     BATCH_SIZE: int
     """How many variants one Ninja edge covers."""
+    IS_LIBRARY: bool
+    """Whether it compiles within the calling process, which a crash of it would end."""
 
     def check_arch(self, arch: str) -> None:
         """Raises UsageError for a name that is no arch of this backend. It needs no toolchain."""

@@ -19,6 +19,7 @@ from kbuild.core import files
 OWNER_VARIABLE = "KBUILD_OWNER_PID"
 POLL_SECONDS = 0.1
 OBJECTS_BETWEEN_COLLECTIONS = 100_000
+_WATCHER = "kbuild: die with parent"
 _START = f"import sys; from {__name__} import run_main; run_main(*sys.argv[1:])"
 
 removed_if_orphaned: list[Path] = []
@@ -57,12 +58,13 @@ def die_with_parent() -> None:
             os.killpg(0, signal.SIGKILL)  # with any compiler that is still running
         os._exit(1)
 
-    threading.Thread(target=watch, daemon=True).start()
+    threading.Thread(target=watch, name=_WATCHER, daemon=True).start()
 
 
 def can_fork() -> bool:
-    """Only with one thread. That also rules out a process that uses a driver, since drivers start threads."""
-    return sys.platform == "linux" and len(list(Path("/proc/self/task").glob("*"))) == 1
+    """Only with one thread besides the watcher, which holds no lock. So never once a driver is in use."""
+    watchers = sum(thread.name == _WATCHER for thread in threading.enumerate())
+    return sys.platform == "linux" and len(list(Path("/proc/self/task").glob("*"))) == 1 + watchers
 
 
 class Child:
@@ -114,6 +116,7 @@ def _become(module: str, arguments: Sequence[str], streams: Sequence[int], owner
         gc.freeze()  # a collection would copy every page of the parent's objects
         sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__
         os.environ.update(owner)
+        removed_if_orphaned.clear()
         run_main(module, *arguments)
         status = 0
     except Exception as error:

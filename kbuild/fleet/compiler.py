@@ -7,7 +7,6 @@ import os
 import pickle
 import tempfile
 from contextlib import chdir
-from multiprocessing.connection import Connection, Pipe
 from pathlib import Path, PurePath
 
 from kbuild import backends
@@ -15,33 +14,14 @@ from kbuild.backends.compiling import Compiled, Toolchain
 from kbuild.backends.shared.compilers import tools
 from kbuild.backends.shared.text.framing import user_file
 from kbuild.core import files
-from kbuild.core.errors import CompileError, Error, Interrupted, Unsupported
-from kbuild.core.process import Child, collect_seldom
+from kbuild.core.errors import CompileError, Unsupported
+from kbuild.core.isolation import Isolated, serve
 from kbuild.fleet.messages import CompileInputs
 
 
-class CompilerProcess:
-    """Compiles one job at a time. Its temporary files go to `scratch`."""
-
-    def __init__(self, scratch: Path) -> None:
-        self._connection, theirs = Pipe()
-        with theirs:
-            self._child = Child(__name__, (str(scratch),), (theirs.fileno(),))
-
-    def compile(self, backend: str, toolchain: Toolchain, inputs: bytes) -> Compiled | None:
-        """None if the compiler refuses the source. After raising `Interrupted`, the process is closed."""
-        try:
-            self._connection.send((backend, toolchain, inputs))
-            answer: Compiled | Interrupted | None = self._connection.recv()
-        except (OSError, EOFError):
-            answer = Interrupted("the compiler's process was killed or crashed")
-        if isinstance(answer, Interrupted):
-            self.close()
-            raise answer
-        return answer
-
-    def close(self) -> None:
-        self._child.stop()
+def start(scratch: Path) -> Isolated:
+    """It is called with what `_compile` takes. Its temporary files go to `scratch`."""
+    return Isolated("the compiler", __name__, str(scratch))
 
 
 def _lay_out(inputs: CompileInputs, folder: Path) -> Path:
@@ -59,23 +39,16 @@ def _lay_out(inputs: CompileInputs, folder: Path) -> Path:
     return project
 
 
-def _compile(backend: str, toolchain: Toolchain, inputs: CompileInputs) -> Compiled | Interrupted | None:
+def _compile(backend: str, toolchain: Toolchain, pickled: bytes) -> Compiled | None:
+    """None if the compiler refuses the source."""
+    inputs: CompileInputs = pickle.loads(pickled)
     try:
         with tools.scratch_folder() as folder, chdir(_lay_out(inputs, folder)):
             return backends.get(backend).compiler().compile(toolchain, inputs.units, inputs.options)
     except (CompileError, Unsupported):
         return None
-    except Error as error:
-        return Interrupted(str(error))
 
 
 def main(scratch: str) -> None:
-    collect_seldom()
     os.environ["TMPDIR"] = tempfile.tempdir = scratch
-    with Connection(0) as worker:
-        while True:
-            try:
-                backend, toolchain, inputs = worker.recv()
-            except EOFError:
-                return
-            worker.send(_compile(backend, toolchain, pickle.loads(inputs)))
+    serve(_compile)

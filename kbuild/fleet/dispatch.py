@@ -1,35 +1,39 @@
-"""Hands jobs to Dask, each restricted to the workers that can do it.
+"""Hands jobs to Dask, each for one worker that can do it.
 
-Dask places and balances them, and reruns those of a worker that dies. It would wait for ever once all of
-a job's workers are gone, and it cannot know that a device has an equal elsewhere. That is seen to here.
+Given a choice of workers, Dask would rerun a job that kills them as often as its scheduler is set to, and
+wait for ever once all are gone. Nor can it know that a device has an equal elsewhere. So retries are ours.
 """
 
 import os
 import pickle
 import threading
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable
 from concurrent.futures import CancelledError, wait
 from typing import Any, cast
 
 from distributed import KilledWorker
 
-from kbuild.backends.compiling import Compiled
-from kbuild.core.errors import DeviceError, Interrupted
+from kbuild.backends.compiling import Compiled, Toolchain
+from kbuild.core.errors import Crashed, DeviceError, Interrupted
 from kbuild.core.hardware import DeviceInfo
 from kbuild.fleet import service
 from kbuild.fleet.background import in_background
 from kbuild.fleet.messages import CompileJob, Member, Place, ProbeJob, Roll
 from kbuild.fleet.roster import POLL_SECONDS, Roster
 
-# A job that takes down this many workers in a row is the likely cause.
 ATTEMPTS = 4
+# A job that this many workers die of is the likely cause, and is sent to no more.
+MAX_DEATHS = 2
 # A worker that misses the goodbye cleans up by itself, later.
 GOODBYE_SECONDS = 2
 
 
-class _Lost(Exception):
-    """The job's workers died, or its result did."""
+class _Lost(Interrupted):
+    """The job's worker died, or its result did."""
+
+
+_Outcome = tuple[Member, object]
 
 
 class Dispatcher:
@@ -38,6 +42,8 @@ class Dispatcher:
         self._command = os.urandom(8).hex()
         self._lock = threading.Lock()
         self._compiled: Counter[str] = Counter()
+        self._compiling: Counter[str] = Counter()
+        """The jobs that each worker has now."""
         self._keepers: dict[Place, str] = {}
         """The worker through which each device is probed. It stays the same, for its child is warm."""
 
@@ -46,65 +52,69 @@ class Dispatcher:
         members = tuple(self.roster.members())
         return Roll(members, tuple(sorted(self.roster.refusals)), dict(self._compiled))
 
-    def _run(self, function: Callable[..., Any], addresses: Collection[str], *arguments: object) -> Any:
+    def _run(self, function: Callable[..., Any], address: str, *arguments: object) -> Any:
         # As bytes, or Dask would search the records for futures.
         pickled = map(pickle.dumps, arguments)
-        future = self.client.submit(function, self._command, *pickled, workers=list(addresses), pure=False)
+        future = self.client.submit(function, self._command, *pickled, workers=[address], pure=False)
         # Dask's own timeout would cut short the transfer of a large result, and start it again.
         outcome = in_background(future.result)
         try:
-            while any(member.address in addresses for member in self.roster.members()):
+            while any(member.address == address for member in self.roster.members()):
                 if wait([outcome], POLL_SECONDS).done:
                     return outcome.result()
         except (KilledWorker, CancelledError, OSError):
             pass
         finally:
             future.release()
-        raise _Lost
+        return _Lost("it died")
 
     def _attempts(
-        self, fits: Callable[[Member], object], troubled: Collection[str]
-    ) -> Iterator[list[Member]]:
-        """The workers that fit at each attempt, without the troubled ones while there are others."""
+        self, fits: Callable[[Member], object], attempt: Callable[[list[Member]], _Outcome], problem: str
+    ) -> Any:
+        """`attempt` is given the workers that fit, without the troubled ones while there are others."""
+        troubled: set[str] = set()
+        deaths = 0
         for _ in range(ATTEMPTS):
             if not (able := self.roster.wait_for(fits)):
-                return
-            yield [one for one in able if one.address not in troubled] or able
-
-    def compile(self, job: CompileJob) -> Compiled | None:
-        """None if the compiler refuses the source."""
-        troubled: set[str] = set()
-        problem = f"no worker with the compiler for {job.backend} is left"
-        for able in self._attempts(lambda one: one.report.toolchain(job.backend, job.identity), troubled):
-            labels = {one.address: one.label for one in able}
-            own = {one.address: one.report.toolchain(job.backend, job.identity) for one in able}
-            try:
-                address, answer = self._run(service.compile_job, own, job, own)
-            except _Lost:
-                problem = f"the workers that compiled for {job.backend} died"
-                continue
-            if not isinstance(answer, Interrupted):
-                with self._lock:
-                    self._compiled[labels[address]] += 1
-                return cast(Compiled | None, answer)
-            troubled.add(address)
-            problem = f"on worker {labels[address]}: {answer}"
-        raise Interrupted(problem)
-
-    def probe(self, job: ProbeJob) -> object:
-        troubled: set[str] = set()
-        problem = "no worker with such a device is left"
-        for able in self._attempts(lambda one: _device_like(one, job.place), troubled):
-            member = self._keeper(job.place, able)
-            try:
-                answer = self._run(service.probe_job, [member.address], job, _device_like(member, job.place))
-            except _Lost:
-                answer = Interrupted("it died")
-            if not isinstance(answer, Interrupted):
-                return answer  # `channel.call` raises any other error
+                break
+            member, answer = attempt([one for one in able if one.address not in troubled] or able)
+            if isinstance(answer, Crashed) or not isinstance(answer, Interrupted):
+                return answer  # `channel.call` raises any error
             troubled.add(member.address)
             problem = f"on worker {member.label}: {answer}"
-        raise DeviceError(problem)
+            deaths += isinstance(answer, _Lost)
+            if deaths == MAX_DEATHS:
+                return Crashed(f"{deaths} workers died of one job, the last {member.label}")
+        return Interrupted(problem)
+
+    def compile(self, job: CompileJob) -> Compiled | Interrupted | None:
+        """None if the compiler refuses the source."""
+
+        def toolchain_of(member: Member) -> Toolchain | None:
+            return member.report.toolchain(job.backend, job.identity)
+
+        def attempt(able: list[Member]) -> _Outcome:
+            with self._lock:
+                member = min(able, key=lambda one: (self._compiling[one.label] + 1) / one.threads)
+                self._compiling[member.label] += 1
+            answer = self._run(service.compile_job, member.address, job, toolchain_of(member))
+            with self._lock:
+                self._compiling[member.label] -= 1
+                if not isinstance(answer, Exception):
+                    self._compiled[member.label] += 1
+            return member, answer
+
+        lacking = f"no worker with the compiler for {job.backend} is left"
+        return cast(Compiled | Interrupted | None, self._attempts(toolchain_of, attempt, lacking))
+
+    def probe(self, job: ProbeJob) -> object:
+        def attempt(able: list[Member]) -> _Outcome:
+            member = self._keeper(job.place, able)
+            return member, self._run(service.probe_job, member.address, job, _device_like(member, job.place))
+
+        lacking = "no worker with such a device is left"
+        answer = self._attempts(lambda one: _device_like(one, job.place), attempt, lacking)
+        return DeviceError(str(answer)) if isinstance(answer, Interrupted) else answer
 
     def _keeper(self, place: Place, able: list[Member]) -> Member:
         """A worker that sees the very device if there is one, and else a worker with its equal."""

@@ -10,18 +10,20 @@ import re
 import socket
 import tempfile
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import cast
 
 from kbuild.backends import Backend
 from kbuild.backends.compiling import Compiled, Options, Toolchain
 from kbuild.backends.cpu.host import usable_cores
 from kbuild.backends.emitting import Emitted
 from kbuild.core import files
+from kbuild.core.errors import Crashed
 from kbuild.core.process import machine_lock
 from kbuild.fleet import channel
 from kbuild.fleet.messages import CompileInputs, CompileJob
-from kbuild.graph import workers
+from kbuild.graph import compilers, workers
 
 # Flags whose meaning depends on the machine: `-march=native`, and those that name libraries or flag files.
 _LOCAL_FLAG = re.compile(r"=native$|^-L|^@|\.(?:a|o|so)$")
@@ -32,23 +34,33 @@ class _Sender:
     link: socket.socket
     backends: Collection[str]
     """Those whose compiler some worker has."""
+    suspects: set[str] = field(default_factory=set)
+    """The units of jobs that crashed a compiler or a worker. The search for the one at fault is made here."""
 
     def compile(
         self, backend: Backend, toolchain: Toolchain, units: Sequence[Emitted], options: Options
     ) -> Compiled:
         headers = {Path(path) for unit in units for path in unit.includes}
-        is_tied_here = any(map(Path.is_absolute, headers)) or any(map(_LOCAL_FLAG.search, options.flags))
-        if backend.name in self.backends and not is_tied_here:
+        is_tied_here = any(map(_cannot_travel, headers)) or any(map(_LOCAL_FLAG.search, options.flags))
+        texts = {unit.text for unit in units}
+        if backend.name in self.backends and not is_tied_here and self.suspects.isdisjoint(texts):
             inputs = CompileInputs(tuple(units), options, {str(path): path.read_bytes() for path in headers})
             job = CompileJob(backend.name, toolchain.identity, pickle.dumps(inputs))
-            compiled: Compiled | None = channel.call(self.link, job)
-            if compiled:
-                return compiled
+            try:
+                if compiled := cast(Compiled | None, channel.call(self.link, job)):
+                    return compiled
+            except Crashed:
+                self.suspects.update(texts)
         # Also what a worker refused: it may only lack a system header, and a failure is recorded for good.
         # There are as many of these processes as the fleet can keep busy, so they take turns at the cores.
         core = Path(tempfile.gettempdir(), f"core-{os.getpid() % usable_cores()}.lock")
         with files.locked(core), machine_lock(shared=True):
-            return backend.compiler().compile(toolchain, units, options)
+            return compilers.compile(backend, toolchain, units, options)
+
+
+def _cannot_travel(header: Path) -> bool:
+    """A `..` is left within a path only after a link."""
+    return header.is_absolute() or os.path.normpath(header) != str(header)
 
 
 def main(folder: str, tally: str, link: str, *backends: str) -> None:

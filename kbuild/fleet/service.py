@@ -9,18 +9,19 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import cast
 
 from distributed import get_worker
 
 from kbuild.backends.compiling import Compiled, Toolchain
 from kbuild.backends.survey import survey
 from kbuild.core import files
-from kbuild.core.errors import Error, Interrupted
+from kbuild.core.errors import Crashed, Error, Interrupted
 from kbuild.core.folder import BuildFolder
 from kbuild.core.hardware import DeviceInfo
 from kbuild.core.identity import code_sha256
-from kbuild.fleet import turns
-from kbuild.fleet.compiler import CompilerProcess
+from kbuild.core.isolation import Isolated
+from kbuild.fleet import compiler, turns
 from kbuild.fleet.messages import CompileJob, ProbeJob, Questions, Report
 from kbuild.probe.supervisor import Supervisor
 
@@ -36,20 +37,21 @@ class _Visit:
     def __init__(self) -> None:
         self.scratch = Path(tempfile.mkdtemp(prefix="kbuild-", dir=get_worker().local_directory))
         self.folder = BuildFolder(self.scratch / "build")
-        self.compilers: list[CompilerProcess] = []
-        self.idle_compilers: list[CompilerProcess] = []
+        self.compilers: list[Isolated] = []
+        self.idle_compilers: list[Isolated] = []
         self.supervisors: dict[DeviceInfo, Supervisor] = {}
         self.jobs_running = 0
         self.expiry: threading.Timer | None = None
 
     def compile(self, job: CompileJob, toolchain: Toolchain) -> Compiled | None:
         try:
-            compiler = self.idle_compilers.pop()
+            child = self.idle_compilers.pop()
         except IndexError:
-            self.compilers.append(compiler := CompilerProcess(self.scratch))
-        compiled = compiler.compile(job.backend, toolchain, job.inputs)
-        self.idle_compilers.append(compiler)
-        return compiled
+            self.compilers.append(child := compiler.start(self.scratch))
+        try:
+            return cast(Compiled | None, child.call(job.backend, toolchain, job.inputs))
+        finally:
+            self.idle_compilers.append(child)
 
     def probe(self, job: ProbeJob, device: DeviceInfo) -> object:
         for name, data in job.files.items():
@@ -59,8 +61,8 @@ class _Visit:
         return self.supervisors[device].ask(job.about)
 
     def close(self) -> None:
-        for compiler in self.compilers:
-            compiler.close()
+        for child in self.compilers:
+            child.close()
         for supervisor in self.supervisors.values():
             supervisor.close()
         shutil.rmtree(self.scratch, ignore_errors=True)
@@ -120,14 +122,12 @@ def _host() -> str:
     return socket.gethostname()
 
 
-def compile_job(command: str, job: bytes, toolchains: bytes) -> tuple[str, Compiled | Interrupted | None]:
-    """Also returns the worker's address. `toolchains` holds each worker's own, by address."""
-    address = get_worker().address
+def compile_job(command: str, job: bytes, toolchain: bytes) -> Compiled | Interrupted | None:
     try:
         with _visiting(command) as visit, turns.compiling():
-            return address, visit.compile(pickle.loads(job), pickle.loads(toolchains)[address])
+            return visit.compile(pickle.loads(job), pickle.loads(toolchain))
     except (Error, OSError) as error:
-        return address, Interrupted(str(error))
+        return error if isinstance(error, Crashed) else Interrupted(str(error))
 
 
 def probe_job(command: str, job: bytes, device: bytes) -> object:

@@ -18,6 +18,7 @@ from kbuild.core.errors import CompileError, Crashed, FormatError, Interrupted, 
 from kbuild.core.folder import BatchSummary, BatchVariants, BuildFolder
 from kbuild.core.manifest import EntryPoint, Variant
 from kbuild.core.sources import Sources
+from kbuild.graph import compilers
 from kbuild.graph.budget import over_budget
 from kbuild.graph.cache import Built, Cache
 from kbuild.graph.emit import emit
@@ -188,10 +189,7 @@ class Batch:
         emitted = [unit.emitted for unit in units]
         self.compiled.update(unit.key for unit in units)
         try:
-            if self.elsewhere:
-                compiled = self.elsewhere(self.backend, toolchain, emitted, options)
-            else:
-                compiled = self.backend.compiler().compile(toolchain, emitted, options)
+            compiled = (self.elsewhere or compilers.compile)(self.backend, toolchain, emitted, options)
         except (CompileError, Crashed, Unsupported) as error:
             if len(units) == 1:
                 self.has_crashed |= isinstance(error, Crashed)

@@ -197,6 +197,21 @@ def test_a_worker_killed_while_compiling_costs_a_retry(local, cluster, tmp_path)
     assert "client" not in {job["by"] for job in cluster.records.take("compiles")}
 
 
+@pytest.mark.parametrize(("name", "deaths"), [("fragile", 0), ("lethal", 2)])
+def test_a_job_that_crashes_a_compiler_or_its_worker_costs_few_workers(copy, cluster, name, deaths):
+    """The site's compiler goes by the kernel's name."""
+    if deaths:
+        cluster.start_worker("spare")
+        cluster.wait_for_workers()
+    copy.edit("double.yaml", "double_it", name)
+    assert copy.build(*on(cluster), probe=False)["statuses"] == {"built": VARIANTS}
+    assert {job["by"] for job in cluster.records.take("compiles")} == {"client"}
+    dead = [worker for worker, process in cluster.processes.items() if process.poll() is not None]
+    for worker in dead:
+        del cluster.processes[worker]
+    assert len(dead) == deaths
+
+
 def test_a_worker_killed_while_timing_costs_a_retry(copy, cluster):
     cluster.start_worker("spare", **WORKERS["right"])
     cluster.wait_for_workers()

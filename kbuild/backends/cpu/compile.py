@@ -18,6 +18,7 @@ from kbuild.core.files import digest
 DEFAULT_ARCH = host.family(os.uname().machine)
 # Optimising one variant takes about as long as starting the compiler and linking, so few are enough.
 BATCH_SIZE = 16
+IS_LIBRARY = False
 
 BASE_FLAGS = ("-O3", "-fno-math-errno", "-fno-trapping-math", "-fPIC")
 # Not -ffast-math: linking with it makes the whole process flush tiny numbers to zero.

@@ -15,6 +15,7 @@ from kbuild.core.errors import CompileError, Error, Unsupported, UsageError, did
 DEFAULT_ARCH = "sm_90"
 # Starting a unit costs as much as one or two kernels, which is lost in the noise at this size.
 BATCH_SIZE = 64
+IS_LIBRARY = True
 
 _HAS_MINIMAL, _HAS_CACHE = (12, 4), (12, 9)
 _OPTIONAL_BUILTIN = re.compile(r"\b(?:cuda[A-Z]|tex[123C]|surf[123C])")
@@ -40,7 +41,7 @@ def check_arch(arch: str) -> None:
     parsed = archs.parse(arch)
     if parsed is None or parsed.capability not in capabilities:
         hint = did_you_mean(arch, [f"sm_{capability}" for capability in capabilities])
-        hint = hint or "write sm_90, sm_90a, or compute_90 for PTX"
+        hint = hint or "write sm_90, sm_90a, sm_100f, or compute_90 for PTX"
         raise UsageError(f"unknown cuda arch '{arch}'; {hint}")
 
 
@@ -48,7 +49,9 @@ def covers(arch: str, wanted: str) -> bool:
     built, body = archs.parse(arch), archs.parse(wanted)
     if built is None or body is None:
         return not wanted
-    return built.capability == body.capability and (built.is_own or not body.is_own)
+    if body.suffix == "f":
+        return bool(built.suffix) and body.runs_on(built.capability)
+    return built.capability == body.capability and body.suffix in ("", built.suffix)
 
 
 def find() -> Toolchain:

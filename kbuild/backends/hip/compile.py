@@ -16,6 +16,7 @@ from kbuild.core.files import digest
 DEFAULT_ARCH = "gfx942"
 # Starting a unit costs as much as ten kernels or more.
 BATCH_SIZE = 64
+IS_LIBRARY = True
 
 # By default each unit gets an id from the random name of hipRTC's temporary folder.
 _REPRODUCIBLE = "-cuid=kbuild"

@@ -12,6 +12,7 @@ from kbuild.core.files import digest
 
 DEFAULT_ARCH = ""
 BATCH_SIZE = 32
+IS_LIBRARY = False
 
 _SDKS = {"": "macosx", "macos": "macosx", "ios": "iphoneos"}
 _INSTALL = "it comes with Xcode on macOS; elsewhere, --no-compile writes the source"

@@ -23,6 +23,7 @@ from kbuild.core.info import Info
 DEFAULT_ARCH = ""
 # Starting a driver's compiler costs about as much as ten kernels.
 BATCH_SIZE = 32
+IS_LIBRARY = True
 
 _ARCH = re.compile(r"[a-z0-9-]+(\.[a-z0-9-]+)?")
 _PLAIN_PATH = re.compile(r"[\w./][\w./-]*", re.ASCII)

@@ -14,6 +14,7 @@ from kbuild.core.files import digest, file_digest
 DEFAULT_ARCH = ""
 # Reading sycl.hpp, once for the device and once for the host, takes as long as dozens of kernels.
 BATCH_SIZE = 128
+IS_LIBRARY = False
 
 _LINK_FLAGS = (
     *("-shared", "-s", "-Wl,-z,defs"),

@@ -15,6 +15,7 @@ from kbuild.core.files import digest
 DEFAULT_ARCH = ""
 # Opening an adapter takes as long as validating dozens of shaders.
 BATCH_SIZE = 128
+IS_LIBRARY = True
 
 _PLACE = re.compile(r"┌─ .*:(\d+):(\d+)$", re.MULTILINE)
 _HEADLINE = re.compile(r"^Shader .*?error: (.*)$", re.MULTILINE)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import sys
 import time
 from dataclasses import replace
@@ -32,6 +33,10 @@ def watch_compiles():
 
     def compile(toolchain, units, options):
         stall_if_trapped("compile")
+        if NAME != "client" and any("lethal" in unit.text for unit in units):
+            os.kill(os.getppid(), signal.SIGKILL)  # the worker
+        if NAME != "client" and any("fragile" in unit.text or "lethal" in unit.text for unit in units):
+            os.kill(os.getpid(), signal.SIGKILL)
         record("compiles", entries=[unit.entries[0].name for unit in units])
         return real(toolchain, units, options)
 
