@@ -90,6 +90,9 @@ class Device(ABC):
         """A caller's object as a buffer, if it is one of this API's own."""
         return None
 
+    def require_reachable(self, name: str, buffer: Buffer) -> None:  # noqa: B027 (most APIs reach any byte)
+        """Raises ArgumentError unless a kernel can reach all of this view of a buffer that was adopted."""
+
     @abstractmethod
     def allocate(self, nbytes: int, stream: int = 0) -> Buffer:
         """Memory aligned to 256 bytes or more."""

@@ -113,11 +113,17 @@ class BuildFolder:
     def manifest_path(self, hardware_id: str) -> Path:
         return self.manifests_dir / f"{hardware_id}.json"
 
+    def read(self, path: Path) -> bytes:
+        return path.read_bytes()
+
+    def manifest_paths(self) -> list[Path]:
+        return sorted(self.manifests_dir.glob("*.json"))
+
     @cached_property
     def index(self) -> Index:
         if not self.index_path.is_file():
             raise UsageError(f"{self.path} is not a build folder; run `kbuild SPECS -B {self.path}` first")
-        value = json_records.parse_json(self.index_path.read_bytes(), self.index_path)
+        value = json_records.parse_json(self.read(self.index_path), self.index_path)
         check_schema(value, self.index_path)
         return json_records.from_json(Index, value, self.index_path)
 
@@ -128,7 +134,7 @@ class BuildFolder:
 
     def _result_lines(self, batch: str) -> tuple[bytes, bytes]:
         try:
-            first, _, second = self.result_path(batch).read_bytes().partition(b"\n")
+            first, _, second = self.read(self.result_path(batch)).partition(b"\n")
         except FileNotFoundError:
             raise UsageError(f"the build in {self.path} is unfinished; run `ninja -C {self.path}`") from None
         return first, second
@@ -168,7 +174,7 @@ class BuildFolder:
         return KernelRecord(kernel.signature, kernel.spec_sha256, sources, variants)
 
     def manifests(self) -> list[Manifest]:
-        return [load_manifest(path.read_bytes(), path) for path in sorted(self.manifests_dir.glob("*.json"))]
+        return [load_manifest(self.read(path), path) for path in self.manifest_paths()]
 
     def write_manifest(self, manifest: Manifest) -> Path:
         path = self.manifest_path(manifest.hardware.id)
@@ -178,7 +184,7 @@ class BuildFolder:
     def binary(self, variant: Variant) -> bytes:
         path = self.path / str(variant.binary)
         try:
-            data = path.read_bytes()
+            data = self.read(path)
         except OSError as error:
             raise FormatError(f"cannot read {path}: {error.strerror}; run kbuild again") from None
         if files.digest(data) != variant.binary_sha256:

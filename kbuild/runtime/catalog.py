@@ -93,7 +93,7 @@ class FolderCatalog(Catalog):
         return list(self._kernels)
 
     def manifest_files(self) -> Iterator[tuple[str, bytes]]:
-        return ((str(path), path.read_bytes()) for path in sorted(self.folder.manifests_dir.glob("*.json")))
+        return ((str(path), self.folder.read(path)) for path in self.folder.manifest_paths())
 
     def record(self, name: str) -> KernelRecord:
         return self.folder.record(self._kernels[name])

@@ -105,6 +105,8 @@ class Dispatcher:
             nbytes, one = call.nbytes(name), call.passed.get(name)
             if (limit := device.info.max_buffer_bytes) and nbytes > limit:
                 raise ArgumentError(f"'{name}' takes {nbytes:,} bytes; the device's limit is {limit:,}")
+            if one and one.buffer:
+                device.require_reachable(name, one.buffer.view(0, nbytes))
             needed = plan.alignment_bytes.get(name, DTYPES[call.dtypes[name]].size_bytes)
             if not is_staged and (one.address if one else if_new) % needed:
                 raise ArgumentError(f"'{name}' is not aligned to {needed} bytes")

@@ -52,9 +52,9 @@ class Library(Mapping[str, Kernel]):
 def open_catalog(source: "str | os.PathLike[str] | Traversable") -> Catalog:
     path = Path(source).absolute() if isinstance(source, str | os.PathLike) else source
     if isinstance(path, Path) and path.is_dir():
-        from kbuild.core.folder import BuildFolder
+        from kbuild.runtime.snapshot import take_snapshot
 
-        return FolderCatalog(BuildFolder(path))
+        return FolderCatalog(take_snapshot(path))
     from kbuild.runtime.bundle import BundleCatalog
 
     try:

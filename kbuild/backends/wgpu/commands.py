@@ -48,13 +48,14 @@ class Commands:
             yield self._open_encoder()
             self._send_if_due()
 
-    @contextmanager
-    def computing(self, label: str) -> Iterator[Any]:
-        """A compute pass for one dispatch. WebGPU orders the dispatches of a pass as it does passes."""
+    def dispatch(self, label: str, pipeline: Any, group: Any, grid: Sequence[int]) -> None:
+        """WebGPU orders the dispatches of a pass as it does passes, so they share one."""
         with self.guarded():
             if self._pass is None:
                 self._pass = self._open_encoder().begin_compute_pass(label=label)
-            yield self._pass
+            self._pass.set_pipeline(pipeline)
+            self._pass.set_bind_group(0, group)
+            self._pass.dispatch_workgroups(*grid)
             self._unsent_launches += 1
             self._send_if_due()
 

@@ -9,16 +9,13 @@ from kbuild.backends.devices import Buffer, Device, Launcher, Trial, device_inde
 from kbuild.backends.shared.devices import packing
 from kbuild.backends.wgpu import adapters
 from kbuild.backends.wgpu.commands import Commands
-from kbuild.backends.wgpu.launching import STORAGE_USAGE, WORD_BYTES, Module, WgpuLauncher, padded
+from kbuild.backends.wgpu.launching import STORAGE_USAGE, Module, WgpuLauncher
 from kbuild.backends.wgpu.pipelines import create_pipeline
+from kbuild.backends.wgpu.transfers import WORD_BYTES, Transfers, padded
 from kbuild.core.errors import ArgumentError, DeviceError, Unavailable
 from kbuild.core.hardware import DeviceInfo
 from kbuild.core.manifest import Variant
 from kbuild.core.plan import Dispatch, Launch, walk
-
-# wgpu can only clear to zero. Other fills copy from a pattern of this size, of which a few are kept.
-PATTERN_BYTES = 4 << 20
-KEPT_PATTERNS = 4
 
 
 class WgpuDevice(Device):
@@ -27,7 +24,7 @@ class WgpuDevice(Device):
         """The `wgpu.GPUDevice`."""
         self.info = adapters.describe(device.adapter, device.limits, index)
         self._commands = Commands(device)
-        self._patterns: dict[bytes, Any] = {}
+        self._transfers = Transfers(self._commands)
 
     def lacks(self, variant: Variant) -> str | None:
         plan = packing.plan_of(variant)
@@ -51,7 +48,7 @@ class WgpuDevice(Device):
             if dispatch.entry not in module.pipelines:
                 pipeline = create_pipeline(self.handle, module.handle, dispatch.entry, plan.params)
                 module.pipelines[dispatch.entry] = pipeline
-        return WgpuLauncher(self._commands, module, plan, dispatch)
+        return WgpuLauncher(self._commands, self._transfers, module, plan, dispatch)
 
     def gathering(self) -> AbstractContextManager[None]:
         return self._commands.gathering()
@@ -70,6 +67,13 @@ class WgpuDevice(Device):
         if not array.usage & wgpu.BufferUsage.STORAGE:
             raise ArgumentError("the buffer was not created with STORAGE usage")
         return Buffer(array, array.size)
+
+    def require_reachable(self, name: str, buffer: Buffer) -> None:
+        if (size := buffer.handle.size) < (needed := padded(buffer.offset + buffer.nbytes)):
+            raise ArgumentError(
+                f"'{name}' holds {size} bytes, and STORAGE usage reaches only whole words of {WORD_BYTES}; "
+                f"create it with {needed}"
+            )
 
     def allocate(self, nbytes: int, stream: int = 0) -> Buffer:
         size, limit = padded(nbytes) + adapters.SLACK_BYTES, self.handle.limits["max-buffer-size"]
@@ -116,27 +120,7 @@ class WgpuDevice(Device):
         self._commands.copy(destination, source, size)
 
     def fill(self, buffer: Buffer, element: bytes, stream: int = 0) -> None:
-        size = padded(buffer.nbytes)
-        if not size:
-            return
-        with self._commands.recording() as encoder:
-            if not any(element):
-                encoder.clear_buffer(buffer.handle, buffer.offset, size)
-                return
-            pattern = self._pattern(element, min(size, PATTERN_BYTES))
-            for start in range(0, size, pattern.size):
-                length = min(pattern.size, size - start)
-                encoder.copy_buffer_to_buffer(pattern, 0, buffer.handle, buffer.offset + start, length)
-
-    def _pattern(self, element: bytes, nbytes: int) -> Any:
-        pattern = self._patterns.pop(element, None)
-        if pattern is None or pattern.size < nbytes:
-            data = element * (padded(nbytes, 2 * WORD_BYTES) // len(element))
-            pattern = self.handle.create_buffer_with_data(data=data, usage="COPY_SRC")
-        if len(self._patterns) >= KEPT_PATTERNS:
-            del self._patterns[next(iter(self._patterns))]
-        self._patterns[element] = pattern
-        return pattern
+        self._transfers.fill(buffer, element)
 
     def synchronize(self) -> None:
         with self._commands.guarded():

@@ -1,8 +1,9 @@
 """Binds a call's buffers and scalars, and records its dispatch."""
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from kbuild.backends.devices import Buffer
@@ -10,16 +11,11 @@ from kbuild.backends.shared.devices import packing
 from kbuild.backends.wgpu.adapters import SLACK_BYTES
 from kbuild.backends.wgpu.commands import Commands
 from kbuild.backends.wgpu.pipelines import UNIFORM_PADDING_BYTES
+from kbuild.backends.wgpu.transfers import WORD_BYTES, Transfers, padded
 from kbuild.core.errors import ArgumentError
 from kbuild.core.plan import Dispatch, Param, Plan
-from kbuild.core.rounding import round_up
 
-WORD_BYTES = 4
 STORAGE_USAGE = "STORAGE|COPY_SRC|COPY_DST"
-
-
-def padded(nbytes: int, multiple: int = WORD_BYTES) -> int:
-    return round_up(nbytes, multiple)
 
 
 @dataclass
@@ -30,24 +26,18 @@ class Module:
 
 
 @dataclass(frozen=True)
-class _Staged:
-    """A copy that is bound in the place of a buffer that cannot be."""
-
-    copy: Buffer
-    original: Buffer
-    is_written: bool
-
-
-@dataclass(frozen=True)
 class _Bound:
     key: tuple[Any, ...]
-    group: Any
-    staged: tuple[_Staged, ...]
+    steps: tuple[Callable[[], None], ...]
+    """The dispatch, between the copies to and from what is bound in the place of a buffer that cannot be."""
 
 
 class WgpuLauncher:
-    def __init__(self, commands: Commands, module: Module, plan: Plan, dispatch: Dispatch) -> None:
-        self._commands, self._module, self._plan, self._dispatch = commands, module, plan, dispatch
+    def __init__(
+        self, commands: Commands, transfers: Transfers, module: Module, plan: Plan, dispatch: Dispatch
+    ) -> None:
+        self._commands, self._transfers = commands, transfers
+        self._module, self._plan, self._dispatch = module, plan, dispatch
         self._device = commands.device
         self._pipeline = module.pipelines[dispatch.entry]
         self._layout = self._pipeline.get_bind_group_layout(0)
@@ -67,15 +57,8 @@ class WgpuLauncher:
 
     def _record(self, bound: _Bound) -> None:
         entry = self._dispatch.entry
-        for staged in bound.staged:
-            self._commands.copy(staged.copy, staged.original, padded(staged.original.nbytes))
-        with self._commands.computing(entry) as compute:
-            compute.set_pipeline(self._pipeline)
-            compute.set_bind_group(0, bound.group)
-            compute.dispatch_workgroups(*self._dispatch.grid)
-        for staged in bound.staged:
-            if staged.is_written:
-                self._commands.copy(staged.original, staged.copy, padded(staged.original.nbytes))
+        for step in bound.steps:
+            step()
         if entry not in self._module.dispatched:
             self._module.dispatched.add(entry)
             self._commands.first_dispatches += 1
@@ -83,7 +66,7 @@ class WgpuLauncher:
     def _bind(self, key: tuple[Any, ...], buffers: Sequence[Buffer], scalars: bytes) -> _Bound:
         pairs = [(param, buffer) for (_, param), buffer in zip(self._arrays, buffers, strict=True)]
         written = [buffer.handle for param, buffer in pairs if param.kind == "write"]
-        resources, staged = [], []
+        resources, before, after = [], [], []
         for param, buffer in pairs:
             size = self._binding_bytes(param, buffer)
             # A dispatch may not read and write one buffer through two bindings, and a caller's own buffer
@@ -95,14 +78,17 @@ class WgpuLauncher:
             handle = self._device.create_buffer(size=size, usage=STORAGE_USAGE)
             resources.append({"buffer": handle, "offset": 0, "size": size})
             if buffer.nbytes:
-                staged.append(_Staged(Buffer(handle, size), buffer, param.kind == "write"))
+                before.append(self._transfers.copier(Buffer(handle, size), buffer, buffer.nbytes))
+                if param.kind == "write":
+                    after.append(self._transfers.copier(buffer, Buffer(handle, size), buffer.nbytes))
         if scalars:
             data = scalars.ljust(padded(len(scalars), UNIFORM_PADDING_BYTES), b"\0")
             uniform = self._device.create_buffer_with_data(data=data, usage="UNIFORM")
             resources.append({"buffer": uniform, "offset": 0, "size": len(data)})
         entries = [{"binding": index, "resource": resource} for index, resource in enumerate(resources)]
         group = self._device.create_bind_group(layout=self._layout, entries=entries)
-        return _Bound(key, group, tuple(staged))
+        launch = partial(self._commands.dispatch, self._dispatch.entry, self._pipeline, group, self._dispatch.grid)
+        return _Bound(key, (*before, launch, *after))
 
     def _binding_bytes(self, param: Param, buffer: Buffer) -> int:
         """A binding holds whole elements of the shader's type, and at least one."""
