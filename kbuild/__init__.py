@@ -6,7 +6,16 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from kbuild.core.errors import ArgumentError, DeviceError, Error, FormatError, SpecError, Unavailable
+from kbuild.core import forks  # noqa: F401 (it has to see every fork)
+from kbuild.core.errors import (
+    ArgumentError,
+    DeviceError,
+    Error,
+    FormatError,
+    GradientWarning,
+    SpecError,
+    Unavailable,
+)
 
 if TYPE_CHECKING:
     from kbuild.api import build
@@ -25,6 +34,7 @@ __all__ = [
     "Error",
     "ExportResult",
     "FormatError",
+    "GradientWarning",
     "Kernel",
     "Library",
     "Selection",

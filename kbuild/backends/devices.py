@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from kbuild.core import forks
 from kbuild.core.errors import ArgumentError, DeviceError, Unavailable
 from kbuild.core.hardware import DeviceInfo, Target
 from kbuild.core.info import Info
@@ -143,6 +144,7 @@ def device_index(backend: str, which: Any, count: Callable[[], int]) -> int:
     """`which`, if it is the index of one of the backend's devices. Counting them may load the driver."""
     if not isinstance(which, int) or not 0 <= which < count():
         raise Unavailable(f"there is no {backend} device {which!r}; `kbuild devices` lists them")
+    forks.note_start(backend)
     return which
 
 

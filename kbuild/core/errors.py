@@ -134,6 +134,10 @@ class FormatError(Error):
     """A stored file is damaged, or of a format newer than this release."""
 
 
+class GradientWarning(UserWarning):
+    """A kernel that has no gradient was given a tensor that requires one."""
+
+
 @contextmanager
 def system_errors() -> Iterator[None]:
     """Raises what the operating system refuses as an `Error`, in plain words."""

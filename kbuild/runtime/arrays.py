@@ -5,9 +5,9 @@ No framework is imported here: one whose array arrives is already loaded.
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from kbuild.backends import DLPACK_CPU, DLPACK_CUDA, DLPACK_ROCM
 from kbuild.core.dtypes import DTYPES, canonical_dtype
@@ -21,12 +21,6 @@ UNREACHABLE = 0
 Keyed = tuple[Any, tuple[Hashable, ...]]
 Allocator = Callable[[], tuple[Any, Any]]
 """Gives a new, uninitialised array and its address."""
-
-
-class Guard(NamedTuple):
-    are_alike: Callable[..., bool]
-    """Whether its arguments have the types and layouts of some earlier arrays."""
-    address_of: Callable[[Any], int]
 
 
 class ArrayKind(ABC):
@@ -53,10 +47,6 @@ class ArrayKind(ABC):
 
     def stream_getter(self, place: Place) -> Callable[[], int]:
         return lambda: 0
-
-    def guard(self, arrays: Sequence[Any]) -> Guard | None:
-        """For a kind that can compare layouts much faster than it can make their keys."""
-        return None
 
 
 def dtype_name(dtype: object) -> str:
@@ -94,9 +84,11 @@ class _Torch(ArrayKind):
     def cache_key(self, array: Any, mask: int) -> Keyed:
         address = array.data_ptr()
         is_plain = array.is_contiguous() and not array.is_neg()
-        return address, (array.shape, array.dtype, array.device, is_plain, address & mask)
+        return address, (array.shape, array.dtype, array.device, is_plain, address & mask, not address)
 
     def describe(self, array: Any) -> ArrayInfo:
+        if has_own_dispatch(array) or not (array.data_ptr() or array.is_meta or not array.numel()):
+            raise ArgumentError(f"this {type(array).__name__} has no memory of its own")
         if array.is_neg():  # as the `.imag` of a conjugate is
             raise ArgumentError("it holds its values negated; pass its resolve_neg()")
         gpu = DLPACK_ROCM if sys.modules["torch"].version.hip else DLPACK_CUDA
@@ -119,17 +111,6 @@ class _Torch(ArrayKind):
             return super().stream_getter(place)
         # What torch.compile's own launchers call. The public current_stream() costs as much as a launch.
         return partial(sys.modules["torch"]._C._cuda_getCurrentRawStream, place[1])
-
-    def guard(self, arrays: Sequence[Any]) -> Guard | None:
-        torch = sys.modules["torch"]
-        try:
-            # torch.compile's own check of its inputs. It is private, so calls must work without it.
-            guards = torch._C._dynamo.guards.TensorGuards(
-                *arrays, dynamic_dims_sizes=None, dynamic_dims_strides=None
-            )
-        except (AttributeError, TypeError):
-            return None
-        return Guard(guards.check, torch.Tensor.data_ptr)
 
 
 class _CuPy(ArrayKind):
@@ -221,6 +202,29 @@ def _is_instance(value: object, module: str, name: str) -> bool:
 def is_traced(value: object) -> bool:
     """Whether JAX passed this in the place of a value that it does not have yet."""
     return _is_instance(value, "jax.core", "Tracer")
+
+
+def is_numpy_scalar(value: object) -> bool:
+    return _is_instance(value, "numpy", "generic")
+
+
+def is_tensor(value: object) -> bool:
+    """Of PyTorch, or what `torch.fx` passes in the place of one."""
+    return _is_instance(value, "torch", "Tensor") or _is_instance(value, "torch.fx", "Proxy")
+
+
+def has_own_dispatch(tensor: Any) -> bool:
+    """Whether it is fake, functional, or of another class that gives operations its own meaning."""
+    torch = sys.modules["torch"]
+    return bool(
+        getattr(type(tensor), "__torch_dispatch__", None) is not torch.Tensor.__torch_dispatch__
+        or torch._is_functional_tensor(tensor)
+    )
+
+
+def is_compiling() -> bool:
+    """Whether torch.compile is tracing the code that asks."""
+    return getattr(sys.modules.get("torch.compiler"), "is_dynamo_compiling", bool)()
 
 
 def kind_of(array: object) -> ArrayKind | None:

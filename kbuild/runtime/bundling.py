@@ -61,6 +61,21 @@ def make_bundle(catalogs: Sequence[Catalog]) -> bytes:
     return bundle.pack(kernels, shipped, binaries)
 
 
+def excerpt(catalog: Catalog, name: str) -> bytes:
+    """A bundle of one kernel with all of its usable variants, so that every call selects as it did."""
+    built = catalog.record(name)
+    usable = [one for one in built.variants if one.is_usable]
+    record = replace(
+        built, variants=tuple(replace(one, source=None, binary=_member_for(one)) for one in usable)
+    )
+    manifests = [
+        replace(one, kernels={name: one.kernels[name].restricted_to(record)})
+        for one in catalog.manifests
+        if name in one.kernels
+    ]
+    return bundle.pack([record], manifests, {_member_for(one): catalog.binary(one) for one in usable})
+
+
 def _member_for(variant: Variant) -> str:
     """Named by content, since two folders may hold different binaries under one name."""
     suffix = PurePosixPath(str(variant.binary)).suffix

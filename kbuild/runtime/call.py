@@ -176,8 +176,8 @@ def _read_array(arg: Argument, value: Any, adopt: Callable[[object], Buffer | No
             raise ArgumentError(f"'{arg.name}' takes a NumPy or DLPack array, not {type(value).__name__}")
         return Passed(arg, value, buffer=buffer)
     try:
-        address = kind.cache_key(value, 0)[0]
         info = kind.describe(value)
+        address = kind.cache_key(value, 0)[0]
     except Exception as error:  # each framework has errors of its own
         raise ArgumentError(f"the memory of '{arg.name}' cannot be reached: {error}") from None
     if not info.is_contiguous:

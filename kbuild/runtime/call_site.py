@@ -4,16 +4,19 @@ The full check costs a hundred launches, so it runs once for each layout. A late
 cheap key of each array, that its layout is one that passed.
 """
 
-import threading
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from kbuild.core import forks
 from kbuild.core.errors import ArgumentError
-from kbuild.runtime.arrays import Keyed, is_traced, kind_of
+from kbuild.runtime.arrays import Keyed, is_compiling, is_tensor, is_traced, kind_of
 from kbuild.runtime.call import arrange
 from kbuild.runtime.dispatch import Dispatcher
-from kbuild.runtime.fast_path import FastPath, Writer, listed
+from kbuild.runtime.fast_path import FastPath, Writer
 from kbuild.runtime.prepared import Prepared
+
+if TYPE_CHECKING:
+    from kbuild.runtime.torch_state import Tensors
 
 # Layouts remembered for each site. An application with ever new sizes must not grow without bound.
 MAX_PREPARED = 4096
@@ -36,7 +39,12 @@ class CallSite:
         ]
         self._constants = [place for place, name in enumerate(self.names) if name not in arrays | passing]
         self._prepared: dict[Hashable, Prepared] = {}
-        self._lock = threading.Lock()
+        self.tensors: Tensors | None = None
+        if places := [place for place, value in enumerate(values) if is_tensor(value)]:
+            from kbuild.runtime import torch_state
+
+            outputs = [arg.name for arg in signature.arrays if arg.is_output]
+            self.tensors = torch_state.Tensors(signature.name, self.names, places, outputs)
 
     def _key_reader(self, value: object) -> Callable[[Any, int], Keyed]:
         return kind.cache_key if (kind := kind_of(value)) else self._buffer_key
@@ -71,39 +79,63 @@ class CallSite:
 
     def _write_fast_path(self, prepared: Prepared, values: Sequence[Any]) -> FastPath | None:
         arrays = {place: values[place] for place, _ in self._arrays}
-        kind = next(map(kind_of, arrays.values()), None)
-        if kind is None or (guard := kind.guard(list(arrays.values()))) is None:
+        tensors, writer = self.tensors, Writer()
+        if tensors is None or tensors.places != list(arrays) or tensors.are_intercepted(values):
             return None
-        writer = Writer(len(self.names), self._keywords)
+        writer.take_arguments(len(self.names), self._keywords)
+        tensors.write_guard(writer, values)
         name = writer.name
-        writer.decline_if(f"not {name(guard.are_alike)}{listed(f'value{place}' for place in arrays)}")
         for place, value in enumerate(values[: len(self.names)]):
             if place in arrays:
-                offset = guard.address_of(value) & self._alignment_mask
-                writer.add(f"slot{place} = {name(guard.address_of)}(value{place})")
-                writer.decline_if(f"slot{place} & {name(self._alignment_mask)} != {name(offset)}")
-            elif value is None:
-                writer.decline_if(f"value{place} is not None")
-            elif place in self._constants:
+                tensors.write_address(writer, place, value, self._alignment_mask)
+                continue
+            writer.decline_if(f"type(value{place}) is not {name(type(value))}")
+            if place in self._constants and value is not None:
                 if type(value) not in (int, float, str):
                     return None
-                writer.decline_if(f"type(value{place}) is not {name(type(value))}")
                 writer.decline_if(f"{name(_frozen)}(value{place}) != {name(_frozen(value))}")
-        prepared.write(writer)
-        return writer.finish()
+        result = prepared.write(writer)
+        tensors.write_marks(writer)
+        return FastPath(writer.finish(result))
+
+    def repeater(
+        self,
+        prepared: Prepared,
+        values: Sequence[Any],
+        slots: list[Any],
+        result: Any,
+        plain: Callable[[], Any],
+    ) -> Callable[[], Any]:
+        """Runs these very slots at the least cost, or makes the `plain` call where more has to be done."""
+        writer = Writer(otherwise=plain)
+        writer.decline_if(f"{writer.name(self.tensors.is_compiling if self.tensors else is_compiling)}()")
+        if self.tensors:
+            for place in self.tensors.places:
+                writer.add(f"value{place} = {writer.name(values[place])}")
+            self.tensors.write_guard(writer, values)
+        prepared.write_repeat(writer, slots)
+        if self.tensors:
+            self.tensors.write_marks(writer)
+        return writer.finish(writer.name(result))
 
     def _prepare(self, key: Hashable, values: Sequence[Any]) -> Prepared:
         call = self._dispatcher.examine(dict(zip(self.names, values, strict=True)))
-        prepared = Prepared(call, self.names, *self._dispatcher.select(call), self._dispatcher.devices)
-        with self._lock:
+        with forks.setup_lock:
+            chosen = self._dispatcher.select(call)
+        prepared = Prepared(call, self.names, *chosen, self._dispatcher.devices)
+        with forks.setup_lock:
             if len(self._prepared) >= MAX_PREPARED:
                 del self._prepared[next(iter(self._prepared))]
             self._prepared[key] = prepared
         return prepared
 
 
+def number_in(value: Any) -> Any:
+    return value.item() if hasattr(value, "item") and not isinstance(value, type) else value
+
+
 def _frozen(value: Any) -> Hashable:
     """A tensor that holds a number may change, and 0.0 equals -0.0, so neither can be a key as it is."""
     if type(value) is int:
         return value
-    return repr(value.item() if hasattr(value, "item") and not isinstance(value, type) else value)
+    return repr(number_in(value))

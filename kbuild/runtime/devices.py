@@ -1,6 +1,5 @@
 """Opens the device that a call belongs on, and loads binaries on it, each when it is first needed."""
 
-import threading
 from collections.abc import Iterator
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -8,13 +7,28 @@ from weakref import WeakKeyDictionary
 from kbuild import backends
 from kbuild.backends import Backend
 from kbuild.backends.devices import Buffer, Device
-from kbuild.core.errors import ArgumentError, Unavailable
+from kbuild.core import forks
+from kbuild.core.errors import ArgumentError, DeviceError, Unavailable, UsageError
 from kbuild.core.hardware import Target
 from kbuild.core.manifest import Variant
 from kbuild.runtime.arrays import Allocator
 from kbuild.runtime.call import Call
 from kbuild.runtime.catalog import Catalog
 from kbuild.runtime.dlpack import ON_HOST, Place
+
+_NOBODY = forks.Process()
+
+
+def owner_of(device: Device) -> forks.Process:
+    """The one process that may use a device which was just opened. Any may use the host."""
+    return _NOBODY if backends.get(device.info.backend).is_host else forks.this_process()
+
+
+def forked_error(backend: str) -> DeviceError:
+    return DeviceError(
+        f"{backend} was started before this process was forked, and a driver does not survive a fork; "
+        "start processes with the 'spawn' method, or run on cpu"
+    )
 
 
 class Devices:
@@ -23,15 +37,28 @@ class Devices:
         self._backend, self._which = backend, 0 if which is None else which
         self._open: dict[tuple[str, Any], Device] = {}
         self._modules: dict[tuple[Device, str], Any] = {}
-        self._lock = threading.RLock()
         self.is_callers_own = not isinstance(self._which, int)
         # A new buffer is padded, and the call that takes it next must not count the padding as elements.
         self._made_bytes: WeakKeyDictionary[Any, int] = WeakKeyDictionary()
+        if backend and self.is_callers_own:
+            forks.note_start(backend.name)
+
+    @property
+    def choice(self) -> tuple[str | None, int]:
+        """The backend and the index, by which another process can make the same choice."""
+        if self.is_callers_own:
+            raise UsageError(
+                "kernels on a device object of your own cannot be pickled; load them by its index"
+            )
+        return (self._backend.name if self._backend else None), self._which
 
     def _device(self, backend: Backend, which: Any) -> Device:
-        with self._lock:
+        with forks.setup_lock:
+            if not backend.is_host and (starter := forks.starter(backend.name)) and starter.is_ancestor:
+                raise forked_error(backend.name)
             if (backend.name, which) not in self._open:
-                self._open[backend.name, which] = backend.driver().open_device(which)
+                device = self._open[backend.name, which] = backend.driver().open_device(which)
+                owner_of(device).holders.update((self, device))
             return self._open[backend.name, which]
 
     def adopt(self, value: object) -> Buffer | None:
@@ -46,6 +73,7 @@ class Devices:
         def make() -> tuple[Any, Buffer]:
             buffer = device.allocate(nbytes)
             self._made_bytes[buffer.handle] = nbytes
+            forks.this_process().holders.add(buffer.handle)
             return buffer.handle, buffer
 
         return make
@@ -74,7 +102,7 @@ class Devices:
         return backends.get(device.info.backend).dlpack_device != place[0]
 
     def module(self, device: Device, variant: Variant, catalog: Catalog) -> Any:
-        with self._lock:
+        with forks.setup_lock:
             if (device, variant.key) not in self._modules:
                 self._modules[device, variant.key] = device.load(variant, catalog.binary(variant))
             return self._modules[device, variant.key]

@@ -25,9 +25,14 @@ class FastPath:
 class Writer:
     """In the text, `value3` is the call's value at place 3, and `slot3` what the kernel takes for it."""
 
-    def __init__(self, count: int, keywords: Sequence[str]) -> None:
+    def __init__(self, otherwise: Callable[[], Any] | None = None) -> None:
+        """With `otherwise`, the function takes no arguments, and calls that when it declines."""
         self._lines: list[str] = []
         self._objects: list[object] = []
+        self._parameters = "" if otherwise else "args, kwargs"
+        self._declined = f"{self.name(otherwise)}()" if otherwise else "None"
+
+    def take_arguments(self, count: int, keywords: Sequence[str]) -> None:
         positional = count - len(keywords)
         absent = [f"{self.name(keyword)} not in kwargs" for keyword in keywords]
         self.decline_if(
@@ -46,10 +51,15 @@ class Writer:
         self._lines.append(statement)
 
     def decline_if(self, condition: str) -> None:
-        self.add(f"if {condition}: return None")
+        self.add(f"if {condition}: return {self._declined}")
 
-    def finish(self) -> FastPath:
-        return FastPath(_compiled(len(self._objects), tuple(self._lines))(*self._objects))
+    def finish(self, result: str) -> Callable[..., Any]:
+        lines = (
+            f"def attempt({self._parameters}):",
+            *(f" {line}" for line in self._lines),
+            f" return {result}",
+        )
+        return _compiled(len(self._objects), lines)(*self._objects)
 
 
 def listed(items: Iterable[str]) -> str:
@@ -60,7 +70,7 @@ def listed(items: Iterable[str]) -> str:
 def _compiled(object_count: int, lines: tuple[str, ...]) -> Callable[..., Attempt]:
     """Calls that differ only in their sizes share one text."""
     parameters = listed(f"given{number + 1}" for number in range(object_count))
-    body = "".join(f"  {line}\n" for line in lines)
+    body = "".join(f" {line}\n" for line in lines)
     namespace: dict[str, Callable[..., Attempt]] = {}
-    exec(f"def make{parameters}:\n def attempt(args, kwargs):\n{body} return attempt", namespace)
+    exec(compile(f"def make{parameters}:\n{body} return attempt", f"{__file__}:generated", "exec"), namespace)
     return namespace["make"]

@@ -1,45 +1,86 @@
 """A kernel as an application calls it."""
 
-import threading
 from collections.abc import Callable, Sequence
-from typing import Any
+from functools import lru_cache, partial
+from typing import TYPE_CHECKING, Any, Self
+from weakref import WeakValueDictionary
 
+from kbuild import backends
+from kbuild.core import forks
 from kbuild.core.errors import ArgumentError
 from kbuild.core.manifest import Variant
 from kbuild.core.signature import Signature
+from kbuild.runtime.arrays import is_compiling, is_numpy_scalar, kind_of
+from kbuild.runtime.bound import Bound
 from kbuild.runtime.call import declaration
-from kbuild.runtime.call_site import CallSite
+from kbuild.runtime.call_site import CallSite, number_in
 from kbuild.runtime.catalog import Catalog
 from kbuild.runtime.devices import Devices
 from kbuild.runtime.dispatch import Dispatcher
 from kbuild.runtime.fast_path import FastPath
 from kbuild.runtime.selection import Selection
 
+if TYPE_CHECKING:
+    from kbuild.runtime.torch_op import TorchOp
+
+# A pool's worker is sent its kernel again with each task, and must not load it each time.
+KEPT_UNPICKLED = 64
+
 
 class Kernel:
     """Call it with the spec's `args`, by keyword or in order. Sizes, and outputs, may be left out."""
 
+    _own_op: "TorchOp"
+
     def __init__(self, name: str, catalog: Catalog, devices: Devices) -> None:
-        self.name = name
-        self._dispatcher = Dispatcher(name, catalog, devices)
+        self.name, self._catalog, self._devices = name, catalog, devices
+        self._read: Dispatcher | None = None
         self._sites: dict[tuple[Any, ...], CallSite] = {}
         self._latest = FastPath()
-        self._torch_ops: dict[str | None, Callable[..., Any]] = {}
-        self._lock = threading.Lock()
+        self._torch_ops: dict[str | None, TorchOp] = {}
+        self._packed = b""
+
+    def read(self) -> Dispatcher:
+        """Decodes the kernel's records, once."""
+        if self._read is None:
+            with forks.setup_lock:
+                self._read = self._read or Dispatcher(self.name, self._catalog, self._devices)
+        return self._read
 
     @property
     def signature(self) -> Signature:
-        return self._dispatcher.record.signature
+        return self.read().record.signature
 
     @property
     def variants(self) -> tuple[Variant, ...]:
-        return self._dispatcher.record.variants
+        return self.read().record.variants
 
     def __repr__(self) -> str:
         return f"<kbuild.Kernel {self.name}({', '.join(map(declaration, self.signature.args))})>"
 
+    def __copy__(self) -> Self:
+        """A kernel never changes, so it is its own copy, as a function is."""
+        return self
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds a bundle of this kernel, so it needs no file, and no rebuild can change it."""
+        from kbuild.runtime.bundling import excerpt
+
+        choice = self._devices.choice
+        with forks.setup_lock:
+            self._packed = self._packed or excerpt(self._catalog, self.name)
+        _by_pickle.setdefault((self._packed, *choice), self)
+        return unpickle, (self._packed, *choice)
+
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Runs the best variant for these arguments, and returns the `out` and `inout` arrays."""
+        if is_compiling():
+            from kbuild.runtime.torch_tracing import compiled_call
+
+            return compiled_call(self, self.torch_op(), args, kwargs)
         expected = self._latest.follower
         try:
             if (result := expected.attempt(args, kwargs)) is None:
@@ -49,26 +90,62 @@ class Kernel:
         self._latest = expected
         return result
 
-    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _call_within_op(self, /, **kwargs: Any) -> Any:
+        """PyTorch has already seen this call."""
+        try:
+            result = self._latest.follower.attempt((), kwargs)
+            return self._call((), kwargs, is_within_op=True) if result is None else result
+        except ArgumentError as error:
+            raise self._named(error) from None
+
+    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any], *, is_within_op: bool = False) -> Any:
         values = [*args, *kwargs.values()]
         site = self._sites.get((*kwargs, *map(type, values))) or self._site(values, list(kwargs))
         if site.is_traced:
             return self._stage(site, values)
+        if site.tensors and not is_within_op:
+            if site.tensors.are_intercepted(values):
+                return self._call_through_op(dict(zip(site.names, values, strict=True)))
+            site.tensors.warn(values)
         prepared, slots = site.find(values)
         result = prepared.complete(values, slots)
         prepared.run(slots)
+        if site.tensors:
+            site.tensors.mark_written(values)
         if fast_path := site.fast_path(prepared, values):
             self._latest.follower = self._latest = fast_path
         return result
+
+    def _call_through_op(self, given: dict[str, Any]) -> Any:
+        op = self.torch_op()
+        given |= {name: value.item() for name, value in given.items() if is_numpy_scalar(value)}
+        if refusal := op.refusal(given):
+            raise ArgumentError(f"PyTorch is tracing or transforming this call, so {refusal}")
+        return op.as_plain_call(given)
 
     def bind(self, /, *args: Any, **kwargs: Any) -> Callable[[], Any]:
         """Checks the arguments once. Each call of the result runs the kernel on those same arrays."""
         values = [*args, *kwargs.values()]
         try:
-            prepared, slots = self._site(values, list(kwargs)).find(values)
-            return prepared.repeater(values, slots, prepared.complete(values, slots))
+            site = self._site(values, list(kwargs))
+            if site.tensors and site.tensors.are_intercepted(values):
+                raise ArgumentError("PyTorch is tracing or transforming this call, so it cannot be bound")
+            prepared, slots = site.find(values)
+            result = prepared.complete(values, slots)
         except ArgumentError as error:
             raise self._named(error) from None
+        given = self._as_bound(dict(zip(prepared.names, values, strict=True)))
+        return Bound.of(site.repeater(prepared, values, slots, result, partial(self, **given)), self, given)
+
+    def _as_bound(self, given: dict[str, Any]) -> dict[str, Any]:
+        """The keywords of a plain call that does the same. A number in an array is read now."""
+        arrays = {arg.name: arg for arg in self.signature.arrays}
+        for name, value in given.items():
+            if name not in arrays:
+                given[name] = number_in(value)
+            elif (kind := kind_of(value)) and kind.is_immutable and not arrays[name].is_input:
+                given[name] = None
+        return given
 
     def select(self, /, *args: Any, **kwargs: Any) -> Selection:
         """The variant that a call with these arguments would run."""
@@ -78,40 +155,66 @@ class Kernel:
         except ArgumentError as error:
             raise self._named(error) from None
 
-    def torch_op(self, name: str | None = None) -> Callable[..., Any]:
+    def torch_op(self, name: str | None = None) -> "TorchOp":
         """Registers a PyTorch custom op, and gives a function for it that `torch.compile` can trace.
 
         The function takes and returns what the kernel does. `name` is the op's, as `namespace::name`.
         """
-        from kbuild.runtime.torch_op import register
+        if name is None and is_compiling():
+            from kbuild.runtime.torch_tracing import register_now
 
-        with self._lock:
+            register_now(self)
+            return self._own_op
+        from kbuild.runtime.torch_op import TorchOp
+
+        with forks.setup_lock:
             if name not in self._torch_ops:
-                self._torch_ops[name] = register(self, self.signature, self._dispatcher.usable, name)
+                usable = self.read().usable
+                self._torch_ops[name] = TorchOp(self, self._call_within_op, self.signature, usable, name)
+                if name is None:
+                    self._own_op = self._torch_ops[name]
             return self._torch_ops[name]
 
     def jax_function(self) -> Callable[..., Any]:
         """A function that always runs as a step of an XLA program, as a call under `jax.jit` does."""
-
-        def function(*args: Any, **kwargs: Any) -> Any:
-            values = [*args, *kwargs.values()]
-            try:
-                return self._stage(self._site(values, list(kwargs)), values)
-            except ArgumentError as error:
-                raise self._named(error) from None
-
-        function.__name__ = self.name
+        function = partial(Kernel._call_staged, self)
+        vars(function).update(__name__=self.name)
         return function
+
+    def _call_staged(self, /, *args: Any, **kwargs: Any) -> Any:
+        values = [*args, *kwargs.values()]
+        try:
+            return self._stage(self._site(values, list(kwargs)), values)
+        except ArgumentError as error:
+            raise self._named(error) from None
 
     def _stage(self, site: CallSite, values: Sequence[Any]) -> Any:
         from kbuild.runtime.jax_call import stage
 
-        return stage(self, self._dispatcher, dict(zip(site.names, values, strict=True)))
+        return stage(self, self.read(), dict(zip(site.names, values, strict=True)))
 
     def _site(self, values: Sequence[Any], keywords: Sequence[str]) -> CallSite:
         if (key := (*keywords, *map(type, values))) not in self._sites:
-            self._sites[key] = CallSite(self._dispatcher, values, keywords)
+            with forks.setup_lock:
+                self._sites[key] = CallSite(self.read(), values, keywords)
         return self._sites[key]
 
     def _named(self, error: ArgumentError) -> ArgumentError:
-        return ArgumentError(f"{self.name}: {error}")
+        """An error that comes back through the op has its name already."""
+        return ArgumentError(f"{self.name}: {str(error).removeprefix(f'{self.name}: ')}")
+
+
+_by_pickle: WeakValueDictionary[tuple[bytes, str | None, int], Kernel] = WeakValueDictionary()
+
+
+@lru_cache(maxsize=KEPT_UNPICKLED)
+def unpickle(bundle: bytes, backend: str | None, index: int) -> Kernel:
+    """Stored pickles name this function. Equal ones give one kernel."""
+    from kbuild.runtime.bundle import BundleCatalog
+
+    if kernel := _by_pickle.get((bundle, backend, index)):
+        return kernel
+    catalog = BundleCatalog(bundle, "a pickled kernel")
+    kernel = Kernel(catalog.names[0], catalog, Devices(backends.get(backend) if backend else None, index))
+    kernel._packed = bundle
+    return _by_pickle.setdefault((bundle, backend, index), kernel)

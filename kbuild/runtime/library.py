@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from kbuild import backends
 from kbuild.core.errors import UsageError, did_you_mean
+from kbuild.runtime.arrays import is_compiling
 from kbuild.runtime.catalog import Catalog, FolderCatalog
 from kbuild.runtime.devices import Devices
 from kbuild.runtime.kernel import Kernel
@@ -24,29 +25,28 @@ class UnknownKernel(UsageError, KeyError):
 class Library(Mapping[str, Kernel]):
     """The kernels of a bundle or a build folder, by name. Each is read when it is first asked for."""
 
-    def __init__(self, catalog: Catalog, devices: Devices) -> None:
-        self._catalog, self._devices = catalog, devices
-        self._kernels: dict[str, Kernel] = {}
+    def __init__(self, origin: str, kernels: Mapping[str, Kernel]) -> None:
+        self._origin, self._kernels = origin, kernels
 
     def __getitem__(self, name: str) -> Kernel:
-        if name in self._kernels:
-            return self._kernels[name]
-        if name not in self._catalog.names:
+        if name not in self._kernels:
             hint = did_you_mean(str(name), self) or f"it has {', '.join(self)}"
-            raise UnknownKernel(f"{self._catalog.origin} has no kernel '{name}'; {hint}")
-        return self._kernels.setdefault(name, Kernel(name, self._catalog, self._devices))
+            raise UnknownKernel(f"{self._origin} has no kernel '{name}'; {hint}")
+        if not is_compiling():
+            self._kernels[name].read()
+        return self._kernels[name]
 
     def __contains__(self, name: object) -> bool:
-        return name in self._catalog.names
+        return name in self._kernels
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._catalog.names)
+        return iter(self._kernels)
 
     def __len__(self) -> int:
-        return len(self._catalog.names)
+        return len(self._kernels)
 
     def __repr__(self) -> str:
-        return f"<kbuild.Library {self._catalog.origin}: {', '.join(self)}>"
+        return f"<kbuild.Library {self._origin}: {', '.join(self)}>"
 
 
 def open_catalog(source: "str | os.PathLike[str] | Traversable") -> Catalog:
@@ -74,4 +74,5 @@ def load(
     """
     if device is not None and backend is None:
         raise UsageError("`device` needs a `backend`")
-    return Library(open_catalog(source), Devices(backends.get(backend) if backend else None, device))
+    catalog, devices = open_catalog(source), Devices(backends.get(backend) if backend else None, device)
+    return Library(catalog.origin, {name: Kernel(name, catalog, devices) for name in catalog.names})

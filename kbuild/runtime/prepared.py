@@ -5,6 +5,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
+from functools import partial
 from operator import itemgetter, sub
 from typing import Any
 
@@ -14,7 +15,7 @@ from kbuild.core.errors import ArgumentError
 from kbuild.core.signature import Argument
 from kbuild.runtime.arrays import NUMPY, Allocator
 from kbuild.runtime.call import Call, scalar_reader
-from kbuild.runtime.devices import Devices
+from kbuild.runtime.devices import Devices, forked_error, owner_of
 from kbuild.runtime.dlpack import ON_HOST
 from kbuild.runtime.executable import Executable
 from kbuild.runtime.fast_path import FastPath, Writer, listed
@@ -33,12 +34,14 @@ class Prepared:
     ) -> None:
         self.selection, self._executable = selection, executable
         self._device = self._executable.device
+        self.owner = owner_of(self._device)
+        self.owner.holders.add(self)
         self.fast_path: FastPath | None = None
         self.calls = 0
         arrays = call.signature.arrays
         absent = [arg.name for arg in arrays if arg.name not in call.passed]
-        self._names = [*names, *absent]
-        places = {name: place for place, name in enumerate(self._names)}
+        self.names = [*names, *absent]
+        places = {name: place for place, name in enumerate(self.names)}
         self._arrays = [(arg, places[arg.name], call.nbytes(arg.name)) for arg in arrays]
         self._allocators = [self._allocator(call, name, devices) for name in absent]
         self._copied = [
@@ -56,7 +59,7 @@ class Prepared:
         self._waits = len(kinds) > 1 or not kinds[0].has_streams
         self._is_staged = devices.stages(self._device, call.place)
         self._is_direct = self._executable.is_only_launches and not (self._is_staged or self._waits)
-        self._launches = self._executable.launches_from(places, len(self._names)) if self._is_direct else []
+        self._launches = self._executable.launches_from(places, len(self.names)) if self._is_direct else []
         self._scratch_allocators = {} if self._is_staged or self._waits else self._frameworks_scratch(call)
 
     def _frameworks_scratch(self, call: Call) -> dict[str, tuple[Allocator, int]]:
@@ -77,6 +80,8 @@ class Prepared:
 
     def complete(self, values: list[Any], slots: list[Any]) -> Any:
         """Makes the outputs that were left out, fills in the slots, and gives what the call returns."""
+        if self.owner.is_ancestor:
+            raise forked_error(self._device.info.backend)
         for place, store in self._scalars:
             slots[place] = store(values[place])
         for place, kind in self._copied:
@@ -85,7 +90,7 @@ class Prepared:
         for a, b, distance_of, lowest, highest, may_be_one in self._pairs:
             distance = distance_of(slots[a], slots[b])
             if lowest < distance < highest and (distance or not may_be_one):
-                both = f"'{self._names[a]}' and '{self._names[b]}'"
+                both = f"'{self.names[a]}' and '{self.names[b]}'"
                 raise ArgumentError(f"{both} overlap in memory, and the kernel writes one of them")
         for make in self._allocators:
             value, slot = make()
@@ -107,9 +112,10 @@ class Prepared:
         """Whether a call is nothing but a handful of launches, which a fast path can spell out."""
         return self._is_direct and len(self._launches) <= MAX_SPELLED_LAUNCHES and not self._copied
 
-    def write(self, writer: Writer) -> None:
-        """What `complete` and `run` do. It declines an overlap, so that `complete` can report it."""
-        name, count = writer.name, len(self._names)
+    def write(self, writer: Writer) -> str:
+        """What `complete` and `run` do, and then the result's text. It declines what they would report."""
+        name, count = writer.name, len(self.names)
+        writer.decline_if(f"{name(self.owner)}.is_ancestor")
         for place, store in self._scalars:
             writer.add(f"slot{place} = {name(store)}(value{place})")
         for a, b, _, lowest, highest, may_be_one in self._pairs:
@@ -117,32 +123,25 @@ class Prepared:
             writer.decline_if(f"{name(lowest)} < slot{a} - slot{b} < {name(highest)}{differ}")
         for place, make in enumerate(self._allocators, count - len(self._allocators)):
             writer.add(f"value{place}, slot{place} = {name(make)}()")
-        for launcher, pick, fixed in self._launches:
-            arguments = pick([*(f"slot{place}" for place in range(count)), *map(name, fixed)])
-            writer.add(f"{name(launcher)}({listed(arguments)}, {name(self._stream)}())")
+        self._write_launches(writer, [f"slot{place}" for place in range(count)])
         results = self._result([f"value{place}" for place in range(count)])
-        writer.add(f"return {results if isinstance(results, str) else listed(results)}")
+        return results if isinstance(results, str) else listed(results)
 
-    def repeater(self, values: list[Any], slots: list[Any], result: Any) -> Callable[[], Any]:
-        """Runs these very slots again and again, at the least cost. It keeps the arrays alive."""
+    def write_repeat(self, writer: Writer, slots: list[Any]) -> None:
+        """What `run` does with these very slots."""
+        writer.decline_if(f"{writer.name(self.owner)}.is_ancestor")
+        if self.has_few_launches:
+            self._write_launches(writer, list(map(writer.name, slots)))
+        else:
+            writer.add(f"{writer.name(partial(self.run, slots))}()")
 
-        def run_all(_arrays: object = values) -> Any:
-            self.run(slots)
-            return result
-
-        if len(self._launches) != 1:
-            return run_all
-        ((launcher, pick, fixed),) = self._launches
-        arguments, stream = pick(slots + fixed), self._stream
-
-        def launch_once(_arrays: object = values) -> Any:
-            launcher(arguments, stream())
-            return result
-
-        return launch_once
+    def _write_launches(self, writer: Writer, slots: Sequence[str]) -> None:
+        for launcher, pick, fixed in self._launches:
+            arguments = listed(pick([*slots, *map(writer.name, fixed)]))
+            writer.add(f"{writer.name(launcher)}({arguments}, {writer.name(self._stream)}())")
 
     def _scalar_values(self, slots: Sequence[Any]) -> dict[str, Number]:
-        return {self._names[place]: slots[place] for place, _ in self._scalars}
+        return {self.names[place]: slots[place] for place, _ in self._scalars}
 
     def _run_in_place(self, slots: Sequence[Any]) -> None:
         buffers = {arg.name: Buffer(slots[place], nbytes) for arg, place, nbytes in self._arrays}

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import torch
 
@@ -14,8 +14,10 @@ from kbuild.core.signature import Signature
 from kbuild.runtime import shapes, symbolic
 from kbuild.runtime.arrays import dtype_name
 from kbuild.runtime.call import check_sizes, with_dtypes, with_specialization
+from kbuild.runtime.torch_state import wants_gradient, warn_of_gradient
 
-_registered: set[str] = set()
+_NUMBERS = (type(None), int, float, torch.SymInt, torch.SymFloat, torch.SymBool, torch.fx.Proxy)
+_registered: dict[str, "TorchOp"] = {}
 
 
 class _Ops:
@@ -97,49 +99,122 @@ def _unused_name(signature: Signature) -> str:
     return next(name for name in names if name not in _registered)
 
 
-def register(
-    kernel: Callable[..., Any], signature: Signature, variants: Sequence[Variant], name: str | None
-) -> Callable[..., Any]:
-    name = name or _unused_name(signature)
-    if name in _registered or not all(map(str.isidentifier, name.partition("::")[::2])):
-        raise UsageError(f"'{name}' cannot name a new op; give an unused name of the form namespace::name")
-    _registered.add(name)
-    ops = _Ops(kernel, signature, variants)
-    has_inputs = any(arg.is_input for arg in signature.arrays)
-    making = ops.define(name, makes_outputs=has_inputs)
-    filling = ops.define(f"{name}_out", makes_outputs=False) if ops.made and has_inputs else making
-    # With no input to take a device from, the outputs have to be passed.
-    made = [arg.name for arg in ops.made] if has_inputs else []
-    function = _traceable(signature.name, ops.positional, ops.optional, made, ops.outputs, making, filling)
-    vars(function).update(op=making, out_op=filling)
-    return function
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _warn_now(kernel_name: str, name: str) -> None:
+    """Dynamo runs this as it traces, and leaves it out of the graph."""
+    warn_of_gradient(kernel_name, name)
 
 
-def _traceable(
-    kernel_name: str,
-    positional: Sequence[str],
-    optional: Sequence[str],
-    made: Sequence[str],
-    outputs: Sequence[str],
-    making: Any,
-    filling: Any,
-) -> Callable[..., Any]:
-    """Dynamo follows this function step by step, so it holds only names, lists and the ops."""
+class TorchOp:
+    """Is called as its kernel is. Dynamo follows a call step by step, so it uses only names and the ops."""
 
-    def function(*args: Any, **kwargs: Any) -> Any:
-        required = [name for name in positional if name not in made and name not in kwargs]
-        order = required if len(args) == len(required) else positional
-        given = {**dict(zip(order, args, strict=False)), **kwargs}
-        absent = [name for name in positional if given.get(name) is None]
-        unknown = [name for name in kwargs if name not in positional and name not in optional]
-        if unknown or len(given) != len(args) + len(kwargs) or (absent and absent != made):
-            raise ArgumentError(
-                f"{kernel_name}: it takes {', '.join(positional)}, with all of its `out` arrays or none"
+    def __init__(
+        self,
+        kernel: Any,
+        run: Callable[..., Any],
+        signature: Signature,
+        variants: Sequence[Variant],
+        name: str | None,
+    ) -> None:
+        self._kernel, self._chosen_name, self.__name__ = kernel, name, signature.name
+        name = name or _unused_name(signature)
+        if name in _registered or not all(map(str.isidentifier, name.partition("::")[::2])):
+            raise UsageError(
+                f"'{name}' cannot name a new op; give an unused name of the form namespace::name"
             )
-        values = [given.get(name) for name in [*positional, *optional] if name not in absent]
-        results = making(*values) if absent else filling(*values)
-        for index, name in enumerate(absent):
-            given[name] = results if len(absent) == 1 else results[index]
-        return given[outputs[0]] if len(outputs) == 1 else tuple([given[name] for name in outputs])
+        _registered[name] = self
+        ops = _Ops(run, signature, variants)
+        has_inputs = any(arg.is_input for arg in signature.arrays)
+        self.op = ops.define(name, makes_outputs=has_inputs)
+        self.out_op = ops.define(f"{name}_out", makes_outputs=False) if ops.made and has_inputs else self.op
+        self._positional, self._optional, self._outputs = ops.positional, ops.optional, ops.outputs
+        self._arrays, self._type_names = [arg.name for arg in signature.arrays], list(variants[0].dtypes)
+        self._outs = [arg.name for arg in ops.made]
+        # With no input to take a device from, the outputs have to be passed.
+        self._made = self._outs if has_inputs else []
 
-    return function
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return unpickle, (self._kernel, self._chosen_name)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        given = self.arranged(args, kwargs)
+        absent = [name for name in self._positional if given is None or given.get(name) is None]
+        if given is None or (absent and absent != self._made):
+            takes = ", ".join(self._positional)
+            raise ArgumentError(f"{self.__name__}: it takes {takes}, with all of its `out` arrays or none")
+        if getattr(self.op if absent else self.out_op, "_backward_fn", None) is None:
+            self._warn(given)
+        return self._results(given | self._run(given, absent))
+
+    def arranged(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any] | None:
+        """The values by name, unless one is unknown, missing or given twice."""
+        required = [name for name in self._positional if name not in self._outs and name not in kwargs]
+        order = required if len(args) == len(required) else self._positional
+        given = {**dict(zip(order, args, strict=False)), **kwargs}
+        unknown = [name for name in kwargs if name not in self._positional and name not in self._optional]
+        missing = [name for name in required if name not in given]
+        return None if unknown or missing or len(given) != len(args) + len(kwargs) else given
+
+    def refusal(self, given: Mapping[str, Any]) -> str | None:
+        """Why the op cannot stand in for this plain call."""
+        for name in self._arrays:
+            is_made = given.get(name) is None and name in self._made
+            if not is_made and not isinstance(given.get(name), (torch.Tensor, torch.fx.Proxy)):
+                return f"'{name}' must be a tensor"
+        for name, value in given.items():
+            # Were a tensor read here, a tracer would keep its present value for ever.
+            if name not in self._arrays and name not in self._type_names and not isinstance(value, _NUMBERS):
+                return f"'{name}' must be a Python number"
+        return None
+
+    def as_plain_call(self, given: dict[str, Any]) -> Any:
+        """As when it is not traced, autograd sees nothing, and any of the outputs may be passed."""
+        self._warn(given)
+        passed = {name: given[name].detach() for name in self._arrays if given.get(name) is not None}
+        absent = [name for name in self._made if name not in passed]
+        made = self._run(given | passed, self._made if absent else [])
+        for name in made:
+            if name in passed:
+                passed[name].copy_(made[name].view_as(passed[name]))
+        return self._results(given | {name: made[name] for name in absent})
+
+    def _warn(self, given: Mapping[str, Any]) -> None:
+        if wanting := [name for name, value in given.items() if wants_gradient(value)]:
+            _warn_now(self.__name__, wanting[0])
+
+    def _run(self, given: Mapping[str, Any], made: Sequence[str]) -> dict[str, Any]:
+        values = [
+            _as_torch_has_it(given.get(name)) if name in self._type_names else given.get(name)
+            for name in [*self._positional, *self._optional]
+            if name not in made
+        ]
+        results = self.op(*values) if made else self.out_op(*values)
+        return {name: results if len(made) == 1 else results[index] for index, name in enumerate(made)}
+
+    def _results(self, given: Mapping[str, Any]) -> Any:
+        return _one_or_many([given[name] for name in self._outputs])
+
+
+def _as_torch_has_it(dtype: Any) -> Any:
+    return dtype if dtype is None or isinstance(dtype, torch.dtype) else _torch_dtype(dtype)
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _torch_dtype(dtype: Any) -> Any:
+    if (name := dtype_name(dtype)) not in DTYPES:
+        raise ArgumentError(f"there is no dtype {name}")
+    return getattr(torch, DTYPES[name].numpy_name)
+
+
+def unpickle(kernel: Any, name: str | None) -> Any:
+    """Stored pickles name this function. If other code has taken the op's name since, it gets a new one."""
+    holder = _registered.get(name or "")
+    if holder is not None and holder._kernel.__reduce__() == kernel.__reduce__():
+        return holder
+    return kernel.torch_op(name if holder is None else None)

@@ -119,6 +119,21 @@ struct kb_run {
 static pthread_mutex_t kb_lock = PTHREAD_MUTEX_INITIALIZER;
 static __thread struct { const char *variant, *match; char error[KB_MESSAGE_BYTES]; } kb_latest;
 
+/* A fork copies one thread. So no other may hold the lock then, and GNU OpenMP must end this one's team, which the
+ * child would wait for. The next parallel region starts another. LLVM's OpenMP sees to that itself. */
+static void kb_before_fork(void) {
+  enum { KB_OMP_PAUSE_SOFT = 1 };
+  void *const openmp = dlopen("libgomp.so.1", RTLD_LAZY | RTLD_NOLOAD);
+  void *const address = openmp ? dlsym(openmp, "omp_pause_resource_all") : NULL;
+  int (*pause_all)(int);
+  memcpy(&pause_all, &address, sizeof pause_all);
+  if (address) pause_all(KB_OMP_PAUSE_SOFT);
+  if (openmp) dlclose(openmp);
+  pthread_mutex_lock(&kb_lock);
+}
+static void kb_after_fork(void) { pthread_mutex_unlock(&kb_lock); }
+__attribute__((constructor)) static void kb_watch_forks(void) { pthread_atfork(kb_before_fork, kb_after_fork, kb_after_fork); }
+
 KB_PRINTF(1) static void kb_say(const char *format, ...) {
   const size_t used = strlen(kb_latest.error);
   va_list rest;

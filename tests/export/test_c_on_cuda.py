@@ -252,3 +252,11 @@ def test_c_ranks_every_arch_for_every_chip_as_python_does(exported, tmp_path):
     run("cc", tmp_path / "main.c", "-o", tmp_path / "main", *LIBRARIES)
     ranks = [None if line == "-1" else int(line) for line in run(tmp_path / "main").split()]
     assert ranks == [archs.rank(name, chip) for chip in chips for name in names]
+
+
+def test_a_forked_child_is_refused_the_driver_that_its_parent_started(mock, exported):
+    call = "show(k_add_one_f32(k_cuda(NULL), AT(0x1000), AT(0x2000), 100)); fflush(stdout);"
+    body = f"int fork(void), wait(int *); {call} if (fork()) wait(NULL); {call}"
+    before, child, after = (line for line in program(mock, exported, body)() if line[0].isdigit())
+    assert before == after and before.startswith(f"{OK} ")
+    assert child.startswith(f"{UNAVAILABLE} ") and "forked" in child

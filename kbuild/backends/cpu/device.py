@@ -1,7 +1,8 @@
 """Runs kernels on the host: each entry point is a C function that takes its packed parameters."""
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from kbuild.backends.cpu import host
@@ -9,6 +10,7 @@ from kbuild.backends.devices import Launcher, device_index
 from kbuild.backends.shared.devices import packing, shared_library
 from kbuild.backends.shared.devices.environment import defaulted
 from kbuild.backends.shared.devices.host_memory import HostMemoryDevice
+from kbuild.core import forks
 from kbuild.core.errors import DeviceError
 from kbuild.core.hardware import DeviceInfo
 from kbuild.core.manifest import Variant
@@ -40,9 +42,24 @@ class CpuDevice(HostMemoryDevice):
         pack = packing.struct_packer(variant)
 
         def launch(values: Sequence[Any], stream: int) -> None:
-            function(pack(*values))
+            if forks.has_stale_openmp:
+                with _one_thread():
+                    function(pack(*values))
+            else:
+                function(pack(*values))
 
         return launch
+
+
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    openmp = forks.gnu_openmp()
+    before = openmp.omp_get_max_threads()
+    openmp.omp_set_num_threads(1)
+    try:
+        yield
+    finally:
+        openmp.omp_set_num_threads(before)
 
 
 def devices() -> list[DeviceInfo]:

@@ -87,7 +87,9 @@ class WgpuLauncher:
             resources.append({"buffer": uniform, "offset": 0, "size": len(data)})
         entries = [{"binding": index, "resource": resource} for index, resource in enumerate(resources)]
         group = self._device.create_bind_group(layout=self._layout, entries=entries)
-        launch = partial(self._commands.dispatch, self._dispatch.entry, self._pipeline, group, self._dispatch.grid)
+        launch = partial(
+            self._commands.dispatch, self._dispatch.entry, self._pipeline, group, self._dispatch.grid
+        )
         return _Bound(key, (*before, launch, *after))
 
     def _binding_bytes(self, param: Param, buffer: Buffer) -> int:
