@@ -4,11 +4,8 @@ In the IR every operation has a result, which `fold` gives. A backend's own may 
 Operands are used several times here, so they should be variables. Nothing branches, so loops still vectorise.
 """
 
-import math
-
 from kbuild import ir
 from kbuild.ir import build
-from kbuild.ir.program import Machine
 
 DIVISIONS = ("/", "%")
 SHIFTS = ("<<", ">>")
@@ -58,30 +55,16 @@ def shifted(op: str, value: ir.Expr, count: ir.Expr) -> ir.Expr:
     return build.select(build.binary("<=", count, last), plain, build.const(0, value.type))
 
 
-def at_least(value: ir.Expr, type: ir.Type, machine: Machine) -> ir.Expr:
-    """A float that is raised to an integer type's least value, and is 0 in place of NaN."""
-    least = build.const(type.limits[0], value.type)
-    raised = build.select(build.binary(">", value, least), value, least)
-    return build.select(_is_nan(value, machine), build.const(0, value.type), raised)
-
-
 def saturated(value: ir.Expr, type: ir.Type) -> ir.Expr:
-    """Converts what `at_least` gave."""
-    assert value.type.format is not None
-    high = type.limits[1]
-    lost_bits = max(0, high.bit_length() - value.type.format.mantissa_bits - 1)
-    greatest = build.const(high >> lost_bits << lost_bits, value.type)
-    result = build.cast(build.select(build.binary("<", value, greatest), value, greatest), type)
-    is_beyond = build.binary(">", value, greatest) if lost_bits else build.FALSE
-    return build.select(is_beyond, build.const(high, type), result)
-
-
-def _is_nan(value: ir.Expr, machine: Machine) -> ir.Expr:
-    if ("isnan", value.type) not in machine.emulated:
-        return build.binary("!=", value, value)
-    bits = build.builtin("bitcast", (build.cast(value, ir.F32),), ir.U32)
-    infinity = build.builtin("bitcast", (build.const(math.inf, ir.F32),), ir.U32)
-    return build.binary(">", build.arithmetic("&", bits, ir.I32.limits[1]), infinity)
+    """A float as an integer of 32 or 64 bits. NaN fails every test. Masks vectorise better than choices."""
+    low, high = type.limits
+    least, beyond = (build.const(end, value.type) for end in (low, high + 1))
+    is_within = build.binary("&", build.binary(">", value, least), build.binary("<", value, beyond))
+    result = build.cast(build.select(is_within, value, build.const(0, value.type)), type)
+    for test, end, limit in ((">=", beyond, high), ("<=", least, low)):
+        mask = build.unary("-", build.cast(build.binary(test, value, end), type))
+        result = build.binary("|", result, build.binary("&", mask, build.const(limit, type)))
+    return result
 
 
 def updated(op: str, old: ir.Expr, operand: ir.Expr) -> ir.Expr:

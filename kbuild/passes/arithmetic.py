@@ -157,10 +157,12 @@ class _Definer:
         return expr, exact.within(type)
 
     def _converted(self, value: ir.Expr, type: ir.Type) -> ir.Expr:
-        if (value.type, type.promoted) not in self.machine.saturating_casts:
-            return ir.Call(_conversion(value.type, type, self.machine), (value,), type)
-        value = build.cast(value, type.promoted)
-        for name, limit in zip(("max", "min"), type.limits if type != type.promoted else (), strict=False):
+        wide = type.promoted
+        is_native = (value.type, wide) in self.machine.saturating_casts
+        value = (
+            build.cast(value, wide) if is_native else ir.Call(_conversion(value.type, wide), (value,), wide)
+        )
+        for name, limit in zip(("max", "min"), type.limits if type != wide else (), strict=False):
             value = build.builtin(name, (value, build.const(limit)), ir.I32)
         return build.cast(value, type)
 
@@ -219,10 +221,5 @@ def _magnitude(type: ir.Type) -> ir.Function:
 
 
 @cache
-def _conversion(source: ir.Type, type: ir.Type, machine: Machine) -> ir.Function:
-    value, raised = ir.Var("value", source), ir.Var("raised", source)
-    body: list[ir.Stmt] = [
-        ir.Declare(raised, total.at_least(build.load(value), type, machine), _SPAN),
-        ir.Return(total.saturated(build.load(raised), type), _SPAN),
-    ]
-    return ir.Function(f"{source}_to_{type}", (value,), type, _SPAN, body)
+def _conversion(source: ir.Type, type: ir.Type) -> ir.Function:
+    return _helper(f"{type}_from", (source,), lambda a: total.saturated(a, type))
