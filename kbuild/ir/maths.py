@@ -16,6 +16,8 @@ PREDICATES = frozenset(("isnan", "isinf"))
 EXTRAS = {
     "maximum": "the greatest of some floats, or NaN if any is",
     "minimum": "the least of some floats, or NaN if any is",
+    "quick_max": "the greater of two floats, or either if one is NaN",
+    "quick_min": "the lesser of two floats, or either if one is NaN",
     "quick_divide": "a quotient that is off by up to 2 units in the last place",
     "quick_erf": "`erf(x)`, off by up to 2^-10 of its distance from 0, 1 or -1, and a rounding",
     "quick_exp": "`exp(x)` for x <= 0, off by up to |x| units in the last place, and 0 if subnormal",

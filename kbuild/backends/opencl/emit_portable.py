@@ -9,8 +9,9 @@ from kbuild.backends.cfamily.spaces import SpacesPrinter, is_fetched
 from kbuild.ir.program import Entry, Machine, vector_types
 
 # `reqd_work_group_size` is exact, so a shorter loop is guarded within a group of the bound's size.
-# The limits are each device's own. OpenCL 1.2 promises this much memory.
-_MACHINE = Machine(exact_bound=True, vectors=vector_types(), shared_bytes=32 << 10)
+# The limits are each device's own. OpenCL 1.2 promises this much memory. Long rows gain from this many
+# threads, and a device that has fewer skips those variants.
+_MACHINE = Machine(exact_bound=True, vectors=vector_types(), max_threads=512, shared_bytes=32 << 10)
 _REGISTERS = {"thread": "get_local_id", "group": "get_group_id", "groups": "get_num_groups"}
 _RESERVED = re.compile(
     r"kernel|global|local|constant|generic|pipe|barrier|printf|main|vec_step|(read|write)_(only|write)"

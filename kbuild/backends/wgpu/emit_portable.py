@@ -26,6 +26,7 @@ _MACHINE = Machine(
     narrow_literals=True,
     emulated=frozenset([(name, ir.F32) for name in BUILTINS - _NATIVE_F32])
     | frozenset([(name, ir.F64) for name in BUILTINS - _NATIVE_F64]),
+    extras=frozenset([("quick_max", ir.F32), ("quick_min", ir.F32)]),
     vectors=VECTORS,
     wraps=True,
     unrolls=False,

@@ -22,6 +22,7 @@ FEATURES = {DTYPES[name]: feature for name, feature in TYPE_FEATURES.items()}
 _LEVELS = {"+": SUM, "-": SUM, "*": PRODUCT, "/": PRODUCT, "%": PRODUCT}
 _SUFFIXES = {ir.I32: "i", ir.U32: "u", ir.I64: "li", ir.U64: "lu", ir.F16: "h", ir.F32: "f", ir.F64: "lf"}
 _RENAMED = {"fabs": "abs", "fmin": "min", "fmax": "max", "rint": "round", "rsqrt": "inverseSqrt"}
+_RENAMED |= {"quick_min": "min", "quick_max": "max"}
 INPUTS = {"thread": "local_invocation_id", "group": "workgroup_id", "groups": "num_workgroups"}
 
 

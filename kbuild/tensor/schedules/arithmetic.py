@@ -13,7 +13,7 @@ from kbuild.okl import library
 from kbuild.tensor import graph, polynomial
 from kbuild.tensor.graph import Node
 
-_CHEAP = ("fabs", "fmin", "fmax", "fma", "copysign", "maximum", "minimum")
+_CHEAP = ("fabs", "fmin", "fmax", "fma", "copysign", "maximum", "minimum", "quick_max", "quick_min")
 
 
 def expansion(one: Node, machine: Machine) -> Node | None:
@@ -25,20 +25,23 @@ def expansion(one: Node, machine: Machine) -> Node | None:
     is_native = (one.data, one.type) in machine.extras
     if one.data == "quick_exp" and not (is_native or machine.serial):
         return graph.call("exp2", [one.args[0] * graph.const(math.log2(math.e), one.type)], one.type)
+    if one.data in ("quick_max", "quick_min") and not is_native:
+        name = one.data.replace("quick_", "f")
+        if not machine.serial and (name, one.type) not in machine.emulated:
+            return graph.call(name, one.args, one.type)
+        return graph.select(graph.binary(">" if name == "fmax" else "<", *one.args), *one.args)
     if one.data not in ("maximum", "minimum") or (is_native and len(one.args) == 2):
         return None
     if is_native:
         return tree(lambda a, b: graph.call(one.data, [a, b], one.type), one.args)
 
-    def beats(a: Node, b: Node) -> Node:
-        return graph.binary(">" if one.data == "maximum" else "<", a, b)
-
     if len(one.args) == 2:
         a, b = one.args
-        return graph.select(graph.binary("||", beats(a, b), graph.call("isnan", [a], ir.BOOL)), a, b)
+        beats = graph.binary(">" if one.data == "maximum" else "<", a, b)
+        return graph.select(graph.binary("||", beats, graph.call("isnan", [a], ir.BOOL)), a, b)
     # A sum of magnitudes is NaN just if one of them is, which is cheaper to find than by testing each.
     total = tree(Node.__add__, [graph.call("fabs", [arg], one.type) for arg in one.args])
-    best = tree(lambda a, b: graph.select(beats(a, b), a, b), one.args)
+    best = tree(lambda a, b: graph.call(f"quick_{one.data[:3]}", [a, b], one.type), one.args)
     return graph.select(graph.call("isnan", [total], ir.BOOL), total, best)
 
 

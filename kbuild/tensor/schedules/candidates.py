@@ -7,7 +7,7 @@ from kbuild.ir.program import MAX_VECTOR_BYTES, Machine
 from kbuild.tensor import graph, polynomial
 from kbuild.tensor.fusion.stages import Stage
 from kbuild.tensor.schedules import arithmetic, splitting, totals
-from kbuild.tensor.schedules.schedule import Schedule
+from kbuild.tensor.schedules.schedule import LOADS_IN_FLIGHT, Schedule
 
 GENERAL = Schedule()
 """It takes any size and alignment, so every kernel has it."""
@@ -90,10 +90,14 @@ def _for_gpus(stage: Stage, machine: Machine) -> list[Schedule]:
         if any(store.is_atomic for store in stage.stores):
             return [scalar(256, keep=4)]
         return [one(128, keep=1), one(128, keep=2), one(256, keep=2, ragged=True)]
-    if stage.kind == "transpose":
+    if stage.kind == "transpose" and stage.transposed:
         square = min(vector, MAX_SQUARE)
         in_registers = [Schedule(square, threads, tile=square) for threads in ((8, 8), (8, 32))]
-        return [*in_registers, one(128, tile=GPU_TILE), scalar(256, tile=GPU_TILE), one(256, keep=1)]
+        # Memory serves lines of 256 bytes faster than shorter ones.
+        loaded = sum(load.type.size_bytes for load in stage.transposed[1])
+        fits = loaded * (2 * GPU_TILE) ** 2 < machine.shared_bytes
+        wide = [one(256, tile=2 * GPU_TILE)] * (fits and loaded == 2 and vector == MAX_SQUARE)
+        return [*in_registers, one(128, tile=GPU_TILE), *wide, scalar(256, tile=GPU_TILE)]
     if stage.kind == "column":
         wide = [one(128, 1), one(8, 32), one(32, 8, split=1), one(8, 32, split=1)]
         return [*wide, scalar(32, 8, keep=8, split=1), scalar(256, 1, keep=8)]
@@ -121,7 +125,8 @@ def _for_gpus(stage: Stage, machine: Machine) -> list[Schedule]:
     long = [one(256, split=2, ragged=True), one(min(512, widest), ragged=True)]
     if not stage.inner:
         # Over several ranges, each ragged window takes a division more.
-        in_lines = [one(256, split=1), one(widest)] * any(len(each.ranges) > 1 for each in stage.reductions)
+        few = one(widest, keep=2 * LOADS_IN_FLIGHT * (widest < 512))
+        in_lines = [one(256, split=1), few] * any(len(each.ranges) > 1 for each in stage.reductions)
         return [
             one(8, 32),
             one(32, 8),
@@ -130,7 +135,7 @@ def _for_gpus(stage: Stage, machine: Machine) -> list[Schedule]:
             *(in_lines or [one(256, ragged=True)]),
             *long,
         ]
-    kept = [one(8, 32, keep=2), one(32, 8, keep=4), one(128, keep=4), one(256, keep=4), one(widest, keep=4)]
+    kept = [one(8, 32, keep=2), one(32, 8, keep=4), one(128, keep=4), one(256, keep=4), one(1024, keep=4)]
     return [*kept, one(32, 8, keep=2, ragged=True), one(256, keep=2, ragged=True), *long]
 
 

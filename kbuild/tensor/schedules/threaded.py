@@ -74,7 +74,9 @@ def _rows(emitter: Emitter, stage: Stage, schedule: Schedule) -> Node:
         emitter.known[index] = emitter.value(value)
     is_kept = stage.kind == "row" and (stage.inner or len(totals.passes(stage.reductions)) > 1)
     keep, batch = (schedule.keep, LOADS_IN_FLIGHT) if is_kept else (0, schedule.keep or LOADS_IN_FLIGHT)
-    sweeper = Sweeper(team, schedule.vector, keep, batch)
+    read = {load.data for load in graph.find("load", *stage.nodes)}
+    only_reads = read.isdisjoint(store.buffer for store in stage.stores)
+    sweeper = Sweeper(team, schedule.vector, keep, batch, may_reread=only_reads)
     sweeper.reduce(stage.reductions)
     by_element = [store for store in stage.stores if stage.inner and not store.is_per_row]
     if stage.scans:
@@ -86,7 +88,7 @@ def _rows(emitter: Emitter, stage: Stage, schedule: Schedule) -> Node:
                 [(graph.all_of([is_real, one.is_real]), _at(by_element, stage.inner, one)) for one in own],
             )
     if by_row := [store for store in stage.stores if store not in by_element]:
-        if {store.buffer for store in by_row} & {load.data for load in graph.find("load", *stage.nodes)}:
+        if {store.buffer for store in by_row} & read:
             emitter.barrier()
         with emitter.when(graph.all_of([is_real, graph.binary("==", team.rank, 0)])):
             emitter.store(by_row)

@@ -60,22 +60,27 @@ def folded(reduction: Node, states: Sequence[State], *, in_order: bool = False) 
     if len(states[0]) == 1:
         return (_all_combined(reduction.data.op, [value for (value,) in states]),)
     if in_order and reduction.args[1] is graph.TRUE:
-        return _first_best(reduction.data.op, states)
+        return _first_best(best(reduction, states), states)
     first, second = states[: len(states) // 2], states[len(states) // 2 :]
     return merged(reduction, folded(reduction, first), folded(reduction, second))
 
 
-def _first_best(op: str, states: Sequence[State]) -> State:
+def best(reduction: Node, states: Sequence[State]) -> Node:
+    """Of an `arg` form's values."""
+    values = [value for value, _ in states]
+    return _all_combined(reduction.data.op.removeprefix("arg"), values) if values[1:] else values[0]
+
+
+def _first_best(found: Node, states: Sequence[State]) -> State:
     """Finding the best value and then its place takes fewer operations than carrying the place along."""
-    best = _all_combined(op.removeprefix("arg"), [value for value, _ in states])
     steps = [polynomial.constant(polynomial.of(position - states[0][1])) for _, position in states]
     base = states[0][1] if None not in steps else graph.const(0, states[0][1].type)
     places = [polynomial.normal(position - base) for _, position in states]
     place = places[-1]
     for (value, _), earlier in zip(states[-2::-1], places[-2::-1], strict=True):
         is_nan = graph.call("isnan", [value], ir.BOOL) if value.type.is_float else graph.FALSE
-        place = graph.select(graph.binary("||", graph.binary("==", value, best), is_nan), earlier, place)
-    return best, base + place
+        place = graph.select(graph.binary("||", graph.binary("==", value, found), is_nan), earlier, place)
+    return found, base + place
 
 
 def _all_combined(op: str, values: Sequence[Node]) -> Node:

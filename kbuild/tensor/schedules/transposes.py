@@ -1,5 +1,7 @@
 """Stages that read along one index and write along another, in squares, so that both go along memory."""
 
+from functools import cache
+
 from kbuild.tensor import graph, polynomial
 from kbuild.tensor.fusion import stages
 from kbuild.tensor.fusion.stages import Stage, Store
@@ -52,34 +54,48 @@ def in_shared_memory(emitter: Emitter, stage: Stage, schedule: Schedule) -> Node
         for one in stage.outer
     ]
     corner = windows.values(stage.outer, windows.locate(emitter, group, tiles))
-    count = side * side // vector
+    count, width = side * side // vector, side // vector
+    is_even = schedule.group_size % width == 0 and count % schedule.group_size == 0
+    places: list[tuple[Node, Node, Node]] = []
+    bound = cache(emitter.bind)
+    for first in range(0, count, schedule.group_size):
+        if is_even and first:
+            # Constant steps leave the registers for loads in flight, where addresses would take them.
+            places.append((graph.TRUE, places[0][1] + first // width, places[0][2]))
+        else:
+            number = thread if is_even else graph.extreme("min", thread + first, count - 1)
+            is_real = graph.TRUE if is_even else thread + first < count
+            places.append((is_real, *windows.divided(emitter, number, emitter.number(width))))
 
     def own_windows(fast: Range, slow: Range) -> list[tuple[Node, list[tuple[dict[Node, Node], Node, Node]]]]:
         """For each of a thread's windows: whether it is real, and its lanes' indices and places."""
         emitter.frame.require_multiple(fast.high, vector)
         found = []
-        for first in range(0, count, schedule.group_size):
-            number = (
-                thread + first
-                if count % schedule.group_size == 0
-                else graph.extreme("min", thread + first, count - 1)
-            )
-            line, place = windows.divided(emitter, number, emitter.number(side // vector))
-            row, column = corner[slow.index] * side + line, corner[fast.index] * (side // vector) + place
-            is_real = graph.all_of([row < slow.high, column < fast.high // vector, thread + first < count])
-            row = emitter.bind(slow.index.data.name, graph.extreme("min", row, slow.high - 1))
-            column = emitter.bind("window", graph.extreme("min", column, fast.high // vector - 1))
+        for is_inside, line, place in places:
+            row, column = corner[slow.index] * side + line, corner[fast.index] * width + place
+            is_real = graph.all_of([row < slow.high, column < fast.high // vector, is_inside])
+            row = bound(slow.index.data.name, graph.extreme("min", row, slow.high - 1))
+            column = bound("window", graph.extreme("min", column, fast.high // vector - 1))
             lanes = [corner | {slow.index: row, fast.index: column * vector + lane} for lane in range(vector)]
             found.append((is_real, [(at, line, place * vector + lane) for lane, at in enumerate(lanes)]))
         return found
 
-    pitches = {load: side + max(1, TILE_PADDING_BYTES // load.type.size_bytes) for load in loads}
+    pads = {load: max(1, TILE_PADDING_BYTES // load.type.size_bytes) for load in loads}
     arrays = {
-        load: emitter.array(f"{load.data}_tile", load.type, (side, pitches[load]), "shared") for load in loads
+        load: emitter.array(
+            f"{load.data}_tile", load.type, (side * (side + pads[load]) + width * pads[load],), "shared"
+        )
+        for load in loads
     }
+
+    def cell(load: Node, row: Node, column: Node) -> Node:
+        """Neighbouring threads read rows that are a vector apart, so those have more padding between them."""
+        skew = graph.binary(">>", row, vector.bit_length() - 1) * pads[load] if vector > 1 else 0
+        return polynomial.normal(row * (side + pads[load]) + skew + column)
+
     emitter.store(
         [
-            Store(arrays[load], line * pitches[load] + place, graph.substitute(load, at))
+            Store(arrays[load], cell(load, line, place), graph.substitute(load, at))
             for _, lanes in own_windows(across, along)
             for load in loads
             for at, line, place in lanes
@@ -87,7 +103,7 @@ def in_shared_memory(emitter: Emitter, stage: Stage, schedule: Schedule) -> Node
     )
     emitter.barrier()
     line, place = graph.index("line", group.type), graph.index("place", group.type)
-    staged = {load: stages.load(arrays[load], load.type, place * pitches[load] + line) for load in loads}
+    staged = {load: stages.load(arrays[load], load.type, cell(load, place, line)) for load in loads}
     stores = [store.map(lambda one: graph.substitute(one, staged)) for store in stage.stores]
     emitter.store_batch(
         [

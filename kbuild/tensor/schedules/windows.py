@@ -25,6 +25,9 @@ class Stream:
     most: int | None = None
     """A number that the count never exceeds."""
 
+    def backwards(self) -> "Stream":
+        return Stream(self.count, lambda number: self.at(self.count - 1 - number), self.most)
+
     def take(self, emitter: Emitter, numbers: Sequence[Node]) -> list[Window]:
         """The numbers may be past the end, if there is any window."""
         found = []
