@@ -27,6 +27,7 @@ class Process:
     def __init__(self) -> None:
         self.is_ancestor = False
         """True as a forked child sees it."""
+        self.has_opened_driver = False
         self.holders: WeakSet[Any] = WeakSet()
         """Objects that a child must never finalise, since that would release this process's handles."""
 
@@ -57,10 +58,13 @@ def gnu_openmp() -> Any:
 
 
 def _was_forked_with_openmp() -> bool:
+    is_possible = False
     with suppress(OSError):
         flags = int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6])
-        return bool(flags & _FORKED_WITHOUT_EXEC and gnu_openmp())
-    return False
+        is_possible = bool(flags & _FORKED_WITHOUT_EXEC and gnu_openmp())
+        # The child may have loaded it itself.
+        return is_possible and b"/libgomp" in Path(f"/proc/{os.getppid()}/maps").read_bytes()
+    return is_possible
 
 
 has_stale_openmp = _was_forked_with_openmp()
@@ -74,6 +78,19 @@ def _before_fork() -> None:
         pause(OMP_PAUSE_SOFT)
 
 
+def _skip_inherited_exit_handlers() -> None:
+    """A driver's handler joins its threads. Mesa's then waits on whichever new thread has taken one's stack.
+
+    The latest handler runs first, and all run after Python has finished. So these flush, and leave.
+    """
+    import ctypes
+
+    libc = ctypes.CDLL(None)
+    with suppress(AttributeError):  # only glibc has `on_exit`
+        libc.on_exit(libc._exit, None)
+        libc["__cxa_atexit"](libc.fflush, None, None)
+
+
 def _in_child() -> None:
     global _this, has_stale_openmp
     import ctypes
@@ -81,6 +98,8 @@ def _in_child() -> None:
     setup_lock.release()
     parent, _this = _this, Process()
     parent.is_ancestor = True
+    if parent.has_opened_driver:
+        _skip_inherited_exit_handlers()
     for holder in parent.holders:
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(holder))
     if (openmp := gnu_openmp()) and not hasattr(openmp, "omp_pause_resource_all"):  # before GCC 9

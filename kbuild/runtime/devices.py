@@ -58,7 +58,9 @@ class Devices:
                 raise forked_error(backend.name)
             if (backend.name, which) not in self._open:
                 device = self._open[backend.name, which] = backend.driver().open_device(which)
-                owner_of(device).holders.update((self, device))
+                owner = owner_of(device)
+                owner.has_opened_driver = True
+                owner.holders.update((self, device))
             return self._open[backend.name, which]
 
     def adopt(self, value: object) -> Buffer | None:

@@ -135,6 +135,10 @@ class Kernel:
         except ArgumentError as error:
             raise self._named(error) from None
         given = self._as_bound(dict(zip(prepared.names, values, strict=True)))
+        if site.tensors:  # scalars are read only now, and the arrays at each call
+            site.tensors.warn(
+                [None if given[name] is one else one for name, one in zip(site.names, values, strict=False)]
+            )
         return Bound.of(site.repeater(prepared, values, slots, result, partial(self, **given)), self, given)
 
     def _as_bound(self, given: dict[str, Any]) -> dict[str, Any]:

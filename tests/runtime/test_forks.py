@@ -17,8 +17,8 @@ def in_child(work):
     if not (pid := os.fork()):
         signal.alarm(60)
         work()
-        sys.exit()  # with all of Python's finalisers
-    assert os.waitpid(pid, 0)[1] == 0
+        sys.exit(7)  # with all finalisers
+    assert os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) == 7
 
 def check(call, *args):
     assert (call(*args) == 1).all()
@@ -78,6 +78,18 @@ def test_a_child_loads_kernels_though_its_parent_used_openmp_for_something_else(
     run(tmp_path, script, built("cpu").build_dir)
 
 
+def test_a_child_that_loads_openmp_itself_keeps_its_cores(built, tmp_path):
+    script = """
+        def work():
+            ctypes.CDLL("libgomp.so.1")
+            import kbuild
+            check(kbuild.load(sys.argv[1])["add_one"], X)
+            assert len(os.listdir("/proc/self/task")) >= 3
+        in_child(work)
+    """
+    run(tmp_path, script, built("cpu").build_dir)
+
+
 def test_a_fork_waits_for_another_threads_first_call(built, tmp_path):
     script = """
         import kbuild, threading, time
@@ -94,7 +106,7 @@ def test_a_fork_waits_for_another_threads_first_call(built, tmp_path):
 @pytest.mark.parametrize("backend", ["wgpu", "opencl", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_a_parents_driver_is_refused_in_a_child_and_left_unharmed(built, tmp_path, backend):
     script = """
-        import gc, kbuild
+        import gc, kbuild, threading
         folder, backend = sys.argv[1:]
         in_child(lambda: check(kbuild.load(folder, backend)["evens"], X + 0.5))
         held = {"kernel": kbuild.load(folder, backend)["evens"]}
@@ -106,6 +118,8 @@ def test_a_parents_driver_is_refused_in_a_child_and_left_unharmed(built, tmp_pat
             refuses(held["kernel"], X[:8])
             refuses(kbuild.load(folder, backend)["evens"], X)
             check(kbuild.load(folder)["evens"], X + 0.5)
+            for _ in range(32):  # they take over the stacks of the driver's threads
+                threading.Thread(target=signal.pause, daemon=True).start()
             held.clear()
             gc.collect()
         in_child(work)
@@ -128,7 +142,7 @@ def test_repeated_calls_on_cuda_tensors_are_refused_in_a_child(built, tmp_path):
         bound = evens.bind(x)
         for _ in range(3):
             check(evens, x)
-        in_child(lambda: (refuses(evens, x), refuses(bound), check(evens, X + 0.5), os._exit(0)))
+        in_child(lambda: (refuses(evens, x), refuses(bound), check(evens, X + 0.5)))
         check(bound)
     """
     run(tmp_path, script, built(*CUDA, kernels=["evens"]).build_dir)
@@ -142,7 +156,7 @@ def test_exported_c_runs_in_a_child(built, tmp_path):
         library = ctypes.CDLL("./k.so")
         library.k_cpu.restype = Queue
         def evens():
-            x, y = X + 0.5, X.copy()
+            x, y = np.full((2, 1 << 24), 0.5, "f4")
             assert library.k_evens_f32(library.k_cpu(), x.ctypes, y.ctypes, ctypes.c_int64(x.size)) == 0
             return y
         for use_openmp in (start_a_team, evens):

@@ -146,6 +146,8 @@ def test_every_kind_of_call_warns_of_a_lost_gradient_each_time(kernels, x):
         with pytest.warns(kbuild.GradientWarning, match="'(x|alpha)' requires a gradient") as caught:
             call()
         assert [one.filename for one in caught if one.category is kbuild.GradientWarning] == [__file__]
+    with pytest.warns(kbuild.GradientWarning, match="'alpha'"):
+        kernels["axpy"].bind(x[0], y, y.clone())
     with pytest.warns(kbuild.GradientWarning, match="add_one: 'x'"):
         compiled(lambda x: x + add_one(x))(x).sum().backward()
 
