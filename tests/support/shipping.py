@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from kbuild.core.dtypes import DTYPES
 from kbuild.core.manifest import SCHEMA, Manifest, Timing
 from kbuild.runtime import bundle
 from kbuild.runtime.library import open_catalog
@@ -39,6 +40,15 @@ def built(tmp_path_factory):
     return build
 
 
+def _aligned(variant):
+    """A CPU's vectors take any address. So that tests on one meet alignment, these ask for a GPU's."""
+    if variant.tuning.get("VEC", 1) == 1 or variant.plan.alignment_bytes:
+        return variant
+    arrays = (one for one in variant.plan.params if one.kind != "scalar")
+    needs = {one.name: variant.tuning["VEC"] * DTYPES[one.dtype].size_bytes for one in arrays}
+    return replace(variant, plan=replace(variant.plan, alignment_bytes=needs))
+
+
 def made_up_manifest(record, hardware, microseconds, target=None):
     """`microseconds(variant)` gives a variant's time by `n`, or None if it failed."""
     variants = []
@@ -46,7 +56,8 @@ def made_up_manifest(record, hardware, microseconds, target=None):
         if variant.is_usable and target in (None, variant.target):
             times = microseconds(variant)
             timings = tuple(Timing({"n": n}, time, 0.0, 1) for n, time in (times or {}).items())
-            variants.append(replace(variant, status="failed" if times is None else "ok", timings=timings))
+            status = "failed" if times is None else "ok"
+            variants.append(replace(_aligned(variant), status=status, timings=timings))
     kernels = {record.signature.name: replace(record, variants=tuple(variants))}
     return Manifest(SCHEMA, hardware, None, kernels)
 
@@ -55,7 +66,9 @@ def write_bundle(path, build_dir, name, manifests=(), target=None):
     """A bundle of one kernel's variants as they are, with no pruning. `target` relabels them."""
     catalog = open_catalog(build_dir)
     record = catalog.record(name)
-    variants = (replace(one, target=target or one.target) for one in record.variants if one.is_usable)
+    variants = (
+        replace(_aligned(one), target=target or one.target) for one in record.variants if one.is_usable
+    )
     record = replace(record, variants=tuple(variants))
     binaries = {variant.binary: catalog.binary(variant) for variant in record.variants}
     path.write_bytes(bundle.pack([record], manifests, binaries))
