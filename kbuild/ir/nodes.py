@@ -39,6 +39,8 @@ class Var:
     volatile: bool = False
     axes: frozenset[int] = frozenset()
     """Set by lowering, where it matters: it has a copy for each @inner iteration along these axes."""
+    is_predicate: bool = False
+    """Set by lowering: it says whether an iteration took a branch that holds a barrier."""
 
     @property
     def count(self) -> int | None:
@@ -268,6 +270,8 @@ class Parallel:
     with its own barriers and shuffles. On a serial machine it is 1, and @inner loops are vector loops."""
     innermost: bool = False
     """Set by lowering, as are the fields below: the source has no @inner loop within this one."""
+    hoisted: int = 0
+    """How many of the nearest branches and loops around its nest the source has within this loop."""
     trips: Trips = Trips()
     strided: bool = False
     """Whether `count` may exceed the threads on the axis."""

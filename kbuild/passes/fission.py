@@ -78,8 +78,7 @@ class _Splitter:
         needs_value = self.threaded and var.space != "shared" and var.count is None
         self.hoisted.append(ir.Declare(var, build.const(0, var.type) if needs_value else None, span))
 
-    def _flag(self, name: str, frames: Frames, span: Span) -> ir.Var:
-        flag = ir.Var(name, ir.BOOL)
+    def _flag(self, flag: ir.Var, frames: Frames, span: Span) -> ir.Var:
         self._hoist(flag, frames, span)
         self.varying.add(flag)
         return flag
@@ -92,19 +91,19 @@ class _Splitter:
             return self._branch(stmt, frames)
         if isinstance(stmt, ir.Loop):
             if self._is_uniform_loop(stmt):
-                return [], [replace(stmt, body=self._block(stmt.body, frames))]
+                return [], [replace(stmt, body=self._block(stmt.body, _hoisted_from(frames)))]
             return self._varying_loop(stmt, frames)
         return [], [stmt]
 
     def _branch(self, branch: ir.If, frames: Frames) -> tuple[list[ir.Stmt], list[ir.Stmt]]:
         if self._is_uniform(branch.condition):
-            return [], [rewrite.map_blocks(branch, lambda block: self._block(block, frames))]
+            return [], [rewrite.map_blocks(branch, lambda block: self._block(block, _hoisted_from(frames)))]
         first: list[ir.Stmt] = []
         pieces: list[ir.Stmt] = []
         condition = branch.condition
         for name, block in (("taken", branch.then), ("not_taken", branch.otherwise)):
             if block:
-                flag = self._flag(name, frames, branch.span)
+                flag = self._flag(ir.Var(name, ir.BOOL, is_predicate=True), frames, branch.span)
                 first.append(ir.Store(flag, None, condition, branch.span, initialises=True))
                 pieces += self._block(block, (*frames, flag))
                 condition = build.load(flag)
@@ -114,7 +113,7 @@ class _Splitter:
     def _varying_loop(self, loop: ir.Loop, frames: Frames) -> tuple[list[ir.Stmt], list[ir.Stmt]]:
         """The group goes round for as long as any iteration would."""
         span = loop.span
-        running, anyone = self._flag("running", frames, span), ir.Var("anyone", ir.I32)
+        running, anyone = self._flag(ir.Var("running", ir.BOOL), frames, span), ir.Var("anyone", ir.I32)
         inside = (*frames, running)
         test = ir.Store(running, None, loop.condition, span)
         vote = ir.Store(anyone, None, build.binary("|", build.load(anyone), build.ONE), span)
@@ -161,6 +160,13 @@ class _Splitter:
             isinstance(frame, ir.Parallel) and isinstance(frame.count, ir.Const) for frame in frames
         )
         return is_reached or _surely_ends(loop)
+
+
+def _hoisted_from(frames: Frames) -> Frames:
+    return tuple(
+        replace(frame, hoisted=frame.hoisted + 1) if isinstance(frame, ir.Parallel) else frame
+        for frame in frames
+    )
 
 
 def _may_trap(node: ir.Binary) -> bool:

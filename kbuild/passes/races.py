@@ -70,6 +70,12 @@ def _loop_of(around: Path) -> ir.Parallel:
     return cast(ir.Parallel, around[-1].stmt)
 
 
+def _as_written(around: Path) -> Path:
+    """Without what was hoisted from the loop. A group takes that as one, so it picks no iteration."""
+    nest = next(depth for depth, guard in enumerate(around) if isinstance(guard.stmt, ir.Parallel))
+    return around[: nest - _loop_of(around).hoisted] + around[nest:]
+
+
 def _is_common(access: ir.Store | ir.Load, arrays: Vars, varying: Vars) -> bool:
     return access.var in arrays and not effects.reads(access.index, varying)
 
@@ -132,10 +138,13 @@ class _Races:
         beside: Vars,
         settled: Settled,
     ) -> None:
-        self.body, self.around, self.varying, self.reach = body, around, varying, reach
-        self.loop = _loop_of(around)
+        self.body, self.varying, self.reach = body, varying, reach
+        self.loop, self.around = _loop_of(around), _as_written(around)
+        outer_loops = (guard.stmt for guard in around if isinstance(guard.stmt, ir.Loop))
+        self.outer_counters = {store.var for loop in outer_loops for store in loop.step}
         self.local = effects.declared(body)
         self.counters = reach.counters(body) | beside
+        self.live = dataflow.live_between_blocks(body) & self.local
         self.counted = dependents(body, self.counters)
         self.located = {id(stmt): (stmt, path) for stmt, path in with_paths(body)}
         self.keys = list(self.located)
@@ -253,7 +262,7 @@ class _Races:
             return id(stmt) in users or not reached.isdisjoint(self.names[id(stmt)])
 
         starts = self._with_guards(users) | self.always_traced
-        trace = dataflow.Trace(body, place, self.local, starts, may_reach)
+        trace = dataflow.Trace(body, place, self.local, self.live, starts, may_reach)
         copies = {var for key in trace.copies for var in effects.defined(self.located[key][0])}
         ops = {trace.stores[id(stmt)] for stmt, _ in stores} - {dataflow.SAME, dataflow.UNRELATED}
         is_one_fold = len(ops) == 1 and not trace.is_observed and ops.isdisjoint(dataflow.NO_FOLDS)
@@ -290,8 +299,7 @@ class _Races:
         if effects.reads(stmt.index, self.counted) or not self._is_one_element(stmt.index):
             return False
         # A lone iteration may be putting back a value that it saved.
-        around = tuple(guard for guard in self.around if not _holds_for_group(guard.stmt))
-        if not self.reach.surely_several(around + store.path, self.loop.index, lambda test: False):
+        if not self.reach.surely_several(self.around + store.path, self.loop.index, lambda test: False):
             return False
         self.changes[id(stmt)] = [ir.If(is_raised, [replace(stmt)], [], stmt.span)]
         self._settle((key for key in self.keys if value.var in self.names[key]), stmt.var)
@@ -321,19 +329,27 @@ class _Races:
         several = f"several iterations of the @{self.loop.kind} loop on line {self.loop.span.line}"
         what = f"'{first.var.name}'" if first.index is None else f"one element of '{first.var.name}'"
         updated = [store for store in stores if self._is_update(store, trace) and is_sure(store.path)]
-        for stmt, _ in updated:
-            if id(stmt) not in resolved:
+        # `y -= y % 4` and `y |= a; z |= y` are right in any order, though nothing here can prove it. Under a
+        # predicate, and at an outer loop's counter, the language trusts what may be of that kind.
+        for stmt, path in updated:
+            may_be_idempotent = id(stmt) not in self.changes and not effects.reads(stmt.value, self.varying)
+            if id(stmt) not in resolved and not (may_be_idempotent and _is_predicated(path)):
                 message = f"{several} read {what} and then overwrite it, so their order matters"
                 raise OrderMatters(message, stmt.span, _REORDER)
         if not updated or not self._is_one_element(first.index):
             return
+        updated = [store for store in updated if id(store.stmt) in resolved]
         sums = [path for stmt, path in updated if kind_of(self.changes[id(stmt)]) == "+"]
         for stmt, path in updated:
             if kind_of(self.changes[id(stmt)]) == "*" and any(are_nested(path, other) for other in sums):
                 message = f"{several} both add to {what} and scale it, so their order matters"
                 raise OrderMatters(message, stmt.span, _REORDER)
+        is_counted = effects.reads(first.index, self.outer_counters)
         for key in sorted(trace.leaks, key=self.order.__getitem__):
             user, path = self.located[key]
+            is_kept_apart = isinstance(user, ir.Store) and effects.reads(user.index, self.varying)
+            if (is_counted or _is_predicated(path)) and not is_kept_apart:
+                continue
             if any(are_nested(path, store.path) for store in updated) and is_sure(path):
                 message = f"this uses {what} while {several} update it, so their order matters"
                 raise OrderMatters(message, user.span, _READ_LATER)
@@ -355,14 +371,12 @@ class _Races:
     def _is_one_element(self, index: ir.Expr | None) -> bool:
         """Whether two statements with this index mean one element. Two loops may share a counter."""
         loads = walk.loads(index) if index else ()
-        outer = (guard.stmt for guard in self.around if isinstance(guard.stmt, ir.Loop))
-        counters = self.counters | {store.var for loop in outer for store in loop.step}
+        counters = self.counters | self.outer_counters
         return all(self.reach.stores[load.var] <= (load.var in counters) for load in loads)
 
 
-def _holds_for_group(stmt: ir.Stmt) -> bool:
-    """A branch or loop around a barrier is taken by all iterations or by none."""
-    return not isinstance(stmt, ir.Parallel) and walk.contains([stmt], ir.Barrier)
+def _is_predicated(path: Path) -> bool:
+    return any(var.is_predicate for guard in path for var in effects.own_reads(guard.stmt))
 
 
 def _with_own_condition(store: _Store) -> ir.Stmt:

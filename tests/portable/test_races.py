@@ -112,7 +112,7 @@ def as_plain_c(tmp_path_factory):
         if (text, dtype) not in results:
             plain = f"#include <math.h>\ntypedef {'float' if dtype == 'f32' else 'int'} T;\n{text}"
             for attribute in ("; @tile(64, @outer, @inner)", "; @outer", "; @inner", "@kernel", "@shared"):
-                plain = plain.replace(attribute, "")
+                plain = plain.replace(attribute, "").replace("@barrier", "")
             path = tmp_path_factory.mktemp("races") / "k.so"
             command = ["cc", "-shared", "-fPIC", "-xc", "-", "-lm", "-o", path]
             subprocess.run(command, input=plain, text=True, check=True)
@@ -208,6 +208,40 @@ def test_a_named_condition_that_picks_one_iteration_needs_no_atomic(loop):
     statement = "const bool is_first = i == 0; if (is_first) { T t = r[0]; r[0] = t + x[i]; }"
     text = emit("cuda", source(LOOPS[loop], [statement]), variant(ARGS, dtype="i32")).text
     assert "atomic" not in text[text.index("__global__") :]
+
+
+GROUP = "for (int g = 0; g < 1; ++g; @outer)"
+INNER = "for (int i = 0; i < 64; ++i; @inner)"
+HALVE = "r[0] = r[0] / 2 + x[i];"
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        f"{INNER} if (n > 3) {{ @barrier; {HALVE} }}",
+        f"{INNER} if (n != 4) r[1] = 1; else {{ @barrier; {HALVE} }}",
+        f"{INNER} for (int k = 0; k < n % 8; ++k) {{ @barrier; {HALVE} }}",
+        f"{INNER} if (i < 48) {{ @barrier; {HALVE} }}",
+        f"{INNER} if (i < 48) {{ @barrier; r[0] += x[i]; r[i + 2] = r[0]; }}",
+        f"for (int k = 0; k < 2; ++k) {INNER} {{ r[k] += x[i]; r[k] *= -1; }}",
+        f"for (int k = 0; k < 2; ++k) {INNER} {{ r[k] = x[i]; r[k] += 1; }}",
+    ],
+)
+def test_neither_a_barrier_nor_an_outer_counter_hides_a_certain_race(statement):
+    with pytest.raises(SourceError, match="order matters"):
+        emit(THREADED[0], source(GROUP, [statement]), variant(ARGS, dtype="i32"))
+
+
+def test_what_may_be_right_there_is_not_refused(as_plain_c):
+    statements = [
+        f"if (n < 3) {{ {INNER} {{ @barrier; {HALVE} }} }}",
+        f"{INNER} for (int k = 0; k < 2; ++k) {{ @barrier; if (k == n) {HALVE} }}",
+        f"{INNER} if (i == 3) {{ @barrier; {HALVE} }}",
+        f"{INNER} if (i < 48) {{ @barrier; r[0] = r[0] - r[0] % 4; }}",
+        f"{INNER} if (i < 48) {{ @barrier; r[0] |= x[i] & 7; r[1] |= r[0]; }}",
+        f"for (int k = 0; k < 1 + (n < 0); ++k) {INNER} {{ r[k] |= x[i] & 7; r[k + 1] |= r[k]; }}",
+    ]
+    assert_as_in_c("wgpu", source(GROUP, statements), "i32", as_plain_c)
 
 
 UPDATES = """for (int i = 0; i < 64; ++i; @inner) {

@@ -38,6 +38,20 @@ def may_change(stmt: ir.Stmt, place: ir.Load) -> bool:
     return not differences or any(term is not None for term, _ in differences)
 
 
+def live_between_blocks(body: list[ir.Stmt]) -> set[ir.Var]:
+    """The variables that some run of plain statements reads without having set them first."""
+    live: set[ir.Var] = set()
+    fresh: set[ir.Var] = set()
+    for stmt in body:
+        if blocks := walk.blocks(stmt):
+            fresh = set()
+            live.update(*map(live_between_blocks, blocks))
+        live |= effects.own_reads(stmt) - fresh
+        if isinstance(stmt, (ir.Declare, ir.Store)) and not stmt.var.shape:
+            fresh.add(stmt.var)
+    return live
+
+
 def _joined(a: str, b: str) -> str:
     if a == b:
         return a
@@ -57,9 +71,10 @@ def _is_cell(place: ir.Load) -> bool:
 class Trace:
     """What `body` does with the value of `place`. Statements are given by their `id`.
 
-    `local` variables belong to an iteration. `may_reach` says whether the value can get to a statement. While
-    no variable holds it, only `starts` matter: those that are or contain an access to the element, a vector
-    store or a break. Skipping the rest keeps a kernel with many elements fast.
+    `local` variables belong to an iteration, and only the `live` ones carry a value out of a branch.
+    `may_reach` says whether the value can get to a statement. While no variable holds it, only `starts`
+    matter: those that are or contain an access to the element, a vector store or a break. Skipping the rest
+    keeps a kernel with many elements fast.
     """
 
     def __init__(
@@ -67,6 +82,7 @@ class Trace:
         body: list[ir.Stmt],
         place: ir.Load,
         local: set[ir.Var],
+        live: set[ir.Var],
         starts: set[int],
         may_reach: Callable[[ir.Stmt], bool],
     ) -> None:
@@ -82,7 +98,7 @@ class Trace:
         """Whether its value is used for anything but folding others into it."""
         self.place, self.element = place, element(place.var, place.index)
         self.index_reads = {load.var for load in walk.loads(place)} - {place.var}
-        self.local, self.starts, self.may_reach = local, starts, may_reach
+        self.local, self.live, self.starts, self.may_reach = local, live, starts, may_reach
         self.breaks: list[State] = []
         self.turns = 0
         self._block(body, {})
@@ -151,7 +167,8 @@ class Trace:
             is_sure = UNSURE not in self._related(test, state).values()
             if is_sure and isinstance(test, ir.Binary) and test.op in reductions.ORDERINGS:
                 self.comparisons.add(test)
-        return _merged(self._block(branch.then, state), self._block(branch.otherwise, state))
+        merged = _merged(self._block(branch.then, state), self._block(branch.otherwise, state))
+        return {cell: how for cell, how in merged.items() if cell.var in self.live}
 
     def _choice(self, branch: ir.If, test: ir.Expr, state: State) -> State | None:
         """The state after `if (v > m) m = v`, with or without `else m = m`. None for anything else."""
