@@ -179,8 +179,10 @@ def check(specs: Sequence[Path]) -> list[str]:
     """The kernels' names. Raises `SpecError` with all that is wrong."""
     # Not at the top: a build with nothing to do never imports the spec reader.
     from kbuild.graph.check import check_bodies, read_specs
+    from kbuild.graph.check_portable import check_portable
     from kbuild.graph.python_files import PythonFiles
 
     project = read_specs(specs, (), PythonFiles())
-    project.raise_errors(*check_bodies(project.kernels))
+    in_source = (error for kernel in project.kernels for error in check_portable(kernel, project.targets))
+    project.raise_errors(*check_bodies(project.kernels), *in_source)
     return [kernel.name for kernel in project.kernels]
