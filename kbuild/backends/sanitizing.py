@@ -19,6 +19,8 @@ class Tool:
     environment: dict[str, str] = field(default_factory=dict)
     flags: tuple[str, ...] = ()
     """For the compiler, after the spec's."""
+    noise: str = ""
+    """A regular expression for what is cut from a report."""
 
 
 class Sanitizer(Protocol):

@@ -299,7 +299,8 @@ class _Races:
         if effects.reads(stmt.index, self.counted) or not self._is_one_element(stmt.index):
             return False
         # A lone iteration may be putting back a value that it saved.
-        if not self.reach.surely_several(self.around + store.path, self.loop.index, lambda test: False):
+        around = tuple(guard for guard in self.around if not _holds_for_group(guard.stmt))
+        if not self.reach.surely_several(around + store.path, self.loop.index, lambda test: False):
             return False
         self.changes[id(stmt)] = [ir.If(is_raised, [replace(stmt)], [], stmt.span)]
         self._settle((key for key in self.keys if value.var in self.names[key]), stmt.var)
@@ -373,6 +374,11 @@ class _Races:
         loads = walk.loads(index) if index else ()
         counters = self.counters | self.outer_counters
         return all(self.reach.stores[load.var] <= (load.var in counters) for load in loads)
+
+
+def _holds_for_group(stmt: ir.Stmt) -> bool:
+    """A branch or loop around a barrier is taken by all iterations or by none."""
+    return not isinstance(stmt, ir.Parallel) and walk.contains([stmt], ir.Barrier)
 
 
 def _is_predicated(path: Path) -> bool:

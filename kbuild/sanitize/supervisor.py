@@ -125,7 +125,7 @@ def _run(folder: BuildFolder, task: Task) -> _Verdicts:
         obstacles.append(f"it is too slow{f' at {running}' if running else ''}; raise --timeout")
     elif status and not reports:
         ending = signal.Signals(-status).name if status < 0 else shorten(parts[-1]) or f"exit status {status}"
-        if running:
+        if running and task.tool:  # shadow memory lets no access of the source's do harm
             verdicts.findings.setdefault(task.keys[0], []).append(
                 f"it crashes at {running}, under {name}: {ending}"
             )
@@ -146,7 +146,7 @@ def _reports(tool: Tool, steps: list[Step], outputs: list[str]) -> list[str]:
     for step, output in zip(steps, outputs, strict=True):
         problem = (step.running or problem) if offset <= found.start() else problem
         offset += len(output)
-    report = re.sub(r"(?m)^=+ ", "", found[0]).expandtabs(2).strip()
+    report = re.sub(tool.noise, "", found[0], flags=re.MULTILINE).expandtabs(2).strip()
     return [f"{tool.name} found{f', at {problem}' if problem else ''}:\n{textwrap.indent(report, '  ')}"]
 
 

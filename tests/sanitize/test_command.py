@@ -1,9 +1,10 @@
 """`--sanitize` on small projects, whose wrong variants give right results."""
 
+import os
 import shutil
 
 import pytest
-from support.projects import need
+from support.projects import REPOSITORY, need
 
 import kbuild
 
@@ -109,6 +110,51 @@ def test_native_opencl_runs_under_oclgrind(project):
     assert list(found) == [1, 2]
     assert "Invalid read of size 4" in found[1] and "line 4" in found[1]
     assert "data race" in found[2] and "line 4" in found[2] and "line 6" in found[2]
+
+
+MOCK_RUNS = r"""
+#include <stdio.h>
+int cuMemcpyHtoD_v2(void) { return 0; }
+int cuMemsetD8Async(void) { return 0; }
+int cuCtxSynchronize(void) { return 0; }
+int cuLaunchKernelEx(void *config, char *function) { return printf("launch %s\n", function + 8), fflush(stdout); }
+"""
+# It stands in for the tool, with reports in the tool's form. Like the tool's, they come late and end no process.
+MOCK_TOOL = """#!/bin/sh
+tool=$2
+while [ "$1" != "${1#--}" ]; do shift 2; done
+output=$("$@" 2>&1)
+echo "========= COMPUTE-SANITIZER
+$output"
+case $tool$output in
+memcheck*launch*FAULT1*) echo "========= Invalid __global__ read of size 4 bytes
+=========     at copy_f32_b64_FAULT1+0x90 in copy.cu:4
+=========     by thread (1,0,0) in block (0,0,0)
+=========
+========= ERROR SUMMARY: 1 error";;
+racecheck*launch*FAULT2*) echo "========= Error: Race reported between Write access at copy+0xb0 in copy.cu:4
+=========     and Read access at copy+0xd0 in copy.cu:6 [256 hazards]
+=========";;
+*) echo "========= ERROR SUMMARY: 0 errors";;
+esac
+"""
+
+
+def test_a_report_in_compute_sanitizers_form_is_blamed_on_its_variant(project):
+    need("cuda", to_run=False)
+    project.write("copy.yaml", SPEC % ([1, 2], f"source: copy.cu\n{GRID}"))
+    project.write("copy.cu", CUDA)
+    project.write("mock/compute-sanitizer", MOCK_TOOL).chmod(0o755)
+    mock = project.write("mock/runs.c", MOCK_RUNS).parent
+    refusing = [f"-D{name}=refusing_{name}" for name in ("cuMemsetD8Async", "cuLaunchKernelEx")]
+    project.run(["cc", "-c", "-fPIC", *refusing, REPOSITORY / "tests/export/mock_cuda.c", "-o", "driver.o"])
+    project.run(["cc", "-shared", "-fPIC", mock / "runs.c", "driver.o", "-o", mock / "libcuda.so.1"])
+    project.env = {"PATH": f"{mock}:{os.environ['PATH']}", "LD_LIBRARY_PATH": str(mock)}
+    result = project.build("--sanitize", targets=["cuda:sm_90"], probe=False, status=1)
+    found = reasons(result)
+    assert result["notes"] == []
+    assert "memcheck" in found[1] and "copy.cu:4" in found[1] and "Race" not in found[1]
+    assert "racecheck" in found[2] and "copy.cu:6" in found[2] and "Invalid" not in found[2]
 
 
 @pytest.mark.gpu

@@ -33,7 +33,8 @@ def tools(toolchain: Toolchain, form: str) -> list[Tool]:
         raise Unavailable(f"there is no ASan; install {names[-1]} for {toolchain.description}")
     # Python was not built with ASan, whose library must be the first to load. Its leaks are Python's own.
     environment = {"LD_PRELOAD": library, "ASAN_OPTIONS": "detect_leaks=0:redzone=1024:symbolize=1"}
-    return [Tool("ASan and UBSan", _FINDING, (), environment, _FLAGS + ("-shared-libasan",) * (not is_gcc))]
+    flags = _FLAGS if is_gcc else (*_FLAGS, "-shared-libasan")
+    return [Tool("ASan and UBSan", _FINDING, (), environment, flags, "^SUMMARY: ")]
 
 
 class _WatchedDevice(CpuDevice):

@@ -26,6 +26,7 @@ def tools(toolchain: Toolchain, form: str) -> list[Tool]:
             _FINDING,
             (program, "--tool", name, *_COMMON, *_OPTIONS[name]),
             flags=("-lineinfo",),
+            noise="^=+ ",
         )
         for name in names
     ]

@@ -13,6 +13,7 @@ from kbuild.core.errors import Unavailable
 _OPTIONS = ("--data-races", "--max-errors", "8", "--local-mem-size", str(256 << 10), "--max-wgsize", "4096")
 # A heading, and indented lines that end at the source.
 _FINDING = r"\S.*\n(?:\t.*\n)*?\tKernel: .*\n(?:\t.*\n)*"
+_NOISE = r"^\t(?:Kernel: .*|  .*(?:!dbg.*|source not available\))|)\n"
 
 
 def tools(toolchain: Toolchain, form: str) -> list[Tool]:
@@ -20,7 +21,7 @@ def tools(toolchain: Toolchain, form: str) -> list[Tool]:
         return []
     if (program := shutil.which("oclgrind")) is None:
         raise Unavailable("there is no Oclgrind; install oclgrind")
-    return [Tool("Oclgrind", _FINDING, (program, *_OPTIONS))]
+    return [Tool("Oclgrind", _FINDING, (program, *_OPTIONS), noise=_NOISE)]
 
 
 class _WatchedDevice(OpenClDevice):
