@@ -12,7 +12,6 @@ from kbuild.core.instance import Instance
 from kbuild.ir import build, rewrite, walk
 from kbuild.ir.program import Machine, Program
 from kbuild.passes import PASSES
-from kbuild.passes.analyses.reductions import as_extreme
 from kbuild.passes.axes import axis_of
 from kbuild.passes.context import Context, each_launch
 from kbuild.passes.grid import place_grid
@@ -20,6 +19,7 @@ from kbuild.passes.group_size import WHOLE_GROUP
 from kbuild.passes.link import link
 from kbuild.passes.serialise import mark_simd_loops, serialised
 from kbuild.passes.sharing import LEADER
+from kbuild.sanitize.stale_reads import harmless_stale_reads
 
 EVENTS = ("enter", "iterate", "leave", "barrier")
 """The `Builtin`s that tell the shadow memory of the loops."""
@@ -36,6 +36,8 @@ class Facts:
     grids: dict[str, int] = field(default_factory=dict)
     """That number for each entry point's groups."""
     settled: set[tuple[Span, str]] = field(default_factory=set)
+    stale_reads: set[tuple[Span, str]] = field(default_factory=set)
+    """The statements that may see an old value of the array of that name."""
 
 
 def instrumented(procedure: ir.Procedure, instance: Instance, machine: Machine) -> tuple[Program, Facts]:
@@ -44,6 +46,7 @@ def instrumented(procedure: ir.Procedure, instance: Instance, machine: Machine) 
 
     def instrument(launch: ir.Launch, context: Context) -> ir.Launch:
         facts.settled |= launch.settled
+        facts.stale_reads.update(launch.settled, *map(harmless_stale_reads, walk.statements(launch.body)))
         facts.grids[launch.name] = len(facts.loops)
         facts.loops.append(("outer", launch.span))
         if not is_threaded:
@@ -72,22 +75,6 @@ def _event(name: str, span: Span, *args: ir.Expr) -> ir.Stmt:
     return ir.Declare(ir.Var(name, ir.I32), ir.Builtin(name, args, ir.I32), span)
 
 
-def _tested_first(stmt: ir.Stmt) -> ir.Var | None:
-    """The array in a test that only saves a store, and so may see an old value.
-
-    Those are `if (!y[k]) y[k] = 1` and `if (v > y[k]) y[k] = max(y[k], v)`.
-    """
-    match stmt:
-        case ir.If(condition, [ir.Store(value=ir.Const()) as store], []) if store.span != stmt.span:
-            tested = {load for load in walk.loads(condition) if load.var is store.var}
-            return store.var if tested == {build.target(store)} else None
-        case ir.If(condition, [ir.Atomic("min" | "max") as update], []):
-            old = build.cast(build.target(update), update.value.type)
-            kept = as_extreme(ir.Select(condition, update.value, old, old.type))
-            return update.var if isinstance(kept, ir.Builtin) and kept.name.endswith(update.op) else None
-    return None
-
-
 class _Marker:
     def __init__(self, facts: Facts, group: ir.Group | None) -> None:
         """With no `group`, one thread runs it all."""
@@ -111,8 +98,6 @@ class _Marker:
                 result.append(_event("barrier", stmt.span))
             elif not isinstance(stmt, ir.Reduce):  # in order, one part is already the whole
                 result.append(rewrite.map_blocks(stmt, lambda block: self._block(block, free)))
-            if tested := _tested_first(stmt):
-                self.facts.settled.add((stmt.span, tested.name))
             if isinstance(stmt, ir.Declare) and stmt.var.axes - free:
                 self.copied[stmt.var] = replace(stmt.var, axes=stmt.var.axes & free)
         return result

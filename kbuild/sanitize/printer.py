@@ -46,7 +46,8 @@ class ShadowPrinter(CpuPrinter):
         def site_row(site: Site) -> tuple[int, ...]:
             var = site.var
             widest = MAX_VECTOR_BYTES // var.type.size_bytes if var.space in ir.MEMORY else 1
-            is_settled = (site.span, var.name) in self.facts.settled
+            harmless = self.facts.stale_reads if site.kind == "read" else self.facts.settled
+            is_settled = (site.span, var.name) in harmless
             place = self.arrays[var], site.lanes, min(site.lanes, widest)
             return *place, site.by_leader, is_settled, operations.index(site.operation)
 
@@ -86,6 +87,10 @@ class ShadowPrinter(CpuPrinter):
 
     def may_restrict(self, entry: Entry) -> bool:
         return False
+
+    def vector_type(self, type: ir.Type) -> str:
+        """Vectors are left whole, so that their alignment is checked, and C has none of bools."""
+        return super().vector_type(ir.U8.vector(type.lanes) if type.element == ir.BOOL else type)
 
     def unroll(self, count: int) -> str:
         return ""

@@ -7,6 +7,7 @@ import subprocess
 import textwrap
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
 
@@ -155,14 +156,21 @@ def _watched(folder: BuildFolder, task: Task) -> tuple[int, str]:
     tool = task.tool or Tool("", "")
     with scratch_folder() as scratch:
         (task_file := scratch / "task.json").write_text(json_records.dumps(task), encoding="utf-8")
-        done = subprocess.run(
-            [*tool.command, *python_command("kbuild.sanitize.worker", str(folder.path), str(task_file))],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            env=os.environ | tool.environment | {"TMPDIR": str(scratch), OWNER_VARIABLE: str(os.getpid())},
-            process_group=0,
-        )
-    if -done.returncode in _KILLS:
-        raise Interrupted(f"the process that sanitized {task.kernel} was killed")
-    return done.returncode, done.stdout.decode(errors="replace").replace(f"{scratch}/", "")
+        # Not a pipe: a tool's helper, such as LLVM's symbolizer, can outlive the worker and keep one open.
+        with (log := scratch / "output").open("ab") as output:
+            child = subprocess.Popen(
+                [*tool.command, *python_command("kbuild.sanitize.worker", str(folder.path), str(task_file))],
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                env=os.environ
+                | tool.environment
+                | {"TMPDIR": str(scratch), OWNER_VARIABLE: str(os.getpid())},
+                process_group=0,
+            )
+        status = child.wait()
+        with suppress(OSError):  # unless nothing is left of its group
+            os.killpg(child.pid, signal.SIGKILL)
+        if -status in _KILLS:
+            raise Interrupted(f"the process that sanitized {task.kernel} was killed")
+        return status, log.read_text(encoding="utf-8", errors="replace").replace(f"{scratch}/", "")

@@ -15,7 +15,7 @@ typedef unsigned long long kb_u64;
 typedef struct {
   int array, lanes, alignment;
   int by_leader;   // Where several threads run its statement as one, only the first makes it.
-  int is_settled;  // Lowering has made its race harmless.
+  int is_settled;  // Its race is known to be harmless.
   int operation;   // Of an update that lowering made atomic; 0 for one that the source did.
 } kb_site;
 

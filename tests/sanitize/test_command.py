@@ -117,9 +117,9 @@ MOCK_RUNS = r"""
 int cuMemcpyHtoD_v2(void) { return 0; }
 int cuMemsetD8Async(void) { return 0; }
 int cuCtxSynchronize(void) { return 0; }
-int cuLaunchKernelEx(void *config, char *function) { return printf("launch %s\n", function + 8), fflush(stdout); }
+int cuLaunchKernelEx(void *config, char *kernel) { return printf("launch %s\n", kernel + 8), fflush(stdout); }
 """
-# It stands in for the tool, with reports in the tool's form. Like the tool's, they come late and end no process.
+# Its reports have the tool's form. They come late, and end no process.
 MOCK_TOOL = """#!/bin/sh
 tool=$2
 while [ "$1" != "${1#--}" ]; do shift 2; done

@@ -54,7 +54,7 @@ def findings(nests):
 FAULTS = [
     (
         f"{TILED}\nr[x[i]] += 1;",
-        r"race .* :1 writes y\[\d+\], and :1 reads it in another iteration .* line \d+$",
+        r"race .* :1 writes y\[\d+\], and :1 writes it in another iteration .* line \d+$",
     ),
     (f"{TILED} {{\nif (i == 0) r[0] = 0;\nr[0] += x[i]; }}", r":1 writes y\[\d+\], and :2 updates it"),
     (f"{TILED} {{\nr[0] += x[i];\nif (i == n - 1) r[1] = r[0]; }}", r":1 updates y\[\d+\], and :2 reads it"),
@@ -73,6 +73,7 @@ FAULTS = [
         f"{GROUPS} {{ @shared int at; at = 1; {INNER} if (i == 0)\nr[at] += 2; }}",
         r":1 writes .* another group",
     ),
+    (f"{TILED}\nif (r[0] < 20) r[0] = max(r[0], x[i]);", r":1 updates y\[\d+\], and :1 reads it"),
     (f"{TILED}\nr[i / 2] = i;", r":1 writes y\[\d+\], and :1 writes it"),
     (f"{GROUP} {INNER} {{\nint v = r[i + 1];\nr[i] = v + i; }}", r":1 reads y\[\d+\], and :2 writes it"),
     (
@@ -143,6 +144,8 @@ HARMLESS = [
             "if (x[i] > r[0]) r[0] = x[i];",
             "int t = r[0]; if (x[i] > t) t = x[i]; r[0] = t;",
             "if (x[i] > r[0]) r[0] = max(r[0], x[i]);",
+            "if (x[i] > r[0]) r[0] = r[0] > x[i] ? r[0] : x[i];",
+            "r[0] = r[0] - r[0] % 4;",
             "r[0] = r[0] || x[i] == 7; r[1] = r[1] && x[i] != 7;",
             "r[0] = x[i] > 40 ? 1 : r[0];",
             "int f = r[0]; if (x[i] > 40) f = 0; r[0] = f;",
