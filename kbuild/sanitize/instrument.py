@@ -12,6 +12,7 @@ from kbuild.core.instance import Instance
 from kbuild.ir import build, rewrite, walk
 from kbuild.ir.program import Machine, Program
 from kbuild.passes import PASSES
+from kbuild.passes.arithmetic import define_arithmetic
 from kbuild.passes.axes import axis_of
 from kbuild.passes.context import Context, each_launch
 from kbuild.passes.grid import place_grid
@@ -55,13 +56,15 @@ def instrumented(procedure: ir.Procedure, instance: Instance, machine: Machine) 
         marker = _Marker(facts, launch.group if is_threaded else None)
         body = marker.iteration(body, ir.AXES, build.ZERO, launch.span)
         launch = replace(launch, body=rewrite.rename(body, marker.copied))
-        return place_grid(serialised(launch, keeps_sharing=True), context)
+        return serialised(launch, keeps_sharing=True)
 
     try:
         procedure, is_threaded = _with_groups(procedure, instance, replace(machine, serial=False)), True
     except SourceError:  # only a serial machine takes it, and runs in order what it cannot vectorise
         procedure, is_threaded = _with_groups(procedure, instance, machine), False
-    return link(each_launch(instrument)(procedure, instance, machine), instance, machine), facts
+    for step in (each_launch(instrument), define_arithmetic, each_launch(place_grid)):
+        procedure = step(procedure, instance, machine)
+    return link(procedure, instance, machine), facts
 
 
 def _with_groups(procedure: ir.Procedure, instance: Instance, machine: Machine) -> ir.Procedure:

@@ -104,7 +104,7 @@ FAULTS = [
         f"{TILED}\nr[0] += 0 * x[i + 1] + (x[i + 1] > 99);",
         rf"out of bounds .* :1 reads x\[{N}\], of {N} elements",
     ),
-    (f"{GROUP} {INNER}\nr[i] = x[i - 1];", r"out of bounds .* :1 reads x\[-1\]"),
+    (f"{GROUP} {INNER}\nr[i] = 99 / x[i - 1];", r"out of bounds .* :1 reads x\[-1\]"),
     (f"{GROUP} {INNER}\ny[-1 - i] = 1;", r"out of bounds .* :1 writes y\[-1\]"),
     (
         f"{GROUP} {{ @shared int s[31]; {INNER}\ns[i] = 1; r[0] = s[0]; }}",
