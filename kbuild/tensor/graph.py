@@ -327,7 +327,10 @@ def spell(root: Node) -> str:
     """A uniform value as an expression of a launch plan."""
     texts: dict[Node, str] = {}
     for one in walk(root):
-        texts[one] = _spelled(one, [texts[arg] for arg in one.args], for_plan=True)
+        text = _spelled(one, [texts[arg] for arg in one.args], for_plan=True)
+        # A plan computes in 64 bits.
+        wraps = one.kind in ("unary", "binary") and one.type == ir.U32
+        texts[one] = f"u32({text})" if wraps else text
     return texts[root]
 
 
@@ -340,15 +343,18 @@ def _is_never_zero(value: Node) -> bool:
     return least.kind == "const" and least.data > 0
 
 
+def _keeps_value(cast: Node) -> bool:
+    """An index's arithmetic is known to fit its type. What a scalar gives may wrap."""
+    (old,) = cast.args
+    is_index = cast.type in (ir.I32, ir.I64) and not find("scalar", old)
+    return cast.type.is_integer and old.type.is_integer and (is_index or build.holds(cast.type, old.type))
+
+
 def _spelled(value: Node, args: Sequence[str], *, for_plan: bool) -> str:
     name = str(getattr(value.data, "name", value.data))
     match value.kind:
         case "cast":
-            return (
-                args[0]
-                if value.type.is_integer and value.args[0].type.is_integer
-                else f"{value.type}({args[0]})"
-            )
+            return args[0] if _keeps_value(value) else f"{value.type}({args[0]})"
         case "unary":
             return f"{name}({args[0]})"
         case "binary":

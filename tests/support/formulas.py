@@ -58,12 +58,12 @@ def machine_of(backend):
     return backends.get(backend).portable().machine(target_of(backend).arch)
 
 
-def emit_variants(kernel, backend):
+def emit_variants(kernel, backend, pick=list):
     body, target = kernel.implementations[0].body, target_of(backend)
     choices = variants.expand(kernel, [0], propose=declarative.proposer(kernel, machine_of(backend)))
     return {
         choice.name: emit.emit(kernel.signature, body, choice, target, Sources(), after=verifier())
-        for choice in choices
+        for choice in pick(choices)
     }
 
 

@@ -89,7 +89,8 @@ class Index:
 
 
 class Generated:
-    def __init__(self, seed):
+    def __init__(self, seed, *, is_short=False):
+        """A short one is mostly one launch, of each kind about as often, and so is quick to compile."""
         self.seed, self.rng = seed, random.Random(seed)
         self.sizes = ("m", "n", "p")[: self.weighted({1: 2, 2: 6, 3: 3})]
         self.arrays, self.c, self.python, self.volumes = {}, [], [], []
@@ -98,11 +99,14 @@ class Generated:
         self.float = self.rng.choice(FLOATS)
         self.add("in", self.dtype(), self.sizes)
         for _ in range(self.rng.randint(0, 2)):
-            self.add(self.weighted({"in": 2, "inout": 1}), self.dtype(), self.shape())
+            self.add(self.weighted({"in": 2, "inout": 0.2 if is_short else 1}), self.dtype(), self.shape())
         kinds = {self.temporary: 4, self.output: 2, self.update: 3, self.softmax: 1, self.halves: 0.5}
-        for _ in range(self.rng.randint(0, 4)):
+        for _ in range(0 if is_short else self.rng.randint(0, 4)):
             self.weighted(kinds)()
-        self.output()
+        shorts = {self.reduced: 4, self.normalised: 2, self.scanned: 3, self.permuted: 2, self.output: 2}
+        self.weighted(
+            shorts | {self.softmax: 1.5, self.halves: 0.5, self.update: 2} if is_short else {self.output: 1}
+        )()
         for array in list(self.arrays.values()):
             if array.role == "inout" and not any(line.startswith(f"{array.name}[") for line in self.c):
                 self.update(array)
@@ -335,9 +339,13 @@ class Generated:
             term = self.value(inside, depth - 1, exact=True)
         else:
             term = self.value(inside, depth - 1, **wanted)
-            # The identity of an empty range depends on the type, and an integer's would overflow.
-            if op != "sum" and not term.is_float:
-                term = form("(int){}", None, term)._replace(python=term.python)
+        return self.closed(op, term, own, inside)
+
+    def closed(self, op, term, own, inside):
+        # The identity of an empty range depends on the type, and an integer's would overflow.
+        if op in ("max", "min") and not term.is_float:
+            term = form("(int){}", "{}", term)
+        count = len(own)
         test = self.condition(inside) if self.chance(0.2) else None
         c = f"{op}({term.c} for {', '.join(one.clause for one in own)}{f' if {test.c}' if test else ''})"
         place = (
@@ -395,6 +403,66 @@ class Generated:
 
     def output(self):
         self.whole("out", self.shape(), lambda scope: self.value(scope, self.rng.randint(0, 3)))
+
+    def plain(self, scope):
+        """Mostly the first input, along its own axes."""
+        by_extent = {one.extent: one for one in scope}
+        own = self.element(self.arrays["x0"], [self.alone(by_extent[size], size) for size in self.sizes])
+        return (
+            own
+            if self.chance(0.5)
+            else form("({} - {})", None, own, self.value(scope, self.rng.randint(0, 1), exact=True))
+        )
+
+    def folded(self, scope, own):
+        ops = ["sum", "sum", "sum", "max", "min", "argmax", "argmin", "any", "all", "prod"]
+        is_scan = any(one.low or one.high for one in own)
+        op = self.rng.choice([one for one in ops if not (is_scan and one.startswith("arg"))])
+        inside = [*(one for one in scope if one.extent != own[0].extent), *own]
+        term = self.plain(inside)
+        if op == "prod":
+            term = form("({} > 0 ? -1 : 1)", "(-1 if {} > 0 else 1)", term, is_float=False)
+        elif op in ("any", "all"):
+            term = form("({} > 3)" if op == "any" else "({} > -4)", None, term, is_float=False)
+        return self.closed(op, term, own, inside)
+
+    def reduced(self):
+        over = self.rng.sample(
+            self.sizes, self.weighted({1: 3, len(self.sizes): 1, min(2, len(self.sizes)): 1})
+        )
+        kept = [size for size in self.sizes if size not in over]
+        for _ in range(self.weighted({1: 2, 2: 1})):
+            self.whole("out", kept, lambda scope: self.folded(scope, list(map(self.index, sorted(over)))))
+
+    def normalised(self):
+        rows = self.rng.randrange(len(self.sizes))
+
+        def make(scope):
+            value = self.plain(scope)
+            for _ in range(self.rng.randint(1, 2)):
+                value = form(
+                    "{} - {}",
+                    None,
+                    value,
+                    self.folded(scope[:rows], list(map(self.index, self.sizes[rows:]))),
+                )
+            return value
+
+        self.whole("out", self.sizes, make)
+
+    def scanned(self):
+        at = self.rng.choice([-1, -1, self.rng.randrange(len(self.sizes))])
+
+        def make(scope):
+            own, end = self.index(self.sizes[at]), same(scope[at].name + self.rng.choice(["", " + 1"]))
+            own.low, own.high = (end, None) if self.chance(0.4) else (None, end)
+            value = self.folded(scope, [own])
+            return value if self.chance(0.6) else form("{} + {}", None, value, self.plain(scope))
+
+        self.whole("out", self.sizes, make)
+
+    def permuted(self):
+        self.whole("out", self.rng.choice([self.sizes[::-1], self.sizes[1:] + self.sizes[:1]]), self.plain)
 
     def softmax(self):
         """Along any axis, perhaps under a mask of minus infinity."""

@@ -29,6 +29,11 @@ EMULATED_POINTS, EMULATED_THREADS = 20_000, 6_000
 SCALAR_VALUES = {name: value for name, (_, value) in SCALARS.items()}
 
 
+def generate(seed):
+    """Long programs try fusion, and short ones try each schedule for less."""
+    return Generated(seed, is_short=seed % 2 == 0)
+
+
 @contextmanager
 def blaming(note):
     try:
@@ -52,7 +57,7 @@ def assert_alike(got, wanted, excuses=()):
 
 
 def check_evaluator(seed):
-    generated = Generated(seed)
+    generated = generate(seed)
     with blaming(generated.spec(f"g{seed}")):
         program = formulas.program_of(formulas.read(generated.spec(f"g{seed}")))
         for sizes in generated.small_sizes():
@@ -63,7 +68,7 @@ def check_evaluator(seed):
 
 
 def check_stages(seed):
-    generated = Generated(seed)
+    generated = generate(seed)
     with blaming(generated.spec(f"g{seed}")):
         kernel = formulas.read(generated.spec(f"g{seed}"))
         program, plan = formulas.program_of(kernel), formulas.plan_of(kernel, narrow=seed % 2 == 0)
@@ -77,7 +82,7 @@ def check_stages(seed):
 
 
 def check_probing(seed):
-    generated = Generated(seed)
+    generated = generate(seed)
     with blaming(generated.spec(f"g{seed}")):
         kernel = formulas.read(generated.spec(f"g{seed}"))
         for kind, own in declarative.probing(kernel).workloads.items():
@@ -127,7 +132,7 @@ def check_variants(backend, generated, variants):
 
 
 def check(backend, seeds):
-    units = {one: emit_variants(backend, one) for one in map(Generated, seeds)}
+    units = {one: emit_variants(backend, one) for one in map(generate, seeds)}
     built = formulas.compile_variants(
         backend, {name: unit for own in units.values() for name, unit in own.items()}
     )
@@ -157,4 +162,5 @@ def test_any_program_gets_workloads_that_fit_and_inputs_for_its_subscripts(first
 @pytest.mark.parametrize("first", range(0, PROGRAMS, BATCH))
 @pytest.mark.parametrize("backend", portable.RUNNING)
 def test_every_variant_gives_what_the_evaluator_gives(backend, first):
-    check(backend, [FIRST_SEEDS[backend] + number for number in range(first, min(first + BATCH, PROGRAMS))])
+    numbers = range(first, min(first + BATCH, PROGRAMS))
+    check(backend, [FIRST_SEEDS[backend] + 2 * number + (number % 8 == 7) for number in numbers])

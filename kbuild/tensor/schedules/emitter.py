@@ -46,7 +46,7 @@ class Frame:
         terms, of = _in_lowest_terms(value, of)
         reduced = polynomial.to_node(terms, value.type)
         return not any(
-            (polynomial.constant(polynomial.of(reduced - other)) or 0) % math.gcd(of, others)
+            (polynomial.constant(polynomial.of(_unclamped(reduced - other))) or 0) % math.gcd(of, others)
             for other, others in self.multiples.items()
         )
 
@@ -55,6 +55,16 @@ class Frame:
         if of > 1 and not all(any(self.multiples.get(one, 1) % of == 0 for one in own) for own in terms):
             value = polynomial.to_node(terms, value.type)
             self.multiples[value] = math.lcm(of, self.multiples.get(value, 1))
+
+
+def _unclamped(value: Node) -> Node:
+    """What it is wherever no length is empty."""
+
+    def bare(one: Node) -> Node:
+        is_clamp = one.kind == "call" and one.data == "max" and graph.is_const(one.args[1], 0)
+        return one.args[0] if is_clamp else one
+
+    return graph.rewriter(bare)(value)
 
 
 def _in_lowest_terms(value: Node, modulus: int) -> tuple[Polynomial, int]:
