@@ -8,6 +8,7 @@ import numpy as np
 from kbuild.backends.devices import VIEW_ALIGNMENT_BYTES, Buffer, Trial
 from kbuild.core.manifest import MemoryPoint, Variant
 from kbuild.probe.bench import Bench, as_bytes
+from kbuild.probe.effort import is_stand_in
 from kbuild.probe.sampling import PeakError, plateau, seconds_each
 from kbuild.probe.timing import cache_bytes
 
@@ -16,6 +17,8 @@ GROWTH = 4
 # In last-level caches. Past this, what stays in the cache no longer flatters the figure.
 LARGEST_CACHES = {"cpu": 4, "gpu": 40}
 LARGEST_BYTES = {"cpu": 256 << 20, "gpu": 2 << 30}
+# A software adapter is too slow for memory to hold it back, so its curve is flat by then.
+STAND_IN_BYTES = 32 << 20
 # Random words, so that neither untouched pages nor compression flatter the figure. The largest is planted.
 PATTERN_WORDS = 1 << 18
 LARGEST_WORD, WRITTEN_WORD = 2**32 - 1, 0x12345678
@@ -31,7 +34,7 @@ class MemoryProbe:
         info = self.device.info
         limits = [
             LARGEST_CACHES[info.kind] * cache_bytes(self.device),
-            LARGEST_BYTES[info.kind],
+            STAND_IN_BYTES if is_stand_in(info) else LARGEST_BYTES[info.kind],
             info.max_buffer_bytes,
             info.memory_bytes and info.memory_bytes // 8,
         ]
@@ -65,7 +68,8 @@ class MemoryProbe:
 
     def _fastest(self, operation: str) -> Callable[[int], Work]:
         """The best of the probe's variants at the largest working set, as a maker of work for any."""
-        variants = self.bench.probes(operation)
+        # A probe's scalar form serves only the arrays that are not aligned, which these never are.
+        variants = [one for one in self.bench.probes(operation) if one.tuning["VEC"] > 1]
         if not variants:
             raise PeakError(f"the {operation} probe does not run here")
         for variant in variants:

@@ -96,7 +96,7 @@ def run_race(
         if samples and may_leave_untimed and time.perf_counter() > start + seconds / 2:
             break
         announce(name)
-        if not samples:
+        if not samples and not is_stand_in(device.info):  # its check has just run it
             warm_up(device, trial)
         samples[name] = device.time([trial])
     deadline = (start if may_leave_untimed else time.perf_counter()) + seconds

@@ -305,16 +305,22 @@ def with_own_indices(root: Node, around: Node) -> Node:
 def walk(*roots: Node, enters: Callable[[Node], bool] = lambda one: True) -> Iterator[Node]:
     """Each node once, operands first. One that `enters` turns down is given without its operands."""
     seen: set[Node] = set()
-    pending = [(root, False) for root in reversed(roots)]
-    while pending:
-        one, is_entered = pending.pop()
-        if is_entered:
+    parents: list[tuple[Node, Iterator[Node]]] = []
+    siblings = iter(roots)
+    while True:
+        for one in siblings:
+            if one not in seen:
+                seen.add(one)
+                if one.args and enters(one):
+                    parents.append((one, siblings))
+                    siblings = iter(one.args)
+                    break
+                yield one
+        else:
+            if not parents:
+                return
+            one, siblings = parents.pop()
             yield one
-        elif one not in seen:
-            seen.add(one)
-            pending.append((one, True))
-            if one.args and enters(one):
-                pending += [(arg, False) for arg in reversed(one.args)]
 
 
 def find(kinds: str, *roots: Node) -> list[Node]:

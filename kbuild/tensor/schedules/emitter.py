@@ -221,8 +221,9 @@ class Emitter:
             self.value(one)
 
     def value(self, root: Node) -> ir.Expr:
-        if root not in self.known:
-            self.prepare([root])
+        if (known := self.known.get(root)) is not None:
+            return known
+        self.prepare([root])
         return self._evaluated(root)
 
     def _evaluated(self, root: Node) -> ir.Expr:
@@ -251,7 +252,7 @@ class Emitter:
         if plainer := arithmetic.expansion(one, self.machine):
             return self.value(plainer)
         value = arithmetic.operation(one, [self.known[arg] for arg in one.args], self.machine)
-        is_long = sum(1 for _ in walk.subexpressions(value)) > MAX_INLINE_NODES
+        is_long = not walk.is_within(value, MAX_INLINE_NODES)
         if one in self.names or is_long or one.kind == "apply" or arithmetic.is_costly(one):
             return build.load(self.declare(self.names.get(one, "value"), value))
         return value
@@ -260,10 +261,11 @@ class Emitter:
         """Makes the loads and runs the reductions within the nodes, as many together as can be."""
         while True:
             waiting: set[Node] = set()
-            loads, reductions = [], []
+            new, loads, reductions = [], [], []
             for one in graph.walk(*nodes, enters=lambda one: one not in self.known and one.kind != "reduce"):
                 if one in self.known:
                     continue
+                new.append(one)
                 is_blocked = not waiting.isdisjoint(one.args)
                 if is_blocked or one.kind in ("load", "reduce"):
                     waiting.add(one)
@@ -279,15 +281,10 @@ class Emitter:
                 )
             else:
                 break
-        self._share(nodes)
+        self._share(new)
 
-    def _share(self, nodes: Sequence[Node]) -> None:
+    def _share(self, new: Sequence[Node]) -> None:
         """Gives a variable to what is used twice. Values that are rounded and then used go in pairs."""
-        new = [
-            one
-            for one in graph.walk(*nodes, enters=lambda one: one not in self.known)
-            if one not in self.known
-        ]
         uses = Counter(arg for one in new for arg in one.args)
         for one in new:
             if uses[one] > 1 and one.args and not one.is_uniform:
