@@ -32,6 +32,8 @@ DEFAULT_SECONDS = {"cpu": 0.1, "gpu": 0.4}
 STAND_IN_SECONDS = 0.02
 # A check holds each array, its pristine copy and the wanted result, and the host holds more.
 COPIES_IN_MEMORY = 4
+# A long edge of a body that is quadratic or worse in one size would take the evaluator minutes.
+MAX_EDGE_POINTS = 1 << 24
 # The weakest that a variant met counts, and one that met none of them is unverified.
 _WEAKEST_FIRST: tuple[Oracle, ...] = ("variants", "portable", "reference", "unverified")
 
@@ -100,6 +102,9 @@ class CaseProbe:
                 _, eligible = by_sizes.setdefault((problem.inputs, *problem.values.values()), (problem, {}))
                 eligible[variant_id(variant)] = variant
         for problem, variants in sorted(by_sizes.values(), key=lambda pair: pair[0].footprint_bytes):
+            evaluator = self.checker.oracle.evaluator
+            if evaluator and evaluator.points(problem) > MAX_EDGE_POINTS:
+                continue
             if testing.inputs and self.hard.random_dtypes(problem) is None:
                 continue
             try:

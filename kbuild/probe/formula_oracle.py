@@ -2,11 +2,14 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from kbuild.core.dtypes import with_accumulator
+from kbuild.core.evaluate import evaluate
+from kbuild.core.expr import ExprError
 from kbuild.core.folder import IndexedKernel
 from kbuild.core.manifest import Variant
 from kbuild.probe.inputs import SEED
@@ -17,6 +20,7 @@ from kbuild.tensor.oracle import evaluator
 from kbuild.tensor.oracle.interpreter import EndlessLoop
 from kbuild.tensor.oracle.subscripts import subscript_inputs
 from kbuild.tensor.program import Case, Program
+from kbuild.tensor.workloads import volumes
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,17 @@ class FormulaOracle:
             return None
         case = Case(with_accumulator(variant.dtypes), variant.specialize)
         return cls(read_program(kernel.signature, kernel.testing.formula, case))
+
+    @cached_property
+    def _volumes(self) -> list[str]:
+        return volumes(self.program)
+
+    def points(self, problem: Problem) -> float:
+        """About how much work it is, which may be far more than its arrays hold."""
+        try:
+            return max(evaluate(one, problem.values) for one in self._volumes)
+        except ExprError:
+            return 0
 
     def subscripts(self, problem: Problem, *, may_stray: bool) -> dict[str, Array]:
         return subscript_inputs(

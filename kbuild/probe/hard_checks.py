@@ -1,7 +1,9 @@
 """Runs the variants that have passed so far on each class of hard input, and holds them to the best."""
 
+import math
+import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 
 from kbuild.core.dtypes import DTYPES
@@ -19,7 +21,11 @@ from kbuild.probe.user_code import OracleError
 
 # When so many variants have crashed or hung on a class and none was right, the rest are taken to do the same.
 MOST_LOSSES = 4
-_MAKING = "making inputs at "
+# About how long hard arrays are. The last is enough for a rare value, and is used unless the oracle is slow.
+ELEMENTS = (32, 128, 512, 2048)
+# Once an oracle takes this much longer than at its quickest, the arrays grow no more.
+ORACLE_SECONDS = 0.02
+_MAKING = "sizes "
 
 
 @dataclass(frozen=True)
@@ -53,17 +59,15 @@ class HardChecks:
     def _trials(
         self, variants: list[Variant], base: Workload, workloads: Sequence[Problem]
     ) -> Iterator[_Trial]:
-        sizes = problems.hard_sizes(self.signature, variants, base, self.testing.domain)
-        free = {str(one): dtypes for one in sizes if (dtypes := self.random_dtypes(one)) is not None}
-        if not (sizes := [one for one in sizes if str(one) in free]):
-            # The spec's constraints or its `inputs` may allow only the sizes that it names.
-            sizes = [one for one in workloads[:1] if one.footprint_bytes <= problems.MAX_EDGE_BYTES]
-            free = {str(one): self.random_dtypes(one) or set() for one in sizes}
+        # The spec's constraints or its `inputs` may allow only the sizes that it names.
+        named = [one for one in workloads[:1] if one.footprint_bytes <= problems.MAX_EDGE_BYTES]
+        sizes = self._sizes(variants, base) or named
+        free = {dtype for one in sizes for dtype in self.random_dtypes(one) or ()}
 
         def of_arrays(classes: Sequence[HardClass]) -> Iterator[_Trial]:
             for hard in classes:
                 is_kept = hard is not SUBNORMALS or self.checker.has_ieee_floats
-                if is_kept and any(hard.suits(DTYPES[dtype]) for dtypes in free.values() for dtype in dtypes):
+                if is_kept and any(hard.suits(DTYPES[dtype]) for dtype in free):
                     draws = range(len(hard.draws))
                     yield _Trial(
                         hard.name,
@@ -81,19 +85,46 @@ class HardChecks:
                 )
         yield from of_arrays(NON_FINITE)
 
+    def _sizes(self, variants: list[Variant], base: Workload) -> list[Problem]:
+        """The largest at which the oracle stays quick. Its work may grow far faster than the arrays do."""
+        found: list[Problem] = []
+        least = math.inf
+        for elements in ELEMENTS:
+            sizes = problems.hard_sizes(self.signature, variants, base, self.testing.domain, elements)
+            sizes = [one for one in sizes if self.random_dtypes(one) is not None]
+            found, seconds = sizes or found, max(map(self._oracle_seconds, sizes), default=math.inf)
+            least = min(least, seconds)
+            if sizes and seconds - least > ORACLE_SECONDS:
+                break
+        return found
+
+    def _oracle_seconds(self, problem: Problem) -> float:
+        """0 where it is compiled code, which is quick."""
+        if not self.checker.oracle.is_precise:
+            return 0
+        start = time.process_time()
+        with self._apart(problem), suppress(OracleError):
+            self.checker.oracle.wanted(problem, self.checker.inputs(problem), (), {})
+        return time.process_time() - start
+
+    @contextmanager
+    def _apart(self, problem: Problem) -> Iterator[None]:
+        """If the spec's Python crashes or hangs within, it is the sizes that are passed over."""
+        self.checker.trial = f"{_MAKING}{problem}"
+        try:
+            yield
+        finally:
+            self.checker.trial = None
+
     def random_dtypes(self, problem: Problem) -> set[str] | None:
         """Of the inputs that are random. None if the spec's `inputs` refuses the sizes, or never returns."""
         losses = [name for name, _ in self.verdicts if name.startswith(_MAKING)]
         if f"{_MAKING}{problem}" in losses or len(losses) >= MOST_LOSSES:
             return None
-        self.checker.trial = f"{_MAKING}{problem}"
-        try:
+        with self._apart(problem), suppress(OracleError):
             made = self.checker.made_inputs(problem)
-        except OracleError:
-            return None
-        finally:
-            self.checker.trial = None
-        return {one.dtype for one in problem.arrays if one.is_input and one.name not in made}
+            return {one.dtype for one in problem.arrays if one.is_input and one.name not in made}
+        return None
 
     def _try(self, trial: _Trial, variants: list[Variant]) -> None:
         """Gives a verdict to each variant that has none and takes one of the problems."""

@@ -260,7 +260,7 @@ def hard_inputs(problem: Problem, made: Mapping[str, Array], domain: Domain) -> 
 def other_values(dtype: DType, value: Number, bounds: tuple[Number, ...] = EVERYWHERE) -> list[Number]:
     """For a scalar. An integer may count turns or elements, so only a wide or unsigned one gets large."""
     if dtype.is_float:
-        values = [value / 4, 3 * value + 0.5, -value, 1.0, 0.0]
+        values = [value / 7, 3 * value + 0.5, -value, 1.0, 0.0]
     else:
         values = [value + 1, 2 * value + 3, value - 1, -value, 1, 0]
         values += (

@@ -27,8 +27,6 @@ OTHER_SIZES = (3, 5, 7, 11)
 # The steps to which an edge is rounded up in search of a size that the constraints allow.
 ROUNDINGS = (1, 2, 4, 8, 16, 32, 64, 128, 256)
 MAX_EDGE_BYTES = 8 << 20
-# Hard inputs come in arrays of about this many elements: enough for a rare value, and quick to check.
-HARD_ELEMENTS = 2048
 
 
 @dataclass(frozen=True)
@@ -150,7 +148,7 @@ def edge_problems(
 
 
 def hard_sizes(
-    signature: Signature, variants: Sequence[Variant], base: Workload, domain: Domain
+    signature: Signature, variants: Sequence[Variant], base: Workload, domain: Domain, elements: int
 ) -> list[Problem]:
     """A few long rows of odd length, many short rows of whole vectors, and one for each variant left out."""
     sizes, search = signature.sizes, _Search(signature, base, domain)
@@ -159,9 +157,9 @@ def hard_sizes(
     last = last[:1] or list(sizes[-1:])
     rest = [name for name in sizes if name not in last]
     spread = math.prod(search.others[name] for name in rest)
-    wide = search.others | dict.fromkeys(last, 3 * HARD_ELEMENTS // max(3, spread) + 37 | 1)
-    tall = dict.fromkeys(rest, 2) | dict.fromkeys(last, 32 if rest else HARD_ELEMENTS)
-    tall |= dict.fromkeys(rest[:1], max(8, 72 >> len(rest[1:])))
+    wide = search.others | dict.fromkeys(last, 3 * elements // max(3, spread) + 5 | 1)
+    tall = dict.fromkeys(rest, 2) | dict.fromkeys(last, min(32, elements // 2) if rest else elements)
+    tall |= dict.fromkeys(rest[:1], max(8, min(72, elements // 2) >> len(rest[1:])))
     general_first = sorted(variants, key=lambda one: len(plan_of(one).steps))
     found: list[Problem] = []
     for wanted, variant in [(wide, general_first[0]), *((tall, one) for one in general_first)]:

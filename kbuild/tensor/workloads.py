@@ -54,6 +54,11 @@ def default_sizes(program: Program, main: Stage, names: Sequence[str], kind: str
     return list({tuple(one.values()): one for one in found}.values())
 
 
+def volumes(program: Program) -> list[str]:
+    """For each statement and reduction, about how many points it has, as an expression in the sizes."""
+    return [graph.spell(one) for one in _Chooser(program, (), "cpu").volumes]
+
+
 class _Chooser:
     def __init__(self, program: Program, names: Sequence[str], kind: str) -> None:
         self.names, self.kind, self.type = names, kind, program.index_type

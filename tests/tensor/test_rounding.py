@@ -40,7 +40,7 @@ BODIES = {
     "long_sum": (
         f'{ROWS}, y: "out f32[]"',
         "y = sum(x[r, c] * 0.3 for r, c);",
-        ("r, c)", "r, c if r != 60 || c != 2000)"),
+        ("r, c)", "r, c if r != 60 || c < 2000)"),
     ),
 }
 

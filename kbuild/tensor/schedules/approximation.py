@@ -11,8 +11,6 @@ from kbuild.tensor.schedules import online
 
 # A divisor beyond 2^100 either way is scaled first, so that its reciprocal is a normal number.
 _FAR, _SCALE = 2.0**100, 2.0**64
-# Factors may be shared, as in a power by squaring, so the search can double at each level.
-MAX_DEPTH = 8
 
 
 def cheapened(stage: Stage, machine: Machine) -> Stage:
@@ -21,7 +19,7 @@ def cheapened(stage: Stage, machine: Machine) -> Stage:
     ranges = stage.inner or stage.outer
     divides = ("quick_divide", ir.F32) in machine.extras
 
-    def cheaper(value: Node, type: ir.Type, depth: int = MAX_DEPTH) -> Node:
+    def cheaper(value: Node, type: ir.Type, depth: int = online.MAX_DEPTH) -> Node:
         if not depth or value.type != ir.F32:
             return value
         if value.kind != "binary" or value.data not in ("*", "/"):

@@ -10,7 +10,9 @@ from kbuild import ir
 from kbuild.tensor import graph
 from kbuild.tensor.graph import Node, Range
 from kbuild.tensor.schedules import totals
-from kbuild.tensor.schedules.approximation import MAX_DEPTH
+
+# Factors may be shared, as in a power by squaring, so the search can double at each level.
+MAX_DEPTH = 8
 
 
 class Rescaled(NamedTuple):
