@@ -195,8 +195,11 @@ def make_parser() -> tuple[argparse.ArgumentParser, list[str]]:
 
     init = add("init", "starting", "start a project, or draft a spec for a kernel's source")
     init.value("paths", "DIR|FILE", "the project's folder (default: this one), or source", Path, nargs="*")
-    source = "a .cu, .hip, .cl, .okl or .wgsl file to draft a spec for"
+    source = "a .cu, .cuh, .hip, .cl, .okl or .wgsl file to draft a spec for"
     init.repeated("--from", "FILE", source, type=Path, dest="sources")
+    init.repeated("-D", "NAME[=VALUE]", "a macro that the source is read and built with", dest="defines")
+    init.repeated("-I", "DIR", "a folder where #include looks", type=Path, dest="include_dirs")
+    init.repeated("--include", "HEADER", "a header that is read before the source")
 
     schema = add("schema", "starting", "print a JSON Schema, for editors")
     kinds = ["spec", "project", "manifest"]

@@ -30,6 +30,8 @@ class Instance:
     """Whether two arrays may be the same. Otherwise, no written array overlaps another."""
     fast_math: bool = False
     evict_inputs: Eviction | None = None
+    include: tuple[str, ...] = ()
+    """Headers that are read before the source, as its own `#include "..."` would name them."""
 
     def entry_names(self, count: int) -> tuple[str, ...]:
         return (self.name,) if count == 1 else tuple(f"{self.name}_k{index}" for index in range(count))

@@ -2,7 +2,7 @@
 
 import errno
 import os.path
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from kbuild.core.encoding import decode
@@ -10,6 +10,15 @@ from kbuild.core.errors import CompileError, FormatError
 from kbuild.core.files import digest
 
 MAX_SOURCE_BYTES = 4 << 20
+
+
+def include_lines(headers: Iterable[str]) -> str:
+    return "".join(f'#include "{name}"\n' for name in headers)
+
+
+def after_headers(headers: Sequence[str], text: str) -> str:
+    """C-like text that reads the headers first, and keeps its own line numbers."""
+    return f"{include_lines(headers)}#line 1\n{text}" if headers else text
 
 
 class Sources:

@@ -13,10 +13,10 @@ from kbuild.core.hardware import Target
 from kbuild.core.instance import Instance
 from kbuild.core.plan import Fill, Require, Scratch, Step
 from kbuild.core.signature import Argument, Signature
-from kbuild.core.sources import Sources
+from kbuild.core.sources import Sources, after_headers
 from kbuild.graph import declarative, demands
 from kbuild.graph.flag_headers import flag_headers
-from kbuild.graph.jinja_source import render_source
+from kbuild.graph.jinja_source import macro_value, render_source
 from kbuild.graph.portable import compile_kernel
 from kbuild.ir.program import Program
 from kbuild.passes import Observer, lower
@@ -56,6 +56,7 @@ def emit(
         else:
             instance = instance_of(signature, body, choice)
             text, entry = read_source(body.path, instance, target, sources), body.steps[0].entry
+            text = after_headers(body.include, text)
             program = compile_kernel(
                 body.path, text, entry, instance, machine, sources, plain=plain, after=after
             )
@@ -96,6 +97,7 @@ def instance_of(signature: Signature, body: Body, choice: Choice) -> Instance:
         defines=body.defines,
         max_inner_dims=choice.max_inner_dims,
         include_dirs=body.include_dirs,
+        include=body.include,
         in_place=signature.in_place,
         fast_math=body.fast_math,
         evict_inputs=body.evict_inputs,
@@ -116,6 +118,7 @@ def read_source(path: str, instance: Instance, target: Target, sources: Sources)
     text = sources.read(path)
     if not path.endswith(".j2"):
         return text
-    values = {**instance.defines, **instance.types, **instance.constants}
+    defines = {name: macro_value(text) for name, text in instance.defines.items()}
+    values = {**defines, **instance.types, **instance.constants}
     own = {"entrypoint_name": instance.name, "backend": target.backend, "arch": target.arch}
     return render_source(path, own | values, instance.include_dirs, sources)

@@ -1,5 +1,6 @@
 """Renders a user's `.j2` source file."""
 
+import re
 import traceback
 from collections.abc import Mapping, Sequence
 from pathlib import PurePath
@@ -8,6 +9,47 @@ import jinja2
 
 from kbuild.core.errors import Error, SourceError, Span
 from kbuild.core.sources import Sources
+
+_INTEGER = re.compile(
+    r"([-+]?(?:0[xX][0-9a-fA-F]+|0[bB][01]+|[1-9][0-9]{0,19}|0))(?:[uU][lL]{0,2}|[lL]{1,2}[uU]?)?"
+)
+_FLOAT = re.compile(r"([-+]?(?:(?:[0-9]+\.[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?|[0-9]+[eE][-+]?[0-9]+))[fF]?")
+
+
+class _AsWritten:
+    """A number that prints as its text, so that `1e-5f` keeps its type, and that equals that text too."""
+
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+    def __eq__(self, other: object) -> bool:
+        return self.text == other if isinstance(other, str) else super().__eq__(other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return super().__hash__()
+
+
+class _Integer(_AsWritten, int): ...
+
+
+class _Float(_AsWritten, float): ...
+
+
+def macro_value(text: str) -> object:
+    value: _AsWritten
+    if match := _INTEGER.fullmatch(text):
+        value = _Integer(match[1], 0)
+    elif match := _FLOAT.fullmatch(text):
+        value = _Float(match[1])
+    else:
+        return text
+    value.text = text
+    return value
 
 
 def render_source(

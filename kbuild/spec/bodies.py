@@ -1,9 +1,10 @@
 """Reads a kernel's body, in any of its forms, into implementations."""
 
+import os.path
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Any, Literal, cast
 
 from kbuild.core.errors import Span
@@ -95,10 +96,12 @@ class _Reader:
         elif PORTABLE in sources:
             steps = (NativeStep(self.entry(*self.get("entry"))),)
             body = replace(common.body, path=sources[PORTABLE], steps=steps)
+            body = replace(body, include=self.include(body.path))
             yield replace(common, body=body, excluded=(*common.excluded, *natives))
         for backend, path in natives.items():
             own = tuple(target for target in common.targets if Target.parse(target).backend == backend)
             body = replace(common.body, form="native", path=path, steps=self.steps(backend))
+            body = replace(body, include=self.include(path))
             if own or not common.targets:
                 yield replace(common, body=body, targets=own or (backend,))
         is_only_body = self.own is not self.kernel or not self.kernel.implementations
@@ -107,6 +110,28 @@ class _Reader:
             if getattr(self.own, key) is not None and not natives and is_only_body:
                 message = f"`{key}` is for native source; a portable body's loops give its launch shape"
                 self.context.key_error(key, message)
+        if self.own.include and not sources and is_only_body:
+            self.context.key_error("include", "`include` is for a `source` file; use `defines` here")
+
+    def include(self, source: str) -> tuple[str, ...]:
+        """A header that is not beside the spec is left to the search that any `#include` makes."""
+        names = []
+        for model, context in self.levels:
+            for index, name in enumerate(model.include):
+                path = Path(context.at("include", index).node.span.file).parent / name
+                if os.path.isfile(path) and not PurePath(name).is_absolute():  # noqa: PTH113
+                    beside = (context.settings.root / source).parent.resolve()
+                    name = os.path.relpath(path.parent.resolve() / path.name, beside)
+                names.append(name)
+        return tuple(dict.fromkeys(names))
+
+    def include_dirs(self) -> tuple[str, ...]:
+        own = [
+            context.at("include_dirs", index).path(text, folder=True)
+            for model, context in reversed(self.levels)
+            for index, text in enumerate(model.include_dirs)
+        ]
+        return tuple(dict.fromkeys([*own, *self.context.settings.include_dirs]))
 
     def common(self) -> Implementation:
         budget, bounds, sizes = (self.get(key)[0] for key in ("budget", "max_inner_dims", "vector_sizes"))
@@ -115,7 +140,7 @@ class _Reader:
             path=self.context.relative(self.context.node.span.file),
             steps=(NativeStep(self.kernel.name),),
             defines=self.defines,
-            include_dirs=self.context.settings.include_dirs,
+            include_dirs=self.include_dirs(),
             flags=self.flags(),
             fast_math=bool(self.get("fast_math")[0]),
             evict_inputs=self.get("evict_inputs")[0],

@@ -166,6 +166,14 @@ def _macro_text(value: object) -> str:
     return text
 
 
+def _header_name(value: object) -> str:
+    text = _text(value).strip().replace("\\", "/")
+    text = text[1:-1] if text[:1] + text[-1:] in ("<>", '""') else text
+    if not text or not text.isprintable() or '"' in text or "??" in text:
+        raise mistake("a header's name is one line, with no '\"' and no '??'")
+    return text
+
+
 def _as_list(value: object) -> object:
     return value if isinstance(value, list) else [value]
 
@@ -250,6 +258,7 @@ VectorSize = Annotated[
 ]
 Expression = Annotated[str, PlainValidator(_expression), _takes("integer", "string", "boolean")]
 MacroName = Annotated[str, PlainValidator(_macro_name), _takes("string")]
+HeaderName = Annotated[str, PlainValidator(_header_name), _takes("string")]
 MacroText = Annotated[str, PlainValidator(_macro_text), _takes("string", "number", "boolean", "null")]
 
 

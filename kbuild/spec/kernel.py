@@ -39,6 +39,8 @@ class Body:
     """The params that tune the schedule of `formula`."""
     defines: dict[str, str] = field(default_factory=dict)
     include_dirs: tuple[str, ...] = ()
+    include: tuple[str, ...] = ()
+    """Headers that are read first, as the source's own `#include "..."` would name them."""
     flags: dict[str, tuple[str, ...]] = field(default_factory=dict)
     fast_math: bool = False
     evict_inputs: Eviction | None = None

@@ -15,6 +15,7 @@ from kbuild.spec.fields import (
     DTypeName,
     Expression,
     Few,
+    HeaderName,
     Identifier,
     Interval,
     MacroName,
@@ -95,6 +96,8 @@ class BodyModel(StepModel):
     max_inner_dims: Bounds | None = key("The launch bound, x first, or a list of bounds for the tuner.")
     params: Named[Choices[Constant]] = key("Constants that change speed and not results.", {})
     defines: Annotated[dict[MacroName, MacroText], Few] = key("Fixed macros.", {})
+    include: Many[HeaderName] = key("Headers that are read before the source, as with -include.", [])
+    include_dirs: Many[Text] = key("Where `#include` looks, before the project's `include_dirs`.", [])
     constraints: Annotated[Many[Expression], Unsplit] = key(
         "Conditions on build values, or preconditions on sizes.", []
     )

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from kbuild.backends.shared.native.shared_types import dtype_of
-from kbuild.cli.drafts.found import FoundKernel, Parameter
+from kbuild.cli.drafts.found import FoundKernel, Parameter, Request
 from kbuild.core.dtypes import canonical_dtype
 from kbuild.core.errors import UsageError
 from kbuild.okl.lexer import scan
@@ -26,8 +26,8 @@ _CUB_GROUP_SIZE = re.compile(r"\bBlock[A-Z]\w+ < [\w: ]+ , (\w+) [,>]")
 Words = Sequence[str]
 
 
-def find_kernels(path: str, text: str) -> Iterator[FoundKernel]:
-    runs = scan(path, text)
+def find_kernels(request: Request) -> Iterator[FoundKernel]:
+    runs = scan(request.path, request.text)
     words = [token.text for run in runs if not run.is_directive for token in run.tokens]
     directives = [[token.text for token in run.tokens] for run in runs if run.is_directive]
     aliases = {line[2]: line[3:] for line in directives if line[1:2] == ["define"] and len(line) > 3}

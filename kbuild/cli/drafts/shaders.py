@@ -5,20 +5,22 @@ from collections.abc import Iterator
 
 from kbuild.backends.wgpu import wgsl
 from kbuild.backends.wgpu.reflect import Reflection, Unknown
-from kbuild.cli.drafts.found import FoundKernel, Parameter
+from kbuild.cli.drafts.found import FoundKernel, Parameter, Request
 from kbuild.core.dtypes import DTYPES
 from kbuild.core.errors import UsageError
 
 
-def find_kernels(path: str, text: str) -> Iterator[FoundKernel]:
-    reflection = Reflection(wgsl.parse(text))
+def find_kernels(request: Request) -> Iterator[FoundKernel]:
+    reflection = Reflection(wgsl.parse(request.text))
     declarations = reflection.declarations.values()
     bound = [one for one in declarations if "binding" in one.attributes]
     try:
         bound.sort(key=lambda one: reflection.attribute(one, "binding") or 0)
         parameters = tuple(parameter for one in bound for parameter in _parameters(one, reflection))
     except Unknown:
-        raise UsageError(f"cannot work out the bindings of {path}; they may hold only numbers") from None
+        raise UsageError(
+            f"cannot work out the bindings of {request.path}; they may hold only numbers"
+        ) from None
     for function in (one for one in declarations if "compute" in one.attributes):
         body = " ".join(token.text for token in function.value).replace("> =", ">=")
         body = re.sub(r"([-+*/=!<]) =", r"\1=", body)

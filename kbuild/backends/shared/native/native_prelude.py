@@ -14,7 +14,7 @@ from kbuild.core import templates
 from kbuild.core.dtypes import Number
 from kbuild.core.errors import GENERATED, SourceError, Span, did_you_mean
 from kbuild.core.instance import Instance
-from kbuild.core.sources import Sources
+from kbuild.core.sources import Sources, include_lines
 
 _CONDITIONALS = ("if", "elif", "ifdef", "ifndef", "elifdef", "elifndef")
 
@@ -41,7 +41,11 @@ class NativeSource:
         """The source itself, then what it includes."""
         instance = self.instance
         return c_text.with_includes(
-            self.path, self.text, instance.include_dirs, instance.defines, self.sources
+            self.path,
+            self.text + "\n\n" + include_lines(instance.include),
+            instance.include_dirs,
+            instance.defines,
+            self.sources,
         )
 
     @property
@@ -124,7 +128,8 @@ class NativeSource:
             title=comment(self.instance.debug_name),
             prelude=prelude,
             # The blank line stops a final backslash from joining the next line to the user's last.
-            source=f"{line_directive(self.path)}\n{self.text}\n\n{line_directive(GENERATED)}",
+            source=f"{include_lines(self.instance.include)}{line_directive(self.path)}\n"
+            f"{self.text}\n\n{line_directive(GENERATED)}",
             **values,
         )
 

@@ -1,0 +1,62 @@
+"""Writes the specs of one source file."""
+
+import json
+import re
+from pathlib import Path
+
+from kbuild.cli.drafts import c_family, shaders
+from kbuild.cli.drafts.found import Finder, FoundKernel, Refused
+from kbuild.cli.drafts.guessing import draft_of
+from kbuild.cli.drafts.options import Options, way_to
+from kbuild.core import templates
+from kbuild.core.errors import CompileError, UsageError
+
+FINDERS: dict[str, Finder] = {
+    **dict.fromkeys((".cu", ".hip", ".cl"), c_family.find_kernels),
+    ".okl": c_family.find_kernels,
+    ".wgsl": shaders.find_kernels,
+}
+# Names that say nothing in a profiler, so the file's is taken instead.
+_BLAND_NAMES = ("main", "kernel")
+_PLAIN_YAML = re.compile(
+    r"(?!(?i:y|n|yes|no|on|off|true|false|null)$)[A-Za-z_./][\w./-]*|0|-?[1-9][0-9]{0,17}"
+)
+
+
+class Names:
+    """Gives each kernel of a run a name of its own, whatever the case, so that the drafts build together."""
+
+    def __init__(self) -> None:
+        self._taken: set[str] = set()
+
+    def take(self, wanted: str, stem: str) -> str:
+        name = stem if wanted in _BLAND_NAMES else wanted
+        name = f"{stem}_{name}" if name.lower() in self._taken and name != stem else name
+        numbered = (f"{name[:60]}_{number}" for number in range(2, len(self._taken) + 3))
+        name = next(one for one in (name[:64], *numbered) if one.lower() not in self._taken)
+        self._taken.add(name.lower())
+        return name
+
+
+def draft_file(source: Path, folder: Path, options: Options, names: Names) -> tuple[str, list[Refused]]:
+    """A document for each kernel that can be drafted, and the others. One with no name is the whole file."""
+    if (find_kernels := FINDERS.get(source.suffix.lower())) is None:
+        raise UsageError(f"cannot draft a spec from {source}; it reads {', '.join(FINDERS)} files")
+    try:
+        found = list(find_kernels(options.request(source))) or [Refused("", f"{source} defines no kernel")]
+    except (CompileError, UsageError) as error:
+        return "", [Refused("", str(error))]
+    shared = {
+        "source": _yaml(way_to(source, folder)),
+        "include_dirs": [_yaml(way_to(one, folder)) for one in options.include_dirs],
+        "include": list(map(_yaml, options.headers_from(folder))),
+        "defines": {_yaml(name): _yaml(text) for name, text in options.defines.items()},
+    }
+    stem = re.sub(r"^(?=\d)|\W", "_", source.stem, flags=re.ASCII)
+    drafts = [draft_of(one, names.take(one.name, stem)) for one in found if isinstance(one, FoundKernel)]
+    text = "---\n".join(templates.render("draft.yaml.j2", draft=draft, **shared) for draft in drafts)
+    return text, [one for one in found if isinstance(one, Refused)]
+
+
+def _yaml(text: str) -> str:
+    return text if _PLAIN_YAML.fullmatch(text) else json.dumps(text, ensure_ascii=False)
