@@ -53,7 +53,7 @@ def is_too_much(device: DeviceInfo, variants: Iterable[Variant]) -> bool:
     )
 
 
-def sample(case: Sequence[Variant]) -> list[Variant]:
-    """All that the spec asks for, the general schedule, and the picked one of the most usual shape."""
-    likeliest = min((one for one in case if one.is_picked), key=prior, default=None)
-    return [one for one in case if one is likeliest or not one.is_picked]
+def sample(case: Sequence[Variant], *, is_last: bool) -> list[Variant]:
+    """What the spec asks for, the general schedule, and in a kernel's last case the likeliest pick."""
+    likeliest = min((one for one in case if one.is_picked and is_last), key=prior, default=None)
+    return [one for one in case if one is likeliest or not one.is_picked] or list(case)

@@ -36,7 +36,8 @@ class _Case:
     name: str
     variants: tuple[Variant, ...]
     key: str
-    is_sampled: bool
+    sample: tuple[Variant, ...]
+    """The variants that run first, which are usually all."""
 
 
 class HardwareProbe:
@@ -118,12 +119,12 @@ class HardwareProbe:
         oracles = list(self.folder.variants(name, kernel.oracle_batches))
         conditions = self.options.budget_seconds, self.options.caches, self.device.driver
         context = json_records.dumps([kernel.signature, testing, *conditions])
-        for case, variants in by_case.items():
+        for place, (case, variants) in enumerate(by_case.items(), 1):
             keys = [one.key for one in (*variants, *oracles) if one.case == case]
             label = " ".join([name, *(str(value) for _, value in case)])
-            is_cut = is_sampled and len(effort.sample(variants)) < len(variants)
-            key = files.digest(code_sha256(), context, str(is_cut), *keys)
-            yield _Case(name, label, tuple(variants), key, is_cut)
+            sample = effort.sample(variants, is_last=place == len(by_case)) if is_sampled else variants
+            key = files.digest(code_sha256(), context, str(len(sample)), *keys)
+            yield _Case(name, label, tuple(variants), key, tuple(sample))
 
     def _recall(self, cases: Sequence[_Case]) -> list[tuple[_Case, tuple[Winner, ...]]]:
         """Takes the stored results that still hold. Returns the other cases, with who won them last."""
@@ -235,8 +236,8 @@ class HardwareProbe:
 
 def _answer(station: Station, ask: AskCase, case: _Case) -> CaseResult:
     """A sample stands for its case only if all of it passes, since no call then reaches the rest."""
-    if case.is_sampled:
-        result = station.ask(replace(ask, variant_ids=tuple(map(variant_id, effort.sample(case.variants)))))
+    if len(case.sample) < len(case.variants):
+        result = station.ask(replace(ask, variant_ids=tuple(map(variant_id, case.sample))))
         if not result.weaknesses and all(outcome.status == "ok" for outcome in result.outcomes.values()):
             return result
     return station.ask(ask)

@@ -44,7 +44,8 @@ class Console:
     def note(self, message: str) -> None:
         self._clear_status_line()
         if not self.is_quiet:
-            print(_highlighted(message) if is_terminal(sys.stderr) else message, file=sys.stderr, flush=True)
+            line = (_highlighted(message) if is_terminal(sys.stderr) else message) + "\n"
+            print(line, end="", file=sys.stderr, flush=True)  # in one piece, since threads report too
 
     def result(self, text: str) -> None:
         """With --json, standard output holds the one value, so text for people joins the progress."""
