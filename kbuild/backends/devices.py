@@ -87,6 +87,14 @@ class Device(ABC):
     def argument(self, buffer: Buffer) -> Any:
         return buffer.handle + buffer.offset
 
+    def absent(self) -> Any:
+        """What a launcher takes for an optional array that was left out."""
+        return 0
+
+    def copier(self, module: Any, symbol: str, nbytes: int) -> Callable[[Any, int], None]:
+        """Queues a copy on a stream, from an array as `argument` gives it to a variable of the module."""
+        raise DeviceError(f"a {self.info.backend} device cannot fill the variable {symbol}")
+
     def adopt(self, array: object) -> Buffer | None:
         """A caller's object as a buffer, if it is one of this API's own."""
         return None

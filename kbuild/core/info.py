@@ -27,6 +27,18 @@ class FunctionInfo:
 
 
 @dataclass(frozen=True)
+class ConstantVariable:
+    """A variable in constant memory."""
+
+    name: str
+    symbol: str
+    bytes: int
+    is_read: bool | None = None
+    """By this entry point."""
+    has_initializer: bool | None = None
+
+
+@dataclass(frozen=True)
 class Info:
     registers: int | None = None
     spill_bytes: int | None = None
@@ -40,6 +52,7 @@ class Info:
     """The size of this entry point's code."""
     shared_memory: SharedMemory = field(default_factory=SharedMemory)
     functions: tuple[FunctionInfo, ...] = ()
+    constants: tuple[ConstantVariable, ...] = ()
 
     @property
     def shared_bytes(self) -> int | None:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from kbuild.core.dtypes import Number
-from kbuild.core.signature import Argument
+from kbuild.core.signature import Argument, Parameter
 
 Eviction = Literal["first", "last"]
 
@@ -15,7 +15,7 @@ class Instance:
     """The entry point's name, or the stem of their names where there are several."""
     debug_name: str
     args: tuple[Argument, ...]
-    """In the spec's order, with real dtypes."""
+    """In the spec's order, with real dtypes. The derived scalars are among them."""
     sizes: tuple[str, ...] = ()
     types: dict[str, str] = field(default_factory=dict)
     """The dtype names that source sees, with `ACC`."""
@@ -32,6 +32,11 @@ class Instance:
     evict_inputs: Eviction | None = None
     include: tuple[str, ...] = ()
     """Headers that are read before the source, as its own `#include "..."` would name them."""
+    derived: tuple[Argument, ...] = ()
+    parameters: tuple[Parameter, ...] = ()
+    """These two are as in a `Signature`."""
+    presence: dict[str, str] = field(default_factory=dict)
+    """In a portable body, the derived scalar that says whether each optional array is given."""
 
     def entry_names(self, count: int) -> tuple[str, ...]:
         return (self.name,) if count == 1 else tuple(f"{self.name}_k{index}" for index in range(count))
@@ -44,3 +49,7 @@ class NativeStep:
     entry: str
     grid: tuple[str, ...] = ()
     shared_bytes: str = "0"
+    args: tuple[str, ...] | None = None
+    """The names of what the function takes, where that is not all of the spec's `args`."""
+    group: tuple[str, ...] = ()
+    """Its own `max_inner_dims`, as expressions in the constants."""

@@ -15,7 +15,9 @@ from kbuild.core.info import Info
 from kbuild.core.plan import Plan
 from kbuild.core.signature import Signature
 
-SCHEMA = 1
+SCHEMA = 2
+"""The latest format. A file is labelled with the earliest that holds it, so that more readers open it."""
+_DTYPES_OF_FORMAT_2 = frozenset({"bool", "f8e4m3", "f8e5m2"})
 
 Status = Literal["ok", "built", "generated", "skipped", "failed"]
 Oracle = Literal["reference", "portable", "variants", "unverified"]
@@ -212,6 +214,17 @@ class Manifest:
     kernels: dict[str, KernelRecord]
     driver: str = ""
     caches: Literal["cold", "warm"] = "cold"
+
+
+def schema_for(signature: Signature, variants: Iterable[Variant] = ()) -> int:
+    """A reader of format 1 would take an optional array for a required one, and call the rest damage."""
+    dtypes = {arg.dtype for arg in signature.args}.union(*(one.dtypes.values() for one in variants))
+    is_new = any(arg.is_optional or arg.is_constant for arg in signature.args)
+    return SCHEMA if is_new or dtypes & _DTYPES_OF_FORMAT_2 else 1
+
+
+def schema_of(records: Iterable[KernelRecord]) -> int:
+    return max((schema_for(one.signature, one.variants) for one in records), default=1)
 
 
 def check_schema(value: Any, origin: object) -> None:

@@ -9,8 +9,9 @@ from typing import Literal
 
 from kbuild.core.dtypes import DTYPES, Number
 from kbuild.core.errors import ArgumentError
-from kbuild.core.evaluate import evaluate
-from kbuild.core.expr import ExprError, names, parse
+from kbuild.core.evaluate import bind, evaluate
+from kbuild.core.expr import ExprError, names, parse, unparse
+from kbuild.core.signature import Argument
 
 # A host loop that never ends must become an error, not a hang.
 MAX_LOOP_TURNS = 1_000_000
@@ -31,6 +32,16 @@ class Let:
     name: str
     value: str
     op: Literal["let"] = "let"
+
+
+def derivations(
+    derived: Sequence[Argument], constants: Mapping[str, Number], types: Mapping[str, str]
+) -> Iterator[Let]:
+    """An integer stays 64 bits wide, so that one which overflows its dtype is refused and not cut."""
+    for arg in derived:
+        dtype, value = DTYPES[arg.typed(types).dtype], unparse(bind(arg.value, constants, types))
+        cast = "i64" if dtype.is_integer else dtype.name
+        yield Let(arg.name, value if dtype.name == "u64" else f"{cast}({value})")
 
 
 @dataclass(frozen=True)
@@ -60,6 +71,18 @@ class Fill:
 
 
 @dataclass(frozen=True)
+class Copy:
+    """Copies an array among the params to a variable of the binary, such as one in constant memory."""
+
+    array: str
+    dtype: str
+    count: str
+    symbol: str = ""
+    """The variable's name in the binary, once that is compiled."""
+    op: Literal["copy"] = "copy"
+
+
+@dataclass(frozen=True)
 class Launch:
     """Runs an entry point. With no groups on some axis, it does nothing."""
 
@@ -86,7 +109,7 @@ class While:
     op: Literal["while"] = "while"
 
 
-Step = Let | Require | Scratch | Fill | Launch | If | While
+Step = Let | Require | Scratch | Fill | Copy | Launch | If | While
 
 
 @dataclass(frozen=True)
@@ -116,7 +139,7 @@ def names_used(plan: Plan) -> set[str]:
                 texts += step.name, step.value
             case Require() | If() | While():
                 texts.append(step.condition)
-            case Scratch() | Fill():
+            case Scratch() | Fill() | Copy():
                 texts.append(step.count)
             case Launch():
                 texts += *step.grid, *step.group, step.shared_bytes
@@ -137,12 +160,14 @@ class Dispatch:
 
 @dataclass(frozen=True)
 class Schedule:
-    """A plan worked out for one call: allocate, fill, then launch."""
+    """A plan worked out for one call: allocate, fill, copy, then launch."""
 
     scratch_bytes: dict[str, int] = field(default_factory=dict)
     fills: list[tuple[str, bytes, int]] = field(default_factory=list)
     """The array, one element's bytes, and the number of elements."""
     dispatches: list[Dispatch] = field(default_factory=list)
+    copies: list[tuple[str, str, int]] = field(default_factory=list)
+    """The array, the symbol, and the number of bytes."""
 
 
 def resolve(plan: Plan, values: Mapping[str, Number]) -> Schedule:
@@ -175,6 +200,9 @@ class _Resolver:
                 case Fill():
                     element = DTYPES[step.dtype].to_bytes(step.value)
                     self.schedule.fills.append((step.array, element, self.count(step.count)))
+                case Copy():
+                    if nbytes := self.count(step.count) * DTYPES[step.dtype].size_bytes:
+                        self.schedule.copies.append((step.array, step.symbol, nbytes))
                 case Launch():
                     self.launch(step)
                 case If():

@@ -1,6 +1,6 @@
 """What a caller passes to a kernel."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Literal, Self
 
@@ -19,6 +19,12 @@ class Argument:
     fill: int | float | None = None
     leading_axes: LeadingAxes = "none"
     """Whether a caller may give the first axis as several: `any` number, for `...rows`, or `extra` ones."""
+    is_optional: bool = False
+    """Whether a call may leave the array out. In expressions, its name is then 0, and else 1."""
+    is_constant: bool = False
+    """Whether native source has the array as a variable of this name, which is filled before it runs."""
+    value: str = ""
+    """Of a derived scalar: the expression that the host works out."""
 
     @property
     def is_array(self) -> bool:
@@ -49,6 +55,18 @@ class Argument:
 
 
 @dataclass(frozen=True)
+class Parameter:
+    """What native source takes in one place: an argument, a derived scalar, or a struct of such."""
+
+    name: str
+    fields: tuple["Parameter", ...] = ()
+    """Each is named for the struct and itself: `shape_x`."""
+
+    def leaves(self) -> Iterator[str]:
+        yield from (name for one in self.fields for name in one.leaves()) if self.fields else [self.name]
+
+
+@dataclass(frozen=True)
 class Signature:
     name: str
     args: tuple[Argument, ...]
@@ -57,6 +75,33 @@ class Signature:
     specialize: tuple[str, ...] = ()
     in_place: bool = False
     """Whether an output may be the very array that is an input. No other overlap is ever allowed."""
+    derived: tuple[Argument, ...] = ()
+    """The scalars that no caller gives, each after those that it is made from."""
+    parameters: tuple[Parameter, ...] = ()
+    """The spec's `args` as it orders and nests them. Empty if they are just `args`."""
+
+    @property
+    def optional(self) -> tuple[str, ...]:
+        return tuple(arg.name for arg in self.args if arg.is_optional)
+
+    @property
+    def presence(self) -> dict[str, Argument]:
+        """For each optional array, a derived scalar that says whether it is given. The IR has no null."""
+        taken, flags = {*(arg.name for arg in self.all_args), *self.sizes, *self.specialize}, {}
+        for array in self.optional:
+            name = f"{array}_is_given"
+            while name in taken:
+                name += "_"
+            taken.add(name)
+            flags[array] = Argument(name, "scalar", "bool", value=array)
+        return flags
+
+    @property
+    def all_args(self) -> tuple[Argument, ...]:
+        """With the derived scalars, in the spec's order."""
+        by_name = {arg.name: arg for arg in (*self.args, *self.derived)}
+        listed = [by_name.pop(name) for one in self.parameters for name in one.leaves() if name in by_name]
+        return (*listed, *by_name.values())
 
     @property
     def arrays(self) -> tuple[Argument, ...]:

@@ -141,13 +141,15 @@ def _function(row: FunctionRow) -> _Function:
         "_".join([signature.name, *row.dtypes.values()]),
         f"{signature.name}({', '.join(map(declaration, args))})",
         [(types[name], name) for name in order],
-        [_value(name, dtype) for name, dtype in row.values.items()],
+        [_value(name, dtype, name in signature.optional) for name, dtype in row.values.items()],
         arrays,
         _measure(row.values, arrays),
     )
 
 
-def _value(name: str, dtype: str) -> str:
+def _value(name: str, dtype: str, is_array: bool) -> str:
+    if is_array:
+        return f"kb_int({plans.variable(name)} != NULL)"
     if not DTYPES[dtype].is_float:
         return f"kb_int({plans.variable(name)})"
     return f"kb_real(kb_round({plans.dtype_code(dtype)}, {plans.variable(name)}))"
@@ -158,6 +160,7 @@ def _measure(values: dict[str, str], arrays: list[Argument]) -> list[str]:
     used = {name for arg in arrays for axis in arg.shape for name in expr.names(expr.parse(axis))}
     lines = list(plans.declarations(values, used))
     for place, arg in enumerate(arrays):
-        lines.append(f"run->bytes[{place}] = {DTYPES[arg.dtype].size_bytes};")
+        given = f" * (run->arrays[{place}] != 0)" * arg.is_optional
+        lines.append(f"run->bytes[{place}] = {DTYPES[arg.dtype].size_bytes}{given};")
         lines += [f"KB_TRY(kb_axis(run, {place}, {plans.expression(axis)}));" for axis in arg.shape]
     return [*lines, "return KB_OK;"]

@@ -138,6 +138,10 @@ class PlanWriter:
                 yield from _count("run->count", step.count)
                 array = self.arrays.index(step.array)
                 yield f"KB_TRY(kb_fill(run, {array}, {dtype_code(step.dtype)}, {bits:#x}u));"
+            case plans.Copy():
+                array, symbol = self.arrays.index(step.array), string(step.symbol)
+                yield from _count("run->count", step.count)
+                yield f"KB_TRY(kb_copy(run, {array}, {dtype_code(step.dtype)}, {symbol}));"
             case plans.Launch():
                 yield from self._launch(step)
             case plans.If():

@@ -59,7 +59,7 @@ class FunctionRow:
     args: list[Argument]
     """The signature's, with real dtypes."""
     values: dict[str, str]
-    """The dtypes of the sizes, then of the specialisation, then of the scalars."""
+    """The dtypes of the sizes, then of the specialisation, then of the scalars and optional arrays."""
     cases: list[CaseRow]
 
 
@@ -70,7 +70,8 @@ def _value_dtypes(
     dtypes = dict.fromkeys(signature.sizes, "i64")
     for name in signature.specialize:
         dtypes[name] = "i64" if all(isinstance(one.specialize[name], int) for one in variants) else "f64"
-    return dtypes | {arg.name: arg.dtype for arg in args if not arg.is_array and arg.name not in dtypes}
+    dtypes |= {arg.name: arg.dtype for arg in args if not arg.is_array and arg.name not in dtypes}
+    return dtypes | dict.fromkeys(signature.optional, "bool")
 
 
 def _array_names(signature: Signature, plan: plans.Plan) -> list[str]:

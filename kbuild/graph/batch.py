@@ -13,6 +13,7 @@ from pathlib import Path, PurePath
 from kbuild import backends
 from kbuild.backends.compiling import Compiled, Options, Toolchain
 from kbuild.backends.emitting import Emitted, OverLimit
+from kbuild.backends.shared.compilers import constants
 from kbuild.core import files, json_records
 from kbuild.core.errors import CompileError, Crashed, FormatError, Interrupted, Unsupported
 from kbuild.core.folder import BatchSummary, BatchVariants, BuildFolder
@@ -224,9 +225,9 @@ class Batch:
         infos = [entry.info for entry in built.entry_points]
         try:
             self.backend.inspector().check_limits(unit.emitted, infos, self.job.target.arch)
-        except Unsupported as error:
+            return replace(variant, plan=constants.linked(unit.emitted.plan, infos))
+        except (CompileError, Unsupported) as error:
             return _refused(variant, error, unit.emitted)
-        return variant
 
 
 def _refused(

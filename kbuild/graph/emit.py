@@ -11,7 +11,7 @@ from kbuild.core import expr
 from kbuild.core.evaluate import bind
 from kbuild.core.hardware import Target
 from kbuild.core.instance import Instance
-from kbuild.core.plan import Fill, Require, Scratch, Step
+from kbuild.core.plan import Fill, Require, Scratch, Step, derivations
 from kbuild.core.signature import Argument, Signature
 from kbuild.core.sources import Sources, after_headers
 from kbuild.graph import declarative, demands
@@ -79,6 +79,8 @@ def _demands(program: Program, emitted: Emitted) -> Iterator[Demand]:
 
 def instance_of(signature: Signature, body: Body, choice: Choice) -> Instance:
     types, constants = choice.types, choice.specialize | choice.tuning
+    presence = {} if body.form == "native" else signature.presence
+    signature = replace(signature, derived=(*signature.derived, *presence.values()))
 
     def concrete(arg: Argument) -> Argument:
         shape = tuple(
@@ -90,7 +92,7 @@ def instance_of(signature: Signature, body: Body, choice: Choice) -> Instance:
     return Instance(
         name=choice.name,
         debug_name=choice.debug_name,
-        args=tuple(map(concrete, signature.args)),
+        args=tuple(map(concrete, signature.all_args)),
         sizes=signature.sizes,
         types=types,
         constants=constants,
@@ -101,11 +103,19 @@ def instance_of(signature: Signature, body: Body, choice: Choice) -> Instance:
         in_place=signature.in_place,
         fast_math=body.fast_math,
         evict_inputs=body.evict_inputs,
+        derived=tuple(map(concrete, signature.derived)),
+        parameters=signature.parameters,
+        presence={array: flag.name for array, flag in presence.items()},
     )
 
 
 def opening_steps(instance: Instance, preconditions: tuple[str, ...]) -> list[Step]:
-    steps: list[Step] = [Require(text, f"the constraint {text} does not hold") for text in preconditions]
+    """A constraint comes before the derived scalars if it can, since it may be what keeps them defined."""
+    derived = {arg.name for arg in instance.derived}
+    checks = [Require(text, f"the constraint {text} does not hold") for text in preconditions]
+    steps: list[Step] = [one for one in checks if derived.isdisjoint(expr.names(expr.parse(one.condition)))]
+    later = [one for one in checks if one not in steps]
+    steps += [*derivations(instance.derived, instance.constants, instance.types), *later]
     for arg in instance.args:
         if arg.role == "scratch":
             steps.append(Scratch(arg.name, arg.dtype, arg.count))

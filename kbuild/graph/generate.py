@@ -9,7 +9,7 @@ from kbuild.core import files, json_records
 from kbuild.core.errors import UsageError
 from kbuild.core.folder import BuildFolder, Index, IndexedKernel
 from kbuild.core.identity import code_files, code_sha256
-from kbuild.core.manifest import SCHEMA
+from kbuild.core.manifest import schema_for
 from kbuild.core.templates import TEMPLATES_DIR
 from kbuild.graph import ninja, unchanged
 from kbuild.graph.batching import Batcher
@@ -42,7 +42,7 @@ def generate(request: Request, folder: BuildFolder, *, for_ninja: bool = False) 
     batches = {kernel.name: batcher.add_kernel(kernel, targets.chosen) for kernel in project.kernels}
     oracles = {kernel.name: batcher.add_oracle(kernel, host) for kernel in with_oracle if host}
     index = Index(
-        schema=SCHEMA,
+        schema=max((schema_for(kernel.signature) for kernel in project.kernels), default=1),
         targets=tuple(str(build.target) for build in targets.chosen if not build.by_name_only),
         own_targets=tuple(str(build.target) for build in targets.chosen if build.by_name_only),
         kernels={

@@ -5,6 +5,7 @@ from dataclasses import replace
 from kbuild import ir
 from kbuild.core.dtypes import DTYPES
 from kbuild.core.errors import SourceError, did_you_mean
+from kbuild.core.expr import names, parse
 from kbuild.core.instance import Instance
 from kbuild.core.signature import Argument
 from kbuild.ir import rewrite, walk
@@ -51,8 +52,12 @@ def kernel(ctx: Context, function: syntax.Function, instance: Instance) -> ir.Pr
     function.parse(ctx.depth)
     with ctx.nested() as body:
         params = tuple([_parameter(ctx, *param, instance) for param in function.params])
+        of_host = {name for arg in instance.derived for name in (arg.name, *names(parse(arg.value)))}
+        of_host -= {arg.name for arg in instance.args if arg.is_array}
         for arg in instance.args:
-            if arg.name not in instance.sizes and all(param.name != arg.name for param in params):
+            if arg.name not in (*instance.sizes, *of_host) and all(
+                param.name != arg.name for param in params
+            ):
                 raise SourceError(
                     f"the spec's argument '{arg.name}' is not a parameter of this kernel", function.span
                 )

@@ -45,7 +45,7 @@ class Bench:
         """A run with its arguments worked out ahead, as a bound call's are. `buffers` has the scratch too."""
         if executable.schedule.fills:
             return lambda: executable.run(buffers, {})
-        arguments = [self.device.argument(buffers[param.name]) for param in executable.open_params]
+        arguments = [executable.argument(buffers, param.name) for param in executable.open_params]
         return lambda: executable.launch(arguments, 0)
 
     @cached_property

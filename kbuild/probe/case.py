@@ -78,7 +78,15 @@ class CaseProbe:
         own = [one for one in testing.workloads[self.device.info.kind] if problems.applies(one, self.all[0])]
         base = (own or testing.workloads[self.device.info.kind])[0]
         self._check_edges(base)
-        for problem in self._problems([one for one in testing.checks if problems.applies(one, self.all[0])]):
+        checks = [one for one in testing.checks if problems.applies(one, self.all[0])]
+        # The constraints may leave no edge, and optional arrays must be tried both ways all the same.
+        checks += [
+            other
+            for one in (*checks, *own[:1])
+            for other in problems.with_and_without(self.kernel.signature, one)[1:]
+            if other not in own
+        ]
+        for problem in self._problems(checks):
             with ExitStack() as memory:
                 self.checker.check(problem, self.variants, memory)
         # The largest is checked last and timed first, so that it is set up once.
@@ -248,6 +256,10 @@ def _microseconds(seconds: float) -> float:
 
 def _cost(text: str | None, problem: Problem) -> int | None:
     try:
-        return None if text is None else int(evaluate(bind(text, {}, problem.types), problem.values))
+        return (
+            None
+            if text is None
+            else int(evaluate(bind(text, {}, problem.types), problem.values | problem.derived))
+        )
     except ExprError:
         return None

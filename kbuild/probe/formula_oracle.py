@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from kbuild.core.dtypes import with_accumulator
+from kbuild.core.dtypes import DTYPES, Number, with_accumulator
 from kbuild.core.evaluate import evaluate
 from kbuild.core.expr import ExprError
 from kbuild.core.folder import IndexedKernel
@@ -15,6 +15,7 @@ from kbuild.core.manifest import Variant
 from kbuild.probe.inputs import SEED
 from kbuild.probe.problems import Array, Problem
 from kbuild.probe.user_code import OracleError
+from kbuild.runtime.shapes import shape_of
 from kbuild.tensor.front import read_program
 from kbuild.tensor.oracle import evaluator
 from kbuild.tensor.oracle.interpreter import EndlessLoop
@@ -41,20 +42,38 @@ class FormulaOracle:
     def points(self, problem: Problem) -> float:
         """About how much work it is, which may be far more than its arrays hold."""
         try:
-            return max(evaluate(one, problem.values) for one in self._volumes)
+            return max(evaluate(one, _values(problem)) for one in self._volumes)
         except ExprError:
             return 0
 
     def subscripts(self, problem: Problem, *, may_stray: bool) -> dict[str, Array]:
         return subscript_inputs(
-            self.program, problem.values, np.random.default_rng(SEED), may_stray=may_stray
+            self.program, _values(problem), np.random.default_rng(SEED), may_stray=may_stray
         )
 
     def outputs(self, problem: Problem, inputs: Mapping[str, Array]) -> dict[str, Array]:
         try:
-            return evaluator.evaluate(self.program, inputs, problem.values)
+            return evaluator.evaluate(self.program, *self._operands(problem, inputs))
         except EndlessLoop as error:
             raise OracleError(f"at {problem}, {error}") from None
 
     def inexact_outputs(self, problem: Problem, inputs: Mapping[str, Array]) -> Iterator[dict[str, Array]]:
-        return evaluator.evaluate_inexactly(self.program, inputs, problem.values)
+        return evaluator.evaluate_inexactly(self.program, *self._operands(problem, inputs))
+
+    def _operands(
+        self, problem: Problem, inputs: Mapping[str, Array]
+    ) -> tuple[dict[str, Array], dict[str, Number]]:
+        """An optional array that is left out reads as zeros."""
+        zeros = {
+            arg.name: np.zeros(shape_of(arg, problem.values), DTYPES[arg.typed(problem.types).dtype].numpy())
+            for arg in problem.signature.arrays
+            if arg.is_optional and arg.name not in inputs
+        }
+        return zeros | dict(inputs), _values(problem)
+
+
+def _values(problem: Problem) -> dict[str, Number]:
+    derived = problem.derived
+    for arg in (one for one in problem.signature.derived if one.name not in derived):
+        derived[arg.name] = 1  # the tuner chooses it, so no result may depend on it
+    return problem.values | derived

@@ -9,7 +9,7 @@ from kbuild.core import files, json_records
 from kbuild.core.folder import BuildFolder
 from kbuild.core.hardware import DeviceInfo, Target
 from kbuild.core.identity import code_sha256
-from kbuild.core.manifest import SCHEMA, KernelRecord, Manifest, Peaks, Variant, Winner
+from kbuild.core.manifest import KernelRecord, Manifest, Peaks, Variant, Winner, schema_of
 from kbuild.core.probing import ProbeOptions
 from kbuild.core.process import machine_lock
 from kbuild.probe import effort, roofline
@@ -92,7 +92,12 @@ class HardwareProbe:
             if record.variants
         }
         manifest = Manifest(
-            SCHEMA, self.device.hardware, peaks, kernels, self.device.driver, self.options.caches
+            schema_of(kernels.values()),
+            self.device.hardware,
+            peaks,
+            kernels,
+            self.device.driver,
+            self.options.caches,
         )
         self.folder.write_manifest(manifest)
         left_out = sum(len(case.variants) - len(self.results[case.name].outcomes) for case in cases)

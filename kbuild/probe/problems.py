@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -13,6 +14,7 @@ from kbuild.core import expr
 from kbuild.core import plan as plans
 from kbuild.core.dtypes import DTYPES, Number, with_accumulator
 from kbuild.core.errors import ArgumentError
+from kbuild.core.evaluate import evaluate
 from kbuild.core.manifest import Check, Variant
 from kbuild.core.probing import EVERYWHERE, Domain, Workload, is_within
 from kbuild.core.signature import Argument, Signature
@@ -35,10 +37,10 @@ class Problem:
 
     signature: Signature
     arrays: tuple[Argument, ...]
-    """With real dtypes."""
+    """With real dtypes. An optional one is left out where the workload gives 0 for it."""
     workload: Workload
     values: dict[str, Number]
-    """The workload with scalars in their dtypes, and the specialisation."""
+    """The workload with scalars in their dtypes, the specialisation, and 1 for each optional array."""
     types: dict[str, str]
     shapes: dict[str, tuple[int, ...]]
     inputs: str = "ordinary"
@@ -50,11 +52,11 @@ class Problem:
     @classmethod
     def of(cls, signature: Signature, case: Variant, workload: Workload) -> "Problem":
         types = with_accumulator(case.dtypes)
-        values = workload | case.specialize
+        values = dict.fromkeys(signature.optional, 1) | workload | case.specialize
         values |= {
             arg.name: DTYPES[arg.typed(types).dtype].convert(values[arg.name]) for arg in signature.scalars
         }
-        arrays = tuple(arg.typed(types) for arg in signature.arrays)
+        arrays = tuple(arg.typed(types) for arg in signature.arrays if values.get(arg.name, 1))
         return cls(
             signature, arrays, workload, values, types, {arg.name: shape_of(arg, values) for arg in arrays}
         )
@@ -78,6 +80,15 @@ class Problem:
         shapes = {arg.name: shape_of(arg, values) for arg in self.arrays}
         return replace(self, workload=self.workload | changed, values=values, shapes=shapes)
 
+    @property
+    def derived(self) -> dict[str, Number]:
+        """The derived scalars that are the same in all variants, and have a value here."""
+        values = dict(self.values)
+        for step in plans.derivations(self.signature.derived, {}, self.types):
+            with suppress(expr.ExprError):
+                values[step.name] = evaluate(step.value, values)
+        return {name: value for name, value in values.items() if name not in self.values}
+
     def cut(self, name: str, start: int, length: int) -> "Problem":
         """The part that has only these places along one size."""
         before, whole = self.cut_from.get(name, (0, int(self.values[name])))
@@ -89,6 +100,8 @@ class Problem:
 
     def __str__(self) -> str:
         sizes = ", ".join(f"{name}={self.values[name]}" for name in self.signature.sizes) or "its only size"
+        if absent := [name for name in self.signature.optional if not self.values[name]]:
+            sizes += f", no {' or '.join(absent)}"
         if (scalar := self.inputs.removeprefix("scalar ")) != self.inputs:
             return f"{sizes} with {scalar}={self.values[scalar]:.9g}"
         return (
@@ -132,10 +145,28 @@ def edge_sizes(variant: Variant) -> list[int]:
     return sorted({1, 37, ragged, *(span + step for span in spans for step in (-1, 1))} - {0})
 
 
+def with_and_without(signature: Signature, workload: Workload) -> list[Workload]:
+    """The workload, then with all optional arrays, with none, with each alone and with all but each."""
+    names = signature.optional
+    given = {name: value for name, value in workload.items() if name not in names}
+    own = [name for name in names if not workload.get(name, 1)]
+    choices = [own, [], names, *([name] for name in names)]
+    choices += [[other for other in names if other != name] for name in names]
+    return [
+        workload,
+        *(given | dict.fromkeys(one, 0) for one in list(dict.fromkeys(map(tuple, choices)))[1:]),
+    ]
+
+
 def edge_problems(
     signature: Signature, variant: Variant, base: Workload, domain: Domain | None = None
 ) -> Iterator[Problem]:
-    sizes, search = signature.sizes, _Search(signature, base, domain or {})
+    for workload in with_and_without(signature, base):
+        yield from _edges(variant, _Search(signature, workload, domain or {}))
+
+
+def _edges(variant: Variant, search: "_Search") -> Iterator[Problem]:
+    sizes = search.signature.sizes
     candidates = [search.others | {name: edge} for edge in edge_sizes(variant) for name in sizes]
     if len(sizes) > 1:
         candidates += [dict.fromkeys(sizes, 1), {name: 64 + small for name, small in search.others.items()}]

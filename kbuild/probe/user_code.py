@@ -55,7 +55,7 @@ def _call(function: PythonFunction, root: Path, problem: Problem, arguments: Map
         target: Callable[..., Any] = getattr(_module(path), function.name)
         taken = inspect.signature(target).parameters
         takes_all = any(one.kind is one.VAR_KEYWORD for one in taken.values())
-        given = {name: value for name, value in problem.values.items() if name in taken}
+        given = {name: value for name, value in (problem.derived | problem.values).items() if name in taken}
         given |= {name: value for name, value in arguments.items() if takes_all or name in taken}
         with np.errstate(all="ignore", invalid="warn"), warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -120,6 +120,7 @@ def reference_outputs(
         for arg in problem.arrays
         if arg.is_input
     }
+    arguments |= {name: None for name in problem.signature.optional if name not in arguments}
     for arg in problem.signature.scalars:
         dtype = given_as(arg.typed(problem.types).dtype)
         arguments[arg.name] = dtype.numpy().type(problem.values[arg.name])

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from kbuild.core import files, json_records
 from kbuild.core.errors import FormatError
-from kbuild.core.manifest import SCHEMA, KernelRecord, Manifest, Variant, check_schema
+from kbuild.core.manifest import KernelRecord, Manifest, Variant, check_schema, schema_of
 from kbuild.runtime.catalog import Catalog
 from kbuild.runtime.soundness import check_record
 
@@ -42,7 +42,8 @@ def pack(
     probed = {f"manifests/{one.hardware.id}.json": json_records.dumps(one).encode() for one in manifests}
     members = dict(sorted({**members, **probed, **binaries}.items()))
     checksums = {name: files.digest(data) for name, data in members.items()}
-    contents = Contents(SCHEMA, dict(sorted(kernel_paths.items())), tuple(sorted(probed)), checksums)
+    schema = max([schema_of(kernels), *(one.schema for one in manifests)])
+    contents = Contents(schema, dict(sorted(kernel_paths.items())), tuple(sorted(probed)), checksums)
     output = io.BytesIO()
     with zipfile.ZipFile(output, "w") as archive:
         for name, data in {CONTENTS: json_records.dumps(contents, indent=1).encode(), **members}.items():

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from kbuild.backends.devices import Buffer
+from kbuild.core import expr
 from kbuild.core.dtypes import DTYPES, Number, with_accumulator
 from kbuild.core.errors import ArgumentError, did_you_mean
 from kbuild.core.evaluate import INT_LIMIT
@@ -20,8 +21,24 @@ from kbuild.runtime.dlpack import ON_HOST, ArrayInfo, Place
 def declaration(arg: Argument) -> str:
     """As a spec writes it."""
     if arg.is_array:
-        return f"{arg.name}: {arg.role} {arg.dtype}{arg.spelled_shape}"
+        manner = "optional " * arg.is_optional + "constant " * arg.is_constant
+        return f"{arg.name}: {arg.role} {manner}{arg.dtype}{arg.spelled_shape}"
     return f"{arg.name}: {arg.dtype}"
+
+
+def positional_order(
+    every: list[str], outs: list[str], optional: Sequence[str], count: int, keywords: list[str]
+) -> list[str] | None:
+    """What so many positional values stand for. None if that is ambiguous. Dynamo follows this."""
+    inputs = [name for name in every if name not in outs and name not in keywords]
+    required = [name for name in inputs if name not in optional]
+    if count == len(required):
+        return required
+    if count > len(inputs) or [name for name in required if name not in inputs[:count]]:
+        return every
+    is_whole = not [name for name in required if name not in every[:count]]
+    is_free = not [name for name in every[:count] if name in keywords]
+    return None if is_whole and is_free and every[:count] != inputs[:count] else inputs
 
 
 def arrange(
@@ -34,8 +51,14 @@ def arrange(
         if name not in known:
             hint = did_you_mean(name, known) or f"it takes {', '.join(known)}"
             raise ArgumentError(f"there is no argument '{name}'; {hint}")
-    required = [arg.name for arg in visible if arg.role != "out" and arg.name not in keywords]
-    order = required if positional == len(required) else [arg.name for arg in visible]
+    every, outs = [arg.name for arg in visible], [arg.name for arg in visible if arg.role == "out"]
+    required = [name for name in every if name not in (*outs, *signature.optional, *keywords)]
+    order = positional_order(every, outs, signature.optional, positional, list(keywords))
+    if order is None:
+        raise ArgumentError(
+            f"{positional} values could be {', '.join(every[:positional])}, or leave the outputs out; "
+            f"pass {' and '.join(signature.optional)} by keyword"
+        )
     if positional > len(order):
         raise ArgumentError(
             f"it takes {', '.join(order)} in order and sizes by keyword, but got {positional} values"
@@ -95,8 +118,9 @@ class Call(NamedTuple):
     dtypes: dict[str, str]
     """Of each argument."""
     values: dict[str, Number]
-    """The sizes, scalars and specialisation."""
+    """The sizes, scalars and specialisation, and whether each optional array is given."""
     shapes: dict[str, shapes.Shape]
+    """Of each array but the optional ones that were left out."""
 
     def nbytes(self, name: str) -> int:
         return math.prod(self.shapes[name]) * DTYPES[self.dtypes[name]].size_bytes
@@ -108,7 +132,8 @@ def examine(
     given: Mapping[str, Any],
     adopt: Callable[[object], Buffer | None],
 ) -> Call:
-    arrays = [arg for arg in signature.arrays if arg.is_input or given.get(arg.name) is not None]
+    present = [arg for arg in signature.arrays if not arg.is_optional or given.get(arg.name) is not None]
+    arrays = [arg for arg in present if arg.is_input or given.get(arg.name) is not None]
     passed = {arg.name: _read_array(arg, given[arg.name], adopt) for arg in arrays}
     place = _common_place(list(passed.values()))
     infos = [(one.arg, one.info) for one in passed.values() if one.info]
@@ -126,13 +151,15 @@ def examine(
     shapes.check_leading_axes(known)
     variants = with_specialization(variants, values)
     values = shapes.infer(known + flat, values | variants[0].specialize)
+    values = sizes_of_absent(signature, present) | values
     check_sizes(signature, values)
     for arg, shape in known:
         shapes.check(arg, shape, values)
     for arg in signature.scalars:
         values[arg.name] = scalar_reader(arg.name, dtypes[arg.name])(given[arg.name])
+    values |= {name: int(name in passed) for name in signature.optional}
     declared = partial(shapes.shape_of, values=values)
-    by_name = {arg.name: shapes.as_callers_have_it(arg, known, declared) for arg in signature.arrays}
+    by_name = {arg.name: shapes.as_callers_have_it(arg, known, declared) for arg in present}
     call = Call(signature, passed, place, tuple(variants), dtypes, values, by_name)
     _check_bytes(call)
     return call
@@ -145,6 +172,14 @@ def _check_bytes(call: Call) -> None:
     for name, one in call.passed.items():
         if one.buffer and one.buffer.nbytes < call.nbytes(name):
             raise ArgumentError(f"'{name}' holds {one.buffer.nbytes} bytes, and needs {call.nbytes(name)}")
+
+
+def sizes_of_absent(signature: Signature, present: Sequence[Argument]) -> dict[str, Number]:
+    """A size is 0 if only optional arrays have it, and all of them were left out."""
+    used = {name for arg in present for axis in arg.shape for name in expr.names(expr.parse(axis))}
+    absent = (axis for arg in signature.arrays if arg not in present for axis in arg.shape)
+    own = {name for axis in absent for name in expr.names(expr.parse(axis))}
+    return {name: 0 for name in signature.sizes if name in own - used}
 
 
 def check_sizes(signature: Signature, values: Mapping[str, Number]) -> None:

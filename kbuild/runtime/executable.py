@@ -19,6 +19,10 @@ def _picker(places: Sequence[int]) -> Pick:
     return lambda values: [values[place] for place in places]
 
 
+def _of_one(function: Callable[[Any, int], None], place: int) -> Launcher:
+    return lambda values, stream: function(values[place], stream)
+
+
 class Executable:
     def __init__(
         self, device: Device, module: Any, variant: Variant, schedule: Schedule, per_call: Sequence[str] = ()
@@ -36,6 +40,13 @@ class Executable:
         self._launches = [
             (device.launcher(module, variant, dispatch), [dispatch.scalars[param.name] for param in fixed])
             for dispatch in schedule.dispatches
+        ]
+        # A copy is queued as a launch is, so that every way of launching does it.
+        arrays = [param.name for param in params]
+        unread: list[Number] = [0] * len(fixed)
+        self._launches[:0] = [
+            (_of_one(device.copier(module, symbol, nbytes), arrays.index(name)), unread)
+            for name, symbol, nbytes in schedule.copies
         ]
         self.is_only_launches = not (schedule.scratch_bytes or schedule.fills)
 
@@ -55,6 +66,10 @@ class Executable:
         pick = _picker(self._in_order(sources))
         return [(launcher, pick, fixed) for launcher, fixed in self._launches]
 
+    def argument(self, arrays: Mapping[str, Buffer], name: str) -> Any:
+        """An optional array that was left out is not among `arrays`."""
+        return self.device.argument(arrays[name]) if name in arrays else self.device.absent()
+
     def run(self, arrays: Mapping[str, Buffer], scalars: Mapping[str, Number], stream: int = 0) -> None:
         """The whole schedule. Scratch that is not among `arrays` lasts for this run."""
         device, scratch = self.device, {}
@@ -66,7 +81,7 @@ class Executable:
             for name, element, count in self.schedule.fills:
                 device.fill(buffers[name].view(0, count * len(element)), element, stream)
             arguments = [
-                scalars[one.name] if one.kind == "scalar" else device.argument(buffers[one.name])
+                scalars[one.name] if one.kind == "scalar" else self.argument(buffers, one.name)
                 for one in self.open_params
             ]
             self.launch(arguments, stream)

@@ -44,7 +44,7 @@ _XLA = KINDS[dlpack.Tensor] = _Xla()
 def stage(kernel: Callable[..., Any], dispatcher: Dispatcher, given: Mapping[str, Any]) -> Any:
     """Checks the call while JAX traces it, so that a mistake is an ArgumentError and not XLA's."""
     call = _examine(dispatcher, given)
-    inputs = [arg.name for arg in call.signature.arrays if arg.is_input]
+    inputs = [arg.name for arg in call.signature.arrays if arg.is_input and arg.name in call.passed]
     outputs = [arg.name for arg in call.signature.arrays if arg.is_output]
     traced = [arg.name for arg in call.signature.scalars if is_traced(given[arg.name])]
     static = {name: value for name, value in given.items() if name not in (*inputs, *outputs, *traced)}

@@ -26,8 +26,9 @@ MAX_SPELLED_LAUNCHES = 4
 
 
 class Prepared:
-    """A call's `values` are as passed, followed by the outputs that kbuild makes. Its `slots` hold, in the
-    same places, each array's address (or Buffer) and each scalar as the kernel takes it."""
+    """A call's `values` are as passed, followed by a None for each optional array that is not, and by the
+    outputs that kbuild makes. Its `slots` hold, in the same places,
+    each array's address (or Buffer) and each scalar as the kernel takes it."""
 
     def __init__(
         self, call: Call, names: Sequence[str], selection: Selection, executable: Executable, devices: Devices
@@ -38,12 +39,15 @@ class Prepared:
         self.owner.holders.add(self)
         self.fast_path: FastPath | None = None
         self.calls = 0
-        arrays = call.signature.arrays
+        arrays = [arg for arg in call.signature.arrays if arg.name in call.shapes]
         absent = [arg.name for arg in arrays if arg.name not in call.passed]
-        self.names = [*names, *absent]
+        nulls = [name for name in call.signature.optional if name not in call.passed]
+        self.names = [*names, *nulls, *absent]
         places = {name: place for place, name in enumerate(self.names)}
         self._arrays = [(arg, places[arg.name], call.nbytes(arg.name)) for arg in arrays]
-        self._allocators = [self._allocator(call, name, devices) for name in absent]
+        null = None, self._device.absent()
+        self._allocators: list[Allocator] = [lambda: null] * len(nulls)
+        self._allocators += [self._allocator(call, name, devices) for name in absent]
         self._copied = [
             (places[name], one.kind)
             for name, one in call.passed.items()

@@ -36,6 +36,8 @@ def _faults(record: KernelRecord, name: str) -> Iterator[str]:
         yield f"a shape uses the unknown size '{min(unknown)}'"
     if any(arg.leading_axes != "none" and not arg.shape for arg in signature.args):
         yield "an argument with no axes has leading ones"
+    if any(arg.is_optional and arg.role != "in" for arg in signature.args):
+        yield "an optional argument is not an `in` array"
     for variant in record.variants:
         if (*variant.dtypes, *variant.specialize) != (*record.variants[0].dtypes, *signature.specialize):
             yield f"{variant.entrypoint_name} binds other names than the kernel has"
@@ -47,7 +49,7 @@ def _variant_faults(signature: Signature, variant: Variant) -> Iterator[str]:
         yield "was not built"
         return
     steps, params = list(plans.walk(variant.plan.steps)), variant.plan.params
-    buffers = [step for step in steps if isinstance(step, plans.Scratch | plans.Fill)]
+    buffers = [step for step in steps if isinstance(step, plans.Scratch | plans.Fill | plans.Copy)]
     if not DTYPES.keys() >= {*variant.dtypes.values(), *(one.dtype for one in (*params, *buffers))}:
         yield "has an unknown dtype"
         return
@@ -57,6 +59,8 @@ def _variant_faults(signature: Signature, variant: Variant) -> Iterator[str]:
     arrays |= {step.array for step in steps if isinstance(step, plans.Scratch)}
     if not arrays >= {*(one.name for one in params if one.kind != "scalar"), *(one.array for one in buffers)}:
         yield "takes an unknown array"
+    if not {one.name for one in params} >= {one.array for one in steps if isinstance(one, plans.Copy)}:
+        yield "copies an array that it does not take"
     if any(one.name in arrays for one in params if one.kind == "scalar"):
         yield "takes an array as a scalar"
     if any(size < 1 or size & (size - 1) for size in variant.plan.alignment_bytes.values()):

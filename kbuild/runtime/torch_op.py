@@ -13,7 +13,13 @@ from kbuild.core.manifest import Variant
 from kbuild.core.signature import Signature
 from kbuild.runtime import shapes, symbolic
 from kbuild.runtime.arrays import dtype_name
-from kbuild.runtime.call import check_sizes, with_dtypes, with_specialization
+from kbuild.runtime.call import (
+    check_sizes,
+    positional_order,
+    sizes_of_absent,
+    with_dtypes,
+    with_specialization,
+)
 from kbuild.runtime.torch_state import wants_gradient, warn_of_gradient
 
 _NUMBERS = (type(None), int, float, torch.SymInt, torch.SymFloat, torch.SymBool, torch.fx.Proxy)
@@ -27,14 +33,16 @@ class _Ops:
         self.outputs = [arg.name for arg in signature.arrays if arg.is_output]
         self.types = {
             **{arg.name: "Scalar" for arg in signature.scalars},
-            **{arg.name: "Tensor" for arg in signature.arrays},
+            **{arg.name: "Tensor" + "?" * arg.is_optional for arg in signature.arrays},
             **dict.fromkeys(signature.sizes, "SymInt?"),
             **dict.fromkeys(signature.specialize, "Scalar?"),
             **dict.fromkeys(variants[0].dtypes, "ScalarType?"),
         }
         stated = [arg.name for arg in signature.args if arg.name in self.types]
         self.positional = [name for name in stated if name not in signature.sizes]
-        self.optional = [name for name, kind in self.types.items() if kind.endswith("?")]
+        self.optional = [
+            name for name, kind in self.types.items() if kind.endswith("?") and kind != "Tensor?"
+        ]
 
     def define(self, name: str, *, makes_outputs: bool) -> Any:
         made = [arg.name for arg in self.made] if makes_outputs else []
@@ -45,7 +53,7 @@ class _Ops:
             given = dict(zip(names, values, strict=False))
             # The compiler chooses its own layouts for what an op only reads.
             dense = {
-                key: value.contiguous() if self.types[key] == "Tensor" and key not in written else value
+                key: value.contiguous() if isinstance(value, torch.Tensor) and key not in written else value
                 for key, value in given.items()
             }
             results = self.kernel(**dense)
@@ -70,13 +78,14 @@ class _Ops:
 
     def _empty_outputs(self, given: Mapping[str, Any]) -> list[Any]:
         signature = self.signature
-        tensors = [(arg, given[arg.name]) for arg in signature.arrays if arg.is_input]
+        present = [arg for arg in signature.arrays if not arg.is_optional or arg.name in given]
+        tensors = [(arg, given[arg.name]) for arg in present if arg.is_input]
         variants = with_dtypes(self.variants, [(arg, dtype_name(one.dtype)) for arg, one in tensors], given)
         known = [(arg, tuple(one.shape)) for arg, one in tensors]
         stated = {name: given[name] for name in (*signature.sizes, *signature.specialize) if name in given}
         values = symbolic.infer(known, stated)
         variant = with_specialization(variants, values)[0]
-        values = symbolic.infer(known, values | variant.specialize)
+        values = sizes_of_absent(signature, present) | symbolic.infer(known, values | variant.specialize)
         check_sizes(signature, values)
         return [
             torch.empty(
@@ -124,12 +133,12 @@ class TorchOp:
             )
         _registered[name] = self
         ops = _Ops(run, signature, variants)
-        has_inputs = any(arg.is_input for arg in signature.arrays)
+        has_inputs = any(arg.is_input and not arg.is_optional for arg in signature.arrays)
         self.op = ops.define(name, makes_outputs=has_inputs)
         self.out_op = ops.define(f"{name}_out", makes_outputs=False) if ops.made and has_inputs else self.op
         self._positional, self._optional, self._outputs = ops.positional, ops.optional, ops.outputs
         self._arrays, self._type_names = [arg.name for arg in signature.arrays], list(variants[0].dtypes)
-        self._outs = [arg.name for arg in ops.made]
+        self._outs, self._nullable = [arg.name for arg in ops.made], list(signature.optional)
         # With no input to take a device from, the outputs have to be passed.
         self._made = self._outs if has_inputs else []
 
@@ -144,7 +153,8 @@ class TorchOp:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         given = self.arranged(args, kwargs)
-        absent = [name for name in self._positional if given is None or given.get(name) is None]
+        needed = [name for name in self._positional if name not in self._nullable]
+        absent = [name for name in needed if given is None or given.get(name) is None]
         if given is None or (absent and absent != self._made):
             takes = ", ".join(self._positional)
             raise ArgumentError(f"{self.__name__}: it takes {takes}, with all of its `out` arrays or none")
@@ -154,8 +164,10 @@ class TorchOp:
 
     def arranged(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any] | None:
         """The values by name, unless one is unknown, missing or given twice."""
-        required = [name for name in self._positional if name not in self._outs and name not in kwargs]
-        order = required if len(args) == len(required) else self._positional
+        required = [name for name in self._positional if name not in [*self._outs, *self._nullable]]
+        order = positional_order(self._positional, self._outs, self._nullable, len(args), list(kwargs))
+        if order is None:
+            return None
         given = {**dict(zip(order, args, strict=False)), **kwargs}
         unknown = [name for name in kwargs if name not in self._positional and name not in self._optional]
         missing = [name for name in required if name not in given]
@@ -164,8 +176,8 @@ class TorchOp:
     def refusal(self, given: Mapping[str, Any]) -> str | None:
         """Why the op cannot stand in for this plain call."""
         for name in self._arrays:
-            is_made = given.get(name) is None and name in self._made
-            if not is_made and not isinstance(given.get(name), (torch.Tensor, torch.fx.Proxy)):
+            is_left_out = given.get(name) is None and (name in self._made or name in self._nullable)
+            if not is_left_out and not isinstance(given.get(name), (torch.Tensor, torch.fx.Proxy)):
                 return f"'{name}' must be a tensor"
         for name, value in given.items():
             # Were a tensor read here, a tracer would keep its present value for ever.

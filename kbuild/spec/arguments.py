@@ -13,15 +13,18 @@ from kbuild.core.dtypes import DTYPES, Number, canonical_dtype
 from kbuild.core.errors import did_you_mean
 from kbuild.core.evaluate import bind, evaluate
 from kbuild.core.signature import Argument, Role, Signature
-from kbuild.spec import limits
+from kbuild.spec import derived, limits, structs
 from kbuild.spec.context import Context
 from kbuild.spec.fields import number
 from kbuild.spec.kernel import INNER_NAMES, numeric_defines
 from kbuild.spec.models import KernelModel
 
 _ROLES = ("in", "out", "inout", "scratch")
+_MANNERS = ("optional", "constant")
 _ARGUMENT = re.compile(
-    r"\s*(?:(?P<role>\w+)\s+)?(?P<dtype>\w+)\s*(?:\[(?P<shape>[^\[\]]*)\]\s*)?(?:=(?P<fill>.+))?", re.ASCII
+    r"\s*(?:(?P<role>\w+)\s+(?P<manner>(?:\w+\s+)*))?(?P<dtype>\w+)\s*"
+    r"(?:\[(?P<shape>[^\[\]]*)\]\s*)?(?:=(?P<fill>.+))?",
+    re.ASCII | re.DOTALL,
 )
 _DOTS = "..."
 _LEADING = re.compile(r"\s*\.\.\.\s*([A-Za-z_]\w*)\s*", re.ASCII)
@@ -54,21 +57,58 @@ def tuning_names(model: KernelModel) -> list[str]:
 def read_signature(model: KernelModel, context: Context) -> Signature:
     errors_before = len(context.errors)
     _check_names_are_distinct(model, context)
-    args, sizes = [], []
-    for name, text in model.args.items():
-        if (arg := _read_argument(name, text, model, context.at("args", name))) is not None:
-            args.append(arg)
-            sizes += _sizes_in(arg, model)
+    parameters, declared = structs.flatten(model, context.at("args"))
+    read = [arg for name, one in declared.items() if (arg := _read_argument(name, one, model))]
+    scalars = derived.Scalars(read, declared, lambda dtype: dtypes_behind(dtype, model))
+    args = [_with_derived_axes(arg, scalars, model, declared[arg.name]) for arg in read if not arg.value]
+    sizes = [name for arg in args for name in _sizes_in(arg, model)]
     for arg in args:
         is_integer = not arg.is_array and arg.dtype in DTYPES and DTYPES[arg.dtype].is_integer
         if arg.name in sizes and not is_integer:
-            context.at("args", arg.name).error(f"'{arg.name}' is a size, so it must be an integer scalar")
+            declared[arg.name].error(f"'{arg.name}' is a size, so it must be an integer scalar")
+    for name in dict.fromkeys(one.name for one in parameters if one.fields and one.name in sizes):
+        context.at("args", name).error(f"'{name}' is a size, so it cannot be a struct")
+    if len(context.errors) > errors_before:
+        context.unsound.add("args")
+    # Each body must have the constants that it derives from.
+    bodies = [own.params for own in model.implementations] or [{}]
+    constants = ["VEC", *INNER_NAMES, *model.specialize, *model.params]
+    constants += [name for name in bodies[0] if all(name in own for own in bodies)]
+    in_order = scalars.checked([*sizes, *constants], numeric_defines(model.defines), type_names(model))
     if len(context.errors) > errors_before:
         context.unsound.add("args")
     if context.is_sound("args") and not any(arg.is_output for arg in args):
         context.unsound.add("args")
         context.key_error("args", "the kernel has no `out` or `inout` array, so it has no result")
-    return Signature(model.name, tuple(args), tuple(dict.fromkeys(sizes)), tuple(model.specialize))
+    return Signature(
+        model.name,
+        tuple(args),
+        tuple(dict.fromkeys(sizes)),
+        tuple(model.specialize),
+        derived=in_order,
+        parameters=parameters if in_order or any(one.fields for one in parameters) else (),
+    )
+
+
+def _with_derived_axes(
+    arg: Argument, scalars: derived.Scalars, model: KernelModel, context: Context
+) -> Argument:
+    """A derived scalar in a shape stands for its expression."""
+    shape = []
+    for place, axis in enumerate(arg.shape):
+        errors_before = len(context.errors)
+        text = scalars.spelled_out(axis, context)
+        if text != axis and place == 0 and arg.leading_axes == "any":
+            context.error(f"'{axis}' is derived, so it cannot stand for leading axes", "choose another name")
+        elif text != axis:
+            text = expr.unparse(bind(text, numeric_defines(model.defines), {}))
+            is_hidden = arg.role == "scratch"
+            for name in expr.names(expr.parse(text)):
+                is_type = name in (*type_names(model), *DTYPES)
+                if not (is_hidden and is_type) and (problem := _unfit_for_shape(name, is_hidden, model)):
+                    context.error(f"{problem[0]} (it comes from {axis})", problem[1])
+        shape.append(text if len(context.errors) == errors_before else "1")
+    return replace(arg, shape=tuple(shape))
 
 
 def with_extra_leading_axes(signature: Signature) -> Signature:
@@ -106,7 +146,8 @@ def _check_names_are_distinct(model: KernelModel, context: Context) -> None:
                     place.at(section).key_error(name, f"'{name}' is a keyword of C", "choose another name")
 
 
-def _read_argument(name: str, text: str, model: KernelModel, context: Context) -> Argument | None:
+def _read_argument(name: str, context: Context, model: KernelModel) -> Argument | None:
+    text: str = context.node.value
     if len(text) > limits.EXPRESSION_LENGTH:
         context.error(f"the argument is longer than the limit of {limits.EXPRESSION_LENGTH} characters")
         return None
@@ -118,6 +159,9 @@ def _read_argument(name: str, text: str, model: KernelModel, context: Context) -
         context.error(f"cannot read the argument '{name}'", _FORMS)
         return None
     role = (match["role"] or "scalar").lower()
+    if role in _MANNERS:
+        context.error(f"the array '{name}' has no role", f"write `in {role}` before its dtype")
+        return None
     if match["role"] and role not in _ROLES:
         span = context.span_of(match.start("role"), len(role))
         context.error(f"unknown role '{role}'", did_you_mean(role, _ROLES) or _FORMS, span)
@@ -130,8 +174,12 @@ def _read_argument(name: str, text: str, model: KernelModel, context: Context) -
         span = context.span_of(match.start("dtype"), len(match["dtype"]))
         context.error(f"unknown dtype '{match['dtype']}'", hint, span)
         return None
-    arg = Argument(name, cast(Role, role), dtype)
-    errors_before = len(context.errors)
+    if role == "scalar":
+        return Argument(name, "scalar", dtype, value=match["fill"] or "")
+    errors_before, manner = len(context.errors), _read_manner(role, match, context)
+    arg = Argument(
+        name, cast(Role, role), dtype, is_optional=manner == "optional", is_constant=manner == "constant"
+    )
     shape = tuple(_read_shape(arg, match["shape"] or "", match.start("shape"), model, context))
     fill = _read_fill(arg, match["fill"], model, context) if match["fill"] else None
     if len(shape) > limits.AXES:
@@ -139,6 +187,17 @@ def _read_argument(name: str, text: str, model: KernelModel, context: Context) -
     if (match["shape"] or "").lstrip().startswith(_DOTS):
         arg = replace(arg, leading_axes="any")
     return replace(arg, shape=shape, fill=fill) if len(context.errors) == errors_before else None
+
+
+def _read_manner(role: str, match: re.Match[str], context: Context) -> str:
+    text = match["manner"].rstrip()
+    manner, span = text.lower(), context.span_of(match.start("manner"), len(text))
+    if manner and manner not in _MANNERS:
+        hint = did_you_mean(manner, _MANNERS) or "an `in` array may be `optional` or `constant`, and not both"
+        context.error(f"cannot read '{text}' between the role and the dtype", hint, span)
+    elif manner and role != "in":
+        context.error(f"only an `in` array can be {manner}", span=span)
+    return manner
 
 
 def _read_shape(arg: Argument, text: str, offset: int, model: KernelModel, context: Context) -> Iterator[str]:

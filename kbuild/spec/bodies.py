@@ -7,13 +7,14 @@ from dataclasses import replace
 from pathlib import Path, PurePath
 from typing import Any, Literal, cast
 
-from kbuild.core.errors import Span
+from kbuild.core.errors import Span, did_you_mean
 from kbuild.core.formula import Formula, Reduction, Snippet
 from kbuild.core.hardware import Target
 from kbuild.core.instance import NativeStep
 from kbuild.core.signature import Signature
 from kbuild.spec import arguments, limits
 from kbuild.spec.context import Context
+from kbuild.spec.fields import count_problem
 from kbuild.spec.kernel import INNER_NAMES, Body, Budget, Implementation, numeric_defines
 from kbuild.spec.models import BY_SUFFIX, BodyModel, ImplementationModel, KernelModel, StepModel
 
@@ -45,6 +46,10 @@ def _has_body(model: BodyModel) -> bool:
     return bool(model.compute or model.elementwise or model.reduce or model.source)
 
 
+def _group_param(index: int) -> str:
+    return f"STEP{index + 1}_GROUP"
+
+
 class _Reader:
     """Reads one set of body keys. What they leave out comes from the kernel's own."""
 
@@ -63,15 +68,19 @@ class _Reader:
         self.levels = [(kernel, kernel_context), (own, context)] if own is not kernel else [(own, context)]
         self.written, self.written_at = self.levels[-1 if _has_body(own) else 0]
 
+    @property
+    def constants(self) -> list[str]:
+        return ["VEC", *INNER_NAMES, *self.params, *self.kernel.specialize, *numeric_defines(self.defines)]
+
     def get(self, key: str) -> tuple[Any, Context]:
         """A key's value and place, from the implementation if it has it."""
         model, context = self.levels[-1] if getattr(self.own, key) is not None else self.levels[0]
         return getattr(model, key), context.at(key)
 
     def expression(self, text: str, context: Context) -> str:
-        scalars = [arg.name for arg in self.signature.scalars]
-        constants = ["VEC", *INNER_NAMES, *self.params, *self.kernel.specialize]
-        known = [*self.signature.sizes, *scalars, *constants, *numeric_defines(self.defines)]
+        signature = self.signature
+        scalars = [arg.name for arg in (*signature.scalars, *signature.derived)]
+        known = [*signature.sizes, *scalars, *signature.optional, *self.constants]
         errors_before = len(context.errors)
         context.expression(text, known, arguments.type_names(self.kernel))
         if len(context.errors) > errors_before:
@@ -103,7 +112,8 @@ class _Reader:
             body = replace(common.body, form="native", path=path, steps=self.steps(backend))
             body = replace(body, include=self.include(path))
             if own or not common.targets:
-                yield replace(common, body=body, targets=own or (backend,))
+                params = common.params | self.step_params()
+                yield replace(common, body=body, targets=own or (backend,), params=params)
         is_only_body = self.own is not self.kernel or not self.kernel.implementations
         is_only_body &= self.context.is_sound(*BODY_KEYS)
         for key in ("grid", "shared_bytes", "steps"):
@@ -224,9 +234,41 @@ class _Reader:
         if steps == []:
             context.error("the list is empty")
         listed = enumerate(steps or [StepModel()])
-        return tuple(self.step(step, context.at(index), backend) for index, step in listed)
+        return tuple(self.step(step, index, context.at(index), backend) for index, step in listed)
 
-    def step(self, step: StepModel, context: Context, backend: str) -> NativeStep:
+    def step_params(self) -> dict[str, tuple[int, ...]]:
+        """A step's choice of groups is tuned as a param is."""
+        listed = enumerate(self.get("steps")[0] or ())
+        choices = {_group_param(index): step.max_inner_dims or () for index, step in listed}
+        return {name: tuple(range(len(groups))) for name, groups in choices.items() if len(groups) > 1}
+
+    def step_group(self, step: StepModel, index: int, context: Context) -> tuple[str, ...]:
+        groups, types = step.max_inner_dims or [], arguments.type_names(self.kernel)
+        for number, group in enumerate(groups):
+            for place, axis in enumerate(group):
+                at = context.at(number, place) if context.at(number).node.children else context.at(place)
+                errors_before = len(context.errors)
+                is_open = at.expression(axis, self.constants, types) or "sizeof" in axis
+                if not is_open and len(context.errors) == errors_before and (problem := count_problem(axis)):
+                    at.error(problem)
+        if len(groups) < 2:
+            return tuple(groups[0]) if groups else ()
+        padded = [[*group, "1", "1"][:3] for group in groups]
+        return tuple(
+            "".join(f"{_group_param(index)} == {number} ? ({size}) : " for number, size in enumerate(sizes))
+            + "1"
+            for sizes in zip(*padded, strict=True)
+        )
+
+    def step_args(self, step: StepModel, context: Context) -> tuple[str, ...] | None:
+        for index, name in enumerate(step.args or () if context.is_sound("args") else ()):
+            if name not in self.kernel.args:
+                hint = f"add `{name}: i32` to them" if name in self.signature.sizes else None
+                message = f"'{name}' is not one of the kernel's `args`"
+                context.at(index).error(message, hint or did_you_mean(name, self.kernel.args))
+        return None if step.args is None else tuple(step.args)
+
+    def step(self, step: StepModel, index: int, context: Context, backend: str) -> NativeStep:
         def get(key: str) -> tuple[Any, Context]:
             return self.get(key) if getattr(step, key) is None else (getattr(step, key), context.at(key))
 
@@ -235,7 +277,13 @@ class _Reader:
             hint = 'add one, such as grid: ["ceil_div(n, INNER_X)"]'
             self.context.key_error("source", f"native {backend} source needs a `grid`", hint)
         axes = tuple(self.expression(axis, grid_context.at(index)) for index, axis in enumerate(grid or ()))
-        return NativeStep(self.entry(*get("entry")), axes, self.expression(shared or "0", shared_context))
+        return NativeStep(
+            self.entry(*get("entry")),
+            axes,
+            self.expression(shared or "0", shared_context),
+            self.step_args(step, context.at("args")),
+            self.step_group(step, index, context.at("max_inner_dims")),
+        )
 
     def declarative(self, body: Body) -> Body:
         key: Literal["compute", "elementwise"] = "compute" if self.written.compute else "elementwise"

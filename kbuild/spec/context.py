@@ -9,12 +9,13 @@ from pathlib import Path
 from kbuild.core import expr
 from kbuild.core.dtypes import DTYPES
 from kbuild.core.errors import Diagnostic, Span, did_you_mean
-from kbuild.core.evaluate import INT_LIMIT, INTEGER_FUNCTIONS
+from kbuild.core.evaluate import INT_LIMIT, INTEGER_FUNCTIONS, MATHS_FUNCTIONS, MATHS_OF_TWO
 from kbuild.core.hardware import Target
 from kbuild.spec import limits
 from kbuild.spec.document import Key, Node
 
 _ARITIES = {"ceil_div": (2,), "abs": (1,), "sizeof": (1,)}
+_ARITIES |= {name: (1 + (name in MATHS_OF_TWO),) for name in (*MATHS_FUNCTIONS, *DTYPES)}
 
 
 class TooManyErrors(Exception):
@@ -94,13 +95,22 @@ class Context:
             self.error(problem)
 
     def expression(
-        self, text: str, known: Collection[str] | None, types: Collection[str] = (), offset: int = 0
+        self,
+        text: str,
+        known: Collection[str] | None,
+        types: Collection[str] = (),
+        offset: int = 0,
+        *,
+        reals: bool = False,
     ) -> list[str]:
-        """Checks an integer expression, and returns the names it reads. With no `known`, any name will do."""
+        """Checks an expression, and returns the names it reads. With no `known`, any name will do.
+
+        Only with `reals` may it have floats, maths functions and casts.
+        """
         try:
             if expr.height(tree := expr.parse(text)) > limits.EXPRESSION_DEPTH:
                 raise expr.ExprError(f"the expression is deeper than the limit of {limits.EXPRESSION_DEPTH}")
-            return self._names(tree, known if self.is_sound("args") else None, types, text)
+            return self._names(tree, known if self.is_sound("args") else None, types, text, reals)
         except expr.ExprError as error:
             word = re.split(r"[^\w.]", text[error.offset :])[0]
             hint = _name_hint(word, known or (), types) if str(error).startswith("unknown") else None
@@ -108,13 +118,13 @@ class Context:
             return []
 
     def _names(
-        self, node: expr.Expr, known: Collection[str] | None, types: Collection[str], text: str
+        self, node: expr.Expr, known: Collection[str] | None, types: Collection[str], text: str, reals: bool
     ) -> list[str]:
         if isinstance(node, expr.Literal):
-            if isinstance(node.value, float):
+            if isinstance(node.value, float) and not reals:
                 start = _find(r"[0-9_]*\.|[0-9_]+[eE]", text)
                 raise expr.ExprError(f"expressions take whole numbers only, not {node.value}", start)
-            if node.value >= INT_LIMIT:
+            if isinstance(node.value, int) and node.value >= INT_LIMIT:
                 raise expr.ExprError("the number does not fit in 64 bits", _find(r"[0-9]\w{15}", text))
             return []
         if isinstance(node, expr.Name):
@@ -122,13 +132,13 @@ class Context:
                 raise expr.ExprError(f"unknown name '{node.name}'", _find(rf"{node.name}\b", text))
             return [node.name]
         if node.op.isidentifier():
-            _check_call(node, _find(rf"{node.op}\s*\(", text))
+            _check_call(node, _find(rf"{node.op}\s*\(", text), reals)
         if node.op == "sizeof":
             if node.operands[0] not in [expr.Name(name) for name in (*types, *DTYPES)]:
                 message = "sizeof takes a dtype, or outside a caller's shape a name from `dtypes`"
                 raise expr.ExprError(message, _find("sizeof", text))
             return []
-        return [name for operand in node.operands for name in self._names(operand, known, types, text)]
+        return [name for operand in node.operands for name in self._names(operand, known, types, text, reals)]
 
 
 def _find(pattern: str, text: str) -> int:
@@ -149,9 +159,9 @@ def _siblings(path: Path) -> list[str]:
         return []
 
 
-def _check_call(call: expr.Apply, offset: int) -> None:
-    functions = [*INTEGER_FUNCTIONS, "sizeof"]
-    if call.op not in functions:
+def _check_call(call: expr.Apply, offset: int, reals: bool) -> None:
+    functions = [*INTEGER_FUNCTIONS, "sizeof", *(MATHS_FUNCTIONS if reals else ())]
+    if call.op not in functions and not (reals and call.op in DTYPES):
         raise expr.ExprError(f"there is no function '{call.op}'; use {', '.join(functions)}", offset)
     if len(call.operands) not in _ARITIES.get(call.op, range(2, limits.EXPRESSION_LENGTH)):
         raise expr.ExprError(f"'{call.op}' cannot take {len(call.operands)} argument(s)", offset)

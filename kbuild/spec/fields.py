@@ -42,6 +42,11 @@ def _text(value: object) -> str:
     return value
 
 
+def _declaration(value: object) -> object:
+    """A struct's fields are looked at with the arguments, where their places are known."""
+    return value if isinstance(value, dict) and value else _text(value)
+
+
 def name_hint(text: str) -> str:
     if "\xa0" in text:
         return "it has a no-break space; type plain spaces instead"
@@ -118,6 +123,14 @@ def _count(value: object) -> int:
     if result != int(result) or result < 1 or isinstance(value, bool):
         raise mistake(f"expected a whole number of 1 or more, found {describe(value)}")
     return int(result)
+
+
+def count_problem(text: str) -> str | None:
+    try:
+        _count(text)
+    except PydanticCustomError as error:
+        return error.message()
+    return None
 
 
 def _amount(value: object) -> float:
@@ -236,6 +249,11 @@ def _takes(*types: str, **more: Any) -> WithJsonSchema:
 
 
 Text = Annotated[str, PlainValidator(_text), _takes("string")]
+Declaration = Annotated[
+    Any,
+    PlainValidator(_declaration),
+    _takes("string", "object", additionalProperties={"type": ["string", "object"]}, minProperties=1),
+]
 Identifier = Annotated[str, PlainValidator(identifier), _takes("string", pattern=f"^{_IDENTIFIER}$")]
 DTypeName = Annotated[
     str,
@@ -278,6 +296,9 @@ Named = Annotated[dict[Identifier, T], Few]
 Choices = Annotated[list[T], BeforeValidator(_as_list), AfterValidator(_distinct), _OrOne]
 Axes = Annotated[list[T], BeforeValidator(_as_list), AfterValidator(_axes), _OrOne]
 Bounds = Annotated[list[Axes[Count]], BeforeValidator(_bounds), AfterValidator(_distinct), _OrOne]
+StepBounds = Annotated[
+    list[Annotated[Axes[Expression], Unsplit]], BeforeValidator(_bounds), AfterValidator(_distinct), _OrOne
+]
 
 
 class Shorthand:

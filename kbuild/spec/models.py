@@ -12,6 +12,7 @@ from kbuild.spec.fields import (
     Choices,
     Constant,
     Count,
+    Declaration,
     DTypeName,
     Expression,
     Few,
@@ -23,6 +24,7 @@ from kbuild.spec.fields import (
     Many,
     Named,
     Shorthand,
+    StepBounds,
     Text,
     Unsplit,
     Value,
@@ -68,10 +70,15 @@ def key(description: str, default: Any = None) -> Any:
     return Field(default=default, description=description)
 
 
-class StepModel(Model):
+class LaunchModel(Model):
     entry: Text | None = key("The function to launch. The default is the kernel's name.")
     grid: Annotated[Axes[Expression], Unsplit] | None = key("Groups along each axis, x first.")
     shared_bytes: Expression | None = key("Dynamic shared memory, such as `TILE * sizeof(T)`.")
+
+
+class StepModel(LaunchModel):
+    args: Many[Identifier] | None = key("The names of what its function takes. The default is all of `args`.")
+    max_inner_dims: StepBounds | None = key("Its own group, x first, or a list of groups for the tuner.")
 
 
 class BudgetModel(Model):
@@ -86,7 +93,7 @@ class ToleranceModel(Model):
     atol: Amount | None = key("The error allowed on top of that. The default is rtol times a typical value.")
 
 
-class BodyModel(StepModel):
+class BodyModel(LaunchModel):
     """The keys that a kernel and each of its implementations may both have."""
 
     dtypes: Annotated[Named[Choices[DTypeName]], Shorthand("T")] = key(
@@ -125,7 +132,11 @@ class ImplementationModel(BodyModel):
 
 class KernelModel(BodyModel):
     name: Identifier = key("The kernel's name, and its function's unless `entry` gives another.", ...)
-    args: Named[Text] = key("`dtype` for a scalar, else `in|out|inout|scratch DTYPE[...rows, size]`.", ...)
+    args: Named[Declaration] = key(
+        "`DTYPE` for a scalar, `DTYPE = expression` for a derived one, a mapping of fields for a struct, "
+        "else `in|in optional|in constant|out|inout|scratch DTYPE[...rows, size]`.",
+        ...,
+    )
     description: Text | None = key("For people to read.")
     specialize: Named[Choices[Constant]] = key("Constants that the caller chooses.", {})
     implementations: Many[ImplementationModel] = key("Bodies by target. All that fit a target compete.", [])

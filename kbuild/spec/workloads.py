@@ -96,7 +96,8 @@ def _cost(text: str | None, model: KernelModel, signature: Signature, context: C
     if text is None:
         return None
     defines, errors_before = numeric_defines(model.defines), len(context.errors)
-    known = [*signature.sizes, *signature.specialize, *(arg.name for arg in signature.scalars), *defines]
+    known = [*signature.sizes, *signature.specialize, *signature.optional, *defines]
+    known += [arg.name for arg in (*signature.scalars, *signature.derived)]
     context.expression(text, known, arguments.type_names(model))
     return expr.unparse(bind(text, defines, {})) if len(context.errors) == errors_before else None
 
@@ -122,9 +123,12 @@ class _Workloads:
 
     def read_one(self, given: Workload, context: Context) -> Workload:
         required = [*self.signature.sizes, *self.integers]
-        known = [*required, *self.floats, *self.signature.specialize]
+        known = [*required, *self.floats, *self.signature.specialize, *self.signature.optional]
         unknown = [name for name in given if name not in known]
         for name in unknown:
+            if any(arg.name == name for arg in self.signature.derived):
+                context.key_error(name, f"'{name}' is derived, so a workload cannot give it", "remove it")
+                continue
             hint = did_you_mean(name, known) or f"a workload gives {', '.join(known) or 'nothing here'}"
             context.key_error(name, f"'{name}' is not a size or a scalar of this kernel", hint)
         if not unknown and (missing := [name for name in required if name not in given]):
@@ -135,6 +139,10 @@ class _Workloads:
 
     def value(self, name: str, value: Number, context: Context) -> Number:
         dtypes = self.scalar_dtypes(name)
+        if name in self.signature.optional:
+            if value not in (0, 1):
+                context.error(f"'{name}' is an optional array, so it is true or false here, not {value}")
+            return int(value == 1)
         if not is_within({name: value}, self.domain):
             context.error(f"{value} is outside the domain of '{name}', {list(self.domain[name])}")
         if name in self.floats:

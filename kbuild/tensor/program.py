@@ -17,6 +17,8 @@ class Tensor:
     name: str
     type: ir.Type
     shape: tuple[Node, ...]
+    is_given: Node = graph.TRUE
+    """An optional array that is left out has no element in range."""
 
     def read(self, *subscripts: Node) -> Node:
         return graph.node("read", self.type, [graph.TRUE, *subscripts], self)
@@ -92,7 +94,8 @@ class Program:
 
     @property
     def nodes(self) -> list[Node]:
-        return [one for assign in self.assigns for one in assign.nodes]
+        given = [one.is_given for one in self.inputs.values() if one.is_given is not graph.TRUE]
+        return [*(one for assign in self.assigns for one in assign.nodes), *given]
 
 
 @dataclass(frozen=True)

@@ -89,6 +89,7 @@ typedef struct {
   void (*release)(kb_run *, uint64_t address);
   int (*fill)(kb_run *, uint64_t address, uint64_t element, int element_bytes, int64_t count);
   int (*launch)(kb_run *); /* Runs `run->entry` with `run->shape` and `run->params`. */
+  int (*copy)(kb_run *, const char *symbol, uint64_t address, int64_t bytes); /* To a variable of the variant. */
 } kb_backend;
 
 /* A plan runs once for each phase that it needs, so every check comes before the first launch. */
@@ -106,7 +107,7 @@ struct kb_run {
   kb_phase phase;
   int explains;      /* Refusals are put into words only once it is known that no variant takes the call. */
   const char *fault; /* Why an expression had no value. */
-  int array_count, fills, launches, turns;
+  int array_count, fills, launches, turns, will_launch;
   uint64_t arrays[KB_MAX_ARRAYS];
   int64_t bytes[KB_MAX_ARRAYS];
   kb_value last;

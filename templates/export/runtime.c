@@ -21,6 +21,14 @@ KB_INLINE int kb_fill(kb_run *run, int array, kb_dtype dtype, uint64_t element) 
   return run->backend->fill(run, run->arrays[array], element, kb_dtypes[dtype].bytes, run->count);
 }
 
+KB_INLINE int kb_copy(kb_run *run, int array, kb_dtype dtype, const char *symbol) {
+  ++run->fills;
+  if (!run->backend->copy) return kb_fail(run, KB_DEVICE_ERROR, "this backend cannot fill the variable %s", symbol);
+  /* A call with nothing to launch may not have loaded the module. */
+  if (run->phase != KB_FILLING || !run->count || !run->will_launch) return KB_OK;
+  return run->backend->copy(run, symbol, run->arrays[array], run->count * kb_dtypes[dtype].bytes);
+}
+
 KB_INLINE int kb_turn(kb_run *run, const char *condition) {
   if (++run->turns <= KB_MAX_LOOP_TURNS) return KB_OK;
   return kb_refuse(run, "the host loop on %s runs over %d times", condition, KB_MAX_LOOP_TURNS);
@@ -103,6 +111,7 @@ static int kb_run_phase(kb_run *run, kb_phase phase) {
 static int kb_execute(kb_run *run) {
   const int passed = run->function->array_count;
   int status = KB_OK, made = passed;
+  run->will_launch = run->launches > 0;
   /* Checking left the one launch ready to go. */
   if (run->launches == 1 && !run->fills && run->array_count == passed) return run->backend->launch(run);
   while (made < run->array_count && !(status = run->backend->allocate(run, run->bytes[made], &run->arrays[made]))) ++made;

@@ -28,9 +28,12 @@ template <> struct traits<__half> : traits_are<kind::real, 2> {};
 template <> struct traits<float> : traits_are<kind::real, 4> {};
 template <> struct traits<double> : traits_are<kind::real, 8> {};
 
-// An array becomes a pointer to its own kind of element, or to void, a vector or a struct. CUDA's own functions
-// take an 8-bit float as a byte.
-template <class E, class P> constexpr bool points_to = traits<P>::is == kind::other ||
+// An array becomes a pointer to its own kind of element, or to void, plain char, a vector or a struct.
+// CUDA's own functions take an 8-bit float as a byte.
+template <class P> constexpr bool is_char = false;
+template <> constexpr bool is_char<char> = true;
+template <> constexpr bool is_char<const char> = true;
+template <class E, class P> constexpr bool points_to = traits<P>::is == kind::other || is_char<P> ||
     (traits<P>::bytes == traits<E>::bytes &&
      (traits<P>::is == traits<E>::is || (traits<P>::is == kind::integer && traits<E>::bytes == 1)));
 // An integer becomes a bool or an integer that is no narrower, and a float any float.

@@ -164,8 +164,8 @@ def test_a_newer_format_asks_for_an_upgrade(tmp_path, member):
     members = members_of(FIRST_FORMAT)
     for name in members:
         if name.startswith(member):
-            members[name] = json.dumps(json.loads(members[name]) | {"schema": 2}).encode()
-    with pytest.raises(kbuild.FormatError, match=r"format 2 .* upgrade"):
+            members[name] = json.dumps(json.loads(members[name]) | {"schema": 99}).encode()
+    with pytest.raises(kbuild.FormatError, match=r"format 99 .* upgrade"):
         run_first_format(kbuild.load(repack(tmp_path / "new", members)))
 
 

@@ -23,7 +23,7 @@ LIBRARY = "libcuda.so.1"
 _SECOND_VERSIONS = (
     *("CtxPopCurrent", "CtxPushCurrent", "DeviceTotalMem", "EventDestroy"),
     "DeviceGetUuid",  # whose first version gives all the partitions of one card the same
-    *("MemAlloc", "MemFree", "MemcpyDtoDAsync", "MemcpyDtoH", "MemcpyHtoD"),
+    *("MemAlloc", "MemFree", "MemcpyDtoDAsync", "MemcpyDtoH", "MemcpyHtoD", "ModuleGetGlobal"),
 )
 _MAX_GROUP, _MAX_GRID = (2, 3, 4), (5, 6, 7)
 _MULTIPROCESSORS, _L2_BYTES, _MAJOR, _MINOR, _MAX_SHARED_BYTES, _HAS_POOLS = 16, 38, 75, 76, 97, 115

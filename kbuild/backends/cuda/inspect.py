@@ -12,7 +12,8 @@ from kbuild.backends.shared.compilers import call_graph, elf, limits, mangling, 
 from kbuild.backends.shared.native import c_text
 from kbuild.backends.shared.native.shared_types import SharedTypes
 from kbuild.core.errors import CompileError, Unavailable
-from kbuild.core.info import Allocation, Info
+from kbuild.core.info import Allocation, ConstantVariable, Info
+from kbuild.core.plan import Copy
 
 
 def inspect(compiled: Compiled, units: Sequence[Emitted], arch: str) -> dict[str, Info]:
@@ -24,6 +25,7 @@ class _Batch:
     def __init__(self, compiled: Compiled, arch: str) -> None:
         self.functions = reports.read_ptx(compiled.reports["ptx"])
         self.assembled = reports.read_log(compiled.reports["log"])
+        self.constants = reports.constant_variables(compiled.reports["ptx"])
         self.calls = {name: function.calls for name, function in self.functions.items()}
         self.code_bytes = elf.function_sizes(compiled.binary)
         self.multiprocessor = parsed.multiprocessor if (parsed := archs.parse(arch)) else None
@@ -37,7 +39,7 @@ class _Batch:
         frames = assembled.frame_bytes if assembled else {}
         functions = call_graph.describe(self.calls, entry.name, frames, mangling.function_name)
         shared = replace(entry.shared_memory(self._static_shared_bytes(entry.name)), allocations=allocations)
-        info = Info(shared_memory=shared, functions=functions)
+        info = Info(shared_memory=shared, functions=functions, constants=self._constants(unit, entry.name))
         if assembled is None:
             return info
         # A group that is sized at run time is taken at its bound.
@@ -46,6 +48,17 @@ class _Batch:
         info = replace(info, binary_bytes=self.code_bytes.get(entry.name))
         most = min(bound or archs.MAX_GROUP_THREADS, archs.MAX_GROUP_THREADS)
         return occupancy.with_usage(info, assembled, self.multiprocessor, threads, most)
+
+    def _constants(self, unit: Emitted, entry: str) -> tuple[ConstantVariable, ...]:
+        """Those that it reads, or that the plan fills."""
+        reached = (name for name in call_graph.reachable(self.calls, entry) if name in self.functions)
+        read = {symbol for name in reached for symbol in self.functions[name].constants}
+        filled = {step.array for step in unit.plan.steps if isinstance(step, Copy)}
+        return tuple(
+            ConstantVariable(name, symbol, size, symbol in read, has_initializer)
+            for symbol, (size, has_initializer) in self.constants.items()
+            if (name := mangling.variable_name(symbol)) in filled or symbol in read
+        )
 
     def _shared_variables(self, entry: str) -> dict[str, int | None]:
         reached = (name for name in call_graph.reachable(self.calls, entry) if name in self.functions)

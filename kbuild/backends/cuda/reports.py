@@ -7,6 +7,9 @@ from kbuild.backends.shared.compilers.call_graph import INDIRECT
 
 _FUNCTION = re.compile(r"^(?:\.\w+ )*\.(?:entry|func) +(?:\([^)]*\) *)?([\w$]+)\(", re.MULTILINE)
 _SHARED = re.compile(r"\.shared \.align \d+ (?:\.v(\d) )?\.[a-z]+(\d+) ([\w$]+)(?:\[(\d*)\])?;")
+_CONSTANT = re.compile(
+    r"^(?:\.\w+ )*\.const \.align \d+ (?:\.v(\d) )?\.[a-z]+(\d+) ([\w$]+)(?:\[(\d+)\])?( =)?", re.MULTILINE
+)
 _CALL = re.compile(r"\tcall(?:\.uni)?\s+(?:\([^)]*\),\s*)?(%?[\w$]+)")
 _BOUND = re.compile(r"\.(?:max|req)ntid (\d+)(?:, (\d+))?(?:, (\d+))?")
 
@@ -19,6 +22,16 @@ class PtxFunction:
     shared: dict[str, int | None]
     """Each shared variable that it uses, with its bytes. None for dynamic shared memory."""
     max_threads: int | None
+    constants: frozenset[str] = frozenset()
+    """The variables in constant memory that it names."""
+
+
+def constant_variables(ptx: str) -> dict[str, tuple[int, bool]]:
+    """By symbol, each one's bytes and whether it has an initialiser."""
+    return {
+        match[3]: (int(match[1] or 1) * int(match[2]) // 8 * int(match[4] or 1), bool(match[5]))
+        for match in (_CONSTANT.finditer(ptx) if ".const " in ptx else ())
+    }
 
 
 def _shared_variables(text: str) -> dict[str, int | None]:
@@ -39,20 +52,21 @@ def read_ptx(ptx: str) -> dict[str, PtxFunction]:
     }
     # A variable that only one function uses is declared within it, and indented.
     module_wide = _shared_variables("\n".join(re.findall(r"\n\.[.\w ]*shared .*", ptx)))
-    functions = {}
+    functions, constants = {}, constant_variables(ptx)
     for name, body in bodies.items():
-        used = {
-            symbol: size
-            for symbol, size in module_wide.items()
-            if symbol in body and re.search(rf"[ \[]{re.escape(symbol)}[];+,]", body)
-        }
+        used = {symbol: size for symbol, size in module_wide.items() if _names(body, symbol)}
         bound = _BOUND.search(body, 0, body.find("\n{"))
         functions[name] = PtxFunction(
             frozenset(INDIRECT if callee[0] == "%" else callee for callee in _CALL.findall(body)),
             used | _shared_variables(body),
             int(bound[1]) * int(bound[2] or 1) * int(bound[3] or 1) if bound else None,
+            frozenset(symbol for symbol in constants if _names(body, symbol)),
         )
     return functions
+
+
+def _names(body: str, symbol: str) -> bool:
+    return symbol in body and re.search(rf"[ \[]{re.escape(symbol)}[];+,]", body) is not None
 
 
 @dataclass(frozen=True)

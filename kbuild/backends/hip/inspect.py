@@ -14,7 +14,8 @@ from kbuild.backends.hip import archs, disassembler
 from kbuild.backends.shared.compilers import call_graph, elf, mangling
 from kbuild.backends.shared.compilers.limits import GroupLimits
 from kbuild.core.errors import CompileError
-from kbuild.core.info import Info
+from kbuild.core.info import ConstantVariable, Info
+from kbuild.core.plan import Copy
 
 REGISTER_BYTES = 4
 _NT_AMDGPU_METADATA = 32
@@ -45,6 +46,12 @@ def inspect(compiled: Compiled, units: Sequence[Emitted], arch: str) -> dict[str
     kernels = {kernel[".name"]: kernel for kernel in _metadata(compiled.binary)["amdhsa.kernels"]}
     code = elf.functions(compiled.binary)
     calls, infos = _calls(code), {}
+    filled = {step.array for unit in units for step in unit.plan.steps if isinstance(step, Copy)}
+    constants = tuple(
+        ConstantVariable(name, symbol, size)
+        for symbol, size in elf.exported_variable_sizes(compiled.binary).items()
+        if (name := mangling.variable_name(symbol)) in filled
+    )
     for entry in (entry for unit in units for entry in unit.entries):
         if entry.name not in kernels:
             raise CompileError(f"the compiled source has no kernel {entry.name}; does a macro hide it?")
@@ -57,6 +64,7 @@ def inspect(compiled: Compiled, units: Sequence[Emitted], arch: str) -> dict[str
             binary_bytes=sum(len(code[name].code) for name in call_graph.reachable(calls, entry.name)),
             shared_memory=entry.shared_memory(kernel[".group_segment_fixed_size"]),
             functions=call_graph.describe(calls, entry.name, {entry.name: stack}, mangling.function_name),
+            constants=constants,
         )
         infos[entry.name] = _with_occupancy(info, entry, kernel, archs.UNITS.get(arch))
     return infos

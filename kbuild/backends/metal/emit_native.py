@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 
 from kbuild.backends.emitting import Emitted
-from kbuild.backends.shared.native import kernel_renaming
+from kbuild.backends.shared.native import kernel_renaming, native_plan
 from kbuild.backends.shared.native.c_text import Declaration
 from kbuild.backends.shared.native.native_prelude import NativeSource
 from kbuild.backends.shared.text.c_names import NUMBER_TYPES
@@ -36,6 +36,7 @@ def emit(source: NativeSource, steps: Sequence[NativeStep]) -> Emitted:
     instance = source.instance
     if "f64" in (*instance.types.values(), *(arg.dtype for arg in instance.args)):
         raise Unsupported("Metal has no f64")
+    native_plan.require_plain_args(steps, instance, "Metal")
     for declaration in filter(None, (source.declaration(step.entry) for step in steps)):
         bound = map(int, _BUFFER.findall(" ".join(declaration.parameters)))
         if beyond := [number for number in bound if number >= len(instance.args)]:

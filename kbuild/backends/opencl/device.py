@@ -108,6 +108,9 @@ class OpenClDevice(Device):
         with self._doing(f"view a buffer from byte {buffer.offset:,}"):
             return buffer.handle.get_sub_region(buffer.offset, nbytes)
 
+    def absent(self) -> None:
+        return None
+
     def adopt(self, array: object) -> Buffer | None:
         if not isinstance(array, self._cl.Buffer):
             return None

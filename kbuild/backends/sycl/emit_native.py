@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from kbuild.backends.emitting import Emitted
-from kbuild.backends.shared.native import native_batching, native_plan
+from kbuild.backends.shared.native import native_batching, native_plan, native_structs
 from kbuild.backends.shared.native.native_prelude import NativeSource
 from kbuild.backends.shared.native.source_info import entries_of
 from kbuild.backends.shared.text.c_names import C_TYPES
@@ -33,6 +33,7 @@ _SHARED = re.compile(
 class Wrapper:
     name: str
     fields: tuple[tuple[str, str], ...]
+    group: tuple[int, ...]
     call: str
     takes_shared: bool
     dimensions: int
@@ -47,11 +48,14 @@ def emit(source: NativeSource, steps: Sequence[NativeStep]) -> Emitted:
             "native/sycl.cpp.j2",
             prelude,
             wrappers=[_wrapper(source, *pair) for pair in zip(steps, launches, strict=True)],
-            group=native_plan.group_of(instance),
             isolation=isolation,
             batch_macro=native_batching.BATCH_MACRO,
         ),
-        native_plan.plan_of(instance, launches, native_plan.vector_alignments(instance)),
+        native_plan.plan_of(
+            instance,
+            list(native_plan.with_derivations(launches, instance)),
+            native_plan.vector_alignments(instance),
+        ),
         entries_of(source, steps, launches, _SHARED),
         shareable=isolation is not None,
         includes=source.includes,
@@ -64,8 +68,9 @@ def _wrapper(source: NativeSource, step: NativeStep, launch: Launch) -> Wrapper:
     # Where only a macro makes the function, it is taken to have the first of the forms.
     written = declaration.parameters if declaration else ("nd_item<3>",)
     items = {index: item for index, text in enumerate(written) if (item := _ITEM.search(text))}
-    takes_shared = len(written) - len(items) > len(args) if declaration else launch.shared_bytes != "0"
-    arguments = [f"kb_args.{name}" for _, name in fields] + ["kb_dynamic"] * takes_shared
+    taken = native_plan.parameters_of(step, source.instance)
+    takes_shared = len(written) - len(items) > len(taken) if declaration else launch.shared_bytes != "0"
+    arguments = [native_structs.initializer(one, "kb_args.") for one in taken] + ["kb_dynamic"] * takes_shared
     dimensions = 3
     for index, item in items.items():
         arguments.insert(index, "kb_item")
@@ -73,6 +78,6 @@ def _wrapper(source: NativeSource, step: NativeStep, launch: Launch) -> Wrapper:
     if declaration and any(size != "1" for size in launch.grid[dimensions:] + launch.group[dimensions:]):
         message = f"the spec's grid or max_inner_dims has more axes than nd_item<{dimensions}>"
         raise SourceError(message, declaration.span)
-    function = step.entry.removeprefix("::")
+    function = native_plan.step_entry(step, source.instance).removeprefix("::")
     call = f"{source.call_site(declaration)}\n          {function}({', '.join(arguments)});"
-    return Wrapper(launch.entry, fields, call, takes_shared, dimensions)
+    return Wrapper(launch.entry, fields, tuple(map(int, launch.group)), call, takes_shared, dimensions)

@@ -56,6 +56,10 @@ class WgpuDevice(Device):
     def argument(self, buffer: Buffer) -> Buffer:
         return buffer
 
+    def absent(self) -> Buffer:
+        """WGSL has no null. An empty buffer is bound as zeros."""
+        return Buffer(None, 0)
+
     def adopt(self, array: object) -> Buffer | None:
         import wgpu
 

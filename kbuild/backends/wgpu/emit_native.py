@@ -34,10 +34,12 @@ class Edit:
 
 def emit(source: NativeSource, steps: Sequence[NativeStep]) -> Emitted:
     path, text, instance = source.path, source.text, source.instance
+    native_plan.require_plain_args(steps, instance, "WGSL")
     shader = _Shader(path, text, instance)
     launches = []
     for name, step in zip(instance.entry_names(len(steps)), steps, strict=True):
-        launch = native_plan.launch_of(name, step, instance, shader.group(step.entry))
+        group = native_plan.step_group(step, instance) if step.group else shader.group(step.entry)
+        launch = native_plan.launch_of(name, step, instance, group)
         if launch.shared_bytes != "0":
             raise Unsupported("WGSL has no dynamic shared memory, so it cannot take `shared_bytes`")
         launches.append(launch)
@@ -47,7 +49,7 @@ def emit(source: NativeSource, steps: Sequence[NativeStep]) -> Emitted:
     params, alignments = BindingChecker(shader.reflection, instance, shader.span).check()
     framed = shader.frame(steps, launches)
     module = wgsl.parse(framed)
-    plan = native_plan.plan_of(instance, launches, alignments)
+    plan = native_plan.plan_of(instance, list(native_plan.with_derivations(launches, instance)), alignments)
     return Emitted(
         framed,
         replace(plan, params=params),

@@ -24,19 +24,24 @@ class Arguments:
         self.signature, self.formula, self.case = signature, formula, case
         self.span = formula.snippets[-1].span
         self.index_type = case.index_type
-        self.args = {arg.name: arg.typed(case.types) for arg in signature.args}
+        self.args = {arg.name: arg.typed(case.types) for arg in signature.all_args}
         self.arrays = {name: arg for name, arg in self.args.items() if arg.is_array}
         dtypes = [DTYPES[arg.dtype] for arg in self.arrays.values() if arg.role != "scratch"]
         widest = max(dtypes, key=lambda dtype: (dtype.is_float, dtype.bits))
         self.real = ir.F64 if widest.bits == ir.F64.bits else ir.F32
         """The type of float literals, and of maths on integers."""
         self.scalars = {name: graph.node("size", self.index_type, (), name) for name in signature.sizes}
-        for arg in signature.scalars:
+        for arg in (*signature.scalars, *signature.derived):
             dtype = DTYPES[self.args[arg.name].dtype]
             is_real = dtype.is_float and widest.is_float
             self.scalars[arg.name] = graph.node("scalar", self.real if is_real else dtype, (), arg.name)
+        given = {
+            name: graph.node("scalar", ir.BOOL, (), one.name) for name, one in signature.presence.items()
+        }
         self.tensors = {
-            name: Tensor(name, DTYPES[arg.dtype], tuple(map(self._extent, arg.shape)))
+            name: Tensor(
+                name, DTYPES[arg.dtype], tuple(map(self._extent, arg.shape)), given.get(name, graph.TRUE)
+            )
             for name, arg in self.arrays.items()
         }
         self.inputs = {name: self.tensors[name] for name, arg in self.arrays.items() if arg.is_input}

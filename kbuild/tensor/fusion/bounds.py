@@ -21,7 +21,7 @@ def guard_accesses(assign: Assign) -> Assign:
     }
 
     def in_range(tensor: Tensor, subscripts: Sequence[Node]) -> Node:
-        tests = []
+        tests = [tensor.is_given]
         for subscript, extent in zip(subscripts, tensor.shape, strict=True):
             if _may_overflow(subscript):
                 # C's compilers take it that it cannot, and might drop one of two signed tests.

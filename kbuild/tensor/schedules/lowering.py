@@ -55,7 +55,8 @@ def plan_for(program: Program, signature: Signature, case: Case, *, narrow: bool
 
 
 def _names(signature: Signature, case: Case) -> set[str]:
-    return {*(arg.name for arg in signature.args), *signature.sizes, *case.constants}
+    args = (*signature.all_args, *signature.presence.values())
+    return {*(arg.name for arg in args), *signature.sizes, *case.constants}
 
 
 def lower(

@@ -4,6 +4,7 @@ A general ELF library takes longer to import than a batch of kernels takes to in
 """
 
 import struct
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,7 +14,8 @@ _SECTION = struct.Struct("<4xI8xQQQI20x")
 _SYMBOL = struct.Struct("<IBxHQQ")
 _NOTE = struct.Struct("<III")
 _SHT_SYMTAB, _SHT_NOTE = 2, 7
-_STT_FUNC = 2
+_STT_OBJECT, _STT_FUNC = 1, 2
+_STB_LOCAL = 0
 
 
 class _Section(NamedTuple):
@@ -37,18 +39,29 @@ def _sections(binary: bytes) -> list[_Section]:
     return [_Section(*_SECTION.unpack_from(binary, table + index * stride)) for index in range(count)]
 
 
-def functions(binary: bytes) -> dict[str, Function]:
-    """Empty for a file of another format, or one without symbols."""
-    sections, found = _sections(binary), {}
+def _symbols(binary: bytes, kind: int) -> Iterator[tuple[str, int, int, int, int]]:
+    """Each one's name, binding, address, place in the file and size."""
+    sections = _sections(binary)
     for table in (section for section in sections if section.kind == _SHT_SYMTAB):
         strings = sections[table.link].offset
         symbols = _SYMBOL.iter_unpack(binary[table.offset : table.offset + table.size])
         for name, info, home, address, size in symbols:
-            if info & 0xF == _STT_FUNC and size and home < len(sections):
+            if info & 0xF == kind and size and home < len(sections):
                 text = binary[strings + name : binary.index(0, strings + name)].decode(errors="replace")
                 start = sections[home].offset + address - sections[home].address
-                found[text] = Function(address, binary[start : start + size])
-    return found
+                yield text, info >> 4, address, start, size
+
+
+def functions(binary: bytes) -> dict[str, Function]:
+    """Empty for a file of another format, or one without symbols."""
+    symbols = _symbols(binary, _STT_FUNC)
+    return {name: Function(address, binary[at : at + size]) for name, _, address, at, size in symbols}
+
+
+def exported_variable_sizes(binary: bytes) -> dict[str, int]:
+    return {
+        name: size for name, binding, _, _, size in _symbols(binary, _STT_OBJECT) if binding != _STB_LOCAL
+    }
 
 
 def function_sizes(binary: bytes) -> dict[str, int]:

@@ -187,6 +187,19 @@ class DriverDevice(Device):
 
         return launch
 
+    def copier(self, module: Module, symbol: str, nbytes: int) -> Callable[[Any, int], None]:
+        address, size = c_uint64(), c_size_t()
+        with self.preparing():
+            self.api("ModuleGetGlobal", byref(address), byref(size), module.handle, symbol.encode())
+        require_within(f"bytes of {symbol}", [nbytes], [size.value])
+        count = c_size_t(nbytes)
+
+        def copy(source: int, stream: int) -> None:
+            with self.current():
+                self.api("MemcpyDtoDAsync", address, c_uint64(source), count, c_void_p(stream))
+
+        return copy
+
     def _frame(self, function: Function, dispatch: Dispatch, codes: str) -> tuple[Any, Call, c_uint64, Any]:
         words = -(-(_PARAMS_OFFSET + struct.calcsize(codes)) // ctypes.sizeof(c_uint64))
         memory = (c_uint64 * words)()

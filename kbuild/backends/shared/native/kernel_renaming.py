@@ -12,7 +12,7 @@ from kbuild.backends.shared.native import native_plan
 from kbuild.backends.shared.native.c_text import Declaration
 from kbuild.backends.shared.native.native_prelude import NativeSource
 from kbuild.backends.shared.native.source_info import SourceInfo
-from kbuild.core.errors import SourceError, Span
+from kbuild.core.errors import CompileError, SourceError, Span
 from kbuild.core.instance import NativeStep
 
 
@@ -34,8 +34,12 @@ def emit(source: NativeSource, steps: Sequence[NativeStep], rules: RenamingRules
             raise SourceError(message, Span(source.path, 1, 1), "call it from a kernel that has one")
     # A function has one name, so the steps that run it share an entry point.
     names = dict(zip(functions, instance.entry_names(len(functions)), strict=True))
-    group, known = native_plan.group_of(instance), SourceInfo(source)
-    launches = [native_plan.launch_of(names[step.entry], step, instance, group) for step in steps]
+    groups, known = {step.entry: native_plan.step_group(step, instance) for step in steps}, SourceInfo(source)
+    for step in (one for one in steps if native_plan.step_group(one, instance) != groups[one.entry]):
+        raise CompileError(f"the steps that run {step.entry} must have the same max_inner_dims")
+    launches = [
+        native_plan.launch_of(names[step.entry], step, instance, groups[step.entry]) for step in steps
+    ]
     entries = []
     for function, name in names.items():
         info = known.of(function, name, rules.shared_declaration)
@@ -43,11 +47,15 @@ def emit(source: NativeSource, steps: Sequence[NativeStep], rules: RenamingRules
         dynamic = [entry.dynamic_shared_bytes for entry in own]
         most = None if None in dynamic else max(filter(None, dynamic), default=0)
         entries.append(replace(own[0], dynamic_shared_bytes=most))
-    heads = {one: rules.head(name, group, source.declaration(one)) for one, name in names.items()}
+    heads = {one: rules.head(name, groups[one], source.declaration(one)) for one, name in names.items()}
     prelude = source.prelude(rules.spellings, rules.pieces, functions, constexpr=False)
     return Emitted(
-        source.render(rules.template, prelude, heads=heads),
-        native_plan.plan_of(instance, launches, native_plan.vector_alignments(instance)),
+        source.render(rules.template, prelude, heads=heads, wrappers=()),
+        native_plan.plan_of(
+            instance,
+            list(native_plan.with_derivations(launches, instance)),
+            native_plan.vector_alignments(instance),
+        ),
         tuple(entries),
         includes=source.includes,
     )
