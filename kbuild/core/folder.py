@@ -65,6 +65,7 @@ class BatchSummary:
     variants_sha256: str
     has_crashed: bool = False
     """Whether a variant failed since its compiler crashed, which may not happen again."""
+    unfilled_constants: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -40,7 +40,8 @@ class BuildResult:
     errors: tuple[str, ...]
     notes: tuple[str, ...]
     warnings: tuple[str, ...] = ()
-    """Each class of hard input on which all variants of a case are wrong. With `strict` they are errors."""
+    """Constant memory that nothing fills, and each class of hard input on which all variants of a case are
+    wrong. With `strict` they are errors."""
 
     @property
     def ok(self) -> bool:
@@ -68,7 +69,7 @@ def finish(
             unusable.append(f"'{name}' has no usable variant on {', '.join(folder.index.targets)}")
     refused = list(_refused(folder, manifests))
     listen(Refused([(hardware or variant.target, variant) for _, hardware, variant in refused]))
-    weaknesses = tuple(_weaknesses(manifests))
+    weaknesses = (*_unfilled_constants(folder), *_weaknesses(manifests))
     errors = (*machine.errors, *weaknesses * strict)
     if probed:
         listen(_probed(folder, manifests))
@@ -89,6 +90,16 @@ def finish(
         notes=(*notes, *machine.notes),
         warnings=() if strict else weaknesses,
     )
+
+
+def _unfilled_constants(folder: BuildFolder) -> Iterator[str]:
+    for name, kernel in folder.index.kernels.items():
+        unfilled = {one for batch in kernel.batches for one in folder.summary(batch).unfilled_constants}
+        for variable in sorted(unfilled):
+            yield (
+                f"'{name}' reads the __constant__ variable '{variable}', which nothing fills\n"
+                f"  add it to `args`, as `{variable}: in constant DTYPE[SIZE]`"
+            )
 
 
 def _weaknesses(manifests: Sequence[Manifest]) -> Iterator[str]:

@@ -75,6 +75,7 @@ class Batch:
             statuses=dict(Counter(variant.status for variant in variants)),
             variants_sha256=files.digest(second_line),
             has_crashed=self.has_crashed,
+            unfilled_constants=tuple(sorted({name for one in variants for name in constants.unfilled(one)})),
         )
         files.write_if_changed(self.folder.result_path(self.name), json_records.dumps(summary) + second_line)
         return summary

@@ -54,7 +54,11 @@ def test_the_examples_run(project, page):
 
 
 def test_the_whole_specs_in_the_reference_are_sound(project):
-    blocks = [body for _, _, body in FENCE.findall((DOCS / "specs.md").read_text()) if "args:" in body]
+    blocks = [
+        body
+        for _, _, body in FENCE.findall((DOCS / "specs.md").read_text())
+        if "\nargs:" in body or "  args:" in body
+    ]
     assert [kernel.name for kernel in read(project, "---\n".join(blocks))] == ["relu", "square", "gelu"]
 
 

@@ -8,6 +8,7 @@ from kbuild.core.errors import CompileError, did_you_mean
 from kbuild.core.evaluate import evaluate
 from kbuild.core.expr import names, parse
 from kbuild.core.info import Info
+from kbuild.core.manifest import Variant
 from kbuild.core.plan import Copy, Plan, Require, Step
 
 
@@ -15,6 +16,15 @@ def linked(plan: Plan, infos: Sequence[Info]) -> Plan:
     """Each copy gets its symbol, and may not run past that variable's end."""
     steps = (new for old in plan.steps for new in (_linked(old, infos) if isinstance(old, Copy) else [old]))
     return replace(plan, steps=tuple(steps))
+
+
+def unfilled(variant: Variant) -> set[str]:
+    """The variables that it reads, and that hold zeros only because nothing sets them."""
+    if not (variant.is_usable and variant.plan):
+        return set()
+    filled = {step.symbol for step in variant.plan.steps if isinstance(step, Copy)}
+    read = (one for entry in variant.entry_points for one in entry.info.constants if one.is_read)
+    return {one.name for one in read if not one.has_initializer and one.symbol not in filled}
 
 
 def _linked(copy: Copy, infos: Sequence[Info]) -> Iterator[Step]:
