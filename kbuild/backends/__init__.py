@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, cast
 from kbuild.core.errors import UsageError, did_you_mean
 
 if TYPE_CHECKING:
-    from kbuild.backends.compiling import Compiler, Inspector
+    from kbuild.backends.compiling import Chooser, Compiler, Inspector
     from kbuild.backends.devices import Driver
     from kbuild.backends.emitting import NativeEmitter, PortableEmitter
     from kbuild.backends.sanitizing import Sanitizer
@@ -49,9 +49,14 @@ class Backend:
     def driver(self) -> "Driver":
         return cast("Driver", self._module("device"))
 
+    def _optional_module(self, part: str) -> Any:
+        return self._module(part) if find_spec(f"{__name__}.{self.name}.{part}") else None
+
+    def chooser(self) -> "Chooser | None":
+        return cast("Chooser | None", self._optional_module("choose"))
+
     def sanitizer(self) -> "Sanitizer | None":
-        has_one = find_spec(f"{__name__}.{self.name}.sanitize")
-        return cast("Sanitizer", self._module("sanitize")) if has_one else None
+        return cast("Sanitizer | None", self._optional_module("sanitize"))
 
 
 # In the order that NumPy arrays try them.

@@ -1,10 +1,11 @@
-"""What a backend's `compile` and `inspect` modules provide."""
+"""What a backend's `compile`, `choose` and `inspect` modules provide."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
 from kbuild.backends.emitting import Emitted
+from kbuild.core.hardware import DeviceInfo
 from kbuild.core.info import Info
 
 
@@ -17,6 +18,13 @@ class Toolchain:
     """Changes when the output could, and not when the same compiler is reached by another path."""
     settings: dict[str, str] = field(default_factory=dict)
     """What the backend needs to drive it, such as paths. It is no part of a variant's key."""
+
+
+@dataclass(frozen=True)
+class Choice:
+    toolchain: Toolchain
+    mismatch: str | None = None
+    """Why the devices here cannot run what it would build for them, and the fix."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +68,13 @@ class Compiler(Protocol):
 
     def command(self, toolchain: Toolchain, options: Options) -> list[str]:
         """What compile_commands.json puts before a source file's name. Empty if no program compiles it."""
+
+
+class Chooser(Protocol):
+    """For a backend whose toolchains differ in their archs, or in the drivers that they need."""
+
+    def choose(self, wanted: Sequence[str], devices: Sequence[DeviceInfo]) -> Choice:
+        """The best toolchain for the archs, where the empty one stands for the devices' own."""
 
 
 class Inspector(Protocol):

@@ -14,7 +14,7 @@ from kbuild import backends
 from kbuild.backends.compiling import Toolchain
 from kbuild.core import json_records
 from kbuild.core.errors import Error, Interrupted
-from kbuild.core.hardware import DeviceInfo
+from kbuild.core.hardware import DeviceInfo, Target
 from kbuild.core.process import Child
 
 TIMEOUT_SECONDS = 120
@@ -30,12 +30,17 @@ class Survey:
     toolchain_problem: str | None = None
     devices: tuple[DeviceInfo, ...] = ()
     device_problem: str | None = None
+    mismatch: str | None = None
+    """Why the devices cannot run what the toolchain would build for them."""
 
 
 def survey(
     questions: Mapping[str, tuple[str, ...]], meanwhile: Callable[[], None] = lambda: None
 ) -> dict[str, Survey]:
-    """`questions` holds, by backend, TOOLCHAIN, DEVICES or both. `meanwhile` runs while the children look."""
+    """`questions` holds, by backend, TOOLCHAIN, DEVICES or both, and any targets that the toolchain is for.
+
+    `meanwhile` runs while the children look.
+    """
     with ExitStack() as stack:
         asking = {name: _Asking(name, asked, stack) for name, asked in questions.items() if asked}
         meanwhile()
@@ -76,7 +81,13 @@ def main(name: str, *asked: str) -> None:
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # drivers print
     backend, found = backends.get(name), Survey(name)
-    for question in asked:
+    wanted = [Target.parse(one).arch for one in asked if one not in (TOOLCHAIN, DEVICES)]
+
+    def report() -> None:
+        answers.write(json_records.dumps(found))
+        answers.flush()
+
+    for question in (one for one in asked if one in (TOOLCHAIN, DEVICES)):
         try:
             if question == TOOLCHAIN:
                 found = replace(found, toolchain=backend.compiler().find())
@@ -90,6 +101,9 @@ def main(name: str, *asked: str) -> None:
                 found = replace(found, toolchain_problem=str(error))
             else:
                 found = replace(found, device_problem=str(error))
-        answers.write(json_records.dumps(found))
-        answers.flush()
+        report()
+    if found.toolchain and (chooser := backend.chooser()):
+        choice = chooser.choose(wanted or [""], found.devices)
+        found = replace(found, toolchain=choice.toolchain, mismatch=choice.mismatch)
+        report()
     os._exit(0)  # some drivers take longer to shut down than to start

@@ -28,6 +28,8 @@ def devices(arguments: Namespace, console: Console) -> int:
                 f"driver {device.driver}",
             ]
             lines.append(f"  device {device.index}   {device.hardware.id} ({', '.join(facts)})")
+        if found.mismatch:
+            lines.append(f"  problem    {found.mismatch}")
         if not found.devices:
             lines.append(f"  device     none: {found.device_problem}")
     console.answer(surveys, "\n".join(lines))

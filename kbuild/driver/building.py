@@ -164,7 +164,9 @@ def peaks(targets: Sequence[str], listen: Listener, *, afresh: bool = False) -> 
     """Measures the devices' ceilings. With no targets, those of each backend that works here."""
     if not targets:
         surveys = survey(dict.fromkeys(backends.BACKENDS, (TOOLCHAIN, DEVICES))).values()
-        targets = [found.backend for found in surveys if found.devices and found.toolchain]
+        targets = [
+            found.backend for found in surveys if found.devices and found.toolchain and not found.mismatch
+        ]
     with tempfile.TemporaryDirectory(prefix="kbuild-peaks-") as place:
         folder, options = BuildFolder(Path(place)), ProbeOptions()
         chosen = _generate(Request((), tuple(targets), probe=options), folder)

@@ -54,6 +54,7 @@ class Fleet:
 
     def with_devices(self, request: Request) -> Request:
         """The request, with the devices whose archs its bare targets stand for."""
+        request = replace(request, is_for_fleet=True)
         if request.targets and all(parse_target(text).arch for text in request.targets):
             return request  # so the specs are read while the workers answer
         found = {
@@ -138,6 +139,8 @@ def _questions(work: Request | BuildFolder) -> Questions:
     for name in {target.backend for target in wanted}:
         is_bare = any(target.backend == name and not target.arch for target in wanted)
         questions[name] = toolchain + (DEVICES,) * (is_bare or work.probe is not None)
+        if work.compile:
+            questions[name] += tuple(str(target) for target in wanted if target.backend == name)
     return questions
 
 

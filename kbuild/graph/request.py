@@ -23,6 +23,8 @@ class Request:
     devices: tuple[DeviceInfo, ...] = ()
     """A fleet's. Where a backend has some, its bare target means their archs and not this machine's."""
     sanitize: bool = False
+    is_for_fleet: bool = False
+    """Then this machine's drivers need not be able to run what is built."""
 
     def as_stored(self, folder: BuildFolder) -> Self:
         return replace(self, specs=tuple(relative_to(folder, Path(spec)) for spec in self.specs))

@@ -1,6 +1,6 @@
 """Decides what to build for."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -84,15 +84,20 @@ def choose_targets(request: Request, needs: Needs, meanwhile: Callable[[], None]
     for name in dict.fromkeys(target.backend for target in wanted):
         needs_devices = request.probe is not None or Target(name) in wanted
         questions[name] = (TOOLCHAIN,) * needs_toolchain + (DEVICES,) * needs_devices
+        if needs_toolchain:
+            questions[name] += _spelled_out([one for one in wanted if one.backend == name], request)
     surveys = survey(questions, meanwhile)
     chosen: dict[Target, BuildTarget] = {}
     left_out = []
     for target in wanted:
         found = surveys[target.backend]
-        if needs_toolchain and found.toolchain is None:
+        problem = found.toolchain_problem if found.toolchain is None else None
+        if request.compile and not request.is_for_fleet:
+            problem = problem or found.mismatch
+        if needs_toolchain and problem:
             if request.targets:
-                raise Unavailable(f"cannot build for {target}: {found.toolchain_problem}")
-            left_out.append(f"{target} is left out: {found.toolchain_problem}")
+                raise Unavailable(f"cannot build for {target}: {problem}")
+            left_out.append(f"{target} is left out: {problem}")
             continue
         if theirs := tuple(device for device in request.devices if device.backend == target.backend):
             found = replace(found, devices=theirs)
@@ -104,6 +109,17 @@ def choose_targets(request: Request, needs: Needs, meanwhile: Callable[[], None]
     with_devices = {name: found for name, found in surveys.items() if DEVICES in questions[name]}
     host = surveys[backends.HOST.name].toolchain if needs.host else None
     return Targets(tuple(chosen.values()), tuple(left_out), with_devices, needs, host)
+
+
+def _spelled_out(targets: Sequence[Target], request: Request) -> tuple[str, ...]:
+    """With the archs of a fleet's devices in the place of a bare target."""
+    spelled = []
+    for target in targets:
+        theirs = [device.arch for device in request.devices if device.backend == target.backend]
+        spelled += (
+            [Target(target.backend, arch) for arch in theirs] if theirs and not target.arch else [target]
+        )
+    return tuple(map(str, spelled))
 
 
 def _expand(target: Target, found: Survey, toolchain: Toolchain | None) -> list[BuildTarget]:

@@ -21,7 +21,7 @@ void mock_create_context(context *place) {
 }
 
 int cuInit(unsigned flags) { return setting("MOCK_INIT", 0); }
-int cuDriverGetVersion(int *version) { return *version = 12040, 0; }
+int cuDriverGetVersion(int *version) { return *version = setting("MOCK_DRIVER", 12040), 0; }
 int cuGetErrorName(int status, const char **name) { return *name = "CUDA_ERROR_MOCK", 0; }
 int cuGetErrorString(int status, const char **text) { return *text = "the mock refused", 0; }
 int cuDeviceGetCount(int *count) { return *count = 1, 0; }
@@ -67,6 +67,7 @@ int cuDeviceGetAttribute(int *value, int attribute, int device) {
 int cuModuleLoadData(handle **module, const char *image) {
   const char *const label = memcmp(image, "\177ELF", 4) ? strstr(image, ".version ") : NULL;
   if (label && atof(label + strlen(".version ")) * 10 > setting("MOCK_PTX", 82) + 0.5) return UNSUPPORTED_PTX_VERSION;
+  if (!label && setting("MOCK_CUBIN", 0)) return setting("MOCK_CUBIN", 0);
   *module = calloc(1, sizeof **module);
   (*module)->context_id = current->id;
   return printf("load %s context=%llu\n", label ? "ptx" : "cubin", current->id), 0;

@@ -4,7 +4,6 @@ import random
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from ctypes import byref, c_int32, c_uint64, c_void_p
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,6 +15,7 @@ from support.exports import (
     UNAVAILABLE,
     Exported,
     compile_export,
+    mock_cuda_driver,
     run,
     scalars_of_each_type,
 )
@@ -48,10 +48,7 @@ int main(void) { BODY }
 
 @pytest.fixture(scope="module")
 def mock(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("driver")
-    source = Path(__file__).parent / "mock_cuda.c"
-    run("cc", "-shared", "-fPIC", source, "-Wl,-soname,libcuda.so.1", "-o", folder / "libcuda.so.1")
-    return folder
+    return mock_cuda_driver(tmp_path_factory.mktemp("driver"))
 
 
 def program(mock, exported, body):

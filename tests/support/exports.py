@@ -4,6 +4,7 @@ import ctypes
 import os
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -23,6 +24,13 @@ def run(*command, **env):
     )
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
+
+
+def mock_cuda_driver(folder):
+    """Gives the folder, for LD_LIBRARY_PATH."""
+    source = Path(__file__).parents[1] / "export" / "mock_cuda.c"
+    run("cc", "-shared", "-fPIC", source, "-Wl,-soname,libcuda.so.1", "-o", folder / "libcuda.so.1")
+    return folder
 
 
 def compile_export(source, folder, *flags):

@@ -158,7 +158,10 @@ class CPrinter(CExpressionPrinter):
 
     def table(self, var: ir.Var) -> str:
         head = f"{self.table_qualifiers} {self.type(var.type)} {self.names[var]}[{len(var.table)}]"
-        return f"{head} = {{{rows_of([self.constant(ir.Const(value, var.type)) for value in var.table])}}};"
+        return f"{head} = {{{rows_of([self.table_element(ir.Const(one, var.type)) for one in var.table])}}};"
+
+    def table_element(self, constant: ir.Const) -> str:
+        return self.constant(constant)
 
     def _type(self, var: ir.Var) -> str:
         return "volatile " * (var.volatile and var.type.lanes == 1) + self.type(var.type)

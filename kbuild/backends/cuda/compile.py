@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from kbuild.backends.compiling import Compiled, Options, Toolchain
-from kbuild.backends.cuda import archs, headers, toolkit
+from kbuild.backends.cuda import archs, headers, releases, toolkit
 from kbuild.backends.emitting import Emitted, OverLimit
 from kbuild.backends.shared.compilers import rtc, tools
 from kbuild.backends.shared.native.native_batching import BATCH_MACRO
@@ -33,6 +33,7 @@ _HOST_HINT = (
     "note: only device code is compiled, with none of the host's headers. Put the host's part under "
     "`#ifndef __CUDACC_RTC__`, and the folders of your own headers in `include_dirs`."
 )
+_MISSING_HEADER = re.compile(r'(?:cannot|could not) open source file "([^"]+)"')
 _TOO_MUCH_SHARED = re.compile(r"uses too much shared data \((0x\w+) bytes, (0x\w+) max\)")
 
 
@@ -55,14 +56,29 @@ def covers(arch: str, wanted: str) -> bool:
 
 
 def find() -> Toolchain:
-    found = toolkit.find()
+    return describe(toolkit.find())
+
+
+def describe(found: toolkit.Toolkit) -> Toolchain:
     major, minor = toolkit.nvrtc(str(found.library)).version()
     settings = {"library": str(found.library), "include_dirs": os.pathsep.join(map(str, found.include_dirs))}
     return Toolchain(f"NVRTC {major}.{minor}", found.identity(), settings)
 
 
+def lacking_arch(toolchain: Toolchain, arch: str) -> str:
+    """Says that the toolchain has no such arch, and how to get one that has."""
+    capability = parsed.capability if (parsed := archs.parse(arch)) else 0
+    fix = releases.how_to_build_for(capability, _toolkit(toolchain).major)
+    return f"{toolchain.description} does not build for {arch}; {fix}"
+
+
+def _toolkit(toolchain: Toolchain) -> toolkit.Toolkit:
+    folders = filter(None, toolchain.settings["include_dirs"].split(os.pathsep))
+    return toolkit.Toolkit(Path(toolchain.settings["library"]), tuple(map(Path, folders)))
+
+
 def _common_flags(toolchain: Toolchain, options: Options) -> list[str]:
-    folders = [*options.include_dirs, *filter(None, toolchain.settings["include_dirs"].split(os.pathsep))]
+    folders = [*options.include_dirs, *_toolkit(toolchain).include_dirs]
     return [
         f"--gpu-architecture={options.arch}",
         *(["--use_fast_math"] if options.fast_math else []),
@@ -105,7 +121,7 @@ def _needs_all_builtins(text: str) -> bool:
 
 def _failure(result: rtc.Result, toolchain: Toolchain, options: Options) -> Error:
     if result.status == rtc.INVALID_OPTION and "--gpu-architecture" in result.log:
-        return Unsupported(f"{toolchain.description} does not build for {options.arch}")
+        return Unsupported(lacking_arch(toolchain, options.arch))
     if shared := _TOO_MUCH_SHARED.search(result.log):
         return OverLimit(
             f"it needs {int(shared[1], 16):,} bytes of static shared memory; the limit is "
@@ -115,6 +131,10 @@ def _failure(result: rtc.Result, toolchain: Toolchain, options: Options) -> Erro
         )
     log = _EDG_PLACE.sub(r"\1:\2: \3:", _NOISE.sub("", result.log + "\n"))
     message = tools.shorten(log) or f"NVRTC failed with status {result.status}"
+    if (header := _MISSING_HEADER.search(log)) and (
+        hint := toolkit.hint_for_header(_toolkit(toolchain), header[1])
+    ):
+        return CompileError(f"{message}\nnote: {hint}")
     return CompileError(f"{message}\n{_HOST_HINT}" if _HOST_LEFT_IN.search(log) else message)
 
 

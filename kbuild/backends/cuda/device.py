@@ -10,7 +10,7 @@ from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from kbuild.backends.cuda import archs
+from kbuild.backends.cuda import archs, releases
 from kbuild.backends.devices import Buffer, device_index
 from kbuild.backends.shared.devices.driver_api import Api, Array, Call, DriverDevice, Function, Limits, Module
 from kbuild.core.errors import DeviceError, Unavailable
@@ -78,7 +78,7 @@ def _capability(ordinal: int) -> int:
     return 10 * _attribute(ordinal, _MAJOR) + _attribute(ordinal, _MINOR)
 
 
-def _cuda_version() -> tuple[int, int]:
+def cuda_version() -> tuple[int, int]:
     major, rest = divmod(_api().get(c_int, "DriverGetVersion"), 1000)
     return major, rest // 10
 
@@ -88,7 +88,7 @@ def _driver_version() -> str:
     with suppress(OSError):
         if match := re.search(r" \d+\.\d+[.\d]*", Path("/proc/driver/nvidia/version").read_text()):
             release = f", driver{match[0]}"
-    return "CUDA {}.{}".format(*_cuda_version()) + release
+    return "CUDA {}.{}".format(*cuda_version()) + release
 
 
 def _describe(ordinal: int) -> DeviceInfo:
@@ -162,7 +162,9 @@ class CudaDevice(DriverDevice):
                 if status != _UNSUPPORTED_PTX_VERSION:
                     break
         if status:
-            raise self.api.error(f"loading {variant.entrypoint_name} for {variant.target}", status)
+            error = self.api.error(f"loading {variant.entrypoint_name} for {variant.target}", status)
+            problem = releases.driver_problem(releases.major_of(binary) or 0, cuda_version())
+            raise DeviceError(f"{error}. {problem}") if problem else error
         return Module(handle, {})
 
     @cached_property
@@ -210,7 +212,7 @@ def _with_older_versions(binary: bytes) -> Iterator[bytes]:
     an instruction that the older version lacks.
     """
     yield binary
-    major, minor = _cuda_version()
+    major, minor = cuda_version()
     for older in range(minor, -1, -1):
         label = f".version {major - _PTX_MAJOR_BEHIND}.{older}".encode()
         yield re.sub(rb"(?m)^\.version \d+\.\d+", label, binary, count=1)

@@ -90,7 +90,16 @@ class CudaPrinter(CPrinter):
 
     def non_finite(self, value: float, type: ir.Type) -> str:
         bits = int.from_bytes(type.to_bytes(value), "little")
-        return f"__builtin_bit_cast({self.type(type)}, {bits:#x}{'u' if type == ir.F32 else 'ull'})"
+        if type == ir.F32:
+            return f"__uint_as_float({bits:#x}u)"
+        return f"__longlong_as_double({bits:#x}ull)"
+
+    def table_element(self, constant: ir.Const) -> str:
+        """Before 12.4, NVRTC has no other constant expression for an infinity or a NaN."""
+        if constant.type not in (ir.F32, ir.F64) or math.isfinite(constant.value):
+            return self.constant(constant)
+        zero = "0.0f" if constant.type == ir.F32 else "0.0"
+        return f"-(0 / {zero})" if math.isnan(constant.value) else f"{'-' * (constant.value < 0)}1 / {zero}"
 
     def _has_pairs(self, type: ir.Type) -> bool:
         return type in machine(self.arch).paired_floats

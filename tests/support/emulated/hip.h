@@ -30,6 +30,7 @@ template <class T> static T max(T a, T b) { return a > b ? a : b; }
 static inline float rsqrtf(float x) { return 1 / sqrtf(x); }
 static inline double rsqrt(double x) { return 1 / sqrt(x); }
 static inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
+static inline double __longlong_as_double(long long bits) { return __builtin_bit_cast(double, bits); }
 static inline unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigned, value); }
 
 // A fiber is never interrupted, so plain updates are atomic.

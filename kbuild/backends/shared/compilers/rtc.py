@@ -51,6 +51,13 @@ class RuntimeCompiler:
         self._call("Version", ctypes.byref(major), ctypes.byref(minor))
         return major.value, minor.value
 
+    def supported_archs(self) -> list[int]:
+        """Compute capabilities. Only NVRTC tells."""
+        count = ctypes.c_int()
+        self._call("GetNumSupportedArchs", ctypes.byref(count))
+        self._call("GetSupportedArchs", found := (ctypes.c_int * count.value)())
+        return list(found)
+
     def compile(
         self, name: str, text: str, options: Sequence[str], headers: Mapping[str, str], outputs: Sequence[str]
     ) -> Result:
