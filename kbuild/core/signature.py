@@ -85,6 +85,11 @@ class Signature:
         return tuple(arg.name for arg in self.args if arg.is_optional)
 
     @property
+    def shown_values(self) -> tuple[str, ...]:
+        """What tells its workloads apart in a report."""
+        return *self.sizes, *self.optional
+
+    @property
     def presence(self) -> dict[str, Argument]:
         """For each optional array, a derived scalar that says whether it is given. The IR has no null."""
         taken, flags = {*(arg.name for arg in self.all_args), *self.sizes, *self.specialize}, {}

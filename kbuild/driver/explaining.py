@@ -144,7 +144,7 @@ def _accounts(
         for work in (one for one in job.work if one.body.formula):
             if job.code_sha256 != code_sha256():
                 return {}, ["another version of kbuild built this; build it again to see what was fused"]
-            for choice in work.choices:
+            for choice in work.candidates:
                 if (key := (str(job.target), choice.debug_name)) in wanted:
                     machine = backends.get(job.target.backend).portable().machine(job.target.arch)
                     lowered = declarative.lower(work.signature, work.body, choice, machine)

@@ -100,7 +100,7 @@ def stages(folder: BuildFolder, records: Sequence[EntryRecord]) -> list[list[Sta
             raise UsageError(f"another version of kbuild built {folder.path}; build it again to see its IR")
         sources = folder.copies(batch)
         for work in (one for one in job.work if one.body.form != "native"):
-            for choice in work.choices:
+            for choice in work.candidates:
                 if (key := (str(job.target), choice.debug_name)) in wanted:
                     found[key] = _stages(work, choice, job.target, sources)
     if records and not found:

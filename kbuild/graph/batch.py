@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import chdir, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path, PurePath
 
 from kbuild import backends
@@ -25,6 +26,7 @@ from kbuild.graph.cache import Built, Cache
 from kbuild.graph.emit import emit
 from kbuild.graph.freshness import set_aside_path
 from kbuild.graph.jobs import Job, Work
+from kbuild.graph.redraws import with_redraws
 from kbuild.spec.kernel import Choice
 
 _LINE_DIRECTIVE = re.compile(r"^ *#line .*\n", re.MULTILINE)
@@ -61,7 +63,8 @@ class Batch:
         with chdir(self.folder.path / self.job.root):
             for work in self.job.work:
                 self.sources.used.clear()
-                by_kernel[work.signature.name] = (*by_kernel.get(work.signature.name, ()), *self._build(work))
+                built = with_redraws(work, partial(self._build, work))
+                by_kernel[work.signature.name] = (*by_kernel.get(work.signature.name, ()), *built)
                 if work.body.form != "native" and not self.job.is_internal:
                     copies.update(map(self._keep_copy, self.sources.used))
         variants = [variant for own in by_kernel.values() for variant in own]
@@ -96,11 +99,11 @@ class Batch:
                     return {one.key: one for own in by_kernel.values() for one in own if one.binary}
         return {}
 
-    def _build(self, work: Work) -> list[Variant]:
+    def _build(self, work: Work, choices: Sequence[Choice]) -> list[Variant]:
         options = work.options(self.job.target)
         done: list[Variant] = []
         waiting: list[_Unit] = []
-        for choice in work.choices:
+        for choice in choices:
             unit = self._emit(work, choice, options)
             if isinstance(unit, Variant):
                 done.append(unit)
@@ -115,7 +118,7 @@ class Batch:
             if units and self.job.toolchain:
                 done += self._compile(self.job.toolchain, units, options)
         by_name = {variant.debug_name: over_budget(variant, work.body.budget) for variant in done}
-        return [by_name[choice.debug_name] for choice in work.choices]
+        return [by_name[choice.debug_name] for choice in choices]
 
     def _emit(self, work: Work, choice: Choice, options: Options) -> Variant | _Unit:
         job = self.job

@@ -22,6 +22,8 @@ ORACLES_PER_CASE = 4
 SPREAD = 16
 # But no smaller than this share of it, below which starting the compiler is too much of a batch's time.
 SMALLEST_SHARE = 4
+# Spares are dealt out among batches. In a small sample they are few, and one batch might run out alone.
+SMALLEST_SAMPLED_BATCH = 12
 
 _Item = tuple[KernelSpec, Choice]
 
@@ -38,17 +40,17 @@ class Batcher:
 
     def add_kernel(self, kernel: KernelSpec, targets: Sequence[BuildTarget]) -> tuple[str, ...]:
         """The names of the kernel's batches."""
-        return tuple(
-            name
-            for build in targets
-            for name in self._add(kernel.name, list(self._items(kernel, build)), build, build.target.folder)
-        )
+        names = []
+        for build in targets:
+            items, spares = self._items(kernel, build)
+            names += self._add(kernel.name, items, build, build.target.folder, spares=spares)
+        return tuple(names)
 
     def add_probes(self, kernels: Sequence[KernelSpec], targets: Sequence[BuildTarget]) -> tuple[str, ...]:
         """Each body is a call of the compiler anyway. As batches of their own they run side by side."""
         names = []
         for build, kernel in itertools.product(targets, kernels):
-            items = self._items(kernel, build)
+            items, _ = self._items(kernel, build)
             for number, own in itertools.groupby(items, key=lambda item: item[1].implementation):
                 stem = f"{kernel.name}-{number}"
                 names += self._add(stem, list(own), build, build.target.folder, is_internal=True)
@@ -65,7 +67,8 @@ class Batcher:
         build = BuildTarget(Target(backends.HOST.name, backends.HOST.compiler().DEFAULT_ARCH), toolchain)
         return tuple(self._add(kernel.name, items, build, "oracle", is_internal=True, is_oracle=True))
 
-    def _items(self, kernel: KernelSpec, build: BuildTarget) -> Iterator[_Item]:
+    def _items(self, kernel: KernelSpec, build: BuildTarget) -> tuple[list[_Item], list[Choice]]:
+        """The variants, and their spares."""
         fitting = [index for index, found in enumerate(kernel.implementations) if build.takes(found)]
         propose = None
         if any(kernel.implementations[index].is_automatic for index in fitting):
@@ -74,12 +77,14 @@ class Batcher:
             propose = proposer(
                 kernel, backends.get(build.target.backend).portable().machine(build.target.arch)
             )
-        for choice in variants.expand(kernel, fitting, propose=propose):
+        choices = variants.expand(kernel, fitting, propose=propose)
+        spares = variants.spares(kernel, fitting, choices, propose)
+        for choice in (*choices, *spares):
             owner = self._owners.setdefault((build.target, choice.name), kernel)
             if owner is not kernel:
                 message = f"'{kernel.name}' and '{owner.name}' both have a variant named {choice.name}"
                 raise SpecError(Diagnostic(message, kernel.span, "rename one of them"))
-            yield kernel, choice
+        return [(kernel, choice) for choice in choices], spares
 
     def _add(
         self,
@@ -90,6 +95,7 @@ class Batcher:
         *,
         is_internal: bool = False,
         is_oracle: bool = False,
+        spares: Sequence[Choice] = (),
     ) -> list[str]:
         if not items:
             return []
@@ -109,17 +115,33 @@ class Batcher:
             is_oracle,
         )
         count = batch_count(len(items), backends.get(build.target.backend).compiler().BATCH_SIZE)
+        count = min(count, -(-len(items) // SMALLEST_SAMPLED_BATCH)) if spares else count
+        batches = [items[at * len(items) // count : (at + 1) * len(items) // count] for at in range(count)]
         names = []
-        for number in range(count):
-            own = items[number * len(items) // count : (number + 1) * len(items) // count]
+        for number, (own, dealt) in enumerate(zip(batches, _dealt(spares, batches), strict=True)):
             names.append(f"{area}{place}/{stem}.{number}")
-            self.jobs[names[-1]] = replace(job, work=tuple(_work(own)))
+            self.jobs[names[-1]] = replace(job, work=tuple(_work(own, dealt)))
         return names
 
 
-def _work(items: Sequence[_Item]) -> Iterator[Work]:
+def _dealt(spares: Sequence[Choice], batches: Sequence[Sequence[_Item]]) -> list[list[Choice]]:
+    """Each batch gets of a case's spares as it has of the case's variants."""
+    holders: dict[object, list[int]] = {}
+    for number, batch in enumerate(batches if spares else ()):
+        for _, choice in batch:
+            holders.setdefault((choice.implementation, choice.case), []).append(number)
+    turns = {key: itertools.cycle(numbers) for key, numbers in holders.items()}
+    dealt: list[list[Choice]] = [[] for _ in batches]
+    for spare in spares:
+        if turn := turns.get((spare.implementation, spare.case)):
+            dealt[next(turn)].append(spare)
+    return dealt
+
+
+def _work(items: Sequence[_Item], spares: Sequence[Choice]) -> Iterator[Work]:
     for _, group in itertools.groupby(items, key=lambda item: (item[0].name, item[1].implementation)):
         own = list(group)
         kernel, first = own[0]
         body = kernel.implementations[first.implementation].body
-        yield Work(kernel.signature, body, tuple(choice for _, choice in own))
+        fitting = tuple(one for one in spares if one.implementation == first.implementation)
+        yield Work(kernel.signature, body, tuple(choice for _, choice in own), fitting)

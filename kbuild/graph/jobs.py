@@ -15,6 +15,12 @@ class Work:
     signature: Signature
     body: Body
     choices: tuple[Choice, ...]
+    spares: tuple[Choice, ...] = ()
+    """More draws of a sample, which take the places of the choices that the target must skip."""
+
+    @property
+    def candidates(self) -> tuple[Choice, ...]:
+        return *self.choices, *self.spares
 
     def options(self, target: Target) -> Options:
         body = self.body

@@ -160,7 +160,9 @@ def _times(old: Manifest, new: Manifest, threshold: float) -> Iterator[Change | 
                 yield None
                 continue
             subject = " ".join(
-                filter(None, [name, case_name(now), text.assignments(now.workload, after.signature.sizes)])
+                filter(
+                    None, [name, case_name(now), text.assignments(now.workload, after.signature.shown_values)]
+                )
             )
             winners = " -> ".join(dict.fromkeys((was.entrypoint_name, now.entrypoint_name)))
             verdict = _VERDICTS[_sign(now.median_us - was.median_us)]

@@ -98,7 +98,7 @@ def _tables(name: str, places: dict[str, list[Variant]], build: Build) -> Iterat
             by_case.setdefault(case_name(variant), []).append(variant)
         yield Table(
             where,
-            [text.assignments(workload, record.signature.sizes) for workload in workloads],
+            [text.assignments(workload, record.signature.shown_values) for workload in workloads],
             {case: _rows(own, workloads, winners) for case, own in by_case.items()},
             Counter(map(_standing, variants)),
             list(_remarks(record)) if where in probed else [],

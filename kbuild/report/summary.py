@@ -71,7 +71,7 @@ def winners(manifest: Manifest) -> str:
     rows = []
     for name, record in manifest.kernels.items():
         for winner in largest_winners(record):
-            workload = text.assignments(winner.workload, record.signature.sizes)
+            workload = text.assignments(winner.workload, record.signature.shown_values)
             figures = [
                 text.figure(winner.median_us),
                 text.figure(winner.gb_per_s),

@@ -84,7 +84,7 @@ def _tasks(folder: BuildFolder, timeout_seconds: float, notes: list[str]) -> Ite
             job = json_records.read(Job, folder.job_path(batch))
             usable = {one.debug_name: one.key for one in folder.variants(name, [batch]) if one.is_usable}
             for work in job.work:
-                keys = tuple(usable[one.debug_name] for one in work.choices if one.debug_name in usable)
+                keys = tuple(usable[one.debug_name] for one in work.candidates if one.debug_name in usable)
                 try:
                     for tool, toolchain in _tools(job, work.body.form, host_toolchain) if keys else ():
                         yield Task(batch, name, keys, tool, toolchain, timeout_seconds)

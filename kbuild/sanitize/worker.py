@@ -56,7 +56,7 @@ class _Runner:
         work, choice = next(
             (work, one)
             for work in self.job.work
-            for one in work.choices
+            for one in work.candidates
             if one.debug_name == variant.debug_name
         )
         shadowed = None if self.task.tool else self._shadowed(work, choice)

@@ -25,6 +25,8 @@ from kbuild.spec.kernel import (
 # Draws from a kernel's large spaces, before its constraints are taken to leave too few: under a second.
 DRAWS = 40_000
 LEAST_DRAWS_PER_VARIANT = 4
+# A sample fills up unless the target skips all but one in so many. Past the most, drawing would be slow.
+SPARES_PER_VARIANT, LEAST_SPARES, MOST_SPARES = 16, 128, 2048
 
 
 class Proposal(NamedTuple):
@@ -76,6 +78,32 @@ def expand(
         names.update(choice.name for choice in own)
         choices += own
     return _capped(kernel, choices, kernel.max_variants) if capped and kernel.max_variants else choices
+
+
+def spares(
+    kernel: KernelSpec, implementations: Sequence[int], chosen: Sequence[Choice], propose: Propose | None
+) -> list[Choice]:
+    """Variants that `max_variants` left out of `chosen`, in a seeded order."""
+    if not (kernel.max_variants or any(kernel.implementations[at].max_variants for at in implementations)):
+        return []
+    more = min(max(LEAST_SPARES, SPARES_PER_VARIANT * len(chosen)), MOST_SPARES)
+    wider = replace(
+        kernel,
+        max_variants=kernel.max_variants and kernel.max_variants + more,
+        implementations=tuple(
+            replace(one, max_variants=one.max_variants and one.max_variants + more)
+            for one in kernel.implementations
+        ),
+    )
+
+    def values(choice: Choice) -> tuple[object, ...]:
+        """A suffix of its name may differ from one sample to another."""
+        return choice.implementation, choice.case, *choice.tuning.values(), *choice.knobs.items()
+
+    taken = {*map(values, chosen), *(one.name for one in chosen)}
+    drawn = expand(wider, implementations, propose=propose)
+    left = [one for one in drawn if one.name not in taken and values(one) not in taken]
+    return random.Random(kernel.name).sample(left, len(left))
 
 
 def _capped(kernel: KernelSpec, choices: list[Choice], cap: int) -> list[Choice]:

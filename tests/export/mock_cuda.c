@@ -42,7 +42,14 @@ int cuMemAlloc_v2(uint64_t *address, size_t bytes) { return *address = 0x5000, p
 int cuMemFree_v2(uint64_t address) { return printf("free\n"), 0; }
 int cuMemsetD8Async(uint64_t address, unsigned char value, size_t count, void *stream) { return 1; }
 int cuMemsetD16Async(uint64_t address, unsigned short value, size_t count, void *stream) { return 1; }
-int cuMemcpyDtoDAsync_v2(uint64_t to, uint64_t from, size_t bytes, void *stream) { return 1; }
+
+int cuMemcpyDtoDAsync_v2(uint64_t to, uint64_t from, size_t bytes, void *stream) {
+  return printf("copy %#lx to %#lx x%zu stream=%lu\n", from, to, bytes, (uintptr_t)stream), 0;
+}
+
+int cuModuleGetGlobal_v2(uint64_t *address, size_t *bytes, handle *module, const char *name) {
+  return *address = 0xc000, *bytes = 16, printf("find %s\n", name), 0;
+}
 
 int cuMemsetD32Async(uint64_t address, unsigned value, size_t count, void *stream) {
   return printf("fill %#lx %d x%zu stream=%lu\n", address, (int)value, count, (uintptr_t)stream), 0;
