@@ -69,4 +69,6 @@ def count(number: int, noun: str) -> str:
 
 
 def assignments(values: Mapping[str, Number], names: Sequence[str] | None = None) -> str:
-    return " ".join(f"{name}={values[name]}" for name in (values if names is None else names) if name in values)
+    return " ".join(
+        f"{name}={values[name]}" for name in (values if names is None else names) if name in values
+    )

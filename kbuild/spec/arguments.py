@@ -193,7 +193,8 @@ def _read_manner(role: str, match: re.Match[str], context: Context) -> str:
     text = match["manner"].rstrip()
     manner, span = text.lower(), context.span_of(match.start("manner"), len(text))
     if manner and manner not in _MANNERS:
-        hint = did_you_mean(manner, _MANNERS) or "an `in` array may be `optional` or `constant`, and not both"
+        hint = did_you_mean(manner, _MANNERS) if manner.isidentifier() else None
+        hint = hint or "an `in` array may be `optional` or `constant`, and not both"
         context.error(f"cannot read '{text}' between the role and the dtype", hint, span)
     elif manner and role != "in":
         context.error(f"only an `in` array can be {manner}", span=span)

@@ -69,7 +69,8 @@ class Scalars:
             if len(context.errors) == errors_before:
                 tree = bind(arg.value, defines, {})
                 if problem := self._problem(arg, tree):
-                    context.error(*problem, context.span_of(offset, len(arg.value)))
+                    start = offset + len(arg.value) - len(arg.value.lstrip())
+                    context.error(*problem, context.span_of(start, len(arg.value.strip())))
                 sound[name], needs[name] = replace(arg, value=expr.unparse(tree)), used
         try:
             in_order = list(graphlib.TopologicalSorter(needs).static_order())
