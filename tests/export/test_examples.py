@@ -29,13 +29,26 @@ def test_the_python_package_runs_from_its_wheel_with_no_compiler(tmp_path):
     assert project.run([sys.executable, "-c", script, wheel]).stdout == "0.6931\n"
 
 
-def test_the_cmake_application_runs_with_no_python(tmp_path):
+def built_by_cmake(name, tmp_path, *settings):
     if not shutil.which("cmake"):
         pytest.skip("cmake is not installed")
-    project = copy_of("cmake_app", tmp_path)
+    project = copy_of(name, tmp_path)
     project.env = {"PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])}
-    project.run(["cmake", "-B", "build"])
+    project.run(["cmake", "-B", "build", *settings])
     project.run(["cmake", "--build", "build"])
+    return project
+
+
+def test_the_existing_project_links_its_cuda_and_its_c(tmp_path):
+    need("cuda", to_run=False)
+    project = built_by_cmake("existing_project", tmp_path, "-DKERNEL_TARGETS=cpu;cuda:sm_90")
+    assert project.run([project.build_dir / "smoothing"]).stdout == "edge 6, middle 9\n"
+    assert "filters_cuda(" in (project.build_dir / "filters" / "filters.h").read_text()
+    assert "Building C object" not in project.run(["cmake", "--build", "build"]).stdout
+
+
+def test_the_cmake_application_runs_with_no_python(tmp_path):
+    project = built_by_cmake("cmake_app", tmp_path)
     program = (project.root / "build" / "axpy_app").rename(tmp_path / "axpy_app")
     shutil.rmtree(project.root / "build")
     project.env = {"PATH": "/nowhere"}

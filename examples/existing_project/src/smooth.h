@@ -1,0 +1,7 @@
+#pragma once
+
+#define TAPS 5
+
+typedef struct {
+  int width, height, pitch;
+} Extent;
