@@ -27,7 +27,7 @@ OPERATORS = {
 }
 COMPARISONS = {"<": ["<="], "<=": ["<"], ">": [">="], ">=": [">"]}
 C_TYPES = {"float": ["f16"], "ACC": ["f16"], "int": ["i8"], "unsigned": ["u8"], "index_t": ["i16"]}
-_TOKEN = re.compile(r"//[^\n]*|\"[^\"]*\"|@?[A-Za-z_]\w*|\d[\w.]*(?:e-\d+)?|\+\+|[-+*<>=!]=|&&|\S")
+_TOKEN = re.compile(r"//[^\n]*|\"[^\"]*\"|@?[A-Za-z_]\w*|\d(?:e-|[\w.])*|\+\+|[-+*<>=!]=|&&|\S")
 _ELEMENT = re.compile(r"\b(\w+)\[([\w, +]+)\]")
 
 
@@ -58,7 +58,7 @@ def _of_tokens(text):
         if word.isdigit():
             changes.append(("bound", str(int(word) + 1)))
         elif word[0].isdigit():
-            changes.append(("operator", repr(float(word) * 1.05)))
+            changes.append(("operator", repr(float(word.rstrip("fu")) * 1.05)))
         yield from (Mutant(kind, text, *token.span(), new) for kind, new in changes)
 
 
