@@ -129,6 +129,8 @@ class Weakness:
     entrypoint_name: str
     reason: str
     """What that variant does with the smallest such input."""
+    is_disputed: bool = False
+    """Whether all that is known is that the variants disagree, with no oracle to say which is right."""
 
 
 @dataclass(frozen=True)

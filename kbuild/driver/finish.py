@@ -113,7 +113,8 @@ def _weaknesses(manifests: Sequence[Manifest]) -> Iterator[str]:
         (manifest, first), others = own[0], len(own) - 1
         more = f", and in {others} more case{'s' * (others > 1)}" if others else ""
         yield (
-            f"every variant of '{name}' is wrong on {inputs}, on {manifest.hardware.id}{more}\n"
+            f"{'some' if first.is_disputed else 'every'} variant of '{name}' is wrong on {inputs}, "
+            f"on {manifest.hardware.id}{more}\n"
             f"  {first.entrypoint_name}: {first.reason}\n"
             f"  `kbuild replay {first.entrypoint_name}` saves it, and a `domain` would rule it out"
         )

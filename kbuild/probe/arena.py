@@ -92,8 +92,6 @@ class Guarded:
 
 
 class Arena:
-    """It keeps no reference to `inputs`, so a reference function may change them."""
-
     def __init__(
         self, bench: Bench, problem: Problem, inputs: Mapping[str, Array], memory: ExitStack
     ) -> None:

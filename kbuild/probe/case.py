@@ -21,6 +21,7 @@ from kbuild.probe.checking import Checker
 from kbuild.probe.effort import host_memory_bytes, is_stand_in
 from kbuild.probe.hard_checks import HardChecks
 from kbuild.probe.messages import TIMING, AskCase, CaseResult, Outcome, Report, variant_id
+from kbuild.probe.oracles import RunError
 from kbuild.probe.problems import Problem
 from kbuild.probe.timing import run_race
 from kbuild.probe.user_code import OracleError
@@ -103,26 +104,24 @@ class CaseProbe:
                 memory.close()
 
     def _check_edges(self, base: Workload) -> None:
-        testing = self.kernel.testing
+        signature, testing = self.kernel.signature, self.kernel.testing
         by_sizes: dict[tuple[object, ...], tuple[Problem, dict[str, Variant]]] = {}
         for variant in self.variants:
-            for problem in problems.edge_problems(self.kernel.signature, variant, base, testing.domain):
+            for problem in problems.edge_problems(signature, variant, base, testing.domain, self.hard.serves):
                 _, eligible = by_sizes.setdefault((problem.inputs, *problem.values.values()), (problem, {}))
                 eligible[variant_id(variant)] = variant
         for problem, variants in sorted(by_sizes.values(), key=lambda pair: pair[0].footprint_bytes):
             evaluator = self.checker.oracle.evaluator
             if evaluator and evaluator.points(problem) > MAX_EDGE_POINTS:
                 continue
-            if testing.inputs and self.hard.random_dtypes(problem) is None:
-                continue
             try:
                 with ExitStack() as memory:
                     self.checker.check(problem, list(variants.values()), memory)
-            except OracleError:
+            except OracleError as error:
                 # Few references are written for an empty array, such as `y[n - K + 1]` at a small n.
                 # And a spec's own `inputs` may suit only some sizes, without saying so.
                 is_empty = testing.reference and not all(map(problem.nbytes, problem.arrays))
-                if not (is_empty or testing.inputs):
+                if isinstance(error, RunError) or not (is_empty or testing.inputs):
                     raise
 
     def _problems(self, workloads: Sequence[Workload]) -> Iterator[Problem]:

@@ -22,7 +22,7 @@ from kbuild.probe.oracles import Oracles
 from kbuild.probe.problems import Array, Problem
 from kbuild.probe.run_checks import RunChecker
 from kbuild.probe.tolerance import Tolerances, reduction_length
-from kbuild.probe.wanted import Wanted
+from kbuild.probe.wanted import Wanted, is_not_finite
 from kbuild.runtime.executable import Executable
 
 # A problem this large gets the timeout once more, and so on.
@@ -130,13 +130,13 @@ class Checker:
         self, problem: Problem, voters: Sequence[Variant], faults: dict[str, str], memory: ExitStack
     ) -> tuple[Arena, Wanted]:
         inputs = self.inputs(problem)
-        arena = Arena(self.bench, problem, inputs, memory)  # first, since a reference may change the inputs
+        arena = Arena(self.bench, problem, inputs, memory)
         return arena, self.oracle.wanted(problem, inputs, voters, faults)
 
     def judge(self, arena: Arena, wanted: Wanted, *, fast_math: bool = False) -> RunChecker:
         problem = arena.problem
-        if problem.is_hard and (fast_math or not class_of(problem).wants_non_finite):
-            wanted = wanted.finite_only()
+        if problem.is_hard:
+            wanted = wanted.undefined_where(is_not_finite if fast_math else class_of(problem).is_undefined)
         is_rough = fast_math or not (self.oracle.is_precise and self.has_ieee_floats)
         return RunChecker(arena, wanted, self.tolerances.of(problem, wanted.outputs, is_rough=is_rough))
 

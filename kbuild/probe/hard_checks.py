@@ -14,7 +14,7 @@ from kbuild.probe import problems
 from kbuild.probe.checking import Checker
 from kbuild.probe.hard_inputs import FINITE, NON_FINITE, SUBNORMALS, HardClass, class_of, other_values
 from kbuild.probe.messages import Fault, Verdict, variant_id
-from kbuild.probe.oracles import RunError
+from kbuild.probe.oracles import Disagreement, RunError
 from kbuild.probe.problems import Problem
 from kbuild.probe.run_checks import RunChecker
 from kbuild.probe.user_code import OracleError
@@ -41,6 +41,7 @@ class HardChecks:
         self.checker, self.signature, self.testing = checker, checker.kernel.signature, checker.testing
         self.verdicts = {(one.trial, one.variant_id): one for one in known}
         self.weaknesses: list[Weakness] = []
+        self._served: dict[object, bool] = {}
 
     def run(self, variants: list[Variant], base: Workload, workloads: Sequence[Problem]) -> None:
         """A variant that fails gets its fault in the checker."""
@@ -62,7 +63,7 @@ class HardChecks:
         # The spec's constraints or its `inputs` may allow only the sizes that it names.
         named = [one for one in workloads[:1] if one.footprint_bytes <= problems.MAX_EDGE_BYTES]
         sizes = self._sizes(variants, base) or named
-        free = {dtype for one in sizes for dtype in self.random_dtypes(one) or ()}
+        free = {dtype for one in sizes for dtype in self._random_dtypes(one) or ()}
 
         def of_arrays(classes: Sequence[HardClass]) -> Iterator[_Trial]:
             for hard in classes:
@@ -90,8 +91,9 @@ class HardChecks:
         found: list[Problem] = []
         least = math.inf
         for elements in ELEMENTS:
-            sizes = problems.hard_sizes(self.signature, variants, base, self.testing.domain, elements)
-            sizes = [one for one in sizes if self.random_dtypes(one) is not None]
+            sizes = problems.hard_sizes(
+                self.signature, variants, base, self.testing.domain, self.serves, elements
+            )
             found, seconds = sizes or found, max(map(self._oracle_seconds, sizes), default=math.inf)
             least = min(least, seconds)
             if sizes and seconds - least > ORACLE_SECONDS:
@@ -116,7 +118,12 @@ class HardChecks:
         finally:
             self.checker.trial = None
 
-    def random_dtypes(self, problem: Problem) -> set[str] | None:
+    def serves(self, problem: Problem) -> bool:
+        if self.testing.inputs and (key := tuple(problem.values.items())) not in self._served:
+            self._served[key] = self._random_dtypes(problem) is not None
+        return not self.testing.inputs or self._served[key]
+
+    def _random_dtypes(self, problem: Problem) -> set[str] | None:
         """Of the inputs that are random. None if the spec's `inputs` refuses the sizes, or never returns."""
         losses = [name for name, _ in self.verdicts if name.startswith(_MAKING)]
         if f"{_MAKING}{problem}" in losses or len(losses) >= MOST_LOSSES:
@@ -145,7 +152,10 @@ class HardChecks:
                 try:
                     arena, wanted = self.checker.prepare(problem, voters, {}, memory)
                 except RunError as error:
-                    self._record(Verdict(trial.name, None, (Fault(str(error), problem.check),)))
+                    faults = (Fault(str(error), problem.check),)
+                    self._record(
+                        Verdict(trial.name, None, faults, is_disputed=isinstance(error, Disagreement))
+                    )
                     return
                 except (OracleError, ArgumentError):  # the oracle does not define it
                     continue
@@ -197,7 +207,9 @@ class HardChecks:
             fault = self._shrunk(fault, first, [*right, *(one for one, _ in weak)])
         name = first.entrypoint_name
         self.weaknesses.append(
-            Weakness(first.dtypes, first.specialize, fault.check.inputs, name, fault.reason)
+            Weakness(
+                first.dtypes, first.specialize, fault.check.inputs, name, fault.reason, verdict.is_disputed
+            )
         )
         self.checker.failed_checks.setdefault(variant_id(first), fault.check)
         for variant, verdict in weak:

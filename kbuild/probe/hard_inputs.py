@@ -11,6 +11,7 @@ from kbuild.core.dtypes import DTYPES, DType, Number
 from kbuild.core.probing import EVERYWHERE, Domain
 from kbuild.probe.inputs import SEED, in_domain, ordinary_values
 from kbuild.probe.problems import Array, Problem
+from kbuild.probe.wanted import is_not_finite
 
 # Past where exp leaves an f32 and an f64, and where a sum of squares leaves an f16.
 LARGE = (4.0, 2000.0)
@@ -111,7 +112,9 @@ def _subnormals(one: _Array) -> Array:
     """From the top of their range, where a reciprocal is still finite."""
     assert one.dtype.format is not None
     least_normal = 2.0**one.dtype.format.min_exponent
-    return one.among_ordinary(one.magnitudes(1, 2) * least_normal / 2, 0.5, one.row)
+    return one.among_ordinary(
+        one.rng.uniform(0.5, 1, one.count) * one.any_of(-1, 1) * least_normal, 0.5, one.row
+    )
 
 
 def _offset(one: _Array) -> Array:
@@ -154,8 +157,8 @@ class HardClass:
     """Whether its values fall right on a kernel's thresholds, where no rounding excuses the wrong side."""
     is_special: bool = False
     """Whether `fast_math` is excused from it."""
-    wants_non_finite: bool = False
-    """If not, an infinity or a NaN from the oracle only shows that the input is out of its range."""
+    is_undefined: Callable[[Array], Array] | None = is_not_finite
+    """Which of the oracle's results only show that the input is out of its range, so that any will do."""
     spans_domain: bool = False
 
 
@@ -177,14 +180,14 @@ FINITE = (
         ),
         _is_number,
         is_exact=True,
-        wants_non_finite=True,
+        is_undefined=None,
     ),
     HardClass(
         "ties",
         (lambda one: one.any_of(-1, 1, 2), _equal_to_others),
         _is_number,
         is_exact=True,
-        wants_non_finite=True,
+        is_undefined=None,
     ),
     HardClass("halves and whole numbers", (_halves(8), _halves(COUNTED, *ROUND_NUMBERS)), is_exact=True),
     HardClass(
@@ -214,10 +217,11 @@ NON_FINITE = (
             _first(_masked),
             lambda one: one.among_ordinary(one.any_of(-math.inf, math.inf), 1 / 16),
             _first(lambda one: one.once(math.inf)),
+            _first(lambda one: one.among_ordinary(one.any_of(-math.inf), 0, one.row or one.count)),
         ),
         _has_infinity,
         is_special=True,
-        wants_non_finite=True,
+        is_undefined=np.isnan,  # another form of the same formula may not meet inf - inf
     ),
     HardClass(
         "NaN",
@@ -226,7 +230,7 @@ NON_FINITE = (
             lambda one: one.among_ordinary(one.any_of(math.nan), 1 / 16),
         ),
         is_special=True,
-        wants_non_finite=True,
+        is_undefined=None,
     ),
 )
 

@@ -88,9 +88,9 @@ def _near_ordinary(dtype: DType, low: Number, high: Number, is_finite: bool) -> 
     return (low, min(high, low + reach)) if abs(low) < abs(high) else (max(low, high - reach), high)
 
 
-def converted(array: Array, dtype: DType) -> Array:
+def converted(array: Array, dtype: DType, *, copy: bool = False) -> Array:
     """The array in another dtype, in row-major order. NumPy converts narrow floats slowly, on one core."""
-    if array.dtype == dtype.numpy() and array.flags.c_contiguous:
+    if array.dtype == dtype.numpy() and array.flags.c_contiguous and not copy:
         return array
     result = np.empty(array.shape, dtype.numpy())
 

@@ -59,6 +59,8 @@ class Verdict:
     faults: tuple[Fault, ...]
     is_lost: bool = False
     """Whether it took the child down."""
+    is_disputed: bool = False
+    """As in a `Weakness`."""
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,18 @@
 """Gets the wanted results of a problem from the best oracle that its kernel has."""
 
-from collections.abc import Callable, Iterator, Sequence
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from functools import cached_property, partial
 
 import numpy as np
 
 from kbuild import backends
-from kbuild.core.dtypes import DTYPES, DType
+from kbuild.core.dtypes import DTYPES
 from kbuild.core.errors import ArgumentError
 from kbuild.core.folder import IndexedKernel
-from kbuild.core.manifest import Variant
+from kbuild.core.manifest import Oracle, Variant
 from kbuild.probe import user_code
 from kbuild.probe.arena import Arena
 from kbuild.probe.bench import Bench
@@ -20,18 +22,24 @@ from kbuild.probe.inputs import converted
 from kbuild.probe.messages import variant_id
 from kbuild.probe.problems import Array, Problem
 from kbuild.probe.run_checks import RunChecker, is_poison
-from kbuild.probe.tolerance import Tolerances, wrong_places
+from kbuild.probe.tolerance import Tolerances
 from kbuild.probe.user_code import OracleError
-from kbuild.probe.wanted import Arrays, Wanted, nudged, rounded_elsewhere
+from kbuild.probe.wanted import Arrays, Wanted, nudged, reordered, rounded_elsewhere
 
 # Variants whose outputs are compared to find the majority, where nothing better is known.
 VOTERS = 7
+# Where more ordinary results differ, it is not worth running the user's code many times over to excuse them.
+MOST_EXCUSED = 1 << 16
 
 Announce = Callable[[str, Problem, str | None], None]
 
 
 class RunError(OracleError):
     """The kernel's own source went out of bounds, or left an output unwritten."""
+
+
+class Disagreement(RunError):
+    """There is no oracle but the variants, and no majority among them."""
 
 
 class Oracles:
@@ -50,15 +58,24 @@ class Oracles:
         """`faults` gains the voters that are wrong whatever is wanted."""
         if self.kernel.testing.reference:
             outputs = self._reference(problem, inputs)
-            return Wanted("reference", outputs, self._beside_reference(problem, inputs, outputs))
+            return self._of_code(
+                "reference", problem, outputs, self._beside_reference(problem, inputs, outputs)
+            )
         if self.evaluator:
             outputs = self._evaluated(problem, inputs)
             return Wanted("portable", outputs, self._beside_evaluator(problem, inputs, outputs))
         if plain := next((one for one in self._plain if problem.refusal(one) is None), None):
             run = partial(self._run, self._host, plain, problem)
             outputs = run(inputs)
-            return Wanted("portable", outputs, self._nudged(problem, run, inputs, outputs))
+            return self._of_code("portable", problem, outputs, self._perturbed(problem, run, inputs, outputs))
         return self._majority(problem, inputs, voters, faults)
+
+    def _of_code(self, oracle: Oracle, problem: Problem, outputs: Arrays, others: Iterable[Arrays]) -> Wanted:
+        """On ordinary inputs, a spec's own tolerance is the last word."""
+        is_stated = self.kernel.testing.rtol is not None or self.kernel.testing.atol is not None
+        return Wanted(
+            oracle, outputs, others, math.inf if problem.is_hard else 0 if is_stated else MOST_EXCUSED
+        )
 
     def _reference(self, problem: Problem, inputs: Arrays, *, in_f64: bool = False) -> Arrays:
         assert self.kernel.testing.reference is not None
@@ -67,13 +84,15 @@ class Oracles:
         return user_code.reference_outputs(problem, function, root, inputs, in_f64=in_f64)
 
     def _beside_reference(self, problem: Problem, inputs: Arrays, outputs: Arrays) -> Iterator[Arrays]:
-        if not problem.is_hard:
-            return
         with suppress(OracleError):  # it may take nothing but f32
+            again = self._reference(problem, inputs)
+            if any(again[name].tobytes() != one.tobytes() for name, one in outputs.items()):
+                return  # what varies by itself would excuse anything
             in_f64 = partial(self._reference, problem, in_f64=True)
             yield (precise := in_f64(inputs))
-            yield from rounded_elsewhere(outputs, precise)
-            yield from self._nudged(problem, in_f64, inputs, precise, lambda dtype: dtype.accumulator)
+            if problem.is_hard:
+                yield from rounded_elsewhere(outputs, precise)
+            yield from self._perturbed(problem, in_f64, inputs, precise, in_f64=True)
 
     def _evaluated(self, problem: Problem, inputs: Arrays) -> Arrays:
         assert self.evaluator is not None
@@ -86,20 +105,32 @@ class Oracles:
         for other in self.evaluator.inexact_outputs(problem, inputs):
             yield other
             self.announce("evaluating the body", problem, None)
-        yield from self._nudged(problem, partial(self._evaluated, problem), inputs, outputs)
+        if problem.is_hard:
+            yield from self._perturbed(problem, partial(self._evaluated, problem), inputs, outputs)
 
-    def _nudged(
+    def _perturbed(
         self,
         problem: Problem,
         function: Callable[[Arrays], Arrays],
         inputs: Arrays,
         outputs: Arrays,
-        held_as: Callable[[DType], DType] = lambda dtype: dtype,
+        *,
+        in_f64: bool = False,
     ) -> Iterator[Arrays]:
-        if problem.is_hard:
-            with suppress(OracleError):
-                is_exact = class_of(problem).is_exact
-                yield from nudged(problem, function, inputs, outputs, held_as=held_as, keeps_ties=is_exact)
+        """Ordinary inputs keep their ties, which narrow floats have and which a spec's `inputs` may hold."""
+        with suppress(OracleError):
+            yield from nudged(
+                problem,
+                function,
+                inputs,
+                outputs,
+                held_as=lambda dtype: dtype.accumulator if in_f64 else dtype,
+                keeps_ties=not problem.is_hard or class_of(problem).is_exact,
+                # A reference that converts to f32 sees no slight step, and would lose a hard input's ties.
+                is_finer=in_f64 and not problem.is_hard,
+            )
+            if problem.is_hard:
+                yield from reordered(problem, function, inputs, outputs)
 
     @cached_property
     def _host(self) -> Bench:
@@ -143,16 +174,32 @@ class Oracles:
                 pass
         if len(votes) < 2:
             return Wanted("unverified", votes[0][1] if votes else {})
-        support = [sum(self._agree(problem, other, outputs) for _, other in votes) for _, outputs in votes]
-        if 2 * max(support) <= len(votes):
-            raise OracleError(f"the variants disagree at {problem}, with no majority; add a `reference`")
-        leader, outputs = votes[support.index(max(support))]
-        run = partial(self._run, self.bench, leader, problem)
-        return Wanted("variants", outputs, self._nudged(problem, run, inputs, outputs))
 
-    def _agree(self, problem: Problem, got: Arrays, wanted: Arrays) -> bool:
-        tolerances = self.tolerances.of(problem, wanted, is_rough=True)
-        return not any(wrong_places(got[name], wanted[name], one).size for name, one in tolerances.items())
+        def led_by(leader: Variant, outputs: Arrays) -> Wanted:
+            run = partial(self._run, self.bench, leader, problem)
+            return self._of_code("variants", problem, outputs, self._perturbed(problem, run, inputs, outputs))
+
+        support = [
+            sum(not self._difference(problem, other, Wanted("variants", outputs)) for _, other in votes)
+            for _, outputs in votes
+        ]
+        candidates = [(variant, led_by(variant, outputs)) for variant, outputs in votes]
+        if 2 * max(support) <= len(votes):
+            # Rounding may part them all. But each must say so: an unstable variant would excuse any other.
+            for (first, wanted), (second, other) in itertools.permutations(candidates, 2):
+                if difference := self._difference(problem, other.outputs, wanted):
+                    raise Disagreement(
+                        f"the variants disagree at {problem}, with no majority: {first.entrypoint_name} and "
+                        f"{second.entrypoint_name} give {difference}; add a `reference`"
+                    )
+        return candidates[support.index(max(support))][1]
+
+    def _difference(self, problem: Problem, got: Arrays, wanted: Wanted) -> str | None:
+        for name, tolerance in self.tolerances.of(problem, wanted.outputs, is_rough=True).items():
+            own, theirs = got[name].reshape(-1), wanted.outputs[name].reshape(-1)
+            for at in wanted.wrong_places(name, own, tolerance)[:1]:
+                return f"{theirs[at]!s} and {own[at]!s} for {problem.place(name, at)}"
+        return None
 
 
 def _unwritten(runs: RunChecker, outputs: Arrays) -> str | None:
@@ -163,6 +210,6 @@ def _unwritten(runs: RunChecker, outputs: Arrays) -> str | None:
         if arg.role == "out" and is_telling and not runs.problem.is_hard:
             places = np.flatnonzero(is_poison(outputs[arg.name], arg.dtype, runs.problem.inputs))
             if places.size:
-                place = runs.place(arg, int(places[0]))
+                place = runs.problem.place(arg.name, places[0])
                 return f"it never writes {place} at {runs.problem}; fill it with `= 0`, or make it `inout`"
     return None

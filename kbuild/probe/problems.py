@@ -2,11 +2,12 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from kbuild.backends.shared.devices.packing import plan_of
@@ -110,6 +111,10 @@ class Problem:
             else f"{sizes} with {self.inputs}{' inputs' * (not self.is_hard)}"
         )
 
+    def place(self, name: str, flat: int) -> str:
+        index = np.unravel_index(flat, self.shapes[name] or (1,))
+        return f"{name}[{', '.join(map(str, index))}]"
+
     def nbytes(self, arg: Argument) -> int:
         return math.prod(self.shapes[arg.name]) * DTYPES[arg.dtype].size_bytes
 
@@ -124,6 +129,10 @@ class Problem:
         except ArgumentError as error:
             return str(error)
         return None
+
+
+Serves = Callable[[Problem], bool]
+"""Whether there are inputs at these sizes."""
 
 
 def applies(workload: Workload, case: Variant) -> bool:
@@ -159,10 +168,10 @@ def with_and_without(signature: Signature, workload: Workload) -> list[Workload]
 
 
 def edge_problems(
-    signature: Signature, variant: Variant, base: Workload, domain: Domain | None = None
+    signature: Signature, variant: Variant, base: Workload, domain: Domain, serves: Serves
 ) -> Iterator[Problem]:
     for workload in with_and_without(signature, base):
-        yield from _edges(variant, _Search(signature, workload, domain or {}))
+        yield from _edges(variant, _Search(signature, workload, domain, serves))
 
 
 def _edges(variant: Variant, search: "_Search") -> Iterator[Problem]:
@@ -179,10 +188,15 @@ def _edges(variant: Variant, search: "_Search") -> Iterator[Problem]:
 
 
 def hard_sizes(
-    signature: Signature, variants: Sequence[Variant], base: Workload, domain: Domain, elements: int
+    signature: Signature,
+    variants: Sequence[Variant],
+    base: Workload,
+    domain: Domain,
+    serves: Serves,
+    elements: int,
 ) -> list[Problem]:
     """A few long rows of odd length, many short rows of whole vectors, and one for each variant left out."""
-    sizes, search = signature.sizes, _Search(signature, base, domain)
+    sizes, search = signature.sizes, _Search(signature, base, domain, serves)
     widest = max(signature.arrays, key=lambda arg: len(arg.shape))
     last = [name for name in sizes if widest.shape and name in expr.names(expr.parse(widest.shape[-1]))]
     last = last[:1] or list(sizes[-1:])
@@ -200,23 +214,27 @@ def hard_sizes(
 
 
 class _Search:
-    def __init__(self, signature: Signature, base: Workload, domain: Domain) -> None:
-        self.signature, self.base, self.domain = signature, base, domain
+    def __init__(self, signature: Signature, base: Workload, domain: Domain, serves: Serves) -> None:
+        self.signature, self.base, self.domain, self.serves = signature, base, domain, serves
         self.others = dict(zip(signature.sizes, itertools.cycle(OTHER_SIZES)))
 
     def nearest_allowed(self, variant: Variant, wanted: dict[str, int]) -> Problem | None:
         moved = {name for name, size in wanted.items() if size != self.others[name]}
         wanted = {name: self._in_domain(name, size) for name, size in wanted.items()}
-        # Round as few sizes as will do, so that the rest stay odd; last, leave the others at the workload's.
+        # Round as few sizes as will do, so that the rest stay odd.
         subsets: Sequence[Sequence[str]] = [*([name] for name in wanted), list(wanted)]
-        attempts = itertools.chain(
-            (
-                wanted | {name: -(-wanted[name] // step) * step for name in names}
-                for step in ROUNDINGS
-                for names in subsets
-            ),
-            [{name: wanted[name] for name in moved}],
-        )
+        rounded = [
+            wanted | {name: -(-wanted[name] // step) * step for name in names}
+            for step in ROUNDINGS
+            for names in subsets
+        ]
+        # Failing that, leave the others at the workload's, and last go no further than its neighbours.
+        at_workload = [{name: wanted[name] for name in moved}]
+        beside = [{name: int(self.base[name]) + step for name in moved} for step in (1, -1)]
+        found = (self._first_taken(variant, one) for one in (rounded, at_workload, beside))
+        return next((one for one in found if one and self.serves(one)), None)
+
+    def _first_taken(self, variant: Variant, attempts: Sequence[dict[str, int]]) -> Problem | None:
         for sizes in {tuple(attempt.items()): attempt for attempt in attempts}.values():
             try:
                 problem = Problem.of(self.signature, variant, self.base | sizes)

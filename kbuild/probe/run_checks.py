@@ -75,10 +75,6 @@ class RunChecker:
             if arg.is_output
         }
 
-    def place(self, arg: Argument, flat: int) -> str:
-        index = np.unravel_index(flat, self.problem.shapes[arg.name] or (1,))
-        return f"{arg.name}[{', '.join(map(str, index))}]"
-
     def _out_of_bounds(self, where: str) -> str:
         return f"it writes out of bounds at {self.problem}: {where}"
 
@@ -97,7 +93,7 @@ class RunChecker:
         changed = np.flatnonzero(got.view(np.uint8) != self.given(arg).view(np.uint8))
         if not changed.size:
             return None
-        place = self.place(arg, int(changed[0]) // got.itemsize)
+        place = self.problem.place(arg.name, changed[0] // got.itemsize)
         return f"it changes the `in` array at {self.problem}: {place}"
 
     def _wrong(self, arg: Argument, got: Array) -> str | None:
@@ -110,8 +106,9 @@ class RunChecker:
         is_poisoned = is_poison(got[first : first + 1], arg.dtype, self.problem.inputs)[0]
         note = " (never written)" if is_poisoned and not arg.is_input and not self.problem.is_hard else ""
         return (
-            f"wrong result at {self.problem}: {self.place(arg, first)}: got {got[first]!s}{note}, "
-            f"wanted {wanted[first]!s}; {places.size:,} of {got.size:,} elements differ"
+            f"wrong result at {self.problem}: {self.problem.place(arg.name, first)}: "
+            f"got {got[first]!s}{note}, wanted {wanted[first]!s}; "
+            f"{places.size:,} of {got.size:,} elements differ"
             f"{''.join(self._inputs_beside(arg, first))}"
         )
 
@@ -123,7 +120,7 @@ class RunChecker:
                 listed = values.astype(str) if values.dtype.kind != "V" else values.astype("f4").astype(str)
                 yield f"; {arg.name} = {listed.reshape(shape).tolist()}".replace("'", "")
             elif shape == self.problem.shapes[output.name]:
-                yield f"; {self.place(arg, flat)} = {values[flat]!s}"
+                yield f"; {self.problem.place(arg.name, flat)} = {values[flat]!s}"
 
     def _is_right_on_device(self, arg: Argument) -> bool:
         """False also where the device cannot tell. The host then looks, and its word is final."""

@@ -108,15 +108,13 @@ def reference_outputs(
     *,
     in_f64: bool = False,
 ) -> dict[str, Array]:
-    """The function may change `inputs`, unless they are hard ones."""
+    """The function gets copies, which it may change."""
 
     def given_as(name: str) -> DType:
         return F64 if in_f64 and DTYPES[name].is_float else DTYPES[name].accumulator
 
     arguments: dict[str, Any] = {
-        arg.name: converted(
-            inputs[arg.name].copy() if problem.is_hard else inputs[arg.name], given_as(arg.dtype)
-        )
+        arg.name: converted(inputs[arg.name], given_as(arg.dtype), copy=True)
         for arg in problem.arrays
         if arg.is_input
     }

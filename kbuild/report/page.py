@@ -130,7 +130,8 @@ def _remarks(record: KernelRecord) -> Iterator[str]:
         yield f"{case_name(one)} {text.assignments(one.workload)} is skipped: {one.reason}".strip()
     for weakness in record.weaknesses:
         example = f"{weakness.entrypoint_name}: {weakness.reason}"
-        yield f"Every {case_name(weakness)} variant is wrong on {weakness.inputs}. {example}"
+        which = "Some" if weakness.is_disputed else "Every"
+        yield f"{which} {case_name(weakness)} variant is wrong on {weakness.inputs}. {example}"
     if any(one.checked_against == "unverified" for one in record.variants):
         yield f"Unverified: {UNVERIFIED}"
 

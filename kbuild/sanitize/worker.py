@@ -113,10 +113,18 @@ class _Runner:
 
     def _problems(self, variant: Variant) -> Iterator[tuple[Problem, Mapping[str, Array]]]:
         checker = Checker(Bench(self.device, self.folder), self.kernel, [variant], 0, lambda activity: None)
-        for problem in small_problems(self.kernel, variant):
+
+        def serves(problem: Problem) -> bool:
             self._allow(PATIENCE)
-            with suppress(OracleError):  # the spec's `inputs` function refuses these sizes
-                yield problem, checker.inputs(problem)
+            try:
+                checker.made_inputs(problem)
+            except OracleError:
+                return False
+            return True
+
+        for problem in small_problems(self.kernel, variant, serves):
+            self._allow(PATIENCE)
+            yield problem, checker.inputs(problem)
 
     def _launch(self, executable: Executable, nbytes: Mapping[str, int], inputs: Mapping[str, Array]) -> None:
         device = self.device

@@ -141,7 +141,7 @@ MISTAKES = {
     ),
     "exp_minus_one": ("tiny", kernel(UNARY, "np.expm1(x)", *each("expm1f(x[i])", "expf(x[i]) - 1"))),
     "scalar_ignored": (
-        "a=0.25",
+        "a=0.14",
         kernel(SCALED, "a * x", *each("a * x[i]", "x[i]"), workloads=[{"n": 99, "a": 1}]),
     ),
     "integer_scalar_ignored": (
@@ -160,6 +160,14 @@ MISTAKES = {
             TOTAL,
             "np.fmax.reduce(np.minimum(x, -x), initial=-np.inf)",
             *(f"*y = {start}; {EACH} *y = fmaxf(*y, -fabsf(x[i]));" for start in ("-INFINITY", "-1e4f")),
+        ),
+    ),
+    "maximum_from_minus_1e30": (
+        "infinities",
+        kernel(
+            TOTAL,
+            "np.fmax.reduce(x, initial=-np.inf)",
+            *(f"*y = {start}; {EACH} *y = fmaxf(*y, x[i]);" for start in ("-INFINITY", "-1e30f")),
         ),
     ),
     "flushes_subnormals": (
@@ -185,6 +193,30 @@ MISTAKES = {
             inputs="references.py:at_least_three",
             specialize={"HIGH": [7]},
             workloads=[{"n": 64}],
+        ),
+    ),
+    "lost_tail_with_inputs_that_refuse_every_edge": (
+        "wrong result at n=2049",
+        kernel(
+            UNARY,
+            "2 * x",
+            f"{EACH} y[i] = 2 * x[i];",
+            f"n = n / 4 * 4; {EACH} y[i] = 2 * x[i];",
+            inputs="references.py:only_long",
+            workloads=[{"n": 2048}],
+        ),
+    ),
+    "step_at_a_tie_that_inputs_holds": (
+        "wrong result at n=1:",
+        kernel(UNARY, "x > 0.75", *each("x[i] > 0.75f", "x[i] >= 0.75f"), inputs="references.py:tied"),
+    ),
+    "rounding_beyond_a_stated_tolerance": (
+        r"wrong result at n=\d+:",
+        kernel(
+            UNARY,
+            "x / np.float32(3)",
+            *each("x[i] / 3", "x[i] * (1 / 3.f)"),
+            tolerance={"rtol": 0, "atol": 0},
         ),
     ),
 }
@@ -242,6 +274,30 @@ HONEST = {
         "np.clip(np.rint(x * 8), -127, 127).astype(np.int8)",
         *each("fminf(fmaxf(rintf(x[i] * 8), -127), 127)", "fmaxf(fminf(rintf(x[i] * 8), 127), -127)"),
     ),
+    "quantise_by_a_scale": kernel(
+        {**SCALED, "y": "out i8[n]"},
+        "np.clip(np.rint(x / float(a)), -127, 127).astype(np.int8)",
+        *each("fminf(fmaxf(rintf(x[i] / a), -127), 127)", "fminf(fmaxf(rintf(x[i] * (1 / a)), -127), 127)"),
+        workloads=[{"n": 1 << 18, "a": 0.023}],
+        domain={"a": [0.023, 0.023001], "x": [-1000, 1000]},
+    ),
+    "near_a_pole": kernel(
+        UNARY, "np.tan(x.astype(float) * 3.1)", *each("tanf(x[i] * 3.1f)"), domain={"x": [-3, 3]}
+    ),
+    "near_a_pole_with_no_oracle": kernel(
+        UNARY, None, *each("tanf(x[i] * 3.1f)", "tan(x[i] * (double)3.1f)"), domain={"x": [-3, 3]}
+    ),
+    "reciprocal": kernel(BINARY, "x / w", *each("x[i] / w[i]", "x[i] * (1 / w[i])")),
+    "interpolation": kernel(
+        BINARY, "x + (w - x) / 4", *each("x[i] + (w[i] - x[i]) / 4", "0.75f * x[i] + 0.25f * w[i]")
+    ),
+    "product": kernel(
+        TOTAL,
+        "x.prod(dtype=float)",
+        f"double all = 1; {EACH} all *= x[i]; *y = all;",
+        f"double part[32]; for (int k = 0; k < 32; ++k) part[k] = 1; {EACH} part[i % 32] *= x[i];"
+        "*y = 1; for (int k = 0; k < 32; ++k) *y *= (float)part[k];",
+    ),
     "gather": kernel(
         {"x": "in T[16]", "at": "in i32[n]", "y": "out T[n]", "n": "i32"},
         "x[at]",
@@ -265,14 +321,28 @@ WEAK = {
     "weak_loop": kernel(
         UNARY, "x", f"{EACH} {{ y[i] = x[i]; for (volatile float left = x[i]; left > 1;) left /= 2; }}"
     ),
-    "lone": kernel(UNARY, None, *each("x[i]")),
 }
-KERNELS = {name: one for name, (_, one) in MISTAKES.items()} | HONEST | WEAK
+OTHERS = {
+    "lone": kernel(UNARY, None, *each("x[i]")),
+    "disputed": kernel(UNARY, None, *each("x[i] > 6 ? 6 : x[i]", "x[i]")),
+    "disputed_tail": kernel(
+        UNARY, None, *each("x[i]", "i < n / 4 * 4 ? x[i] : 0"), inputs="references.py:tied"
+    ),
+    "random_reference": kernel(UNARY, "x + np.random.normal(size=x.shape)", *each("x[i]")),
+}
+KERNELS = {name: one for name, (_, one) in MISTAKES.items()} | HONEST | WEAK | OTHERS
 
 INPUTS = """
 def at_least_three(rng, n, **more):
     assert n >= 3
     return {"x": rng.uniform(0, more["HIGH"], n)}
+
+def only_long(rng, n):
+    assert n >= 2000
+    return {"x": rng.uniform(0, 1, n)}
+
+def tied(n):
+    return {"x": np.full(n, 0.75)}
 """
 
 
@@ -330,12 +400,27 @@ def test_honest_rounding_raises_no_alarm(built, name):
     assert weaknesses(built, name) == {}
 
 
-@pytest.mark.parametrize("name", [name for name in WEAK if name != "lone"])
+@pytest.mark.parametrize("name", WEAK)
 def test_where_all_variants_are_wrong_they_keep_their_winner_and_the_build_warns(built, name):
     assert set(statuses(built, name)) == {"ok"}
     assert built.kernels[name]["winners"]
     assert weaknesses(built, name)
     assert any(f"every variant of '{name}' is wrong" in one for one in built.result["warnings"])
+
+
+def test_variants_with_no_oracle_that_part_on_a_hard_input_are_warned_of(built):
+    assert statuses(built, "disputed") == ["ok", "ok"]
+    assert "give 6.0 and 6.5 for y[0]" in weaknesses(built, "disputed")["halves and whole numbers"]
+    assert any("some variant of 'disputed' is wrong" in one for one in built.result["warnings"])
+    assert "disagree" in built.json("replay", "disputed_f32_FORM0", status=1)["reason"]
+
+
+def test_inputs_excuses_no_disagreement_at_an_edge(built):
+    assert statuses(built, "disputed_tail") == ["failed", "failed"]
+
+
+def test_a_reference_that_varies_by_itself_excuses_nothing(built):
+    assert statuses(built, "random_reference") == ["failed"]
 
 
 def test_the_warning_has_the_smallest_input(built):
