@@ -249,6 +249,13 @@ def reduce(how: Fold, term: Node, condition: Node, ranges: Sequence[Range]) -> N
     return node("reduce", type, [term, condition, *(part for one in ranges for part in one)], how)
 
 
+def nested(reduction: Node, outer: Sequence[Range], change: Callable[[Node], Node] = lambda one: one) -> Node:
+    """The same value as a reduction over some of its ranges, of one over the others, which `change` sees."""
+    inner = [one for one in reduction.ranges if one not in outer]
+    term = change(reduce(reduction.data, reduction.args[0], reduction.args[1], inner))
+    return reduce(reduction.data, term, TRUE, outer)
+
+
 def with_args(old: Node, args: Sequence[Node]) -> Node:
     if all(a is b for a, b in zip(old.args, args, strict=True)):
         return old

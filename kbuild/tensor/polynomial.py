@@ -103,6 +103,18 @@ def stride(value: Node, index: Node) -> int | None:
     return None if parts is None else constant(parts[0])
 
 
+def division(value: Node) -> tuple[int, bool] | None:
+    """For a first operand that is not negative: the constant divisor, and whether this is the quotient."""
+    if value.kind != "binary" or value.args[1].kind != "const" or not value.type.is_integer:
+        return None
+    op, by = value.data, value.args[1].data
+    if op == ">>" and 0 < by < ir.I32.bits - 1:
+        return 1 << by, True
+    if op == "&" and by > 0 and (by + 1).bit_count() == 1:
+        return by + 1, False
+    return (by, op == "/") if op in ("/", "%") and by > 1 else None
+
+
 def at_least_zero(extent: Node) -> Node:
     is_plain = all(times > 0 and all(map(_is_extent, monomial)) for monomial, times in of(extent).items())
     return extent if is_plain else graph.extreme("max", extent, 0)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from kbuild.core.evaluate import evaluate
 from kbuild.core.expr import ExprError
-from kbuild.tensor import graph
+from kbuild.tensor import graph, polynomial
 from kbuild.tensor.fusion.buffers import live
 from kbuild.tensor.fusion.reductions import find_scans
 from kbuild.tensor.fusion.stages import Stage
@@ -25,6 +25,8 @@ ROW_LENGTHS = {"cpu": (2**11, 2**18), "gpu": (2**7, 2**10, 2**12, 2**14, 2**16 +
 COLUMN_COUNTS = {"cpu": (2**10,), "gpu": (2**6, 2**12, 2**19)}
 TERMS_IN_A_SPARSE_ROW = {"cpu": (16,), "gpu": (4, 16, 128)}
 WINDOW = 3
+# The elements of a scatter's target, where its updates wait for each other.
+FEW_TARGETS = 2**8
 
 
 def _sizes(*roots: Node) -> list[str]:
@@ -40,7 +42,10 @@ def default_sizes(program: Program, main: Stage, names: Sequence[str], kind: str
     if chooser.ragged:
         found = [chooser.sparse(terms) for terms in TERMS_IN_A_SPARSE_ROW[kind]]
     elif main.kind in ("row", "scan") and inner and outer:
-        found = [chooser.choose(inner, length) for length in ROW_LENGTHS[kind]]
+        row = polynomial.volume(main.inner or max((one.ranges for one in main.reductions), key=len))
+        # A row of `128 * blocks` is long where its size is small.
+        scale = max(polynomial.of(row).values(), default=1)
+        found = [chooser.choose(inner, max(2, length // scale)) for length in ROW_LENGTHS[kind]]
     elif (
         main.kind == "column"
         and inner
@@ -51,6 +56,9 @@ def default_sizes(program: Program, main: Stage, names: Sequence[str], kind: str
         found = [chooser.choose(outer, count) for count in COLUMN_COUNTS[kind]]
     else:
         found = [chooser.choose([], 1, FEW_ELEMENTS)] * (kind == "gpu") + [chooser.choose([], 1)]
+    targets = _sizes(*filter(None, (store.length for store in main.stores)))
+    if targets and set(targets).isdisjoint(outer):
+        found.append(chooser.choose(targets, FEW_TARGETS))
     return list({tuple(one.values()): one for one in found}.values())
 
 

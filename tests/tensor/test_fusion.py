@@ -73,6 +73,20 @@ DECISIONS = {
         "scan map",
         "t",
     ),
+    "a table of sums": (ROWS, "y[r, c] = sum(x[a, b] for a <= r, b <= c);", "scan scan", "y"),
+    "a scan of rows' totals": (
+        "x: in f32[m, n]; y: out f32[m]",
+        "y[r] = sum(x[a, b] for b, a >= r);",
+        "row scan",
+        "y",
+    ),
+    "a pixel's channels, moved to the front": (
+        "x: in f32[m, n, 3]; y: out f32[3, m, n]",
+        "y[k, r, c] = x[r, c, k] * k;",
+        "map",
+        "",
+    ),
+    "arrays called in and out": ("in: in f32[n]; out: out f32[n]", "out[i] = in[i];", "map", ""),
     "a transpose": ("x: in f32[m, n]; y: out f32[n, m]", "y[c, r] = x[r, c];", "transpose", ""),
     "a temporary that nothing reads": (ROWS, "t[c] = sum(x[r, c] for r); y[r, c] = x[r, c];", "map", ""),
     "two halves": (
@@ -131,6 +145,22 @@ def test_its_stages_give_what_the_evaluator_gives(name):
     assert_right(kernel(*DECISIONS[name][:2]))
 
 
+def test_elements_that_share_an_input_share_its_load():
+    spec = kernel("q: in u8[m, n]; y: out f32[m, 2 * n]", "y[r, c] = q[r, c / 2] >> c % 2 * 4 & 15;")
+    (stage,) = formulas.plan_of(spec).stages
+    assert (len(stage.stores), len(graph.find("load", *stage.nodes))) == (2, 1)
+    assert_right(spec)
+
+
+def test_a_convolution_loops_over_its_channels_and_not_its_window():
+    spec = kernel(
+        "x: in f32[m, n]; w: in f32[m, 3]; y: out f32[n]", "y[i] = sum(x[c, i + a - 1] * w[c, a] for c, a);"
+    )
+    (reduction,) = formulas.plan_of(spec).stages[0].reductions
+    assert len(reduction.ranges) == 1
+    assert_right(spec)
+
+
 def is_guarded(subscript):
     spec = kernel("x: in f32[n]; at: in i32[n]; y: out f32[n]", f"y[i] = x[{subscript}];")
     loads = graph.find("load", *formulas.plan_of(spec).stages[0].nodes)
@@ -138,7 +168,7 @@ def is_guarded(subscript):
 
 
 @pytest.mark.parametrize(
-    "subscript", ["i", "n - 1 - i", "i / 2", "(i + 1) % n", "min(i + 1, n - 1)", "max(i - 1, 0)"]
+    "subscript", ["i", "n - 1 - i", "i / 2", "i >> 1", "(i + 1) % n", "min(i + 1, n - 1)", "max(i - 1, 0)"]
 )
 def test_a_subscript_that_is_always_in_range_has_no_guard(subscript):
     assert not is_guarded(subscript)

@@ -35,6 +35,11 @@ KERNELS = {
         "x: in f32[n]; w: in f32[n]; differs: out bool[n]; is_true: out bool[n]",
         "differs[i] = x[i] != w[i]; is_true[i] = x[i];",
     ),
+    "scaled_softmax": (
+        ROWS + "; scale: f32",
+        "top[r] = max(x[r, c] * scale for c); total[r] = sum(exp(x[r, c] * scale - top[r]) for c);"
+        "y[r, c] = exp(x[r, c] * scale - top[r]) / total[r];",
+    ),
     "cumsum": (ROWS, "t[r, c] = sum(x[r, j] for j <= c); y[r, c] = t[r, c];"),
     "sparse": (
         "values: in f32[nnz]; columns: in i32[nnz]; starts: in i32[rows + 1];"
@@ -114,6 +119,11 @@ def test_cross_entropy(kernels):
     logits[1, 1:900] = -np.inf
     wanted = np.log(np.exp(logits).sum(1)) - logits[range(3), target]
     assert_close(kernels["cross_entropy"](logits, target), wanted)
+
+
+def test_a_scaled_softmax_of_huge_scores_is_one_at_the_greatest(kernels):
+    x = values(3, 50) * np.float32(1e20)
+    assert_close(kernels["scaled_softmax"](x, scale=0.3), x == x.max(1, keepdims=True))
 
 
 def test_a_size_may_stand_in_a_subscript(kernels):

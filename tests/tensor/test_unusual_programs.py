@@ -46,6 +46,19 @@ PROGRAMS = {
         "y[r, c] = sum(x[r, j] for j < c) - max(x[r, j] for j >= c) + sum(x[p, c] for p <= r);",
     ),
     "a table of sums": (ROWS, "y[r, c] = sum(x[p, j] for p <= r, j <= c);"),
+    "scans down the columns": (ROWS, "y[r, c] = sum(x[p, c] for p > r) + max(x[p, c] for p >= r);"),
+    "costly maths around a scan": (ROWS, "y[r, c] = log(1 + sum(exp(x[r, j]) for j > c));"),
+    "quotients of an index": (
+        "q: in u8[m, 16 * n]; s: in f32[m, n]; y: out f32[m, 32 * n]; z: out f32[m]",
+        "y[r, c] = (q[r, c >> 1] >> (c & 1) * 4) * s[r, c / 32];"
+        "z[r] = sum(q[r, j / 2] * s[r, j / 32] for j < 32 * n);",
+    ),
+    "histograms": (
+        "at: in u8[n]; x: in f32[n]; counts: out i32[7]; totals: inout f32[m]",
+        "counts[at[i]] += 1; totals[at[i]] -= x[i];",
+    ),
+    "a scatter of rows": ("at: in u8[m]; x: in f32[m, n]; z: inout f32[3, n]", "z[at[r], c] += x[r, c];"),
+    "a scatter along diagonals": ("x: in f32[m, n]; z: inout f32[m + n]", "z[r + c] += x[r, c];"),
     "a scan into a part": (ROWS, "y[r, c + 1] = sum(x[r, j] for j <= c) for c < n;"),
     "a scan that decides a scatter": (LINE, "y[sum(x[j] > 0 for j < i)] = x[i] if x[i] > 0;"),
     "a position over several axes": ("x: in f32[m, n]; y: out i64[]", "y = argmax(x[r, c] for r, c);"),
@@ -141,3 +154,20 @@ def test_it_gives_what_the_evaluator_gives(compiled, name):
 def test_with_rows_of_two_lengths_every_variant_takes_some_size(backend, args, body):
     for name, unit in formulas.emit_variants(spec(0, args, body), backend).items():
         assert any(formulas.takes(unit, {"m": 8, "n": n} | VALUES) for n in range(64, 80)), name
+
+
+@pytest.mark.parametrize(
+    ("args", "body"),
+    [
+        ("x: in u8[m, n]; y: out i32[n]", "y[c] = argmin(x[r, c] for r);"),
+        (
+            "x: in f32[m, n]; z: in f32[m, n]; w: in i64[m, n]; y: out f32[n, m]",
+            "y[c, r] = x[r, c] + z[r, c] + w[r, c];",
+        ),
+    ],
+)
+def test_every_picked_variant_fits_shared_memory(args, body):
+    for name, unit in formulas.emit_variants(spec(0, args, body), "metal").items():
+        for entry in unit.entries:
+            taken = sum(one.bytes for one in entry.info.shared_memory.allocations)
+            assert taken <= formulas.machine_of("metal").shared_bytes, name

@@ -7,7 +7,7 @@ from kbuild import ir
 from kbuild.backends.cfamily.printer import OPERATION_NAMES, CPrinter
 from kbuild.backends.cpu import host
 from kbuild.backends.shared.text.c_names import C_TYPES
-from kbuild.backends.shared.text.printing import SUM
+from kbuild.backends.shared.text.printing import ATOM, SUM
 from kbuild.ir import build, walk
 from kbuild.ir.program import INT32_MAX, Entry, Machine
 
@@ -80,6 +80,12 @@ class CpuPrinter(CPrinter):
             self.line(f"  {group}({', '.join(['kb_group', *(self.names[var] for var in variables)])});")
         self.line("}")
 
+    def operation(self, expr: ir.Expr) -> tuple[str, int]:
+        if isinstance(expr, ir.Load) and expr.type == ir.BOOL and expr.var.space == "global":
+            # gcc vectorises no loop that loads a _Bool.
+            return f"(*(const unsigned char *){self.address(expr.var, expr.index)} != 0)", ATOM
+        return super().operation(expr)
+
     def builtin(self, call: ir.Builtin, args: Sequence[str]) -> str:
         name, type, listed = call.name, call.type, ", ".join(args)
         suffix = "f" if type == ir.F32 else ""
@@ -135,6 +141,8 @@ def _statements_run(body: list[ir.Stmt]) -> int:
         if isinstance(stmt, ir.Loop):
             end = stmt.condition.right if isinstance(stmt.condition, ir.Binary) else stmt.condition
         turns = 1 if end is None else ASSUMED_TURNS
+        if isinstance(end, ir.Builtin) and end.name == "min":
+            end = end.args[1]
         if isinstance(end, ir.Const) and end.type.is_integer:
             turns = max(1, int(end.value))
         inside = [_statements_run(block) for block in walk.blocks(stmt)]

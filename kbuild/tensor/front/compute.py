@@ -69,6 +69,8 @@ class _Reader:
         self.types = {name: type for name, type in types.items() if name not in taken}
         self.values = {"true": graph.TRUE, "false": graph.FALSE, **arguments.scalars}
         self.indices: dict[str, Node] = {}
+        self.reduced: set[str] = set()
+        """The names that reductions have had for their indices."""
         self.target, self.is_in_subscript = "", False
 
     def is_value(self, name: str) -> bool:
@@ -236,12 +238,18 @@ class _Reader:
             if self.is_known(term.text):
                 raise SourceError(f"'{term.text}' is not an array", term.span)
             hint = did_you_mean(term.text, self.tensors) or "add it to `args`, or assign it first"
+            if term.text == self.target:
+                hint = "a statement reads only earlier ones' values; a scan is sum(x[j] for j <= i)"
             hint = f"call it, as in {term.text}(x)" if term.text in maths.ARITIES else hint
             raise SourceError(f"unknown array '{term.text}'", term.span, hint)
         tensor = self.tensors[term.text]
         if len(term.args) != (count := len(tensor.shape)):
             message = f"'{term.text}' takes {count} subscript{'s' * (count != 1)}, not {len(term.args)}"
-            example = f"{term.text}[{', '.join('ijklpq'[:count])}]"
+            places = (
+                "0" if graph.is_const(one, 1) else name
+                for one, name in zip(tensor.shape, "ijklpq", strict=False)
+            )
+            example = f"{term.text}[{', '.join(places)}]"
             hint = f"its shape is [{', '.join(map(str, tensor.shape))}], so an element is {example}"
             raise SourceError(message, term.span, hint)
         return tensor
@@ -313,7 +321,7 @@ class _Reader:
             return found
         constant = _CONSTANTS.get(term.text.lower())
         hint = did_you_mean(term.text, [*self.indices, *self.values, *self.tensors])
-        if self.is_in_subscript and (len(term.text) <= 2 or not hint):
+        if term.text in self.reduced or (self.is_in_subscript and (len(term.text) <= 2 or not hint)):
             raise self.stray(term)
         hint = f"write {constant}" if constant else hint
         hint = hint or f"add a scalar to `args`, as in `{term.text}: f32`, or a constant to `defines`"
@@ -360,6 +368,7 @@ class _Reader:
         value = graph.cast(value, ir.BOOL) if op in ("any", "all") else graph.promoted(value)
         condition = graph.cast(self.value(clauses.condition), ir.BOOL) if clauses.condition else graph.TRUE
         self.indices = outer
+        self.reduced.update(one.name.text for one in chains)
         if op.startswith("arg") and len(ranges) > 1:
             if not all(one.is_rectangular for one in ranges):
                 raise SourceError(
@@ -372,4 +381,16 @@ class _Reader:
                 graph.substitute(condition, places),
                 (flat,),
             )
-        return graph.reduce(Fold(op, self.target), value, condition, ranges)
+        return _one_scan_at_a_time(graph.reduce(Fold(op, self.target), value, condition, ranges))
+
+
+def _one_scan_at_a_time(reduction: Node) -> Node:
+    """A range that an outer index ends gets a reduction of its own, so that a table of sums is linear."""
+    ranges, body = reduction.ranges, reduction.args[0].free | reduction.args[1].free
+    for one in ranges if len(ranges) > 1 else ():
+        moving = one.low.free | one.high.free
+        others = {index for each in ranges if each is not one for end in each[1:] for index in end.free}
+        is_apart = moving <= reduction.free and moving.isdisjoint(body | others)
+        if len(moving) == 1 and is_apart and one.low.is_uniform != one.high.is_uniform:
+            return graph.nested(reduction, [one], _one_scan_at_a_time)
+    return reduction

@@ -16,6 +16,12 @@ _BIT_CASTS = {f"as_{name}": type for name, type in {**ELEMENT_TYPES, **DTYPES}.i
 HINTS = {
     "mean": "divide a sum by the size: sum(x[r, c] for c) / cols",
     "cumsum": "give the sum a range: sum(x[r, j] for j <= c)",
+    "count": "sum the condition: sum(x[r, c] > 0 for c)",
+    "logsumexp": "take the max of each row first, and add it to log(sum(exp(x[r, c] - top[r]) for c))",
+    "ln": "write log(x)",
+    "sign": "write (x > 0) - (x < 0)",
+    "square": "write pow(x, 2), or x * x",
+    "softplus": "write fmax(x, 0) + log1p(exp(-fabs(x)))",
     "relu": "write fmax(x, 0)",
     "where": "write `condition ? a : b`",
     "gelu": "write 0.5 * x * (1 + erf(x * M_SQRT1_2))",

@@ -14,7 +14,7 @@ ORDERINGS = ("<", "<=", ">", ">=")
 _LEVELS = ("||", "&&", "|", "^", "&", "== !=", "< <= > >=", "<< >>", "+ -", "* / %")
 _PRECEDENCE = {op: level for level, ops in enumerate(_LEVELS) for op in ops.split()}
 _Item = TypeVar("_Item")
-_KEYWORDS = ("for", "if", "else", "while", "return", "in")
+_KEYWORDS = ("for", "if", "else", "while", "return")
 _HINTS = {
     "and": "write &&",
     "or": "write ||",
@@ -24,6 +24,8 @@ _HINTS = {
     "for": "a statement runs over all of its indices, so it needs no loop: `y[i] = x[i];`",
     "[": "write all the subscripts in one pair of brackets: `x[i, j]`",
     ":": "there are no slices; name an index",
+    "where": "a condition follows the range, after `if`: sum(x[r, c] for c if c > 0)",
+    "step": "a range has no step, so multiply the index: sum(x[2 * k] for k < n / 2)",
     "...": "leading axes are `...rows` in `args`, and take one index here",
 }
 _ASSIGNMENT_HINT = f"a statement assigns to one array, with one of {' '.join(ASSIGNMENTS)}"
@@ -86,6 +88,8 @@ class _Parser:
 
     def unexpected(self, wanted: str, hint: str | None = None) -> SourceError:
         found = f"'{self.token.text}'" if self.token.text else "the end"
+        if not self.token.text.isascii():
+            return SourceError(f"expected {wanted}, found {found}", self.token.span, "retype it in ASCII")
         return SourceError(
             f"expected {wanted}, found {found}", self.token.span, _HINTS.get(self.token.text, hint)
         )
@@ -196,6 +200,10 @@ class _Parser:
             raise self.unexpected("a value")
         inner = self.expression()
         self.expect(")")
+        is_followed = self.token.kind in (lexer.NAME, lexer.NUMBER) and self.token.text not in _KEYWORDS
+        if inner.kind == "name" and is_followed and self.token.span.line == inner.span.line:
+            hint = "cast to a dtype such as f32, a type of C, or the T that `dtypes` gives"
+            raise SourceError(f"unknown type '{inner.text}'", inner.span, hint)
         return inner
 
     def named(self, name: Token) -> Term:
@@ -206,6 +214,9 @@ class _Parser:
             return Term("name", name.text, name.span)
         self.take()
         args = () if self.token.text == closer else tuple(self.listed(self.expression))
+        if closer == ")" and self.token.text == "if":
+            hint = "write sum(x[r, c] for c if c > 0), or choose with `condition ? a : b`"
+            raise SourceError("a condition follows a reduction's `for`", self.token.span, hint)
         clauses = self.clauses() if closer == ")" and self.token.text == "for" else None
         self.expect(
             closer,

@@ -100,6 +100,8 @@ class _Prover:
             return with_value(self.ranges[factor].low if rises else self.ranges[factor].high - 1)
         if factor.kind == "call" and op in ("min", "max"):
             return (any if rises == (op == "max") else all)(map(with_value, args))
+        if found := polynomial.division(factor):
+            op, args = "/" if found[1] else "%", (args[0], graph.const(found[0], factor.type))
         if factor.kind != "binary" or op not in ("/", "%") or not self.holds(polynomial.of(args[0])):
             return False
         if rises and self.holds(polynomial.of(args[1])) and self.holds(rest):

@@ -126,4 +126,4 @@ def _magnitude(old: Node, magnitudes: list[Node]) -> Node | None:
         return None if is_hash or all(arg.free for arg in old.args) else first * last
     if old.data in ("/", "%"):
         return first + last if last.kind != "const" else first
-    return first if old.data == ">>" and old.args[1].kind == "const" and 0 <= old.args[1].data < 32 else None
+    return (first + last if old.data == "&" else first) if polynomial.division(old) else None

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from kbuild import ir
 from kbuild.tensor import graph, polynomial
-from kbuild.tensor.fusion import grouping, reductions, stages
+from kbuild.tensor.fusion import grouping, reductions, stages, unrolling
 from kbuild.tensor.fusion.bounds import guard_accesses
 from kbuild.tensor.fusion.buffers import Buffers, assign_buffers, live
 from kbuild.tensor.fusion.grouping import Group, MustStore
@@ -35,14 +35,12 @@ class Plan:
     """The temporaries that are never stored."""
 
 
-def plan(program: Program, taken: Iterable[str], *, narrow: bool) -> Plan:
-    """`taken` are the names that no scratch array may have. `narrow` asks for 32-bit indices."""
-    return _plan(program, frozenset(taken), narrow)
-
-
 @lru_cache(maxsize=16)
-def _plan(program: Program, taken: frozenset[str], narrow: bool) -> Plan:
-    """All of a case's schedules start from one of two plans."""
+def plan(program: Program, taken: frozenset[str], *, narrow: bool) -> Plan:
+    """All of a case's schedules start from one of two plans, and `narrow` asks for that with 32-bit indices.
+
+    `taken` are the names that no scratch array may have.
+    """
     assigns = [reductions.find_scans(reductions.write_out_small(one)) for one in live(program)]
     assigns = [named for one in assigns for named in reductions.name_reductions(guard_accesses(one))]
     program = replace(program, assigns=tuple(assigns))
@@ -106,7 +104,7 @@ class _Flattener:
         self.type = ir.I32 if self.narrowing else program.index_type
 
     def plan(self, groups: Sequence[Group]) -> Plan:
-        made = tuple(stages.merge_ranges(self.stage(one)) for one in groups)
+        made = tuple(unrolling.reshaped(stages.merge_ranges(self.stage(one))) for one in groups)
         kept = {one.tensor.name for each in groups for one in each.assigns} | {*self.names.values()}
         inlined = dict.fromkeys(one.name for each in groups for one in each.inlined if one.name not in kept)
         limited = tuple(self.narrowing.bounds()) if self.narrowing else ()
@@ -123,11 +121,13 @@ class _Flattener:
             self.narrowing.limited[count] = None
         return self.names[home]
 
+    def extent(self, extent: Node) -> Node:
+        return graph.cast(self.narrowing.least(extent) if self.narrowing else extent, self.type)
+
     def offset(self, tensor: Tensor, subscripts: Sequence[Node]) -> Node:
         offset = graph.const(0, self.type)
         for subscript, extent in zip(subscripts, tensor.shape, strict=True):
-            extent = graph.cast(self.narrowing.least(extent) if self.narrowing else extent, self.type)
-            offset = offset * extent + graph.cast(subscript, self.type)
+            offset = offset * self.extent(extent) + graph.cast(subscript, self.type)
         return polynomial.normal(offset)
 
     def load(self, one: Node) -> Node:
@@ -162,6 +162,7 @@ class _Flattener:
                 is_atomic,
                 is_per_row,
                 loops,
+                graph.product(map(self.extent, assign.tensor.shape), self.type) if is_atomic else None,
             )
             store = store.map(flat).map(lambda one: stages.with_normal_offsets(graph.substitute(one, starts)))
             stores.append(

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from kbuild import ir
 from kbuild.tensor import graph, polynomial
@@ -45,15 +45,12 @@ def write_out_small(assign: Assign) -> Assign:
             return one
         first, *others = one.ranges
         if any(not end.free.isdisjoint(one.args[2::3]) for each in others for end in each[1:]):
-            return change(
-                graph.reduce(
-                    one.data,
-                    change(graph.reduce(one.data, one.args[0], one.args[1], others)),
-                    graph.TRUE,
-                    [first],
-                )
-            )
+            return change(graph.nested(one, [first], change))
         lengths = [polynomial.constant(polynomial.of(each.high - each.low)) for each in one.ranges]
+        long = [each for each, length in zip(one.ranges, lengths, strict=True) if length is None]
+        if 0 < len(long) < len(lengths) and _has_window(one, long):
+            nested = graph.nested(one, long, change)
+            return one if graph.find("reduce", nested.args[0]) else nested
         count = math.prod(max(1, n or 0) for n in lengths)
         if None in lengths or count > MAX_WRITTEN_OUT:
             return one
@@ -70,6 +67,13 @@ def write_out_small(assign: Assign) -> Assign:
         return total or identity(one.data.op, one.type)
 
     return assign.map(graph.rewriter(change))
+
+
+def _has_window(reduction: Node, long: Sequence[Range]) -> bool:
+    """Whether its other indices slide along some subscript, as a convolution's do."""
+    short = set(reduction.args[2::3]).difference(one.index for one in long)
+    subscripts = (at for read in graph.find("read", reduction.args[0]) for at in read.args[1:])
+    return any(at.free & short and at.free & reduction.free for at in subscripts)
 
 
 def _axes(assign: Assign) -> dict[Node, Range]:
@@ -99,7 +103,9 @@ def find_scans(assign: Assign) -> Assign:
             return one
         how = one.data._replace(is_reversed=is_reversed, is_exclusive=offset == is_reversed)
         along = axes[along].index
-        return graph.node("scan", one.type, [graph.substitute(term, {index: along}), along], how)
+        # A reduction within it may run along another axis, now that all of its indices are axes.
+        term = graph.rewriter(change)(graph.substitute(term, {index: along}))
+        return graph.node("scan", one.type, [term, along], how)
 
     return assign.map(graph.rewriter(change))
 

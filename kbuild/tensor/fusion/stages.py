@@ -26,6 +26,8 @@ class Store:
     """Whether it is made once for each point of the outer ranges, and not at each of the inner."""
     loops: tuple[Range, ...] = ()
     """Further ranges, whose ends vary. One thread runs through them."""
+    length: Node | None = None
+    """Of the buffer, if it is atomic."""
 
     @property
     def nodes(self) -> tuple[Node, ...]:
@@ -53,6 +55,11 @@ class Stage:
     def map(self, change: Callable[[Node], Node]) -> "Stage":
         return replace(self, stores=tuple(store.map(change) for store in self.stores))
 
+    @property
+    def offsets(self) -> list[Node]:
+        """Of all its accesses, the stores first."""
+        return [*(store.offset for store in self.stores), *offsets_in(self.nodes)]
+
     @cached_property
     def reductions(self) -> list[Node]:
         """Those that are done once for each point of the outer ranges, each after those that it uses."""
@@ -62,6 +69,26 @@ class Stage:
     @cached_property
     def scans(self) -> list[Node]:
         return graph.find("scan", *self.nodes)
+
+    @property
+    def is_scatter(self) -> bool:
+        return self.kind == "map" and any(store.is_atomic for store in self.stores)
+
+    @cached_property
+    def scans_across(self) -> bool:
+        """Whether it scans along an index that nothing is written along."""
+        offsets = [store.offset for store in self.stores]
+        return bool(self.scans) and not any(polynomial.stride(at, self.inner[0].index) == 1 for at in offsets)
+
+    @cached_property
+    def scans_columns(self) -> bool:
+        """Whether it does nothing but scan, and writes along its last outer index."""
+        if not (self.scans and self.outer) or self.reductions:
+            return False
+        return all(
+            polynomial.stride(store.offset, self.outer[-1].index) == 1 and not store.is_per_row
+            for store in self.stores
+        )
 
     @cached_property
     def kind(self) -> Kind:
@@ -101,6 +128,10 @@ class Stage:
 
 def load(buffer: str, type: ir.Type, offset: Node, guard: Node = graph.TRUE) -> Node:
     return graph.node("load", type, [guard, polynomial.normal(offset)], buffer)
+
+
+def offsets_in(nodes: Sequence[Node]) -> list[Node]:
+    return [one.args[1] for one in graph.find("load", *nodes)]
 
 
 def at_point(store: Store, values: Mapping[Node, Node], loops: tuple[Range, ...] | None = None) -> Store:

@@ -20,6 +20,12 @@ def expansion(one: Node, machine: Machine) -> Node | None:
     """The same value from plainer operations, if the IR cannot simply say it."""
     if one.kind == "binary" and one.data == "&&" and machine.serial:
         return _in_one_comparison(*one.args)
+    if (
+        one.kind == "call"
+        and one.data in ("exp", "exp2", "quick_exp")
+        and (exact := _uncontracted(one.args[0]))
+    ):
+        return graph.call(one.data, [exact], one.type)
     if one.kind != "call" or one.data not in maths.EXTRAS:
         return None
     is_native = (one.data, one.type) in machine.extras
@@ -43,6 +49,19 @@ def expansion(one: Node, machine: Machine) -> Node | None:
     total = tree(Node.__add__, [graph.call("fabs", [arg], one.type) for arg in one.args])
     best = tree(lambda a, b: graph.call(f"quick_{one.data[:3]}", [a, b], one.type), one.args)
     return graph.select(graph.call("isnan", [total], ir.BOOL), total, best)
+
+
+def _uncontracted(value: Node) -> Node | None:
+    """`a * b - m` must be 0 where `m` is that product, as at a softmax's greatest term.
+
+    A compiler makes it one FMA, which gives the product's rounding error. Of a large one, `exp` overflows.
+    """
+    if value.kind != "binary" or value.data != "-":
+        return None
+    product, other = value.args
+    if product.kind != "binary" or product.data != "*" or other.is_uniform:
+        return None
+    return graph.select(graph.binary("==", product, other), other - other, value)
 
 
 def tree(combine: Callable[[Node, Node], Node], values: Sequence[Node]) -> Node:

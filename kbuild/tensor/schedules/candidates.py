@@ -6,7 +6,7 @@ from dataclasses import replace
 from kbuild.ir.program import MAX_VECTOR_BYTES, Machine
 from kbuild.tensor import graph, polynomial
 from kbuild.tensor.fusion.stages import Stage
-from kbuild.tensor.schedules import arithmetic, splitting, totals
+from kbuild.tensor.schedules import arithmetic, splitting, tables, totals
 from kbuild.tensor.schedules.schedule import LOADS_IN_FLIGHT, Schedule
 
 GENERAL = Schedule()
@@ -25,24 +25,22 @@ GPU_TILE, CPU_TILE = 64, 32
 CPU_TILE_BYTES = 128 << 10
 # A larger square would not fit a thread's registers.
 MAX_SQUARE = 8
-_WEIGHTS = {"map": 0, "transpose": 1, "column": 2, "row": 3, "scan": 4}
+# Each total of each of a thread's columns takes 1 KiB of shared memory, and the least GPU has 16.
+MAX_COLUMN_TOTALS = 12
+_WEIGHTS = {"map": 0, "transpose": 1, "column": 2, "row": 3, "scan": 4, "scatter": 5}
 
 
 def main_stage(stages: Sequence[Stage]) -> Stage:
     """The one that most likely takes longest: the first by its loops, its loads and its kind."""
 
     def weight(stage: Stage) -> tuple[int, int]:
-        places = [
-            *(load.args[1] for load in graph.find("load", *stage.nodes)),
-            *(one.offset for one in stage.stores),
-        ]
         extents = {one.index: one for one in (*stage.outer, *stage.inner)}
         extents |= {each.index: each for one in graph.find("reduce", *stage.nodes) for each in one.ranges}
-        used = ([extents[index] for index in place.free if index in extents] for place in places)
+        used = ([extents[index] for index in place.free if index in extents] for place in stage.offsets)
         degree = max(
             max(map(len, polynomial.of(polynomial.volume(own))), default=0) if own else 0 for own in used
         )
-        return degree, _WEIGHTS[stage.kind]
+        return degree, _WEIGHTS["scatter" if stage.is_scatter else stage.kind]
 
     return max(reversed(stages), key=weight)
 
@@ -60,12 +58,6 @@ def is_sparse(stage: Stage) -> bool:
     return any(end.reads_memory for one in stage.reductions for end in totals.ends(one))
 
 
-def _scans_across(stage: Stage) -> bool:
-    return bool(stage.scans) and not any(
-        polynomial.stride(one.offset, stage.inner[0].index) == 1 for one in stage.stores
-    )
-
-
 def propose(stages: Sequence[Stage], machine: Machine) -> list[Schedule]:
     """Beside `GENERAL`."""
     main = main_stage(stages)
@@ -77,6 +69,11 @@ def propose(stages: Sequence[Stage], machine: Machine) -> list[Schedule]:
 
 def _for_gpus(stage: Stage, machine: Machine) -> list[Schedule]:
     vector, widest = _vector(stage), min(machine.max_threads, 1024)
+    if stage.kind == "column":
+        # The pieces of an `arg` form also find its value, which makes three.
+        each = sum(3 if one.data.op.startswith("arg") else 1 for one in stage.reductions)
+        while vector > 1 and vector * each > MAX_COLUMN_TOTALS:
+            vector //= 2
 
     def one(*threads: int, keep: int = 0, split: int = 0, ragged: bool = False, tile: int = 0) -> Schedule:
         return Schedule(vector, threads, keep, split * GPU_PIECES, ragged, tile)
@@ -87,8 +84,9 @@ def _for_gpus(stage: Stage, machine: Machine) -> list[Schedule]:
     if stage.kind == "map":
         if not stage.outer or any(store.loops for store in stage.stores):
             return [scalar(64)]
-        if any(store.is_atomic for store in stage.stores):
-            return [scalar(256, keep=4)]
+        if stage.is_scatter:
+            table = tables.capacity(stage)
+            return [scalar(256, keep=4), *[replace(one(256, keep=4, ragged=True), table=table)] * bool(table)]
         return [one(128, keep=1), one(128, keep=2), one(256, keep=2, ragged=True)]
     if stage.kind == "transpose" and stage.transposed:
         square = min(vector, MAX_SQUARE)
@@ -101,7 +99,7 @@ def _for_gpus(stage: Stage, machine: Machine) -> list[Schedule]:
     if stage.kind == "column":
         wide = [one(128, 1), one(8, 32), one(32, 8, split=1), one(8, 32, split=1)]
         return [*wide, scalar(32, 8, keep=8, split=1), scalar(256, 1, keep=8)]
-    if _scans_across(stage):
+    if stage.scans_across:
         return [scalar(1, 128, keep=8), scalar(8, 32)]
     if stage.kind == "scan":
         whole = [
@@ -142,7 +140,7 @@ def _for_gpus(stage: Stage, machine: Machine) -> list[Schedule]:
 def _for_cpus(stage: Stage, machine: Machine) -> list[Schedule]:
     lanes = machine.simd_bytes // 2  # two vectors of f32, so that an addition does not wait for the last
     blocks = Schedule(lanes, (CPU_BLOCK // lanes,))
-    if stage.kind == "map":
+    if stage.kind == "map" or stage.scans_columns:
         return [blocks]
     if stage.kind == "transpose" and stage.transposed:
         # Each line of a square is in another page, and finding a page takes as long as copying many elements.
@@ -175,11 +173,13 @@ def default(stage: Stage, like: Schedule, machine: Machine) -> Schedule:
         return replace(
             plain, threads=threads, split=CPU_PIECES // 4 * (stage.kind == "column"), tile=CPU_TILE
         )
+    if stage.is_scatter:
+        return replace(plain, vector=1)
     if stage.kind == "map":
         return replace(plain, keep=2 * (vector > 1), is_ragged=like.is_ragged or len(stage.outer) == 1)
     if stage.kind == "row":
         return replace(plain, threads=(64, 4))
-    threads = (32, 8) if stage.kind == "column" else (1, 256) if _scans_across(stage) else (256,)
+    threads = (32, 8) if stage.kind == "column" else (1, 256) if stage.scans_across else (256,)
     return replace(
         plain, vector=1, threads=threads, split=GPU_PIECES * (stage.kind == "column"), tile=GPU_TILE // 2
     )
@@ -205,7 +205,14 @@ def completed(stage: Stage, schedule: Schedule, machine: Machine) -> Schedule:
         )
     if machine.serial:
         return schedule
-    if any(store.loops for store in stage.stores) or _scans_across(stage) or schedule.vector.bit_count() > 1:
+    if stage.kind == "transpose" and stage.transposed and len(loads := stage.transposed[1]) > 1:
+        tile, loaded = schedule.tile, sum(load.type.size_bytes for load in loads)
+        while tile > 2 * schedule.vector and loaded * tile * (tile + tile // 4) > machine.shared_bytes:
+            tile //= 2
+        schedule = replace(schedule, tile=tile)
+    if schedule.table:
+        schedule = replace(schedule, table=tables.capacity(stage))
+    if any(store.loops for store in stage.stores) or stage.scans_across or schedule.vector.bit_count() > 1:
         return replace(schedule, vector=1)
     if stage.kind in ("column", "scan") or (stage.kind == "transpose" and schedule.tile):
         vector = _dividing(stage, schedule.vector)

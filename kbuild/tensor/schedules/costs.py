@@ -23,6 +23,8 @@ JUMP = 512
 ASSUMED_LENGTH = 16
 # Fewer threads than this side by side use memory less well.
 COALESCING_THREADS = 32
+# An atomic in global memory, against one in shared memory, where the target is small enough for either.
+CONTENTION = 8
 
 
 def estimate(stages: Sequence[Stage], schedule: Schedule, machine: Machine) -> str:
@@ -68,7 +70,8 @@ def _map(stage: Stage, schedule: Schedule, machine: Machine) -> tuple[Node, Node
         return _number(1), _number(1 + (schedule.vector == 1))
     taken = schedule.keep or (LOADS_IN_FLIGHT if schedule.vector == 1 else 1)
     groups = graph.ceil_div(_volume(stage.outer), schedule.group_size * schedule.vector * taken)
-    return groups, _number(taken * _step(schedule, machine) + 1)
+    contention = CONTENTION if stage.is_scatter and not schedule.table else 1
+    return groups, _number(contention * taken * _step(schedule, machine) + 1)
 
 
 def _squares(stage: Stage, schedule: Schedule, machine: Machine) -> tuple[Node, Node]:

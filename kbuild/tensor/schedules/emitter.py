@@ -50,6 +50,9 @@ class Frame:
             for other, others in self.multiples.items()
         )
 
+    def require_at_most(self, value: Node, most: int) -> None:
+        self.at_most[value] = min(most, self.at_most.get(value, most))
+
     def require_multiple(self, value: Node, of: int) -> None:
         terms, of = _in_lowest_terms(value, of)
         if of > 1 and not all(any(self.multiples.get(one, 1) % of == 0 for one in own) for own in terms):
@@ -113,7 +116,11 @@ class Emitter:
         self.shared: list[ir.Var] = []
         self.guard = graph.TRUE
         """Loads are made only where it holds."""
+        self.is_alone = False
+        """Whether no other thread updates the elements that this one does."""
         self.vector = 1
+        self.lanes: dict[Node, tuple[Node, int, int]] = {}
+        """Indices that are `window * vector + lane`, with those three. The window is not negative."""
         self.may_require = False
         """Whether a vector access may ask that sizes be multiples of its lanes."""
 
@@ -312,7 +319,21 @@ class Emitter:
         for one, state in zip(reductions, states, strict=True):
             self.known[one] = self.value(totals.result(one, state.get()))
 
+    def _by_window(self, one: Node) -> Node:
+        """Divides a lane's index by the window, so that lanes which share an element share its load."""
+        found = polynomial.division(one) if one.args and one.args[0] in self.lanes else None
+        if not (found and found[1]):
+            return one
+        divisor, (window, vector, lane) = found[0], self.lanes[one.args[0]]
+        if vector % divisor == 0:
+            return window * (vector // divisor) + lane // divisor
+        return one if divisor % vector else window // (divisor // vector)
+
     def _load(self, loads: Sequence[Node]) -> None:
+        if self.lanes and (plainer := list(map(graph.rewriter(self._by_window), loads))) != list(loads):
+            self.prepare(plainer)
+            self.known |= {old: self.known[new] for old, new in zip(loads, plainer, strict=True)}
+            return
         by_place: dict[tuple[str, Node], list[Node]] = {}
         for one in sorted(loads, key=lambda one: len(graph.conjuncts(one.args[0]))):
             by_place.setdefault((one.data, polynomial.normal(one.args[1])), []).append(one)
@@ -405,4 +426,5 @@ class Emitter:
             self.block.append(ir.Store(self.buffers[buffer], self.value(offset), value, self.span))
         for one in (one for one in stores if one.op != "="):
             place, value = self.value(one.offset), self.value(one.value)
-            self.block.append(ir.Atomic(one.op, self.buffers[one.buffer], place, value, self.statement_span))
+            update = ir.Atomic(one.op, self.buffers[one.buffer], place, value, self.statement_span)
+            self.block.append(build.as_store(update) if self.is_alone else update)

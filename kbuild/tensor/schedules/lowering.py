@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import lru_cache
 
 from kbuild import ir
 from kbuild.core.dtypes import DTYPES
@@ -17,9 +16,6 @@ from kbuild.tensor.program import Case, Program
 from kbuild.tensor.schedules import approximation, candidates, serial, splitting, threaded, totals
 from kbuild.tensor.schedules.emitter import Emitter, Frame
 from kbuild.tensor.schedules.schedule import LOADS_IN_FLIGHT, Schedule
-
-# A case's variants share a plan.
-_plan = lru_cache(maxsize=16)(planning.plan)
 
 
 @dataclass(frozen=True)
@@ -51,7 +47,7 @@ class Lowered:
 
 
 def plan_for(program: Program, signature: Signature, case: Case, *, narrow: bool) -> Plan:
-    return _plan(program, frozenset(_names(signature, case)), narrow=narrow)
+    return planning.plan(program, frozenset(_names(signature, case)), narrow=narrow)
 
 
 def _names(signature: Signature, case: Case) -> set[str]:
@@ -116,7 +112,10 @@ class _Lowering:
         main = candidates.main_stage(self.plan.stages)
         for stage in self.plan.stages:
             stage = approximation.cheapened(stage, self.machine)
-            own = schedule if stage.kind == main.kind else candidates.default(stage, schedule, self.machine)
+            is_alike = stage.kind == main.kind and (
+                stage.is_scatter == main.is_scatter or not schedule.is_narrow
+            )
+            own = schedule if is_alike else candidates.default(stage, schedule, self.machine)
             own = candidates.completed(stage, own, self.machine)
             if not (own.split and splitting.can_split(stage)):
                 yield stage, own

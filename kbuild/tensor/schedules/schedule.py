@@ -26,6 +26,8 @@ class Schedule:
     """The side of the square in which a transpose goes. With 0, it reads across memory."""
     is_narrow: bool = False
     """Whether its indices have 32 bits."""
+    table: int = 0
+    """The most elements of a scatter's target, of which each group then has a copy in shared memory."""
 
     @property
     def group_size(self) -> int:
@@ -35,11 +37,12 @@ class Schedule:
     def knobs(self) -> dict[str, int]:
         """What `vector_sizes` and `max_inner_dims` do not say, as a variant's name and `tuning` show it."""
         knobs = {"KEEP": self.keep, "SPLIT": self.split, "RAGGED": self.is_ragged, "TILE": self.tile}
-        return {name: int(value) for name, value in {**knobs, "NARROW": self.is_narrow}.items() if value}
+        knobs |= {"TABLE": self.table, "NARROW": self.is_narrow}
+        return {name: int(value) for name, value in knobs.items() if value}
 
     @classmethod
     def of(cls, vector: int, threads: tuple[int, ...], knobs: Mapping[str, Number]) -> "Schedule":
-        keep, split, ragged, tile, narrow = (
-            int(knobs.get(name, 0)) for name in ("KEEP", "SPLIT", "RAGGED", "TILE", "NARROW")
+        keep, split, ragged, tile, narrow, table = (
+            int(knobs.get(name, 0)) for name in ("KEEP", "SPLIT", "RAGGED", "TILE", "NARROW", "TABLE")
         )
-        return cls(vector, threads, keep, split, bool(ragged), tile, bool(narrow))
+        return cls(vector, threads, keep, split, bool(ragged), tile, bool(narrow), table)

@@ -1,6 +1,8 @@
 """What a CPU runs as one group, for each kind of stage. Each function gives the number of groups."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from kbuild.tensor import graph, polynomial
 from kbuild.tensor.fusion import stages
@@ -18,14 +20,21 @@ MIN_LANES = 8
 # A block's running totals should stay in the first level of the cache.
 MAX_COLUMNS = 4096
 MIN_BLOCK = 64
+# Up to this length, one running total is done before the lanes' would be merged.
+SHORT_ROW = 12
+# The share of a square below which copying its elements one by one is quicker than turning it.
+SLIVER = 4
+# Wide enough for memory to prefetch along, and narrow enough to give several cores a part of a row.
+SCATTERED_COLUMNS = SCANNED_COLUMNS = 256
+SCAN_STRIP = 256
 
 
 def emit(emitter: Emitter, stage: Stage, schedule: Schedule) -> Node:
+    if stage.scans_columns:
+        return _column_scans(emitter, stage)
+    if schedule.vector > 1 and stage.is_scatter and stage.outer:
+        return _scatter(emitter, stage)
     return (_rows if stage.kind in ("row", "scan") else _blocks)(emitter, stage, schedule)
-
-
-def _enter(emitter: Emitter, ranges: Sequence[Range]) -> tuple[Node, ...]:
-    return windows.locate(emitter, emitter.group_number(), ranges)
 
 
 def block_size(stage: Stage, schedule: Schedule) -> int:
@@ -33,43 +42,95 @@ def block_size(stage: Stage, schedule: Schedule) -> int:
     return min(size, MAX_COLUMNS) if stage.kind == "column" else size
 
 
+def _enter(
+    emitter: Emitter, ranges: Sequence[Range], sides: Mapping[Range, Node | int]
+) -> tuple[list[Range], Node]:
+    """The group's part of each range in `sides`, and the number of groups. Other indices get one value."""
+    tiles = [one._replace(high=graph.ceil_div(one.high, sides.get(one, 1))) for one in ranges]
+    own = []
+    for one, place in zip(ranges, windows.locate(emitter, emitter.group_number(), tiles), strict=True):
+        if one in sides:
+            low = emitter.bind("start", place * sides[one])
+            high = emitter.bind("end", graph.extreme("min", low + sides[one], one.high))
+            own.append(Range(one.index, low, high))
+        else:
+            emitter.known[one.index] = emitter.value(place)
+    return own, polynomial.volume(tiles, emitter.frame.offset_type)
+
+
+def _sweep_all(
+    emitter: Emitter, ranges: Sequence[Range], stores: Sequence[Store], most: int | None = None
+) -> None:
+    with emitter.loops(ranges[:-1]) as at:
+        sweep(emitter, ranges[-1], [stages.at_point(store, at) for store in stores], most=most)
+
+
 def _blocks(emitter: Emitter, stage: Stage, schedule: Schedule) -> Node:
-    """A group takes a run of the last index, or for a transpose a square, which stays in the cache."""
+    """A group takes a run of the last index, or several short lines, or for a transpose a square."""
     if not stage.outer:
         emitter.store(stage.stores)
         return emitter.number(1)
-    sides = {stage.outer[-1]: block_size(stage, schedule)}
+    last, size = stage.outer[-1], block_size(stage, schedule)
     if stage.kind == "transpose" and stage.transposed and schedule.tile:
-        sides = {stage.transposed[0]: schedule.tile, stage.outer[-1]: schedule.tile}
-    tiles = [one._replace(high=graph.ceil_div(one.high, sides.get(one, 1))) for one in stage.outer]
-    own = []
-    for one, place in zip(stage.outer, _enter(emitter, tiles), strict=True):
-        if one in sides:
-            low = emitter.bind("start", place * sides[one])
-            own.append(
-                Range(one.index, low, emitter.bind("end", graph.extreme("min", low + sides[one], one.high)))
-            )
-        else:
-            emitter.known[one.index] = emitter.value(place)
-    stores: Sequence[Store] = stage.stores
-    if stage.kind == "column":
-        stores = _columns(emitter, stage, own[-1], sides[stage.outer[-1]])
-    elif len(own) == 2 and schedule.vector > 1:
-        stores = transposes.by_shuffles(emitter, stage, own[0], own[1], schedule.tile)
-    with emitter.loops(own[:-1]) as at:
-        sweep(emitter, own[-1], [stages.at_point(store, at) for store in stores])
-    return polynomial.volume(tiles)
+        return _squares(emitter, stage, stage.transposed[0], schedule)
+    sides: dict[Range, Node | int] = {last: size}
+    if len(stage.outer) > 1 and not (stage.reductions or any(store.loops for store in stage.stores)):
+        lines = emitter.number(size) // graph.extreme("max", last.high, 1)
+        sides[stage.outer[-2]] = graph.extreme("max", lines, 1)
+    own, groups = _enter(emitter, stage.outer, sides)
+    if last.high.kind == "const" and last.high.data <= size:
+        own[-1] = last
+    stores = _columns(emitter, stage, own[-1], size) if stage.kind == "column" else stage.stores
+    _sweep_all(emitter, own, stores, size if len(own) == 1 and stage.kind == "map" else None)
+    return groups
+
+
+def _squares(emitter: Emitter, stage: Stage, across: Range, schedule: Schedule) -> Node:
+    """A square stays in the cache. Shuffles turn all of it, so a sliver of one is copied along its length."""
+    side = schedule.tile
+    (lines, columns), groups = _enter(emitter, stage.outer, {across: side, stage.outer[-1]: side})
+    if schedule.vector == 1:
+        _sweep_all(emitter, [lines, columns], stage.stores)
+        return groups
+    is_sliver = polynomial.volume([lines, columns]) <= side * side // SLIVER
+    with emitter.when(is_sliver):
+        _sweep_all(emitter, [lines, columns], stage.stores)
+    with emitter.when(graph.unary("!", is_sliver)):
+        _sweep_all(emitter, [lines, columns], transposes.by_shuffles(emitter, stage, lines, columns, side))
+    return groups
+
+
+def _scatter(emitter: Emitter, stage: Stage) -> Node:
+    """With no atomics: a group makes every update to some columns, or one group makes them all."""
+    emitter.is_alone = True
+    *others, last = stage.outer
+    if not all(_is_column(store.offset, last) and not store.loops for store in stage.stores):
+        _sweep_all(emitter, stage.outer, stage.stores)
+        return emitter.number(1)
+    own, groups = _enter(emitter, [last], {last: SCATTERED_COLUMNS})
+    stores = [replace(store, is_atomic=False) for store in stage.stores]
+    _sweep_all(emitter, [*others, *own], stores, SCATTERED_COLUMNS)
+    return groups
+
+
+def _is_column(offset: Node, last: Range) -> bool:
+    """Whether the offset is the index plus a multiple of its range, so that no two of its values meet."""
+    if polynomial.stride(offset, last.index) != 1 or len(extent := polynomial.of(last.high)) != 1:
+        return False
+    ((factors, times),) = extent.items()
+    rest = polynomial.of(offset - last.index)
+    return all(count % times == 0 and Counter(factors) <= Counter(own) for own, count in rest.items())
 
 
 class _Totals:
     """A reduction's running states, in arrays."""
 
-    def __init__(self, emitter: Emitter, reduction: Node, count: int) -> None:
+    def __init__(self, emitter: Emitter, reduction: Node, count: int, used: Node | None = None) -> None:
         self.reduction, self.start = reduction, totals.start(reduction)
         self.names = [
             emitter.array(f"{reduction.data.name}_lanes", part.type.promoted, (count,)) for part in self.start
         ]
-        with simd(emitter, emitter.number(count)) as lane:
+        with simd(emitter, used or emitter.number(count)) as lane:
             emitter.store(self.set(lane, self.start))
 
     def get(self, lane: Node) -> State:
@@ -89,7 +150,7 @@ def _columns(emitter: Emitter, stage: Stage, block: Range, size: int) -> list[St
     """Runs the reductions outside the loop over the block. Gives the stores that read the results."""
     lane, results = block.index - block.low, dict[Node, Node]()
     for together in totals.passes(stage.reductions):
-        states = [_Totals(emitter, one, size) for one in together]
+        states = [_Totals(emitter, one, size, block.high - block.low) for one in together]
         with emitter.loops(
             [Range(*(graph.substitute(part, results) for part in one)) for one in together[0].ranges]
         ) as at:
@@ -108,23 +169,29 @@ def _columns(emitter: Emitter, stage: Stage, block: Range, size: int) -> list[St
 
 
 def _rows(emitter: Emitter, stage: Stage, schedule: Schedule) -> Node:
-    for one, place in zip(stage.outer, _enter(emitter, stage.outer), strict=True):
-        emitter.known[one.index] = emitter.value(place)
+    _, groups = _enter(emitter, stage.outer, {})
     by_element = [store for store in stage.stores if stage.inner and not store.is_per_row]
     kept: dict[Node, Node] = {}
     for together in totals.passes(stage.reductions):
         is_single = schedule.vector == 1 and not together[0].ranges[-1].is_rectangular
         lanes = 1 << (max(schedule.vector, MIN_LANES) - 1).bit_length()
         lanes = 1 if is_single and graph.find("load", *together[0].args[2:]) else lanes
-        _reduce(emitter, together, lanes, _keeping(emitter, stage, together, schedule.keep, kept))
+        keeping = _keeping(emitter, stage, together, schedule.keep, kept)
+        emitter.hoist(arg for one in together for arg in one.args)
+        length = polynomial.volume(together[0].ranges)
+        if stage.outer and schedule.vector > 1 and length.is_uniform and length.kind != "const":
+            results = _by_length(emitter, together, length <= SHORT_ROW, lanes, keeping)
+        else:
+            results = _reduce(emitter, together, lanes, keeping)
+        for one, result in zip(together, results, strict=True):
+            emitter.known[one] = emitter.value(emitter.bind(one.data.name, result))
     by_element = [store.map(lambda one: graph.substitute(one, kept)) for store in by_element]
     if stage.scans:
         _scan(emitter, stage.inner[0], by_element)
     elif by_element:
-        with emitter.loops(stage.inner[:-1]) as at:
-            sweep(emitter, stage.inner[-1], [stages.at_point(store, at) for store in by_element])
+        _sweep_all(emitter, stage.inner, by_element)
     emitter.store([store for store in stage.stores if store.is_per_row or not stage.inner])
-    return polynomial.volume(stage.outer, emitter.frame.offset_type)
+    return groups
 
 
 def _keeping(
@@ -144,7 +211,7 @@ def _keeping(
             and arithmetic.is_costly(value)
         ):
             name = emitter.array(f"{value.data}_kept", value.type, (most,))
-            emitter.frame.at_most[along.high] = most
+            emitter.frame.require_at_most(along.high, most)
             kept[value] = stages.load(name, value.type, along.index)
             stores.append(
                 Store(
@@ -154,9 +221,19 @@ def _keeping(
     return stores
 
 
-def _reduce(emitter: Emitter, reductions: Sequence[Node], lanes: int, keeping: Sequence[Store]) -> None:
+def _by_length(
+    emitter: Emitter, reductions: Sequence[Node], is_short: Node, lanes: int, keeping: Sequence[Store]
+) -> list[Node]:
+    results = [Mutable(emitter, one.data.name, (graph.const(0, one.type),)) for one in reductions]
+    for condition, own in ((is_short, 1), (graph.unary("!", is_short), lanes)):
+        with emitter.when(condition):
+            for result, value in zip(results, _reduce(emitter, reductions, own, keeping), strict=True):
+                result.set((value,))
+    return [one.get()[0] for one in results]
+
+
+def _reduce(emitter: Emitter, reductions: Sequence[Node], lanes: int, keeping: Sequence[Store]) -> list[Node]:
     """Each lane has a total of its own, and the halves of the lanes are then merged until one is left."""
-    emitter.hoist(arg for one in reductions for arg in one.args)
     states = [_Totals(emitter, one, lanes) for one in reductions]
     *slow, fast = reductions[0].ranges
     lane = whole("lane", fast.high).index
@@ -176,23 +253,54 @@ def _reduce(emitter: Emitter, reductions: Sequence[Node], lanes: int, keeping: S
             emitter.store(
                 [store for one in states for store in one.add(own, one.get(own + lanes), in_order=False)]
             )
-    for state in states:
-        result = totals.result(state.reduction, state.get(emitter.number(0)))
-        emitter.known[state.reduction] = emitter.value(emitter.bind(state.reduction.data.name, result))
+    return [totals.result(state.reduction, state.get(emitter.number(0))) for state in states]
 
 
 def _scan(emitter: Emitter, along: Range, stores: Sequence[Store]) -> None:
+    """Costly maths before or after the scan has loops of its own over a strip, since only those vectorise."""
     nodes = [one for store in stores for one in store.nodes]
     emitter.hoist(nodes)
-    carries = {one: Mutable(emitter, one.data.name, totals.start(one)) for one in graph.find("scan", *nodes)}
+    scans = graph.find("scan", *nodes)
+    carries = [Mutable(emitter, one.data.name, totals.start(one)) for one in scans]
+    is_reversed = scans[0].data.is_reversed
+
+    def run(over: Range, terms: Sequence[Node], made: Sequence[Store]) -> None:
+        with emitter.loop(along.index.data.name, over.low, over.high) as step:
+            at = {along.index: over.high - 1 - (step - over.low) if is_reversed else step}
+            results = {}
+            for one, term, carry in zip(scans, terms, carries, strict=True):
+                before = emitter.bind("before", carry.get()[0])
+                carry.set(totals.merged(one, (before,), (graph.substitute(term, at),)))
+                results[one] = before if one.data.is_exclusive else carry.get()[0]
+            emitter.store([stages.at_point(stages.at_point(store, results), at) for store in made])
+
+    if not any(arithmetic.is_costly(one) and along.index in one.free for one in graph.walk(*nodes)):
+        run(along, [one.args[0] for one in scans], stores)
+        return
+    names = [emitter.array(f"{one.data.name}_strip", one.type.promoted, (SCAN_STRIP,)) for one in scans]
+    with emitter.loop("strip", along.low, along.high, SCAN_STRIP) as first:
+        ends = [first, graph.extreme("min", first + SCAN_STRIP, along.high)]
+        ends = [along.high - end for end in ends[::-1]] if is_reversed else ends
+        strip = Range(along.index, emitter.bind("start", ends[0]), emitter.bind("end", ends[1]))
+        lane, pairs = along.index - strip.low, list(zip(names, scans, strict=True))
+        held = {one: graph.cast(stages.load(name, one.type.promoted, lane), one.type) for name, one in pairs}
+        sweep(emitter, strip, [Store(name, lane, graph.promoted(one.args[0])) for name, one in pairs])
+        run(strip, list(held.values()), [Store(name, lane, graph.promoted(one)) for name, one in pairs])
+        sweep(emitter, strip, [stages.at_point(store, held) for store in stores])
+
+
+def _column_scans(emitter: Emitter, stage: Stage) -> Node:
+    """Scans across memory: a group goes down some columns together, with a total for each."""
+    (block,), groups = _enter(emitter, stage.outer, {stage.outer[-1]: SCANNED_COLUMNS})
+    (along,), lane = stage.inner, block.index - block.low
+    stores, results = [], {}
+    for one in stage.scans:
+        state = _Totals(emitter, one, SCANNED_COLUMNS, block.high - block.low)
+        after = totals.merged(one, state.get(lane), one.args[:1])
+        results[one] = (state.get(lane) if one.data.is_exclusive else after)[0]
+        stores += state.set(lane, after)
+    stores += [stages.at_point(store, results) for store in stage.stores]
     with emitter.loop(along.index.data.name, along.low, along.high) as step:
-        is_reversed = next(iter(carries)).data.is_reversed
-        at = {along.index: along.high - 1 - step if is_reversed else step}
-        results = {}
-        for one, carry in carries.items():
-            before = emitter.bind("before", carry.get()[0])
-            carry.set(totals.merged(one, (before,), (graph.substitute(one.args[0], at),)))
-            results[one] = before if one.data.is_exclusive else carry.get()[0]
-        emitter.store(
-            [stages.at_point(store.map(lambda one: graph.substitute(one, results)), at) for store in stores]
-        )
+        at = {along.index: along.high - 1 - step if stage.scans[0].data.is_reversed else step}
+        sweep(emitter, block, [stages.at_point(store, at) for store in stores])
+    return groups

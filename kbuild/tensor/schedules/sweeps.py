@@ -3,15 +3,12 @@
 from collections.abc import Iterator, Sequence
 
 from kbuild.tensor import graph
+from kbuild.tensor.fusion.stages import offsets_in
 from kbuild.tensor.graph import Node, Range
 from kbuild.tensor.schedules import online, totals, windows
 from kbuild.tensor.schedules.emitter import Mutable
 from kbuild.tensor.schedules.teams import Team
 from kbuild.tensor.schedules.windows import Stream, Window
-
-
-def offsets_in(nodes: Sequence[Node]) -> list[Node]:
-    return [load.args[1] for load in graph.find("load", *nodes)]
 
 
 class Sweeper:

@@ -5,27 +5,22 @@ from dataclasses import replace
 
 from kbuild.tensor import graph, polynomial
 from kbuild.tensor.fusion import stages
-from kbuild.tensor.fusion.stages import Stage, Store
-from kbuild.tensor.graph import Node, Range
-from kbuild.tensor.schedules import totals, transposes, windows
+from kbuild.tensor.fusion.stages import Stage
+from kbuild.tensor.graph import Node
+from kbuild.tensor.schedules import tables, totals, transposes, windows
 from kbuild.tensor.schedules.emitter import Emitter, Mutable
 from kbuild.tensor.schedules.schedule import LOADS_IN_FLIGHT, Schedule
-from kbuild.tensor.schedules.sweeps import Sweeper, offsets_in
+from kbuild.tensor.schedules.sweeps import Sweeper
 from kbuild.tensor.schedules.teams import Team
-from kbuild.tensor.schedules.windows import Window
 
 
 def emit(emitter: Emitter, stage: Stage, schedule: Schedule) -> Node:
+    if schedule.table:
+        return tables.scatter(emitter, stage, schedule)
     if stage.kind == "transpose" and schedule.tile:
         through = transposes.in_registers if schedule.tile == schedule.vector else transposes.in_shared_memory
         return through(emitter, stage, schedule)
     return {"row": _rows, "scan": _rows, "column": _columns}.get(stage.kind, _map)(emitter, stage, schedule)
-
-
-def _at(stores: Sequence[Store], ranges: Sequence[Range], window: Window) -> list[Store]:
-    return [
-        stages.at_point(store, windows.values(ranges, point)) for store in stores for point in window.points
-    ]
 
 
 def _map(emitter: Emitter, stage: Stage, schedule: Schedule) -> Node:
@@ -33,15 +28,16 @@ def _map(emitter: Emitter, stage: Stage, schedule: Schedule) -> Node:
     size, group, thread = schedule.group_size, emitter.group_number(), emitter.thread_number()
     is_light = schedule.vector == 1 and not graph.find("reduce", *stage.nodes) and not stage.stores[0].loops
     groups, batch = emitter.number(0), schedule.keep or (LOADS_IN_FLIGHT if is_light and stage.outer else 1)
-    offsets = [*(store.offset for store in stage.stores), *offsets_in(stage.nodes)]
-    streams = windows.streams(emitter, stage.outer, schedule.vector, offsets)
+    streams = windows.streams(emitter, stage.outer, schedule.vector, stage.offsets)
     for stream, taken in zip(streams, (batch, 1), strict=False):
         first, groups = groups, groups + graph.ceil_div(stream.count, size * taken)
         is_ours = graph.all_of([first <= group, group < groups]) if len(streams) > 1 else graph.TRUE
         with emitter.when(is_ours):
             start = emitter.bind("start", (group - first) * (size * taken) + thread)
             own = stream.take(emitter, [start + step * size for step in range(taken)])
-            emitter.store_batch([(window.is_real, _at(stage.stores, stage.outer, window)) for window in own])
+            emitter.store_batch(
+                [(window.is_real, window.stores(stage.stores, stage.outer)) for window in own]
+            )
     return groups
 
 
@@ -58,7 +54,7 @@ def _columns(emitter: Emitter, stage: Stage, schedule: Schedule) -> Node:
     reductions = [graph.substitute(one, values) for one in stage.reductions for values in lanes]
     Sweeper(team, 1, 0, schedule.keep or LOADS_IN_FLIGHT).reduce(list(dict.fromkeys(reductions)))
     with emitter.when(graph.all_of([window.is_real, graph.binary("==", team.rank, 0)])):
-        emitter.store(_at(stage.stores, stage.outer, window))
+        emitter.store(window.stores(stage.stores, stage.outer))
     return graph.ceil_div(stream.count, across)
 
 
@@ -85,7 +81,7 @@ def _rows(emitter: Emitter, stage: Stage, schedule: Schedule) -> Node:
         nodes = [node for store in by_element for node in store.nodes]
         for own, _ in sweeper.batches(stage.inner, nodes, [store.offset for store in by_element]):
             emitter.store_batch(
-                [(graph.all_of([is_real, one.is_real]), _at(by_element, stage.inner, one)) for one in own],
+                [(graph.all_of([is_real, one.is_real]), one.stores(by_element, stage.inner)) for one in own],
             )
     if by_row := [store for store in stage.stores if store not in by_element]:
         if {store.buffer for store in by_row} & read:

@@ -33,10 +33,13 @@ def sweep(
     lane: Node | None = None,
     lanes: int = 0,
     at_edges: Sequence[Store] | None = None,
+    *,
+    most: int | None = None,
 ) -> None:
     """Makes the stores at each point of the range. They may use `lane`, which counts round so many `lanes`.
 
-    The points where some guard fails come last, and make `at_edges` instead, if that is given.
+    The points where some guard fails come last, and make `at_edges` instead, if that is given. `most` is
+    a length that the range never exceeds, by which the backend judges whether to wake other cores.
     """
     index, low, high = over
     nodes = [one for store in stores for one in store.nodes]
@@ -60,7 +63,8 @@ def sweep(
     else:
         whole = first
     if lanes != 1:
-        with simd(emitter, last - whole, is_independent) as step:
+        count = graph.extreme("min", last - whole, most) if most and not lanes else last - whole
+        with simd(emitter, count, is_independent) as step:
             at = {index: whole + step} | ({lane: step} if lane else {})
             emitter.store([stages.at_point(store, at) for store in inside])
     if simpler:

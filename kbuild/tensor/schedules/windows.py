@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from kbuild.tensor import graph, polynomial
+from kbuild.tensor.fusion.stages import Store, at_point
 from kbuild.tensor.graph import Node, Range
 from kbuild.tensor.schedules.emitter import Emitter
 
@@ -16,6 +17,9 @@ class Window(NamedTuple):
     is_real: Node
     """If not, its points repeat others, so they may be loaded and must have no effect."""
     points: list[Point]
+
+    def stores(self, stores: Sequence[Store], ranges: Sequence[Range]) -> list[Store]:
+        return [at_point(store, values(ranges, point)) for store in stores for point in self.points]
 
 
 @dataclass(frozen=True)
@@ -88,6 +92,8 @@ def streams(emitter: Emitter, ranges: Sequence[Range], vector: int, offsets: Seq
     def at(number: Node) -> Window:
         line, place = divided(emitter, number, length // vector) if slow else (number, number)
         first, others = place * vector + fast.low, locate(emitter, line, slow)
+        if vector > 1:
+            emitter.lanes |= {first + lane: (place, vector, lane) for lane in range(vector)}
         return Window(graph.TRUE, [(*others, first + lane) for lane in range(vector)])
 
     return [Stream(lines * (length // vector), at)]
