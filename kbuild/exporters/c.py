@@ -18,9 +18,9 @@ from kbuild.core.plan import MAX_LOOP_TURNS
 from kbuild.core.signature import Argument
 from kbuild.exporters import plans, spelling
 from kbuild.exporters.tables import FunctionRow, Tables
+from kbuild.runtime import selection
 from kbuild.runtime.call import declaration
 from kbuild.runtime.catalog import Catalog
-from kbuild.runtime.selection import DISTANCE_STEPS
 
 # What the header declares besides the kernels and the backends' queues.
 _OWN_NAMES = ("queue", "status", "last_error", "last_variant", "last_match")
@@ -110,7 +110,10 @@ def export(catalog: Catalog, prefix: str, folder: Path) -> ExportResult:
         "spell": spelling,
         "dtypes": DTYPES,
         "max_loop_turns": MAX_LOOP_TURNS,
-        "distance_steps": DISTANCE_STEPS,
+        "distance_steps": selection.DISTANCE_STEPS,
+        "many_rows": selection.MANY_ROWS,
+        "extra_rows_weight": selection.EXTRA_ROWS_WEIGHT,
+        "row_counts": selection.row_counts,
     }
     texts = {
         folder / f"{prefix}.{suffix}": templates.render(f"export/kernels.{suffix}.j2", **values)

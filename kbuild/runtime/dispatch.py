@@ -16,7 +16,7 @@ from kbuild.runtime.catalog import Catalog
 from kbuild.runtime.devices import Devices
 from kbuild.runtime.dlpack import ON_HOST
 from kbuild.runtime.executable import Executable
-from kbuild.runtime.selection import Ranking, Selection, rank
+from kbuild.runtime.selection import Ranking, Selection, rank, row_counts
 
 # What every framework's allocator gives a new array: malloc's alignment on the host, and cudaMalloc's.
 NEW_HOST_ALIGNMENT_BYTES, NEW_DEVICE_ALIGNMENT_BYTES = 16, 256
@@ -54,6 +54,10 @@ class Dispatcher:
     def _probed(self) -> list[tuple[Hardware, KernelRecord]]:
         return self._catalog.probed(self.record)
 
+    @cached_property
+    def _row_counts(self) -> set[str]:
+        return row_counts(self.record.signature)
+
     def examine(self, given: Mapping[str, Any]) -> Call:
         return examine(self.record.signature, self.usable, given, self.devices.adopt)
 
@@ -62,7 +66,7 @@ class Dispatcher:
         seen: list[str] = []
         for device in self.devices.for_call(call, seen):
             refusals: list[str] = []
-            for selection in self._ranking(device, call).for_sizes(sizes):
+            for selection in self._ranking(device, call).for_sizes(sizes, self._row_counts):
                 try:
                     return selection, self._executable(call, device, selection.variant)
                 except ArgumentError as error:

@@ -1,7 +1,8 @@
 """Puts a kernel's variants in order of merit for one device and one call. It touches no device."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -11,6 +12,7 @@ from kbuild.core.expr import ExprError
 from kbuild.core.hardware import Hardware
 from kbuild.core.info import Info
 from kbuild.core.manifest import KernelRecord, Variant
+from kbuild.core.signature import Signature
 
 Match = Literal["exact", "fingerprint", "untuned"]
 
@@ -19,6 +21,9 @@ LIKELY_VECTOR_BYTES = 16
 LIKELY_GROUP_SIZE = 256
 # Distances are compared in steps this fine, so that rounding never settles a tie, here or in exported C.
 DISTANCE_STEPS = 1e6
+# So many rows fill any device. More of them change the winner far less than their length does.
+MANY_ROWS = 256
+EXTRA_ROWS_WEIGHT = 0.25
 
 
 @dataclass(frozen=True)
@@ -54,10 +59,10 @@ class Ranking(NamedTuple):
     tiers: tuple[tuple[bool, int], ...]
     """For each of `untimed`, what counts before its cost."""
 
-    def for_sizes(self, sizes: Mapping[str, Number]) -> list[Selection]:
+    def for_sizes(self, sizes: Mapping[str, Number], rows: Container[str]) -> list[Selection]:
         """The best first. The caller takes the first whose constraints and alignment hold."""
         nearest = sorted(
-            self.by_workload, key=lambda timed: log_distance(timed[0], sizes) * DISTANCE_STEPS // 1
+            self.by_workload, key=lambda timed: log_distance(timed[0], sizes, rows) * DISTANCE_STEPS // 1
         )
         timed = {one.variant.key: one for _, selections in nearest for one in selections}
         rest = [
@@ -74,8 +79,24 @@ def cost(variant: Variant, sizes: Mapping[str, Number]) -> Number:
         return math.inf
 
 
-def log_distance(workload: Mapping[str, Number], sizes: Mapping[str, Number]) -> float:
-    return sum(math.log(max(1, workload.get(name, 1)) / max(1, size)) ** 2 for name, size in sizes.items())
+def row_counts(signature: Signature) -> set[str]:
+    """The sizes that count the rows of some array, and decide the length of none."""
+    shapes = [arg.shape for arg in signature.arrays if arg.shape[1:]]
+    within = {name for shape in shapes for axis in shape[1:] for name in re.findall(r"\w+", axis)}
+    return {shape[0] for shape in shapes if shape[0] in signature.sizes} - within
+
+
+def _log_size(size: Number, counts_rows: bool) -> float:
+    if counts_rows and size > MANY_ROWS:
+        return math.log(MANY_ROWS) + EXTRA_ROWS_WEIGHT * math.log(size / MANY_ROWS)
+    return math.log(max(1, size))
+
+
+def log_distance(workload: Mapping[str, Number], sizes: Mapping[str, Number], rows: Container[str]) -> float:
+    return sum(
+        (_log_size(workload.get(name, 1), name in rows) - _log_size(size, name in rows)) ** 2
+        for name, size in sizes.items()
+    )
 
 
 def prior(variant: Variant) -> tuple[float, ...]:

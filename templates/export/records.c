@@ -60,6 +60,7 @@ typedef struct {
 typedef struct {
   const char *name;
   int (*measure)(kb_run *);
+  const char *counts_rows; /* for each size */
   int in_place, size_count, specialize_count;
   const char *const *value_names;
   int array_count;

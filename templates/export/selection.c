@@ -67,13 +67,19 @@ static const kb_ranking *kb_find_ranking(const kb_run *run, const kb_case *own) 
   return NULL;
 }
 
+static double kb_log_size(double size, int counts_rows) {
+  if (counts_rows && size > KB_MANY_ROWS) return log(KB_MANY_ROWS) + KB_EXTRA_ROWS_WEIGHT * log(size / KB_MANY_ROWS);
+  return log(size > 1 ? size : 1);
+}
+
 /* The workload's log distance from the call's sizes, with its place in the table to settle ties. */
 static int64_t kb_farness(const kb_run *run, const kb_ranking *ranking, int place) {
   double sum = 0;
   int i;
   for (i = 0; i < run->function->size_count && ranking->workload_count > 1; ++i) {
     const double tuned = ranking->workloads[place].sizes[i], size = kb_double(run->values[i]);
-    const double apart = log((tuned > 1 ? tuned : 1) / (size > 1 ? size : 1));
+    const int counts_rows = run->function->counts_rows[i];
+    const double apart = kb_log_size(tuned, counts_rows) - kb_log_size(size, counts_rows);
     sum += apart * apart;
   }
   return (int64_t)(sum * KB_DISTANCE_STEPS) * ranking->workload_count + place;

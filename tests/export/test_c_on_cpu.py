@@ -134,6 +134,26 @@ def test_with_no_timings_c_and_python_choose_a_schedule_that_suits_the_shape(tmp
         assert_array_equal(y, n)
 
 
+def test_the_length_of_rows_decides_before_their_number_unless_they_are_few(tmp_path):
+    project = Project(tmp_path)
+    spec = "name: sums\nargs:\n  x: in f32[m, n]\n  y: out f32[m]\ncompute: y[r] = sum(x[r, c] for c);"
+    project.write("sums.yaml", spec + "\nvector_sizes: [1]\nmax_inner_dims: [[32], [64], [128]]")
+    project.build(probe=False)
+    winners = {(4096, 16): 32, (512, 128): 64, (2, 256): 128}
+
+    def times(variant):
+        return {sizes: 1 + (variant.tuning["INNER_X"] != size) for sizes, size in winners.items()}
+
+    record, here = open_catalog(project.build_dir).record("sums"), device("cpu").info.hardware
+    manifest = made_up_manifest(record, here, times)
+    bundle = write_bundle(tmp_path / "k.kbundle", project.build_dir, "sums", [manifest])
+    c, python = Exported(bundle, tmp_path), kbuild.load(bundle)["sums"]
+    for m, n, size in ((16384, 128, 64), (300, 16, 32), (3, 128, 128), (2000, 256, 64)):
+        x, y = np.ones((m, n), np.float32), np.empty(m, np.float32)
+        assert c("sums", x, y, m, n) == OK
+        assert c.last("variant") == python.select(x, y).entrypoint_name == f"sums_f32_v1_b{size}"
+
+
 def test_code_for_another_instruction_set_never_runs(built, tmp_path):
     build_dir = built("cpu").build_dir
     bundle = write_bundle(tmp_path / "k.kbundle", build_dir, "add_one", target="cpu:another")

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from kbuild.core.dtypes import DTYPES
@@ -50,12 +51,15 @@ def _aligned(variant):
 
 
 def made_up_manifest(record, hardware, microseconds, target=None):
-    """`microseconds(variant)` gives a variant's time by `n`, or None if it failed."""
+    """`microseconds(variant)` gives a variant's time by the value of each size, or None if it failed."""
     variants = []
     for variant in record.variants:
         if variant.is_usable and target in (None, variant.target):
             times = microseconds(variant)
-            timings = tuple(Timing({"n": n}, time, 0.0, 1) for n, time in (times or {}).items())
+            timings = tuple(
+                Timing(dict(zip(record.signature.sizes, np.ravel(sizes).tolist(), strict=True)), time, 0.0, 1)
+                for sizes, time in (times or {}).items()
+            )
             status = "failed" if times is None else "ok"
             variants.append(replace(_aligned(variant), status=status, timings=timings))
     kernels = {record.signature.name: replace(record, variants=tuple(variants))}
