@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from kbuild import ir
+from kbuild.backends.cpu.host import usable_cores
 from kbuild.core.dtypes import DTYPES
 from kbuild.core.formula import Formula
 from kbuild.core.probing import ProbeSpec, Workload, confined
@@ -85,7 +86,8 @@ def probing(kernel: KernelSpec) -> ProbeSpec:
     scalars = {name: value for name, value in testing.workloads["cpu"][0].items() if name not in sizes}
     chosen: dict[str, tuple[Workload, ...]] = {
         kind: tuple(
-            confined({**one, **scalars}, testing.domain) for one in default_sizes(program, main, sizes, kind)
+            confined({**one, **scalars}, testing.domain)
+            for one in default_sizes(program, main, sizes, kind, usable_cores())
         )
         for kind in testing.workloads
     }

@@ -16,6 +16,8 @@ Sizes = dict[str, int]
 
 # Elements in the largest array: past the caches, and quick to check.
 ELEMENTS = {"cpu": 2**19, "gpu": 2**24}
+# A CPU's are for two cores, and grow with the cores up to these. Else waking them would decide the winner.
+MOST_CORES = 16
 # With more indices than one array has, as in a matrix product, the work outgrows the arrays.
 POINTS = {"cpu": 2**23, "gpu": 2**28}
 # Where the time of the launch itself decides.
@@ -33,9 +35,10 @@ def _sizes(*roots: Node) -> list[str]:
     return [one.data for one in graph.find("size", *roots)]
 
 
-def default_sizes(program: Program, main: Stage, names: Sequence[str], kind: str) -> list[Sizes]:
-    """`kind` is that of the device."""
-    chooser = _Chooser(program, names, kind)
+def default_sizes(program: Program, main: Stage, names: Sequence[str], kind: str, cores: int) -> list[Sizes]:
+    """`kind` is that of the device, and `cores` are a CPU's."""
+    scale = 1 << (min(max(cores, 2), MOST_CORES) // 2).bit_length() - 1 if kind == "cpu" else 1
+    chooser = _Chooser(program, names, kind, scale)
     outer = _sizes(*(one.high for one in main.outer))
     ranges = (*main.inner, *(each for one in main.reductions for each in one.ranges if each.is_rectangular))
     inner = [name for name in _sizes(*(one.high for one in ranges)) if name not in outer]
@@ -44,8 +47,8 @@ def default_sizes(program: Program, main: Stage, names: Sequence[str], kind: str
     elif main.kind in ("row", "scan") and inner and outer:
         row = polynomial.volume(main.inner or max((one.ranges for one in main.reductions), key=len))
         # A row of `128 * blocks` is long where its size is small.
-        scale = max(polynomial.of(row).values(), default=1)
-        found = [chooser.choose(inner, max(2, length // scale)) for length in ROW_LENGTHS[kind]]
+        factor = max(polynomial.of(row).values(), default=1)
+        found = [chooser.choose(inner, max(2, length // factor)) for length in ROW_LENGTHS[kind]]
     elif (
         main.kind == "column"
         and inner
@@ -68,8 +71,9 @@ def volumes(program: Program) -> list[str]:
 
 
 class _Chooser:
-    def __init__(self, program: Program, names: Sequence[str], kind: str) -> None:
-        self.names, self.kind, self.type = names, kind, program.index_type
+    def __init__(self, program: Program, names: Sequence[str], kind: str, scale: int = 1) -> None:
+        self.names, self.type = names, program.index_type
+        self.elements, self.points = scale * ELEMENTS[kind], scale * POINTS[kind]
         assigns = [find_scans(one) for one in live(program)]
         tensors = (*program.inputs.values(), *(one.tensor for one in assigns))
         self.counts = [graph.product(one.shape, self.type) for one in tensors]
@@ -113,7 +117,7 @@ class _Chooser:
         try:
             return (
                 max(*sizes.values(), largest(self.counts)) <= elements + elements // 8
-                and largest(self.volumes) <= POINTS[self.kind]
+                and largest(self.volumes) <= self.points
             )
         except ExprError:
             return False
@@ -130,7 +134,7 @@ class _Chooser:
         return sizes
 
     def choose(self, first: Sequence[str], product: int, elements: int | None = None) -> Sizes:
-        elements = elements or ELEMENTS[self.kind]
+        elements = elements or self.elements
         sizes = {name: WINDOW if name in self.windows else 1 if name in first else 2 for name in self.names}
         sizes = self.grown(sizes, first, product, elements)
         sizes = self.grown(sizes, [name for name in self.names if name not in first], 2**62, elements)
@@ -168,7 +172,7 @@ class _Chooser:
         return all(evaluate(graph.spell(one), sizes) > 0 for one in self.extents)
 
     def sparse(self, terms: int) -> Sizes:
-        elements = ELEMENTS[self.kind]
+        elements = self.elements
         sizes = self.grown(
             dict.fromkeys(self.names, 2),
             [one for one in self.names if one not in self.ragged],

@@ -153,8 +153,10 @@ def _for_cpus(stage: Stage, machine: Machine) -> list[Schedule]:
         return [Schedule(1, (1,)), Schedule(lanes // 2, (1,))]
     rows = Schedule(lanes, (1,))
     long = replace(rows, vector=2 * lanes)
-    if stage.kind == "scan" or not stage.outer:
+    if stage.kind == "scan":
         return [rows, replace(long, split=CPU_PIECES)]
+    if not stage.outer:
+        return [replace(long, split=CPU_PIECES)]
     kept = (
         [replace(long, keep=CPU_KEPT_ELEMENTS)]
         if stage.inner and any(map(arithmetic.is_costly, graph.find("call", *stage.reductions)))

@@ -27,6 +27,7 @@ SLIVER = 4
 # Wide enough for memory to prefetch along, and narrow enough to give several cores a part of a row.
 SCATTERED_COLUMNS = SCANNED_COLUMNS = 256
 SCAN_STRIP = 256
+SCAN_STEP = 4
 
 
 def emit(emitter: Emitter, stage: Stage, schedule: Schedule) -> Node:
@@ -264,15 +265,28 @@ def _scan(emitter: Emitter, along: Range, stores: Sequence[Store]) -> None:
     carries = [Mutable(emitter, one.data.name, totals.start(one)) for one in scans]
     is_reversed = scans[0].data.is_reversed
 
+    def advance(places: Sequence[Node], terms: Sequence[Node], made: Sequence[Store]) -> None:
+        """The places are scanned apart from the carry, which so waits for one operation and not for each."""
+        points = [{along.index: place} for place in places]
+        results: list[dict[Node, Node]] = [{} for _ in points]
+        for one, term, carry in zip(scans, terms, carries, strict=True):
+            before = (emitter.bind("before", carry.get()[0]),)
+            running = totals.running(one, [graph.substitute(term, at) for at in points])
+            values = [before[0], *(totals.merged(one, before, (own,))[0] for own in running)]
+            values[-1] = emitter.bind("after", values[-1])
+            carry.set((values[-1],))
+            for result, value in zip(results, values[not one.data.is_exclusive :], strict=False):
+                result[one] = value
+        pairs = list(zip(results, points, strict=True))
+        emitter.store([stages.at_point(stages.at_point(one, own), at) for own, at in pairs for one in made])
+
     def run(over: Range, terms: Sequence[Node], made: Sequence[Store]) -> None:
-        with emitter.loop(along.index.data.name, over.low, over.high) as step:
-            at = {along.index: over.high - 1 - (step - over.low) if is_reversed else step}
-            results = {}
-            for one, term, carry in zip(scans, terms, carries, strict=True):
-                before = emitter.bind("before", carry.get()[0])
-                carry.set(totals.merged(one, (before,), (graph.substitute(term, at),)))
-                results[one] = before if one.data.is_exclusive else carry.get()[0]
-            emitter.store([stages.at_point(stages.at_point(store, results), at) for store in made])
+        high = graph.extreme("max", over.low, over.high)
+        rest = emitter.bind("rest", high - (high - over.low) % SCAN_STEP)
+        for first, end, count in ((over.low, rest, SCAN_STEP), (rest, high, 1)):
+            with emitter.loop(along.index.data.name, first, end, count) as step:
+                steps = [step + lane for lane in range(count)]
+                advance([high - 1 - (one - over.low) if is_reversed else one for one in steps], terms, made)
 
     if not any(arithmetic.is_costly(one) and along.index in one.free for one in graph.walk(*nodes)):
         run(along, [one.args[0] for one in scans], stores)

@@ -140,7 +140,11 @@ class Splitter:
         for scan in stage.scans:
             how, term = Fold(scan.data.op, scan.data.name), scan.args[0]
             buffer = self.allocate(f"{how.name}_partials", scan.type.promoted, self.outputs * self.most)
-            total = graph.reduce(how, term, graph.TRUE, [Range(along.index, low, high)])
+            # Nothing comes after the last piece, so a row that is one piece is read once.
+            is_last = graph.binary("==", pieces.index, 0 if scan.data.is_reversed else pieces.high - 1)
+            total = graph.reduce(
+                how, term, graph.TRUE, [Range(along.index, low, graph.select(is_last, low, high))]
+            )
             stores.append(Store(buffer, self.place(pieces, pieces.index), graph.promoted(total)))
             other = whole("piece", pieces.index)
             other = Range(other.index, pieces.index + 1, pieces.high) if scan.data.is_reversed else other

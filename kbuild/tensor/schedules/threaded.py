@@ -1,6 +1,5 @@
 """What each thread of a GPU runs, for each kind of stage. Each function gives the number of groups."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 from kbuild.tensor import graph, polynomial
@@ -112,7 +111,7 @@ def _scan(team: Team, stage: Stage, vector: int, batch: int, is_real: Node) -> N
             one: [[graph.substitute(one.args[0], at) for at in lanes] for lanes in points] for one in scans
         }
         emitter.prepare([term for own in terms.values() for lanes in own for term in lanes])
-        running = {one: [_running(one, lanes) for lanes in terms[one]] for one in scans}
+        running = {one: [totals.running(one, lanes) for lanes in terms[one]] for one in scans}
         prefixes = iter(team.prefixes([(one, (lanes[-1],)) for one in scans for lanes in running[one]]))
         for one, carry in zip(scans, carries, strict=True):
             total = team.held(carry.get())
@@ -133,10 +132,3 @@ def _scan(team: Team, stage: Stage, vector: int, batch: int, is_real: Node) -> N
                 for number, own in zip(numbers, made, strict=True)
             ],
         )
-
-
-def _running(scan: Node, terms: Sequence[Node]) -> list[Node]:
-    found = [terms[0]]
-    for term in terms[1:]:
-        found += totals.merged(scan, (found[-1],), (term,))
-    return found

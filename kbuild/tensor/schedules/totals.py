@@ -117,3 +117,10 @@ def passes(reductions: Sequence[Node], joined: Mapping[Node, Node] = {}) -> list
             found.append(shared := [])
         shared.append(one)
     return found
+
+
+def running(scan: Node, terms: Sequence[Node]) -> list[Node]:
+    found = [terms[0]]
+    for term in terms[1:]:
+        found += merged(scan, (found[-1],), (term,))
+    return found
