@@ -27,12 +27,17 @@ if TYPE_CHECKING:
 KEPT_UNPICKLED = 64
 
 
+BY_TOKEN: "WeakValueDictionary[str, Kernel]" = WeakValueDictionary()
+
+
 class Kernel:
     """Call it with the spec's `args`, by keyword or in order. Sizes, and outputs, may be left out."""
 
     _own_op: "TorchOp"
 
     def __init__(self, name: str, catalog: Catalog, devices: Devices) -> None:
+        self._token = str(id(self))
+        BY_TOKEN[self._token] = self
         self.name, self._catalog, self._devices = name, catalog, devices
         self._read: Dispatcher | None = None
         self._sites: dict[tuple[Any, ...], CallSite] = {}
@@ -167,7 +172,7 @@ class Kernel:
         if name is None and is_compiling():
             from kbuild.runtime.torch_tracing import register_now
 
-            register_now(self)
+            register_now(self._token)
             return self._own_op
         from kbuild.runtime.torch_op import TorchOp
 

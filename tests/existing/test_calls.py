@@ -70,7 +70,7 @@ def test_torch_calls_with_and_without_an_array_take_turns(hosted, backend):
 @pytest.mark.gpu
 def test_a_captured_graph_copies_the_constants_at_each_replay(hosted):
     torch = pytest.importorskip("torch")
-    kernel = hosted("cuda").load("cuda").filter
+    kernel = hosted("cuda").load("cuda")["filter"]
     x, taps = torch.tensor(X, device="cuda"), torch.tensor(TAPS, device="cuda")
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
         y = kernel(x, taps, 2.0)
