@@ -4,8 +4,13 @@ import re
 from pathlib import Path
 
 DOCS = Path(__file__).parent.parent / "docs"
-COLOURS = {"kbuild": "#1f6feb", "torch eager": "#b0b7c0", "torch.compile": "#e8933a"}
-LEFT, TOP, WIDTH, BAR, GAP = 115, 34, 540, 10, 10
+COLOURS = {
+    "kbuild": "#1f6feb",
+    "torch eager": "#b0b7c0",
+    "torch.compile": "#e8933a",
+    "max-autotune": "#9a5b13",
+}
+LEFT, TOP, WIDTH, BAR, GAP = 135, 34, 540, 9, 8
 
 
 def text(x, y, words, anchor="start", size=12):
@@ -13,7 +18,7 @@ def text(x, y, words, anchor="start", size=12):
 
 
 def main():
-    pattern = r"^\| (\w+ (?:f32|bf16)) \| ([\d,]+) \| ([\d,]+) \| ([\d,]+) \|"
+    pattern = r"^\| (\w+ (?:f32|bf16)) \| ([\d,]+) \| ([\d,]+) \| ([\d,]+) \| ([\d,]+) \|"
     rows = re.findall(pattern, (DOCS / "performance.md").read_text(), re.MULTILINE)
     rates = {name: [int(cell.replace(",", "")) for cell in cells] for name, *cells in rows}
     scale, pitch = WIDTH / max(map(max, rates.values())), len(COLOURS) * BAR + GAP

@@ -31,6 +31,7 @@ from kernel_variants import other_backends, variants
 
 import kbuild
 from kbuild import backends
+from kbuild.core.folder import BuildFolder
 
 MATMUL_SIZE = 4096
 
@@ -67,7 +68,9 @@ def race(run, kernel, case, arrays, peers):
 
 
 def against_peers(run, device, shape_set):
-    kernels, copy = kbuild.load(run.build, device), copy_rate(device)
+    kernels = kbuild.load(run.build, device)
+    own = (one for one in BuildFolder(run.build).manifests() if one.hardware.id.startswith(f"{device}_"))
+    copy = max([copy_rate(device), *(one.peaks.copy_gb_per_s for one in own if one.peaks)])
     names = ["eager", *modes_at(shape_set), *["scipy"] * (shape_set == "cpu")] * run.has_peers
     where = torch.cuda.get_device_name() if device == "cuda" else f"{torch.get_num_threads()} CPU threads"
     print(f"\n{where}, {shape_set} shapes, GB/s; a copy moves {figure(copy)}")
