@@ -44,10 +44,11 @@ class Mutant:
         return self.original[: self.start] + self.new + self.original[self.end :]
 
     def __str__(self):
-        """The change, with what is around it on its line."""
+        """The change, with its line's number and what is around it."""
         before = self.original[: self.start].rpartition("\n")[2].lstrip()[-28:]
         after = self.original[self.end :].partition("\n")[0][:20]
-        return f"{before}«{self.original[self.start : self.end]} → {self.new}»{after}"
+        line = self.original.count("\n", 0, self.start) + 1
+        return f"{line}: {before}«{self.original[self.start : self.end]} → {self.new}»{after}"
 
 
 def _of_tokens(text):

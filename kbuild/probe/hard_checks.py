@@ -12,6 +12,7 @@ from kbuild.core.manifest import Variant, Weakness
 from kbuild.core.probing import EVERYWHERE, Workload, is_within
 from kbuild.probe import problems
 from kbuild.probe.checking import Checker
+from kbuild.probe.effort import is_stand_in
 from kbuild.probe.hard_inputs import FINITE, NON_FINITE, SUBNORMALS, HardClass, class_of, other_values
 from kbuild.probe.messages import Fault, Verdict, variant_id
 from kbuild.probe.oracles import Disagreement, RunError
@@ -25,6 +26,8 @@ MOST_LOSSES = 4
 ELEMENTS = (32, 128, 512, 2048)
 # Once an oracle takes this much longer than at its quickest, the arrays grow no more.
 ORACLE_SECONDS = 0.02
+# Past 8 bits, past a usual buffer or count of blocks, and past 16 bits.
+LONG_AXES = (2**8 + 3, 2**12 + 3, 2**16 + 3)
 _MAKING = "sizes "
 
 
@@ -85,6 +88,21 @@ class HardChecks:
                     f"{name}={value}", [replace(one.at({arg.name: value}), inputs=name) for one in sizes]
                 )
         yield from of_arrays(NON_FINITE)
+        # The compiler's own picks know their limits, and Mesa ends a loop after 65,535 turns.
+        if not (any(one.is_picked for one in variants) or is_stand_in(self.checker.bench.device.info)):
+            for name in self.signature.sizes:
+                if long := list(self._long(name, variants, base)):
+                    yield _Trial(f"a long {name}", long)
+
+    def _long(self, name: str, variants: list[Variant], base: Workload) -> Iterator[Problem]:
+        """Longer for as long as the oracle would stay quick, even if its work grew with the square."""
+        for length in LONG_AXES:
+            problem = problems.long_along(self.signature, variants, base, self.testing.domain, name, length)
+            if problem is None or self._random_dtypes(problem) is None:
+                return
+            yield replace(problem, inputs="a long axis")
+            if self._oracle_seconds(problem, variants) > ORACLE_SECONDS:
+                return
 
     def _sizes(self, variants: list[Variant], base: Workload) -> list[Problem]:
         """The largest at which the oracle stays quick. Its work may grow far faster than the arrays do."""
@@ -94,19 +112,18 @@ class HardChecks:
             sizes = problems.hard_sizes(
                 self.signature, variants, base, self.testing.domain, self.serves, elements
             )
-            found, seconds = sizes or found, max(map(self._oracle_seconds, sizes), default=math.inf)
+            # Compiled code is quick.
+            timed = (self._oracle_seconds(one) if self.checker.oracle.is_precise else 0 for one in sizes)
+            found, seconds = sizes or found, max(timed, default=math.inf)
             least = min(least, seconds)
             if sizes and seconds - least > ORACLE_SECONDS:
                 break
         return found
 
-    def _oracle_seconds(self, problem: Problem) -> float:
-        """0 where it is compiled code, which is quick."""
-        if not self.checker.oracle.is_precise:
-            return 0
+    def _oracle_seconds(self, problem: Problem, voters: Sequence[Variant] = ()) -> float:
         start = time.process_time()
         with self._apart(problem), suppress(OracleError):
-            self.checker.oracle.wanted(problem, self.checker.inputs(problem), (), {})
+            self.checker.oracle.wanted(problem, self.checker.inputs(problem), voters, {})
         return time.process_time() - start
 
     @contextmanager

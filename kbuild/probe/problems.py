@@ -205,12 +205,25 @@ def hard_sizes(
     wide = search.others | dict.fromkeys(last, 3 * elements // max(3, spread) + 5 | 1)
     tall = dict.fromkeys(rest, 2) | dict.fromkeys(last, min(32, elements // 2) if rest else elements)
     tall |= dict.fromkeys(rest[:1], max(8, min(72, elements // 2) >> len(rest[1:])))
-    general_first = sorted(variants, key=lambda one: len(plan_of(one).steps))
+    general_first = sorted(variants, key=_strictness)
     found: list[Problem] = []
     for wanted, variant in [(wide, general_first[0]), *((tall, one) for one in general_first)]:
         if wanted is wide or all(one.refusal(variant) for one in found[1:]):
             found += filter(None, [search.nearest_allowed(variant, wanted)])
     return list({str(one): one for one in found}.values())
+
+
+def long_along(
+    signature: Signature, variants: Sequence[Variant], base: Workload, domain: Domain, name: str, length: int
+) -> Problem | None:
+    """One size is at least this long, and the others are small."""
+    search = _Search(signature, base, domain, lambda _: True)
+    problem = search.nearest_allowed(min(variants, key=_strictness), search.others | {name: length})
+    return problem if problem and problem.values[name] >= length else None
+
+
+def _strictness(variant: Variant) -> int:
+    return len(plan_of(variant).steps)
 
 
 class _Search:

@@ -55,6 +55,10 @@ FROM_ZERO = {"domain": {"x": [0, float("inf")]}}
 # By name: the inputs that show the mistake, and the kernel.
 MISTAKES = {
     "no_maximum": ("halves|large", kernel(ROWS, SOFTMAX, *by_row(STABLE, softmax("0")))),
+    "short_index": (
+        "a long axis",
+        kernel(UNARY, "x", *each("x[i]", "x[(unsigned short)i]"), workloads=[{"n": 99}]),
+    ),
     "maximum_from_a_big_number": (
         "large magnitudes",
         kernel(ROWS, SOFTMAX, *by_row(STABLE, softmax(greatest("-20")))),
