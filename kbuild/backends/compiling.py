@@ -18,6 +18,8 @@ class Toolchain:
     """Changes when the output could, and not when the same compiler is reached by another path."""
     settings: dict[str, str] = field(default_factory=dict)
     """What the backend needs to drive it, such as paths. It is no part of a variant's key."""
+    fallback_identity: str = ""
+    """Of a second compiler, for native source that the first cannot take. It keys native variants alone."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,8 @@ class Compiled:
     suffix: str
     reports: dict[str, str] = field(default_factory=dict)
     """Whatever else the compiler told that the inspector reads: a log, PTX, stack usage."""
+    fallback_identity: str = ""
+    """The toolchain's, if its second compiler made this."""
 
 
 class Compiler(Protocol):

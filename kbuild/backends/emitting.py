@@ -43,6 +43,22 @@ class Demand:
     hint: str
 
 
+@dataclass(frozen=True)
+class SharedVariable:
+    """As native source declares it."""
+
+    name: str
+    function: str
+    """Empty for one outside all functions."""
+    written: str
+    """The type of its elements, as the source spells it."""
+    element: str | None = None
+    element_bytes: int | None = None
+    count: int | None = None
+    template_parameter: int | None = None
+    """Where the element is a parameter of the function's template, which one."""
+
+
 class OverLimit(Unsupported):
     """A group needs more of something than the target has."""
 
@@ -77,6 +93,9 @@ class Emitted:
     origins: tuple[Span | None, ...] = ()
     """Where each line of `text` comes from, in a language that has no `#line`."""
     demands: tuple[Demand, ...] = ()
+    is_native: bool = False
+    shared_variables: tuple[SharedVariable, ...] = ()
+    """For a compiler that reports their names and bytes alone."""
 
 
 class PortableEmitter(Protocol):

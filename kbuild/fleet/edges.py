@@ -47,7 +47,8 @@ class _Sender:
             inputs = CompileInputs(tuple(units), options, {str(path): path.read_bytes() for path in headers})
             job = CompileJob(backend.name, toolchain.identity, pickle.dumps(inputs))
             try:
-                if compiled := cast(Compiled | None, channel.call(self.link, job)):
+                compiled = cast(Compiled | None, channel.call(self.link, job))
+                if compiled and compiled.fallback_identity in ("", toolchain.fallback_identity):
                     return compiled
             except Crashed:
                 self.suspects.update(texts)

@@ -163,7 +163,8 @@ class Batch:
         lines_matter = work.body.form == "native" or (options.flags and not work.body.formula)
         text = emitted.text if lines_matter else _LINE_DIRECTIVE.sub("", emitted.text)
         includes = {path: self.sources.digests[path] for path in emitted.includes}
-        identity = self.job.toolchain.identity if self.job.toolchain else ""
+        toolchain = self.job.toolchain or Toolchain("", "")
+        identity = toolchain.identity + toolchain.fallback_identity * emitted.is_native
         context = json_records.dumps([self.backend.name, options, includes, emitted.entries])
         return files.digest(self.job.code_sha256, identity, context, text)
 

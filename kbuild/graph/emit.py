@@ -41,7 +41,10 @@ def emit(
     if body.form == "native":
         instance = instance_of(signature, body, choice)
         text = read_source(body.path, instance, target, sources)
-        emitted = backend.native().emit(NativeSource(body.path, text, instance, sources), body.steps)
+        source = NativeSource(
+            body.path, text, instance, sources, target.arch, body.flags.get(target.backend, ())
+        )
+        emitted = backend.native().emit(source, body.steps)
     else:
         machine = backend.portable().machine(target.arch)
         if body.formula:

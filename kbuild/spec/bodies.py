@@ -20,7 +20,7 @@ from kbuild.spec.models import BY_SUFFIX, BodyModel, ImplementationModel, Kernel
 
 PORTABLE = "portable"
 BODY_KEYS = ("compute", "elementwise", "reduce", "source", "implementations")
-_ENTRY = re.compile(r"[A-Za-z_][\w:]*(<[\w:<>, *+/()-]*>)?", re.ASCII)
+ENTRY = re.compile(r"[A-Za-z_][\w:]*(<[\w:<>, *&+/()-]*>)?", re.ASCII)
 _REDUCTION = re.compile(r"\s*(sum|max|min)\s*\((.+)\)\s*", re.DOTALL)
 
 
@@ -220,12 +220,13 @@ class _Reader:
         suffix, languages = PurePath(path.removesuffix(".j2")).suffix.lower(), self.context.languages
         if suffix == ".okl":
             return [PORTABLE]
+        suffix = ".cu" if suffix == ".cuh" else suffix
         named = [Target.parse(target).backend for target in self.targets() if self.written is self.own]
         by_suffix = [name for name, language in languages.items() if language.suffix == suffix]
         return [name for name in named if name in languages] or by_suffix or [PORTABLE]
 
     def entry(self, text: str | None, context: Context) -> str:
-        if text is not None and (not _ENTRY.fullmatch(text.strip()) or "/*" in text or "//" in text):
+        if text is not None and (not ENTRY.fullmatch(text.strip()) or "/*" in text or "//" in text):
             context.error(f"'{text}' is not a function's name", "write `scan`, or `ns::scan<T, TILE>`")
         return (text or self.kernel.name).strip()
 

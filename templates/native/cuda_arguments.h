@@ -54,5 +54,7 @@ template <class E> struct scalar {
   template <class P, typename when<fits<E, P>>::type = 0>
   __device__ operator P() const { return static_cast<P>(value); }
 };
+// A kernel cannot be called by its name, but nvcc inlines it where its address is known.
+template <class F> __device__ F *pointer_to(F *function) { return function; }
 }  // namespace kbuild
 #endif

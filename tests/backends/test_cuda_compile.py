@@ -165,10 +165,10 @@ def test_a_whole_program_builds_as_its_kernel_and_keeps_its_lines():
         cuda(PROGRAM + "__device__ int bad() { return oops; }", entry="app::k")
 
 
-def test_host_code_that_cannot_be_left_out_is_named_as_the_cause_and_can_be_guarded():
+def test_a_header_that_is_nowhere_is_named_and_can_be_guarded():
     kernel = "__global__ void k(T *x, int n) { x[n] = 1; }\n"
-    with pytest.raises(CompileError, match="under `#ifndef __CUDACC_RTC__`"):
-        cuda(f"#include <mpi.h>\n{kernel}")
+    with pytest.raises(CompileError, match=r"k\.cu:1:.*absent_library.h(?s:.*)`include_dirs`"):
+        cuda(f"#include <absent_library.h>\n{kernel}")
     assert cuda(f"#ifndef __CUDACC_RTC__\n#include <mpi.h>\n#endif\n{kernel}").info.registers
 
 

@@ -153,7 +153,7 @@ def test_a_wgsl_draft_takes_the_files_name_and_runs(project):
     [
         ("a.cu", "int main() {}", "defines no kernel"),
         ("a.cu", "__global__ void k(float **x) {}", "cannot describe"),
-        ("a.cu", "__global__ void k(Options o, float *x) {}", "takes a Options"),
+        ("a.cu", "__global__ void k(Options o, float *x) {}", "a.cu:1:19: unknown type name 'Options'"),
         ("a.cu", "/* never closed", "a.cu:1:1"),
         ("a.wgsl", "@group(0) @binding(0) var t: texture_2d<f32>;", "bindings"),
         ("a.txt", "", ".cu"),

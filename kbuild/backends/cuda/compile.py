@@ -1,12 +1,14 @@
-"""Compiles CUDA with NVRTC, which needs no GPU."""
+"""Compiles CUDA with NVRTC, or with nvcc where NVRTC cannot. Neither needs a GPU."""
 
 import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from kbuild.backends.compiling import Compiled, Options, Toolchain
-from kbuild.backends.cuda import archs, headers, releases, toolkit
+from kbuild.backends.cuda import archs, headers, nvcc, releases, toolkit
 from kbuild.backends.emitting import Emitted, OverLimit
 from kbuild.backends.shared.compilers import rtc, tools
 from kbuild.backends.shared.native.native_batching import BATCH_MACRO
@@ -26,15 +28,20 @@ _NOISE = re.compile(
     r"^(?:ptxas +(?:info|\.) .*|Remark: .*|\d+ .*detected in the compilation.*|Compilation terminated\.)?\n",
     re.MULTILINE,
 )
-_HOST_LEFT_IN = re.compile(
-    r'cannot open source file|namespace "std" has no member|"cuda[A-Z]\w*" is undefined|<<<'
+_FOR_NVCC = re.compile(r'open source file|namespace "std" has no member|"cuda[A-Z]\w*" is undefined|<<<')
+_NO_NVCC = (
+    "note: host code and the host's headers need nvcc, and there is none of NVRTC's major release; "
+    "pip install 'kbuild[cuda]', or set CUDA_HOME to a whole toolkit"
 )
-_HOST_HINT = (
-    "note: only device code is compiled, with none of the host's headers. Put the host's part under "
-    "`#ifndef __CUDACC_RTC__`, and the folders of your own headers in `include_dirs`."
+_NO_HOST_COMPILER = (
+    "note: host code and the host's headers need nvcc, which needs a C++ compiler; install g++"
 )
 _MISSING_HEADER = re.compile(r'(?:cannot|could not) open source file "([^"]+)"')
+_NO_HEADER = re.compile(r"fatal error: (.+): No such file or directory|fatal error: '(.+)' file not found")
 _TOO_MUCH_SHARED = re.compile(r"uses too much shared data \((0x\w+) bytes, (0x\w+) max\)")
+
+# Errors on which both compilers agreed. The source's other variants need not wait for nvcc to say it again.
+_own_errors: set[str] = set()
 
 
 def check_arch(arch: str) -> None:
@@ -62,7 +69,10 @@ def find() -> Toolchain:
 def describe(found: toolkit.Toolkit) -> Toolchain:
     major, minor = toolkit.nvrtc(str(found.library)).version()
     settings = {"library": str(found.library), "include_dirs": os.pathsep.join(map(str, found.include_dirs))}
-    return Toolchain(f"NVRTC {major}.{minor}", found.identity(), settings)
+    if (second := nvcc.find(found, major)) is None:
+        return Toolchain(f"NVRTC {major}.{minor}", found.identity(), settings)
+    description = f"NVRTC {major}.{minor}, nvcc {second.version.rpartition('.')[0]}"
+    return Toolchain(description, found.identity(), settings | second.settings(), second.identity())
 
 
 def lacking_arch(toolchain: Toolchain, arch: str) -> str:
@@ -88,6 +98,53 @@ def _common_flags(toolchain: Toolchain, options: Options) -> list[str]:
 
 
 def compile(toolchain: Toolchain, units: Sequence[Emitted], options: Options) -> Compiled:
+    try:
+        return _with_nvrtc(toolchain, units, options)
+    except CompileError as error:
+        refusal = error
+    if not all(unit.is_native for unit in units) or _first_error(refusal) in _own_errors:
+        raise refusal
+    try:
+        return _with_nvcc(toolchain, units, options, refusal)
+    except CompileError as error:
+        failure = error
+    from kbuild.backends.cuda.device_half import (
+        device_half,
+    )  # the front end, which portable source never loads
+
+    halves = [
+        replace(one, text=device_half(one.text, _texts(one.includes), options.include_dirs)) for one in units
+    ]
+    if halves != list(units):
+        with suppress(CompileError):
+            return _with_nvrtc(toolchain, halves, options)
+    elif _first_error(failure) == _first_error(refusal):
+        _own_errors.add(_first_error(refusal))
+    raise failure
+
+
+def _texts(paths: Sequence[str]) -> list[str]:
+    return [Path(path).read_text(errors="replace") for path in paths]
+
+
+def _with_nvcc(
+    toolchain: Toolchain, units: Sequence[Emitted], options: Options, refusal: CompileError
+) -> Compiled:
+    second = nvcc.Nvcc.of(toolchain.settings)
+    if second is None or not second.host_compiler:
+        lacks = _NO_NVCC if second is None else _NO_HOST_COMPILER
+        raise CompileError(f"{refusal}\n{lacks}") if _FOR_NVCC.search(str(refusal)) else refusal
+    try:
+        return replace(nvcc.compile(second, units, options), fallback_identity=toolchain.fallback_identity)
+    except CompileError as error:
+        raise _nvcc_failure(str(error)) from None
+
+
+def _first_error(error: Error) -> str:
+    return next((line for line in str(error).splitlines() if "error" in line), str(error))
+
+
+def _with_nvrtc(toolchain: Toolchain, units: Sequence[Emitted], options: Options) -> Compiled:
     nvrtc = toolkit.nvrtc(toolchain.settings["library"])
     text = "\n".join(unit.text for unit in units)
     flags = ["--ptxas-options=-v", "--disable-warnings"]
@@ -122,20 +179,35 @@ def _needs_all_builtins(text: str) -> bool:
 def _failure(result: rtc.Result, toolchain: Toolchain, options: Options) -> Error:
     if result.status == rtc.INVALID_OPTION and "--gpu-architecture" in result.log:
         return Unsupported(lacking_arch(toolchain, options.arch))
-    if shared := _TOO_MUCH_SHARED.search(result.log):
-        return OverLimit(
-            f"it needs {int(shared[1], 16):,} bytes of static shared memory; the limit is "
-            f"{int(shared[2], 16):,}, and only `extern __shared__` memory can go beyond it",
-            "shared memory",
-            int(shared[1], 16),
-        )
-    log = _EDG_PLACE.sub(r"\1:\2: \3:", _NOISE.sub("", result.log + "\n"))
+    log = _tidied(result.log)
     message = tools.shorten(log) or f"NVRTC failed with status {result.status}"
     if (header := _MISSING_HEADER.search(log)) and (
         hint := toolkit.hint_for_header(_toolkit(toolchain), header[1])
     ):
-        return CompileError(f"{message}\nnote: {hint}")
-    return CompileError(f"{message}\n{_HOST_HINT}" if _HOST_LEFT_IN.search(log) else message)
+        message += f"\nnote: {hint}"
+    return _over_limit(log) or CompileError(message)
+
+
+def _tidied(log: str) -> str:
+    return _EDG_PLACE.sub(r"\1:\2: \3:", _NOISE.sub("", log + "\n"))
+
+
+def _over_limit(log: str) -> OverLimit | None:
+    if (shared := _TOO_MUCH_SHARED.search(log)) is None:
+        return None
+    return OverLimit(
+        f"it needs {int(shared[1], 16):,} bytes of static shared memory; the limit is "
+        f"{int(shared[2], 16):,}, and only `extern __shared__` memory can go beyond it",
+        "shared memory",
+        int(shared[1], 16),
+    )
+
+
+def _nvcc_failure(log: str) -> Error:
+    message = tools.shorten(_tidied(log))
+    if header := _NO_HEADER.search(log):
+        message += f"\nnote: {nvcc.hint_for_header(header[1] or header[2])}"
+    return _over_limit(log) or CompileError(message)
 
 
 def command(toolchain: Toolchain, options: Options) -> list[str]:

@@ -20,7 +20,7 @@ _FROM_CUB = (
     *(f"block/block_{name}" for name in ("load", "merge_sort", "radix_sort", "reduce", "scan", "store")),
     *(f"warp/warp_{name}" for name in ("exchange", "load", "merge_sort", "reduce", "scan", "store")),
 )
-# Only the host's code can use these, and that is left out, so they are empty.
+# Only the host's code can use these, so they are empty. A file that does use them goes to nvcc.
 HOST_ONLY = (
     *("chrono", "ctime", "fstream", "iomanip", "iostream", "map", "memory", "random", "sstream", "stdexcept"),
     *("string", "thread", "unordered_map", "vector", "omp.h", "sys/time.h", "time.h", "unistd.h"),
@@ -28,8 +28,9 @@ HOST_ONLY = (
 )
 _C_LIBRARY_FILE = "kbuild_libc.h"
 C_LIBRARY_HEADERS = tuple(form.format(name) for name in _C_LIBRARY for form in ("{}.h", "c{}"))
+DEVICE_ONLY = frozenset({*_BUILT_IN, "cuda_fp16.h", "cuda_bf16.h", *C_LIBRARY_HEADERS})
 # These need none of NVRTC's optional built-ins, and may be included in any order.
-PLAIN = frozenset({*_BUILT_IN, "cuda_fp16.h", "cuda_bf16.h", *C_LIBRARY_HEADERS, *HOST_ONLY})
+PLAIN = frozenset({*DEVICE_ONLY, *HOST_ONLY})
 
 
 def c_library() -> dict[str, str]:

@@ -3,17 +3,22 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from kbuild.backends.compiling import Compiled
 from kbuild.backends.cuda import archs, occupancy, reports, toolkit
-from kbuild.backends.emitting import Emitted, EmittedEntry, OverLimit
+from kbuild.backends.emitting import Emitted, EmittedEntry, OverLimit, SharedVariable
 from kbuild.backends.shared.compilers import call_graph, elf, limits, mangling, tools
-from kbuild.backends.shared.native import c_text
-from kbuild.backends.shared.native.shared_types import SharedTypes
+from kbuild.core.dtypes import DTYPES, canonical_dtype
 from kbuild.core.errors import CompileError, Unavailable
 from kbuild.core.info import Allocation, ConstantVariable, Info
 from kbuild.core.plan import Copy
+
+_NARROW_FLOATS = {
+    "__half": "f16",
+    "__nv_bfloat16": "bf16",
+    "__nv_fp8_e4m3": "f8e4m3",
+    "__nv_fp8_e5m2": "f8e5m2",
+}
 
 
 def inspect(compiled: Compiled, units: Sequence[Emitted], arch: str) -> dict[str, Info]:
@@ -74,14 +79,29 @@ class _Batch:
         # An emitter knows its own allocations by the user's names, even when they share one dynamic block.
         if entry.info.shared_memory.allocations or not variables:
             return entry.info.shared_memory.allocations
-        texts = [unit.text, *(Path(path).read_text(errors="replace") for path in unit.includes)]
-        types = SharedTypes(c_text.scan("", text) for text in texts)
-        allocations = [types.allocation(name, size) for name, size in variables.items() if size is not None]
+        allocations = [_allocation(unit, name, size) for name, size in variables.items() if size is not None]
         dynamic = [symbol for symbol, size in variables.items() if size is None]
         # All `extern __shared__` arrays are the same memory.
         if dynamic and entry.dynamic_shared_bytes:
-            allocations.append(types.allocation(dynamic[0], entry.dynamic_shared_bytes))
+            allocations.append(_allocation(unit, dynamic[0], entry.dynamic_shared_bytes))
         return tuple(allocations)
+
+
+def _allocation(unit: Emitted, symbol: str, nbytes: int) -> Allocation:
+    """The compiler tells a variable's bytes, and the source what they hold."""
+    name, function = mangling.variable_name(symbol), mangling.function_name(symbol).rpartition("::")[2]
+    named = [one for one in unit.shared_variables if one.name == name]
+    elements = {_element(one, symbol) for one in [one for one in named if one.function == function] or named}
+    element, size = elements.pop() if len(elements) == 1 else (None, None)
+    return Allocation(name, element, nbytes // size if size and nbytes % size == 0 else None, nbytes)
+
+
+def _element(variable: SharedVariable, symbol: str) -> tuple[str | None, int | None]:
+    if variable.template_parameter is None:
+        return variable.element, variable.element_bytes
+    given = next(iter(mangling.template_arguments(symbol)[variable.template_parameter :]), None)
+    dtype = given and (_NARROW_FLOATS.get(given) or canonical_dtype(given))
+    return dtype or given, DTYPES[dtype].size_bytes if dtype else None
 
 
 def check_limits(unit: Emitted, infos: Sequence[Info], arch: str) -> None:

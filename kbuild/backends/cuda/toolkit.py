@@ -144,6 +144,13 @@ def hint_for_header(toolkit: Toolkit, header: str) -> str | None:
     return None
 
 
+def programs(name: str, first: Path) -> list[str]:
+    """Every program of that name, with the one under `first` before the others."""
+    roots = [first, *_stated(), *(root for roots in _wheel_sets() for root in roots), *_installed()]
+    found = (*(shutil.which(name, path=root / "bin") for root in roots), shutil.which(name))
+    return list(dict.fromkeys(filter(None, found)))
+
+
 @cache
 def nvrtc(library: str) -> RuntimeCompiler:
     # NVRTC opens its other half by name, which a wheel's folder is not searched for.

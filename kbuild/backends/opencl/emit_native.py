@@ -5,9 +5,11 @@ from collections.abc import Mapping, Sequence
 
 from kbuild.backends.emitting import Emitted
 from kbuild.backends.opencl.arguments import SPELLINGS
+from kbuild.backends.shared.front import parsing
+from kbuild.backends.shared.front.declarations import Declaration
 from kbuild.backends.shared.native import kernel_renaming, native_plan, native_structs
-from kbuild.backends.shared.native.c_text import Declaration
 from kbuild.backends.shared.native.native_prelude import NativeSource
+from kbuild.backends.shared.native.reading import Language, Reading
 from kbuild.backends.shared.native.source_info import entries_of
 from kbuild.core.instance import NativeStep
 from kbuild.core.plan import Launch
@@ -22,34 +24,28 @@ def _head(name: str, group: tuple[int, ...], declaration: Declaration | None) ->
     return f"__attribute__((reqd_work_group_size({', '.join(map(str, group))}))) {name}"
 
 
-RULES = kernel_renaming.RenamingRules(
-    "native/opencl.cl.j2",
-    SPELLINGS,
-    "opencl/prelude.j2",
-    re.compile(r"\b(?:__)?local\s([^;{}=]*[\w\])])\s*;"),
-    _head,
-)
+LANGUAGE = Language(parsing.OPENCL, SPELLINGS, "opencl/prelude.j2")
+RULES = kernel_renaming.RenamingRules("native/opencl.cl.j2", _head)
 
 
 def emit(source: NativeSource, steps: Sequence[NativeStep]) -> Emitted:
-    instance = source.instance
+    instance, reading = source.instance, Reading(source, LANGUAGE, [step.entry for step in steps])
     if all(native_plan.takes_args_as_they_are(step, instance) and not step.group for step in steps):
-        return kernel_renaming.emit(source, steps, RULES)
+        return kernel_renaming.emit(reading, steps, RULES)
     launches = native_plan.launches_of(steps, instance)
-    prelude = source.prelude(SPELLINGS, RULES.pieces, [step.entry for step in steps], constexpr=False)
-    wrappers = [_wrapper(source, *pair) for pair in zip(steps, launches, strict=True)]
+    wrappers = [_wrapper(reading, *pair) for pair in zip(steps, launches, strict=True)]
     plan = list(native_plan.with_derivations(launches, instance))
     return Emitted(
-        source.render(RULES.template, prelude, heads={}, wrappers=wrappers),
+        source.render(RULES.template, reading.prelude, heads={}, wrappers=wrappers),
         native_plan.plan_of(instance, plan, native_plan.vector_alignments(instance)),
-        entries_of(source, steps, launches, RULES.shared_declaration),
+        entries_of(reading, steps, launches),
         includes=source.includes,
     )
 
 
-def _wrapper(source: NativeSource, step: NativeStep, launch: Launch) -> dict[str, object]:
+def _wrapper(reading: Reading, step: NativeStep, launch: Launch) -> dict[str, object]:
     """A kernel that takes all of the args, and calls the user's with those that it takes."""
-    instance, declaration = source.instance, source.declaration(step.entry)
+    instance, declaration = reading.source.instance, reading.declaration(step.entry)
     taken, written = native_plan.parameters_of(step, instance), declaration.parameters if declaration else ()
     declared = {one.name: text for one, text in zip(taken, written, strict=False)}
     parameters = []
@@ -68,7 +64,7 @@ def _wrapper(source: NativeSource, step: NativeStep, launch: Launch) -> dict[str
     return {
         "head": _head(launch.entry, tuple(map(int, launch.group)), None),
         "parameters": parameters,
-        "call_site": source.call_site(declaration),
+        "call_site": reading.call_site(declaration),
         "call": " ".join([*checks, f"{step.entry}({', '.join(arguments)});"]),
     }
 

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from kbuild.backends.emitting import Emitted
+from kbuild.backends.shared.front import parsing
 from kbuild.backends.shared.native import native_batching, native_plan, native_structs
 from kbuild.backends.shared.native.native_prelude import NativeSource
+from kbuild.backends.shared.native.reading import Language, Reading
 from kbuild.backends.shared.native.source_info import entries_of
 from kbuild.backends.shared.text.c_names import C_TYPES
 from kbuild.core.errors import SourceError
@@ -24,9 +26,7 @@ _PLAIN_HEADERS = ("sycl/sycl.hpp", "algorithm", "cfloat", "climits", "cmath", "c
 # A variant that redefined one of these would take it from the rest of its batch.
 _HEADER_MACRO = re.compile(r"(M|FLT|DBL|FP|KB|KBUILD)_\w+|\w+_(MIN|MAX)|NAN|INFINITY|NULL|assert")
 _ITEM = re.compile(r"\bnd_item\s*<\s*([123]?)\s*>")
-_SHARED = re.compile(
-    r"(?=[^;=]*=[^;]*group_local_memory\w*\s*<\s*([\w:\s]+?)\s*[\[>])\b(\w+)\s*=[^;<]*<[\w:\s]+([^>]*)>"
-)
+LANGUAGE = Language(parsing.SYCL, SPELLINGS, "sycl/prelude.j2", has_constexpr=True)
 
 
 @dataclass(frozen=True)
@@ -41,13 +41,13 @@ class Wrapper:
 
 def emit(source: NativeSource, steps: Sequence[NativeStep]) -> Emitted:
     instance, launches = source.instance, native_plan.launches_of(steps, source.instance)
-    prelude = source.prelude(SPELLINGS, "sycl/prelude.j2", [step.entry for step in steps], constexpr=True)
-    isolation = native_batching.isolate(source, prelude, _PLAIN_HEADERS, _HEADER_MACRO.fullmatch)
+    reading = Reading(source, LANGUAGE, [step.entry for step in steps])
+    isolation = native_batching.isolate(reading, _PLAIN_HEADERS, _HEADER_MACRO.fullmatch)
     return Emitted(
         source.render(
             "native/sycl.cpp.j2",
-            prelude,
-            wrappers=[_wrapper(source, *pair) for pair in zip(steps, launches, strict=True)],
+            reading.prelude,
+            wrappers=[_wrapper(reading, *pair) for pair in zip(steps, launches, strict=True)],
             isolation=isolation,
             batch_macro=native_batching.BATCH_MACRO,
         ),
@@ -56,14 +56,15 @@ def emit(source: NativeSource, steps: Sequence[NativeStep]) -> Emitted:
             list(native_plan.with_derivations(launches, instance)),
             native_plan.vector_alignments(instance),
         ),
-        entries_of(source, steps, launches, _SHARED),
+        entries_of(reading, steps, launches),
         shareable=isolation is not None,
         includes=source.includes,
     )
 
 
-def _wrapper(source: NativeSource, step: NativeStep, launch: Launch) -> Wrapper:
-    args, declaration = source.instance.args, source.declaration(step.entry)
+def _wrapper(reading: Reading, step: NativeStep, launch: Launch) -> Wrapper:
+    source = reading.source
+    args, declaration = source.instance.args, reading.declaration(step.entry)
     fields = tuple((SPELLINGS[arg.dtype] + (" *" if arg.is_array else " "), f"{arg.name}_") for arg in args)
     # Where only a macro makes the function, it is taken to have the first of the forms.
     written = declaration.parameters if declaration else ("nd_item<3>",)
@@ -79,5 +80,5 @@ def _wrapper(source: NativeSource, step: NativeStep, launch: Launch) -> Wrapper:
         message = f"the spec's grid or max_inner_dims has more axes than nd_item<{dimensions}>"
         raise SourceError(message, declaration.span)
     function = native_plan.step_entry(step, source.instance).removeprefix("::")
-    call = f"{source.call_site(declaration)}\n          {function}({', '.join(arguments)});"
+    call = f"{reading.call_site(declaration)}\n          {function}({', '.join(arguments)});"
     return Wrapper(launch.entry, fields, tuple(map(int, launch.group)), call, takes_shared, dimensions)

@@ -2,18 +2,27 @@
 
 import json
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
-from kbuild.cli.drafts import c_family, shaders
-from kbuild.cli.drafts.found import Finder, FoundKernel, Refused
+from kbuild import backends
+from kbuild.cli.drafts import okl_tokens, shaders
+from kbuild.cli.drafts.found import C_FAMILY, Finder, FoundKernel, Refused, Request
 from kbuild.cli.drafts.guessing import draft_of
 from kbuild.cli.drafts.options import Options, way_to
 from kbuild.core import templates
 from kbuild.core.errors import CompileError, UsageError
 
+
+def _with_front_end(request: Request) -> Iterable[FoundKernel | Refused]:
+    from kbuild.cli.drafts import c_family  # with clang and pydantic, which nothing else here needs
+
+    return c_family.find_kernels(request)
+
+
 FINDERS: dict[str, Finder] = {
-    **dict.fromkeys((".cu", ".hip", ".cl"), c_family.find_kernels),
-    ".okl": c_family.find_kernels,
+    **dict.fromkeys(C_FAMILY, _with_front_end),
+    ".okl": okl_tokens.find_kernels,
     ".wgsl": shaders.find_kernels,
 }
 # Names that say nothing in a profiler, so the file's is taken instead.
@@ -46,8 +55,10 @@ def draft_file(source: Path, folder: Path, options: Options, names: Names) -> tu
         found = list(find_kernels(options.request(source))) or [Refused("", f"{source} defines no kernel")]
     except (CompileError, UsageError) as error:
         return "", [Refused("", str(error))]
+    way, backend = _yaml(way_to(source, folder)), C_FAMILY.get(source.suffix.lower())
+    is_header = backend is not None and backends.get(backend).source_suffix != source.suffix.lower()
     shared = {
-        "source": _yaml(way_to(source, folder)),
+        "source": f"{{{backend}: {way}}}" if is_header else way,
         "include_dirs": [_yaml(way_to(one, folder)) for one in options.include_dirs],
         "include": list(map(_yaml, options.headers_from(folder))),
         "defines": {_yaml(name): _yaml(text) for name, text in options.defines.items()},

@@ -3,6 +3,9 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
+# The backend that each suffix is drafted for.
+C_FAMILY = {**dict.fromkeys((".cu", ".cuh", ".h", ".hpp", ".inl"), "cuda"), ".hip": "hip", ".cl": "opencl"}
+
 
 @dataclass(frozen=True)
 class Request:
@@ -18,7 +21,7 @@ class Request:
 
 @dataclass(frozen=True)
 class Refused:
-    """A kernel that no spec can describe."""
+    """A kernel that no spec can describe. With no name, something that the whole file lacks."""
 
     name: str
     reason: str
@@ -33,6 +36,14 @@ class Parameter:
     is_const: bool = False
     lanes: int = 1
     """4 for an array of `float4`."""
+    path: tuple[str, ...] = ()
+    """Of a struct's field: the names that lead to it, which make its own when `_` joins them."""
+    value: str = ""
+    """Of a scalar that no caller need give."""
+    is_optional: bool = False
+    constant_shape: tuple[int, ...] | None = None
+    """Of a `__constant__` variable, which is no parameter of the function."""
+    is_type_guessed: bool = False
 
 
 @dataclass(frozen=True)
@@ -49,6 +60,12 @@ class FoundKernel:
     """Whether kbuild reads that size from the source, so that the spec need not repeat it."""
     type_names: tuple[str, ...] = ()
     constants: dict[str, int] = field(default_factory=dict)
+    dtypes: dict[str, str] = field(default_factory=dict)
+    """For those of `type_names` that are not f32."""
+    is_entry_guessed: bool = False
+    other_entries: tuple[str, ...] = ()
+    """The other instances of a template that the file uses."""
+    has_dynamic_shared: bool = False
 
 
 Finder = Callable[[Request], Iterable[FoundKernel | Refused]]

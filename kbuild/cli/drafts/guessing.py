@@ -5,69 +5,110 @@ It matches the usual ways to index and to guard. Where none fits, it errs toward
 
 import math
 import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from kbuild.cli.drafts.found import FoundKernel, Parameter
 from kbuild.core.dtypes import DTYPES
 
 _SIZE_NAME = re.compile(
-    r"[nmk]|n[xyz]|n_?[a-z]*s|.*(num|count|size|len|rows|cols|width|height|entries|dim).*", re.IGNORECASE
+    r"(?-i:[A-Z]{1,2})|[nmk]|n[xyz]|n_?[a-z]*s|.*(num|count|size|len|rows|cols|width|height|entries|dim).*",
+    re.IGNORECASE,
 )
 # By the number of sizes or axes: about a million elements in all, and a multiple of any group.
 _WORKLOAD_SIZES = {1: 2**20, 2: 1024, 3: 128}
-_SMALL_SIZE = 16
+_LARGEST_POWER = 24
+_INDEX_TYPES = ("i32", "u32", "i64", "u64")
 _GROUPS = {1: (256,), 2: (16, 16), 3: (8, 8, 4)}
 _AXES = "xyz"
 
 
 @dataclass(frozen=True)
+class Line:
+    """One of `args`, or of a struct's fields."""
+
+    depth: int
+    name: str
+    text: str = ""
+    """Empty for a struct, whose fields follow."""
+    guess: str = ""
+    """What in it is a guess."""
+
+
+@dataclass(frozen=True)
 class Draft:
     name: str
-    entry: str
-    dtypes: list[str]
+    kernel: FoundKernel
+    dtypes: dict[str, str]
     group: tuple[int, ...] | None
-    params: dict[str, int]
-    args: dict[str, str]
+    args: tuple[Line, ...]
     grid: tuple[str, ...]
     constraints: tuple[str, ...]
     shared_bytes: str | None
+    indices: tuple[str, ...]
+    """Arrays of integers that may be subscripts, so that random values would lead out of bounds."""
     workload: dict[str, int | float]
 
 
 def draft_of(kernel: FoundKernel, name: str) -> Draft:
     reading = _Reading(kernel)
-    shapes = {one.name: reading.shape(one) for one in kernel.parameters if one.is_array}
-    args = {one.name: one.dtype for one in kernel.parameters}
-    roles = {one.name: reading.role(one) for one in kernel.parameters if one.is_array}
+    arrays = [one for one in kernel.parameters if one.is_array and one.constant_shape is None]
+    shapes = {one.name: reading.shape(one) for one in arrays}
+    roles = {one.name: reading.role(one) for one in arrays}
     if set(roles.values()) == {"in"}:
-        roles |= {one.name: "inout" for one in kernel.parameters if one.is_array and not one.is_const}
-    args |= {own: f"{roles[own]} {args[own]}[{shape}]" for own, shape in shapes.items()}
-    rank = max([len(reading.sizes), *(shape.count(",") + 1 for shape in shapes.values())])
-    size = _WORKLOAD_SIZES.get(rank, _SMALL_SIZE)
-    scalars = [one for one in kernel.parameters if not one.is_array]
-    workload: dict[str, int | float] = {
-        one.name: 1 if one.name in reading.integers else 1.5 for one in scalars
-    }
+        roles |= {one.name: "inout" for one in arrays if not one.is_const}
+    ranks = (len(re.findall(r"[A-Za-z_]\w*", shape)) for shape in shapes.values())
+    rank = max([len(reading.sizes), *ranks])
+    size = _WORKLOAD_SIZES.get(rank, 2 ** (_LARGEST_POWER // rank))
+    scalars = [one for one in kernel.parameters if not one.is_array and not one.value]
+    workload: dict[str, int | float] = {one.name: 1.5 if reading.is_float(one) else 1 for one in scalars}
     grid = () if kernel.is_portable else reading.grid()
     is_sized = kernel.is_portable or (kernel.group and kernel.keeps_own_group)
+    has_floats = any(map(reading.is_float, arrays))
     return Draft(
         name=name,
-        entry=kernel.entry,
-        dtypes=list(kernel.type_names),
-        group=None if is_sized else _group(kernel.group, len(grid)),
-        params=kernel.constants,
-        args=args,
+        kernel=kernel,
+        dtypes=reading.dtypes,
+        group=None if is_sized else _group(kernel.group, reading.thread_axes()),
+        args=tuple(_lines(kernel.parameters, roles, shapes)),
         grid=grid,
         constraints=() if reading.has_guard else _whole_groups(grid),
-        shared_bytes="INNER_X * INNER_Y * 8" if "extern __shared__" in kernel.body else None,
+        shared_bytes="INNER_X * INNER_Y * INNER_Z * 8" if kernel.has_dynamic_shared else None,
+        indices=tuple(
+            one.name for one in arrays if has_floats and roles[one.name] == "in" and one.dtype in _INDEX_TYPES
+        ),
         workload=workload | dict.fromkeys(reading.sizes, size),
     )
 
 
+def _lines(
+    parameters: Sequence[Parameter], roles: Mapping[str, str], shapes: Mapping[str, str]
+) -> Iterator[Line]:
+    opened: set[tuple[str, ...]] = set()
+    for one in parameters:
+        *structs, own = one.path or (one.name,)
+        for depth, struct in enumerate(structs):
+            if one.path[: depth + 1] not in opened:
+                opened.add(one.path[: depth + 1])
+                yield Line(depth, struct)
+        if one.constant_shape is not None:
+            yield Line(0, own, f"in constant {one.dtype}{list(one.constant_shape)}")
+        elif one.is_array:
+            role = "in optional" if one.is_optional and roles[one.name] == "in" else roles[one.name]
+            guessed = [*["role"] * (not one.is_const), *["dtype"] * one.is_type_guessed, "shape"]
+            yield Line(len(structs), own, f"{role} {one.dtype}[{shapes[one.name]}]", ", ".join(guessed))
+        else:
+            yield Line(len(structs), own, f"{one.dtype} = {one.value}" if one.value else one.dtype)
+
+
+def _is_size(name: str) -> bool:
+    return bool(_SIZE_NAME.fullmatch(name)) and not re.search("stride|offset|pitch|pad", name, re.IGNORECASE)
+
+
 def _whole_groups(grid: tuple[str, ...]) -> tuple[str, ...]:
     """With no guard, a last group that is not full would run past the arrays' ends."""
-    axes = (re.fullmatch(r"ceil_div\((.+), (\w+)\)", axis) for axis in grid)
-    return tuple(f"{axis[1]} % {axis[2]} == 0" for axis in axes if axis)
+    axes = (re.fullmatch(r"ceil_div\((.+), (.+)\)", axis) for axis in grid)
+    return tuple(f"{axis[1]} % {f'({axis[2]})' if '*' in axis[2] else axis[2]} == 0" for axis in axes if axis)
 
 
 def _group(stated: tuple[int, ...] | None, axes: int) -> tuple[int, ...]:
@@ -79,20 +120,34 @@ def _group(stated: tuple[int, ...] | None, axes: int) -> tuple[int, ...]:
 class _Reading:
     def __init__(self, kernel: FoundKernel) -> None:
         self.body = f" {kernel.body} "
-        scalars = [one for one in kernel.parameters if not one.is_array and one.dtype in DTYPES]
-        self.integers = [one.name for one in scalars if not DTYPES[one.dtype].is_float]
-        guards = re.findall(r" (\w+(?: \. [xyz])?) (?:<|>=) (\w+)(?= )", self.body)
+        self.dtypes = {name: kernel.dtypes.get(name, "f32") for name in kernel.type_names}
+        scalars = [one for one in kernel.parameters if not one.is_array and not one.value]
+        self.integers = [one.name for one in scalars if not self.is_float(one) and one.dtype != "bool"]
+        products = re.findall(r" (\w+) = ((?:\w+ \* )*\w+) ;", self.body)
+        self.locals = {name: value for name, value in products if self.body.count(f" {name} = ") == 1}
+        guards = re.findall(r" (\w+(?: \. [xyz])?) (?:<|>=) ((?:\w+ \* )*\w+)(?= )", self.body)
         self.limits: dict[str, str] = {
-            index: limit for index, limit in reversed(guards) if limit in self.integers
+            index: limit for index, text in reversed(guards) if (limit := self.product(text))
         }
         self.has_guard = bool(re.search(r" (if|for|while|min|\?) ", self.body))
-        names = {one.name for one in kernel.parameters}
-        self.sizes = [
-            name for name in self.integers if name in self.limits.values() or _SIZE_NAME.fullmatch(name)
+        names, limiting = {one.name for one in kernel.parameters}, " ".join(self.limits.values()).split()
+        self.sizes = [name for name in self.integers if name in limiting or _is_size(name)]
+        self.sizes = self.sizes or [
+            next(name for name in ("n", "count", "elements", "n_") if name not in names)
         ]
-        self.sizes = self.sizes or [next(name for name in ("n", "count", "elements") if name not in names)]
         for row in re.findall(r" (\w+) = (?:blockIdx \. x|get_group_id \( 0 \)) [;,]", self.body):
             self.limits.setdefault(row, self.sizes[0])
+
+    def is_float(self, parameter: Parameter) -> bool:
+        return DTYPES[self.dtypes.get(parameter.dtype, parameter.dtype)].is_float
+
+    def product(self, text: str) -> str | None:
+        """A product of integer parameters and numbers, with local names spelled out."""
+        factors = " * ".join(
+            one if one in self.integers else self.locals.get(one, one) for one in text.split(" * ")
+        )
+        names = [one for one in factors.split(" * ") if not re.fullmatch(r"[1-9][0-9]{0,3}", one)]
+        return factors if names and all(one in self.integers for one in names) else None
 
     def role(self, array: Parameter) -> str:
         uses = len(re.findall(rf"(?<!\.) {array.name}(?= )", self.body))
@@ -119,6 +174,13 @@ class _Reading:
             return [self.limits[match[1]], match[2]]
         return None
 
+    def thread_axes(self) -> int:
+        ids = (
+            rf"(?:threadIdx|\w*id) \. {axis}|get_(?:global|local)_id \( {n} \)"
+            for n, axis in enumerate(_AXES)
+        )
+        return max((n + 1 for n, pattern in enumerate(ids) if re.search(pattern, self.body)), default=1)
+
     def grid(self) -> tuple[str, ...]:
         ids = [
             rf"(?:blockIdx|\w*id) \. {axis}|get_(?:global|group)_id \( {n} \)" for n, axis in enumerate(_AXES)
@@ -134,4 +196,5 @@ class _Reading:
         if named and re.fullmatch(r"blockIdx \. .|get_group_id \( . \)", named[2]):  # a group for each row
             return self.limits.get(named[1], self.sizes[0])
         extent: str = self.limits.get(named[1] if named else "") or next(iter(direct), whole)
-        return f"ceil_div({extent}, {inner})"
+        each = named and re.fullmatch(r"\(.*\) \* ([1-9][0-9]?)", named[2])  # elements for a thread
+        return f"ceil_div({extent}, {inner}{f' * {each[1]}' if each else ''})"

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from kbuild.backends.shared.text.framing import user_file
-from kbuild.core.errors import CompileError, Crashed, Interrupted, Unavailable
+from kbuild.core.errors import CompileError, Crashed, Error, Interrupted, Unavailable
 
 # A broken template can give megabytes of errors, and each failed variant stores its own.
 MAX_LOG_LINES = 60
@@ -96,21 +96,28 @@ def run_on(binary: bytes, suffix: str, *command: str) -> str:
 
 def run(command: Sequence[str], folder: Path | None = None) -> str:
     """The tool's standard output. Its own temporary files go to `folder`, which no message names."""
-    # Messages are matched below and stored in manifests, so they must not depend on the user's language.
+    done = finish(command, folder)
+    if done.returncode == 0:
+        return done.stdout.decode(errors="replace")
+    log = done.stderr.decode(errors="replace")
+    raise failure(command[0], done.returncode, log.replace(f"{folder}{os.sep}", "") if folder else log)
+
+
+def finish(command: Sequence[str], folder: Path | None = None) -> subprocess.CompletedProcess[bytes]:
+    """Runs a tool to its end, whatever its status."""
+    # Messages are matched and stored in manifests, so they must not depend on the user's language.
     environment = {**os.environ, "LC_ALL": "C", **({"TMPDIR": str(folder)} if folder else {})}
     try:
-        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, env=environment)
+        return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, env=environment)
     except (FileNotFoundError, PermissionError) as error:
         raise Unavailable(f"cannot run {command[0]}: {error.strerror}") from None
     except OSError as error:
         raise Interrupted(f"cannot start {command[0]}: {error.strerror}") from None
-    if done.returncode == 0:
-        return done.stdout.decode(errors="replace")
-    log = done.stderr.decode(errors="replace")
-    if folder:
-        log = log.replace(f"{folder}{os.sep}", "")
-    if _has_crashed(done.returncode, log):
-        raise Crashed(f"{Path(command[0]).name} crashed (status {done.returncode})\n{shorten(log)}".strip())
-    if not 0 < done.returncode <= _SIGNAL_STATUS or blames_machine(log):
-        raise Interrupted(f"{command[0]} did not finish (status {done.returncode})\n{shorten(log)}".strip())
-    raise CompileError(shorten(log) or f"{command[0]} failed with status {done.returncode}")
+
+
+def failure(program: str, status: int, log: str) -> Error:
+    if _has_crashed(status, log):
+        return Crashed(f"{Path(program).name} crashed (status {status})\n{shorten(log)}".strip())
+    if not 0 < status <= _SIGNAL_STATUS or blames_machine(log):
+        return Interrupted(f"{program} did not finish (status {status})\n{shorten(log)}".strip())
+    return CompileError(shorten(log) or f"{program} failed with status {status}")

@@ -3,15 +3,14 @@
 A macro gives each of the user's kernels our name and its launch bound, and leaves the rest as it is written.
 """
 
-import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from kbuild.backends.emitting import Emitted
+from kbuild.backends.shared.front.declarations import Declaration
 from kbuild.backends.shared.native import native_plan
-from kbuild.backends.shared.native.c_text import Declaration
-from kbuild.backends.shared.native.native_prelude import NativeSource
-from kbuild.backends.shared.native.source_info import SourceInfo
+from kbuild.backends.shared.native.reading import Reading
+from kbuild.backends.shared.native.source_info import info_of
 from kbuild.core.errors import CompileError, SourceError, Span
 from kbuild.core.instance import NativeStep
 
@@ -19,14 +18,12 @@ from kbuild.core.instance import NativeStep
 @dataclass(frozen=True)
 class RenamingRules:
     template: str
-    spellings: Mapping[str, str]
-    pieces: str
-    shared_declaration: re.Pattern[str]
     head: Callable[[str, tuple[int, ...], Declaration | None], str]
     """What stands for a kernel's name: from our name, the group and the user's declaration."""
 
 
-def emit(source: NativeSource, steps: Sequence[NativeStep], rules: RenamingRules) -> Emitted:
+def emit(reading: Reading, steps: Sequence[NativeStep], rules: RenamingRules) -> Emitted:
+    source = reading.source
     instance, functions = source.instance, list(dict.fromkeys(step.entry for step in steps))
     for function in functions:
         if not function.isidentifier():
@@ -34,7 +31,7 @@ def emit(source: NativeSource, steps: Sequence[NativeStep], rules: RenamingRules
             raise SourceError(message, Span(source.path, 1, 1), "call it from a kernel that has one")
     # A function has one name, so the steps that run it share an entry point.
     names = dict(zip(functions, instance.entry_names(len(functions)), strict=True))
-    groups, known = {step.entry: native_plan.step_group(step, instance) for step in steps}, SourceInfo(source)
+    groups = {step.entry: native_plan.step_group(step, instance) for step in steps}
     for step in (one for one in steps if native_plan.step_group(one, instance) != groups[one.entry]):
         raise CompileError(f"the steps that run {step.entry} must have the same max_inner_dims")
     launches = [
@@ -42,15 +39,14 @@ def emit(source: NativeSource, steps: Sequence[NativeStep], rules: RenamingRules
     ]
     entries = []
     for function, name in names.items():
-        info = known.of(function, name, rules.shared_declaration)
+        info = info_of(reading, function, name)
         own = [native_plan.entry_of(launch, info) for launch in launches if launch.entry == name]
         dynamic = [entry.dynamic_shared_bytes for entry in own]
         most = None if None in dynamic else max(filter(None, dynamic), default=0)
         entries.append(replace(own[0], dynamic_shared_bytes=most))
-    heads = {one: rules.head(name, groups[one], source.declaration(one)) for one, name in names.items()}
-    prelude = source.prelude(rules.spellings, rules.pieces, functions, constexpr=False)
+    heads = {one: rules.head(name, groups[one], reading.declaration(one)) for one, name in names.items()}
     return Emitted(
-        source.render(rules.template, prelude, heads=heads, wrappers=()),
+        source.render(rules.template, reading.prelude, heads=heads, wrappers=()),
         native_plan.plan_of(
             instance,
             list(native_plan.with_derivations(launches, instance)),

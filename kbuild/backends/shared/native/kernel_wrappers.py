@@ -1,7 +1,8 @@
 """Native source in CUDA's dialect, which HIP shares.
 
 The user's kernels become inlined device functions, and each step gets a kernel with our name that calls one.
-That works whatever their linkage, namespace or template arguments, and checks the arguments' types.
+That works whatever their linkage, namespace or template arguments, and checks the arguments' types. For
+nvcc they stay kernels, which the host's code may launch. They are then called through a pointer, and inlined.
 """
 
 import re
@@ -9,9 +10,11 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from kbuild.backends.emitting import Emitted
-from kbuild.backends.shared.native import c_text, native_batching, native_plan, native_structs
-from kbuild.backends.shared.native.c_text import Declaration
+from kbuild.backends.shared.front import declarations, directives
+from kbuild.backends.shared.front.declarations import Declaration
+from kbuild.backends.shared.native import native_batching, native_plan, native_structs
 from kbuild.backends.shared.native.native_prelude import NativeSource
+from kbuild.backends.shared.native.reading import Language, Reading
 from kbuild.backends.shared.native.source_info import entries_of
 from kbuild.backends.shared.text.c_names import C_TYPES
 from kbuild.core.dtypes import DTYPES
@@ -22,53 +25,50 @@ from kbuild.core.templates import TEMPLATES_DIR
 
 SPELLINGS = {**C_TYPES, "u32": "unsigned int", "f16": "__half"}
 _LIBC_MACROS = frozenset(re.findall(r"#define (\w+)", (TEMPLATES_DIR / "native/cuda_libc.h").read_text()))
-_LANE_BYTES = {"char": 1, "short": 2, "half": 2, "bfloat16": 2, "int": 4, "float": 4, "double": 8, "long": 8}
+_STAND_INS = "".join(
+    (TEMPLATES_DIR / f"native/cuda_{name}.h").read_text() for name in ("arguments", "structs")
+)
+# More than a spec can have.
+MAX_PARAMETERS = 1024
 # A vector of three is aligned like one of its elements.
 _VECTOR_LANES = {2: 2, 4: 4}
-_VECTOR_POINTER = re.compile(rf"({'|'.join(_LANE_BYTES)})([24])\b[\w\s]*\*")
 
 
 @dataclass(frozen=True)
 class WrappingRules:
-    spellings: Mapping[str, str]
-    pieces: str
+    language: Language
     headers: Mapping[str, str] = field(default_factory=dict)
     """The header that declares each dtype that is not built in."""
     plain_headers: Collection[str] = ()
     """Headers that mean the same wherever they are included, so they do not prevent batching."""
-    has_macro_stack: bool = False
-    """Whether `#pragma push_macro` can put `__global__` and its kin back after the user's source."""
-    shared_declaration: re.Pattern[str] | None = None
-    """For a compiler that does not list shared variables: how to find them in the source."""
+    is_hip: bool = False
+    """hipRTC has `#pragma push_macro`, does not list shared variables, and has no nvcc to stand in for it."""
 
 
 @dataclass(frozen=True)
 class Wrapper:
     name: str
+    constants: list[str]
     attributes: str
     parameters: str
     call: str
+    call_by_pointer: str
     call_site: str
+    alignments: dict[str, int]
 
 
 def emit(source: NativeSource, steps: Sequence[NativeStep], rules: WrappingRules) -> Emitted:
     instance = source.instance
     launches = native_plan.launches_of(steps, instance)
-    declarations = [source.declaration(step.entry) for step in steps]
-    wrappers = [
-        _wrapper(source, step, declaration, launch, rules)
-        for step, declaration, launch in zip(steps, declarations, launches, strict=True)
-    ]
-    prelude = source.prelude(rules.spellings, rules.pieces, [step.entry for step in steps], constexpr=True)
+    reading = Reading(source, rules.language, [step.entry for step in steps])
+    wrappers = [_wrapper(reading, step, launch) for step, launch in zip(steps, launches, strict=True)]
+    prelude, copies = reading.prelude, native_plan.copies_of(instance)
     dtypes = {*(arg.dtype for arg in instance.args), *(instance.types[name] for name in prelude.typedefs)}
     headers = [header for dtype, header in rules.headers.items() if dtype in dtypes]
     alignments = native_plan.vector_alignments(instance)
-    args, copies = {arg.name: arg for arg in instance.args}, native_plan.copies_of(instance)
-    for step, declaration in zip(steps, declarations, strict=True):
-        taken = [args.get(one.name) for one in native_plan.parameters_of(step, instance, has_variables=True)]
-        for name, nbytes in (_declared_alignments(declaration, taken) if declaration else {}).items():
-            alignments[name] = max(nbytes, alignments.get(name, 0))
-    isolation = native_batching.isolate(source, prelude, rules.plain_headers, _LIBC_MACROS.__contains__)
+    for name, nbytes in (pair for wrapper in wrappers for pair in wrapper.alignments.items()):
+        alignments[name] = max(nbytes, alignments.get(name, 0))
+    isolation = native_batching.isolate(reading, rules.plain_headers, _LIBC_MACROS.__contains__)
     # A variable is found by its name, and variants in one unit would each have one.
     isolation = None if copies else isolation
     return Emitted(
@@ -79,56 +79,86 @@ def emit(source: NativeSource, steps: Sequence[NativeStep], rules: WrappingRules
             wrappers=wrappers,
             has_structs=any(one.fields for one in instance.parameters),
             isolation=isolation,
-            has_macro_stack=rules.has_macro_stack,
+            is_hip=rules.is_hip,
             batch_macro=native_batching.BATCH_MACRO,
         ),
         native_plan.plan_of(
             instance, [*copies, *native_plan.with_derivations(launches, instance)], alignments
         ),
-        entries_of(source, steps, launches, rules.shared_declaration),
+        entries_of(reading, steps, launches) if rules.is_hip else tuple(map(native_plan.entry_of, launches)),
         shareable=isolation is not None,
         includes=source.includes,
+        is_native=True,
+        shared_variables=() if rules.is_hip else reading.shared_variables(),
     )
 
 
-def _declared_alignments(declaration: Declaration, args: Sequence[Argument | None]) -> dict[str, int]:
-    """A `float4 *` parameter faults on a view that starts between vectors, whatever `VEC` is."""
-    alignments = {}
-    for arg, parameter in zip(args, declaration.parameters, strict=False):
-        if arg and arg.is_array and (vector := _VECTOR_POINTER.search(parameter)):
-            nbytes = min(_LANE_BYTES[vector[1]] * int(vector[2]), native_plan.WIDEST_LOAD_BYTES)
-            if nbytes > DTYPES[arg.dtype].size_bytes:
-                alignments[arg.name] = nbytes
-    return alignments
-
-
-def _wrapper(
-    source: NativeSource,
-    step: NativeStep,
-    declaration: Declaration | None,
-    launch: Launch,
-    rules: WrappingRules,
-) -> Wrapper:
-    entry, args = (
-        native_plan.step_entry(step, source.instance),
-        {arg.name: arg for arg in source.instance.args},
-    )
-    # A template that is named without arguments has to deduce them, which it cannot from a stand-in.
-    deduces = declaration is not None and "<" not in entry and "template" in c_text.words(declaration.prefix)
+def _wrapper(reading: Reading, step: NativeStep, launch: Launch) -> Wrapper:
+    source, spellings = reading.source, reading.language.spellings
+    entry = native_plan.step_entry(step, source.instance).removeprefix("::")
+    args, declaration = {arg.name: arg for arg in source.instance.args}, reading.declaration(entry)
     # Only a kernel's own parameters lead to the read-only cache. It is the author's choice, as with nvcc.
     asks_for_restrict = source.mentions("__restrict__") or source.mentions("__restrict")
-    parameters = []
-    for arg in source.instance.args:
-        name, spelling = f"{arg.name}_", rules.spellings[arg.dtype]
+    declared = []
+    for arg in args.values():
+        name, spelling = f"{arg.name}_", spellings[arg.dtype]
         restrict = "__restrict__ " if arg.role == "in" and asks_for_restrict else ""
-        parameters.append(f"{spelling} *{restrict}{name}" if arg.is_array else f"{spelling} {name}")
+        declared.append(f"{spelling} *{restrict}{name}" if arg.is_array else f"{spelling} {name}")
+    parameters, taken = (
+        ", ".join(declared),
+        native_plan.parameters_of(step, source.instance, has_variables=True),
+    )
+    deduced = _deduced(declaration, entry) if declaration else set()
     arguments = [
-        f"{one.name}_" if deduces and not one.fields else _stand_in(one, args, rules.spellings)
-        for one in native_plan.parameters_of(step, source.instance, has_variables=True)
+        f"{one.name}_" if index in deduced and not one.fields else _stand_in(one, args, spellings)
+        for index, one in enumerate(taken)
     ]
-    attributes = " ".join(_attributes(entry, declaration, launch))
-    call = f"{entry.removeprefix('::')}({', '.join(arguments)})"
-    return Wrapper(launch.entry, attributes, ", ".join(parameters), call, source.call_site(declaration))
+    call, pointer = f"{entry}({', '.join(arguments)})", f"kbuild::pointer_to({entry})"
+    is_open = deduced or len(reading.overloads(entry)) > 1
+    if is_open and (called := reading.called(entry, parameters, call, _STAND_INS)):
+        declaration, pointer = called, f"kbuild::pointer_to<{called.type}>({entry})"
+    elif is_open and declaration and not declaration.template:
+        pointer = f"kbuild::pointer_to<{declaration.type}>({entry})"
+    attributes, constants = _attributes(entry, declaration, launch)
+    if declaration:  # a call through a pointer has no default arguments
+        given, left = declarations.template_arguments_in(entry), declaration.defaults[len(arguments) :]
+        arguments += [declaration.instantiated(text, given) for text in left if text]
+    return Wrapper(
+        launch.entry,
+        constants,
+        " ".join(attributes),
+        parameters,
+        call,
+        f"{pointer}({', '.join(arguments)})",
+        reading.call_site(declaration),
+        _alignments(reading, declaration, [args.get(one.name) for one in taken]) if declaration else {},
+    )
+
+
+def _deduced(declaration: Declaration, entry: str) -> set[int]:
+    """The parameters that a template has to deduce its arguments from, which it cannot from a stand-in."""
+    given = len(declarations.template_arguments_in(entry))
+    open_ = {one.name for one in declaration.template[given:] if not (given and (one.default or one.is_pack))}
+    found = {
+        index for index, text in enumerate(declaration.parameters) if open_ & set(directives.words(text))
+    }
+    has_pack = found and "..." in declaration.parameters[max(found)]
+    return found | set(range(max(found), MAX_PARAMETERS) if has_pack else ())
+
+
+def _alignments(
+    reading: Reading, declaration: Declaration, args: Sequence[Argument | None]
+) -> dict[str, int]:
+    """A `float4 *` parameter faults on a view that starts between vectors, whatever `VEC` is."""
+    return {
+        arg.name: min(nbytes, native_plan.WIDEST_LOAD_BYTES)
+        for arg, text, nbytes in zip(args, declaration.parameters, declaration.alignments, strict=False)
+        if arg
+        and arg.is_array
+        and nbytes > DTYPES[arg.dtype].size_bytes
+        # The outline does not know the constants' values.
+        and reading.prelude.constants.keys().isdisjoint(directives.words(text))
+    }
 
 
 def _stand_in(parameter: Parameter, args: Mapping[str, Argument], spellings: Mapping[str, str]) -> str:
@@ -144,37 +174,28 @@ def _stand_in(parameter: Parameter, args: Mapping[str, Argument], spellings: Map
     return f"kbuild::record<{size}, {fields}>({', '.join(f'{{{name}_}}' for name in kinds)})"
 
 
-def _attributes(entry: str, declaration: Declaration | None, launch: Launch) -> list[str]:
+def _attributes(entry: str, declaration: Declaration | None, launch: Launch) -> tuple[list[str], list[str]]:
+    """The entry point's attributes, and the constants that they name in the kernel's namespace."""
     x, y, z = map(int, launch.group)
-    bounds, others = [str(x * y * z)], []
-    if declaration:
-        known = _template_arguments(declaration, entry)
+    constants: list[str] = []
 
-        def outside(arguments: Sequence[str]) -> list[str]:
-            return [re.sub(r"\w+", lambda word: known.get(word[0], word[0]), text) for text in arguments]
+    def carried(name: str, first: int = 0) -> list[str] | None:
+        if declaration is None or (written := declaration.attribute(name)) is None:
+            return None
+        return [_outside(declaration, entry, text, launch, constants) for text in written[first:]]
 
-        bounds += outside(declaration.attribute("__launch_bounds__") or [])[1:]
-        for name in ("__cluster_dims__", "__maxnreg__"):
-            if (arguments := declaration.attribute(name)) is not None:
-                others.append(f"{name}({', '.join(outside(arguments))})")
+    bounds = f"__launch_bounds__({', '.join([str(x * y * z), *(carried('__launch_bounds__', 1) or [])])})"
+    others = {name: carried(name) for name in ("__cluster_dims__", "__maxnreg__")}
+    attributes = [f"{name}({', '.join(given)})" for name, given in others.items() if given is not None]
     # A kernel takes a bound on its threads or on its registers, and not both.
-    if any(other.startswith("__maxnreg__") for other in others):
-        return others
-    return [f"__launch_bounds__({', '.join(bounds)})", *others]
+    return [*[bounds] * (others["__maxnreg__"] is None), *attributes], constants
 
 
-def _template_arguments(declaration: Declaration, entry: str) -> dict[str, str]:
-    """What each template parameter stands for, since the wrapper's attributes are outside the template."""
-    header = re.search(
-        r"\btemplate\s*<(.*?)>\s*(?:static|inline|extern|__|void)", declaration.prefix, re.DOTALL
-    )
-    if header is None:
-        return {}
-    given = c_text.arguments_at(f"({entry.partition('<')[2].rpartition('>')[0]})", 0)[0]
-    known = {}
-    for index, parameter in enumerate(c_text.arguments_at(f"({header[1]})", 0)[0]):
-        declared, _, default = parameter.partition("=")
-        value = given[index] if index < len(given) else default.strip()
-        if value and (words := c_text.words(declared)):
-            known[words[-1]] = value if words[0] in ("typename", "class") else f"({value})"
-    return known
+def _outside(declaration: Declaration, entry: str, text: str, launch: Launch, constants: list[str]) -> str:
+    """An expression of the declaration's, for the entry point. It may add to `constants`."""
+    text = declaration.instantiated(text, declarations.template_arguments_in(entry))
+    if not declaration.scope:
+        return text
+    scope, name = "::".join(declaration.scope), f"{launch.entry}_value{len(constants)}"
+    constants.append(f"namespace {scope} {{ constexpr auto {name} = {text}; }}")
+    return f"{scope}::{name}"

@@ -1,6 +1,7 @@
-"""What can be told about native C or C++ without compiling it: its includes, directives and functions.
+"""The directives of a user's files, in every branch of every conditional.
 
-The real preprocessor has the last word, so each answer here errs on the safe side.
+Which branch a compiler takes depends on macros that only it knows. So what a variant depends on, and which of
+its constants the preprocessor may need, are worked out from all of them.
 """
 
 import re
@@ -10,8 +11,6 @@ from functools import lru_cache
 from pathlib import PurePath
 
 from kbuild.backends.shared.compilers.call_graph import reachable
-from kbuild.backends.shared.text.framing import span_at
-from kbuild.core.errors import Span
 from kbuild.core.sources import Sources
 
 _COMMENT_OR_LITERAL = re.compile(
@@ -21,6 +20,12 @@ _DIRECTIVE = re.compile(r"^[ \t]*#[ \t]*(\w+)((?:\\\n|[^\n])*)", re.MULTILINE)
 _HEADER_NAME = re.compile(r'"([^"\n]+)"|<([^<>\n]+)>')
 _WORD = re.compile(r"\b[A-Za-z_]\w*")
 _DEFINITION = re.compile(r"(\w+)(\([^)]*\))?(.*)", re.DOTALL)
+_OPTION = re.compile(
+    r"(?:(?P<folder>-I|-isystem|-iquote|-idirafter|--include-path=?|--include-directory=?)"
+    r"|(?P<file>-include=?|-imacros|--pre-include=?|--include=?)|(?P<macro>-D|--define-macro=?))(?P<value>.*)",
+    re.DOTALL,
+)
+_CONDITIONALS = ("if", "elif", "ifdef", "ifndef", "elifdef", "elifndef")
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 
 
@@ -55,9 +60,18 @@ def blank(text: str) -> str:
     return re.sub(r"[^\n]", " ", text)
 
 
+def without_comments(text: str) -> str:
+    return _COMMENT_OR_LITERAL.sub(lambda m: blank(m[0]) if m[0][0] == "/" else m[0], text)
+
+
+def code_of(text: str) -> str:
+    """Without comments and directives."""
+    return _DIRECTIVE.sub("", without_comments(text))
+
+
 @lru_cache(maxsize=64)
 def scan(path: str, text: str) -> SourceFile:
-    code = _COMMENT_OR_LITERAL.sub(lambda m: blank(m[0]) if m[0][0] == "/" else m[0], text)
+    code = without_comments(text)
     directives = tuple(
         Directive(match[1], match[2].replace("\\\n", "").strip(), match.start())
         for match in _DIRECTIVE.finditer(code)
@@ -78,6 +92,48 @@ def expand_names(names: set[str], macros: Sequence[Macro]) -> set[str]:
     for macro in macros:
         bodies.setdefault(macro.name, []).extend(words(macro.body))
     return set(reachable(bodies, "")[1:])
+
+
+def needed_names(files: Sequence[SourceFile], defines: Mapping[str, str]) -> tuple[set[str], set[str]]:
+    """The names that conditionals mention, and those whose values the preprocessor may need."""
+    return _needed_names(tuple(files), tuple(defines.items()))
+
+
+@lru_cache(maxsize=16)
+def _needed_names(
+    files: tuple[SourceFile, ...], defines: tuple[tuple[str, str], ...]
+) -> tuple[set[str], set[str]]:
+    macros, tested, computed = macros_of(files, dict(defines)), set(), set()
+    for directive in (directive for file in files for directive in file.directives):
+        if directive.name in _CONDITIONALS:
+            tested.update(words(directive.rest))
+        if directive.name in ("if", "elif"):
+            computed.update(words(re.sub(r"\bdefined\b[\s(]*\w+", "", directive.rest)))
+    texts = [*(file.code for file in files), *(body for _, body in defines)]
+    return tested, expand_names(computed | _pasted(texts, macros), macros)
+
+
+def _pasted(texts: Sequence[str], macros: Sequence[Macro]) -> set[str]:
+    """The names that may reach a `#` or `##`, as `VEC` does in `JOIN(float, VEC)`."""
+    users = {"": [macro.name for macro in macros if "#" in macro.body]}
+    for macro in macros:
+        for word in words(macro.body):
+            users.setdefault(word, []).append(macro.name)
+    callers = set(reachable(users, "")) & {macro.name for macro in macros if macro.has_parameters}
+    calls = ((text, call) for text in texts for call in re.finditer(r"\b(\w+)\s*\(", text) if callers)
+    passed = (arguments_at(text, call.end() - 1)[0] for text, call in calls if call[1] in callers)
+    return {word for arguments in passed for word in words(" ".join(arguments))}
+
+
+def from_flags(flags: Sequence[str]) -> tuple[list[str], list[str], dict[str, str]]:
+    """The folders, the headers and the macros that a compiler's flags give."""
+    found: dict[str, list[str]] = {"folder": [], "file": [], "macro": []}
+    # An option's value is joined to it, or is the next word.
+    for flag, following in zip(flags, [*flags[1:], ""], strict=False):
+        if match := _OPTION.fullmatch(flag):
+            found[next(kind for kind in found if match[kind])].append(match["value"] or following)
+    macros = (text.partition("=") for text in found["macro"])
+    return found["folder"], found["file"], {name: body if sign else "1" for name, sign, body in macros}
 
 
 def with_includes(
@@ -128,41 +184,3 @@ def arguments_at(code: str, opening: int) -> tuple[list[str], int]:
         if depth == 0:
             return [part for part in parts if part], match.end()
     return [], len(code)
-
-
-@dataclass(frozen=True)
-class Declaration:
-    """A function that returns void, as a kernel does."""
-
-    name: str
-    span: Span
-    prefix: str
-    """All from the end of the declaration before it up to its name: `template`, qualifiers, attributes."""
-    parameters: tuple[str, ...]
-    is_definition: bool
-
-    def attribute(self, name: str) -> list[str] | None:
-        match = re.search(rf"\b{name}\s*\(", self.prefix)
-        return arguments_at(self.prefix, match.end() - 1)[0] if match else None
-
-
-def without_directives(code: str) -> str:
-    return _DIRECTIVE.sub(lambda match: blank(match[0]), code)
-
-
-@lru_cache(maxsize=64)
-def declarations(file: SourceFile) -> tuple[Declaration, ...]:
-    code = without_directives(file.code)
-    found = []
-    for void in re.finditer(r"\bvoid\b", code):
-        position = void.end()
-        while word := re.compile(r"\s*((?:\w+::)*(\w+))\s*(\()?").match(code, position):
-            parameters, position = arguments_at(code, word.end() - 1) if word[3] else ([], word.end())
-            if word[3] and not (word[2].startswith("__") and word[2].endswith("__")):
-                start = max(code.rfind(mark, 0, void.start()) for mark in ";{}") + 1
-                has_body = re.compile(r"\s*\{").match(code, position) is not None
-                span = span_at(file.path, code, word.start(2), len(word[2]))
-                prefix = code[start : word.start(1)]
-                found.append(Declaration(word[2], span, prefix, tuple(parameters), has_body))
-                break
-    return tuple(found)

@@ -1,0 +1,156 @@
+"""Compiles with nvcc what NVRTC cannot take: host code, and the headers of the host's libraries."""
+
+import os
+import re
+import shutil
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from kbuild.backends.compiling import Compiled, Options
+from kbuild.backends.cuda import toolkit
+from kbuild.backends.emitting import Emitted
+from kbuild.backends.shared.compilers import tools
+from kbuild.backends.shared.native.native_batching import BATCH_MACRO
+from kbuild.core.errors import CompileError, Error
+from kbuild.core.files import digest
+
+_UNIT = "kbuild_unit"
+# What nvcc reads besides its arguments.
+_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "CPATH", "CPLUS_INCLUDE_PATH")
+_FLAGS = (
+    *("--disable-warnings", "--keep"),
+    # These only admit more programs, and most projects that need them pass them.
+    *("--expt-relaxed-constexpr", "--extended-lambda"),
+    # pip may pair nvcc with the headers of another minor release, as it does for PyTorch.
+    "-DCCCL_DISABLE_CTK_COMPATIBILITY_CHECK",
+    # The symbols of an unnamed namespace would otherwise hold a hash of the temporary folder.
+    *("-Xcicc", f"--orig_src_path_name={_UNIT}.cu"),
+)
+# The major release from which NVIDIA's wheels share one folder.
+_SHARED_FOLDER_SINCE = 13
+_WHEELS = {
+    **{name: f"nvidia-{name}" for name in ("cublas", "cufft", "curand", "cusolver", "cusparse", "nvtx")},
+    "cuda_profiler_api": "nvidia-cuda-profiler-api",
+}
+_SEARCHED = re.compile(r"#include <\.\.\.> search starts here:\n(.*)End of search list", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Nvcc:
+    program: str
+    version: str
+    host_compiler: str
+    """It preprocesses, and has the C++ library's headers. Empty if there is none."""
+    library_dirs: tuple[str, ...]
+    """Where cuBLAS and its kin have their headers, if that is not beside nvcc."""
+
+    def settings(self) -> dict[str, str]:
+        folders = os.pathsep.join(self.library_dirs)
+        return {
+            "nvcc": self.program,
+            "nvcc_version": self.version,
+            "ccbin": self.host_compiler,
+            "libraries": folders,
+        }
+
+    @classmethod
+    def of(cls, settings: Mapping[str, str]) -> Self | None:
+        if "nvcc" not in settings:
+            return None
+        folders = tuple(filter(None, settings["libraries"].split(os.pathsep)))
+        return cls(settings["nvcc"], settings["nvcc_version"], settings["ccbin"], folders)
+
+    def identity(self) -> str:
+        """Installing a library changes it too, so that what lacked a header is built again."""
+        host = _version_of(self.host_compiler).partition("\n")[0].partition(" ")[2]
+        headers = sorted({path.name for folder in self.library_dirs for path in Path(folder).iterdir()})
+        return digest(self.version, host, *headers, *(os.environ.get(name, "") for name in _VARIABLES))
+
+    def system_dirs(self) -> list[str]:
+        """Where the host's compiler looks for headers."""
+        log = tools.finish([self.host_compiler, "-xc++", "-E", "-v", os.devnull]).stderr
+        found = _SEARCHED.search(os.fsdecode(log))
+        return [line.strip() for line in found[1].splitlines()] if found else []
+
+
+def _version_of(program: str) -> str:
+    with suppress(Error):
+        return tools.run([program, "--version"]) if program else ""
+    return ""
+
+
+def _host_compiler() -> str:
+    stated = os.environ.get("NVCC_CCBIN")
+    if stated and Path(stated).is_dir():
+        return shutil.which("g++", path=stated) or ""
+    return next(filter(None, map(shutil.which, [stated] if stated else ["g++", "clang++"])), "")
+
+
+def _library_dirs(major: int) -> Iterator[Path]:
+    for root in (Path(entry, "nvidia").absolute() for entry in sys.path):
+        if major >= _SHARED_FOLDER_SINCE:
+            yield from root.glob(f"cu{major}/include")
+        else:
+            yield from (
+                path for path in sorted(root.glob("*/include")) if not path.parent.name[2:].isdecimal()
+            )
+
+
+def find(found: toolkit.Toolkit, major: int) -> Nvcc | None:
+    """One of NVRTC's major release, whose code needs the same driver. The one beside NVRTC comes first."""
+    for program in toolkit.programs("nvcc", found.library.parent.parent):
+        if version := re.search(rf"\bV({major}\.[\d.]+)", _version_of(program)):
+            folders = dict.fromkeys(map(str, (*found.include_dirs, *_library_dirs(major))))
+            return Nvcc(program, version[1], _host_compiler(), tuple(folders))
+    return None
+
+
+def hint_for_header(name: str) -> str:
+    for start, wheel in _WHEELS.items():
+        if name.startswith(start):
+            return f"{name} is NVIDIA's; pip install {wheel} (with -cu12 for CUDA 12), or set CUDA_HOME"
+    return f"list the folder of {name} in `include_dirs`, or install the library that has it"
+
+
+def _response_file(words: Sequence[str]) -> bytes:
+    """nvcc passes its arguments through a shell and splits them at commas, so users' paths go this way."""
+    return os.fsencode("".join(re.sub(r"""([\s'"\\])""", r"\\\1", word) + "\n" for word in words))
+
+
+def compile(nvcc: Nvcc, units: Sequence[Emitted], options: Options) -> Compiled:
+    """Raises CompileError with nvcc's own log."""
+    text, kind = (
+        "\n".join(unit.text for unit in units),
+        "ptx" if options.arch.startswith("compute_") else "cubin",
+    )
+    # The file's other kernels are left out of the binary.
+    entries = r"\,".join(entry.name for unit in units for entry in unit.entries)
+    with tools.scratch_folder() as folder:
+        source, searched = folder / f"{_UNIT}.cu", folder / "include_flags"
+        source.write_bytes(os.fsencode(text))
+        libraries = (word for one in nvcc.library_dirs for word in ("-idirafter", one))
+        searched.write_bytes(_response_file([*tools.include_flags(options.include_dirs, text), *libraries]))
+        command = [
+            *(nvcc.program, f"--{kind}", f"--gpu-architecture={options.arch}", "-ccbin", nvcc.host_compiler),
+            *(*_FLAGS, "--keep-dir", str(folder), "-Xcompiler", f"@{searched}"),
+            *("-Xptxas", "-v", "-Xptxas", f"--entry={entries}"),
+            *["--use_fast_math"] * options.fast_math,
+            *[f"-D{BATCH_MACRO}"] * (len(units) > 1),
+            *options.flags,
+            *(str(source), "-o", str(source.with_suffix(f".{kind}"))),
+        ]
+        done = tools.finish(command, folder)
+        log = os.fsdecode(done.stderr).replace(f"{folder}{os.sep}", "")
+        if done.returncode:
+            # ptxas refuses a program with the status 255, and indented lines quote the user's source.
+            status = (
+                1 if done.returncode == 255 and re.search("^ptxas", log, re.MULTILINE) else done.returncode
+            )
+            error = tools.failure(nvcc.program, status, re.sub(r"(?m)^\s.*", "", log))
+            raise CompileError(log or str(error)) if isinstance(error, CompileError) else error
+        reports = {"log": log, "ptx": source.with_suffix(".ptx").read_text(errors="replace")}
+        return Compiled(source.with_suffix(f".{kind}").read_bytes(), f".{kind}", reports)
