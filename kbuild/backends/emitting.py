@@ -94,6 +94,8 @@ class Emitted:
     """Where each line of `text` comes from, in a language that has no `#line`."""
     demands: tuple[Demand, ...] = ()
     is_native: bool = False
+    has_host_code: bool = False
+    """Whether the source surely has some, which a compiler for devices alone would refuse."""
     shared_variables: tuple[SharedVariable, ...] = ()
     """For a compiler that reports their names and bytes alone."""
 

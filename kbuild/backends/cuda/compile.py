@@ -3,8 +3,8 @@
 import os
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from kbuild.backends.compiling import Compiled, Options, Toolchain
@@ -29,13 +29,6 @@ _NOISE = re.compile(
     re.MULTILINE,
 )
 _FOR_NVCC = re.compile(r'open source file|namespace "std" has no member|"cuda[A-Z]\w*" is undefined|<<<')
-_NO_NVCC = (
-    "note: host code and the host's headers need nvcc, and there is none of NVRTC's major release; "
-    "pip install 'kbuild[cuda]', or set CUDA_HOME to a whole toolkit"
-)
-_NO_HOST_COMPILER = (
-    "note: host code and the host's headers need nvcc, which needs a C++ compiler; install g++"
-)
 _MISSING_HEADER = re.compile(r'(?:cannot|could not) open source file "([^"]+)"')
 _NO_HEADER = re.compile(r"fatal error: (.+): No such file or directory|fatal error: '(.+)' file not found")
 _TOO_MUCH_SHARED = re.compile(r"uses too much shared data \((0x\w+) bytes, (0x\w+) max\)")
@@ -98,46 +91,63 @@ def _common_flags(toolchain: Toolchain, options: Options) -> list[str]:
 
 
 def compile(toolchain: Toolchain, units: Sequence[Emitted], options: Options) -> Compiled:
-    try:
-        return _with_nvrtc(toolchain, units, options)
-    except CompileError as error:
-        refusal = error
-    if not all(unit.is_native for unit in units) or _first_error(refusal) in _own_errors:
-        raise refusal
-    try:
-        return _with_nvcc(toolchain, units, options, refusal)
-    except CompileError as error:
-        failure = error
-    from kbuild.backends.cuda.device_half import (
-        device_half,
-    )  # the front end, which portable source never loads
-
-    halves = [
-        replace(one, text=device_half(one.text, _texts(one.includes), options.include_dirs)) for one in units
-    ]
+    """NVRTC comes first, unless it is sure to refuse: that takes it longer than nvcc takes to succeed."""
+    second, is_program = nvcc.Nvcc.of(toolchain.settings), any(unit.has_host_code for unit in units)
+    as_written = partial(_with_nvrtc, toolchain, units, options)
+    if not all(unit.is_native for unit in units):
+        return as_written()
+    by_nvcc = partial(_with_nvcc, toolchain, second, units, options) if second and second.is_usable else None
+    errors: list[CompileError] = []
+    for attempt in filter(None, (by_nvcc, as_written) if is_program else (as_written, by_nvcc)):
+        try:
+            return attempt()
+        except CompileError as error:
+            if not is_program and _first_error(error) in _own_errors:
+                raise
+            errors.append(error)
+    halves = _device_halves(units, options)
     if halves != list(units):
-        with suppress(CompileError):
+        try:
             return _with_nvrtc(toolchain, halves, options)
-    elif _first_error(failure) == _first_error(refusal):
-        _own_errors.add(_first_error(refusal))
-    raise failure
+        except CompileError as error:
+            # With no nvcc, this is the one that is not about the host's code.
+            errors = errors if by_nvcc else [error]
+    elif len(set(map(_first_error, errors))) == 1:
+        _own_errors.add(_first_error(errors[0]))
+    if by_nvcc:
+        raise errors[0 if is_program else 1]
+    raise _without_nvcc(errors[0], toolchain, second)
 
 
-def _texts(paths: Sequence[str]) -> list[str]:
-    return [Path(path).read_text(errors="replace") for path in paths]
+def _without_nvcc(error: CompileError, toolchain: Toolchain, second: nvcc.Nvcc | None) -> CompileError:
+    """Says what to install, if NVRTC's error comes of the host's code and has no advice yet."""
+    if not _FOR_NVCC.search(str(error)) or "\nnote: " in str(error):
+        return error
+    major = _toolkit(toolchain).major
+    fix = "C++ compiler; install g++" if second else f"nvcc {major}; {nvcc.how_to_install(major)}"
+    return CompileError(
+        f"{error}\nnote: list the folders of your own headers in `include_dirs`. Host code and the host's "
+        f"headers can go under `#ifndef __CUDACC_RTC__`, or else need nvcc, and here there is no {fix}"
+    )
+
+
+def _device_halves(units: Sequence[Emitted], options: Options) -> list[Emitted]:
+    from kbuild.backends.cuda.device_half import device_half  # with clang, which portable source never loads
+
+    def half(unit: Emitted) -> Emitted:
+        included = [Path(path).read_text(errors="replace") for path in unit.includes]
+        return replace(unit, text=device_half(unit.text, included, options.include_dirs))
+
+    return list(map(half, units))
 
 
 def _with_nvcc(
-    toolchain: Toolchain, units: Sequence[Emitted], options: Options, refusal: CompileError
+    toolchain: Toolchain, second: nvcc.Nvcc, units: Sequence[Emitted], options: Options
 ) -> Compiled:
-    second = nvcc.Nvcc.of(toolchain.settings)
-    if second is None or not second.host_compiler:
-        lacks = _NO_NVCC if second is None else _NO_HOST_COMPILER
-        raise CompileError(f"{refusal}\n{lacks}") if _FOR_NVCC.search(str(refusal)) else refusal
     try:
         return replace(nvcc.compile(second, units, options), fallback_identity=toolchain.fallback_identity)
     except CompileError as error:
-        raise _nvcc_failure(str(error)) from None
+        raise _nvcc_failure(str(error), toolchain, options) from None
 
 
 def _first_error(error: Error) -> str:
@@ -203,10 +213,12 @@ def _over_limit(log: str) -> OverLimit | None:
     )
 
 
-def _nvcc_failure(log: str) -> Error:
+def _nvcc_failure(log: str, toolchain: Toolchain, options: Options) -> Error:
+    if "Unsupported gpu architecture" in log:
+        return Unsupported(lacking_arch(toolchain, options.arch))
     message = tools.shorten(_tidied(log))
     if header := _NO_HEADER.search(log):
-        message += f"\nnote: {nvcc.hint_for_header(header[1] or header[2])}"
+        message += f"\nnote: {nvcc.hint_for_header(header[1] or header[2], _toolkit(toolchain).major)}"
     return _over_limit(log) or CompileError(message)
 
 

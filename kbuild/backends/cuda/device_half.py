@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from clang.cindex import CursorKind as Kind
 
 from kbuild.backends.shared.front import cursors, directives, parsing
+from kbuild.backends.shared.native.reading import HOST_CALL
 from kbuild.backends.shared.text.framing import user_file
 
 _UNIT = "kbuild_unit.cu"
@@ -18,7 +19,6 @@ _DEFINITIONS = (
     *(*cursors.CALLABLES, Kind.FUNCTION_TEMPLATE, Kind.DESTRUCTOR, Kind.VAR_DECL),
     *(Kind.STRUCT_DECL, Kind.CLASS_DECL, Kind.CLASS_TEMPLATE),
 )
-_HOST_CALL = re.compile(rb"<<<|\bmain\s*\(|\bcuda(?:Malloc|Free|Mem|Event|Stream|Get|DeviceSync)\w*\s*\(")
 # Without the C++ library's headers, clang passes over these.
 _FROM_LIBRARY = re.compile(
     rb"^(?=\w)[^;(){}\n]*\bstd::[^;(){}]*?(\w+)\s*(?:\([^;{}]*\)|=[^;]*[^;)])?;", re.MULTILINE
@@ -52,7 +52,8 @@ def device_half(text: str, headers: Sequence[str], include_dirs: Sequence[str]) 
         left_out = [
             one
             for one in hosts
-            if (one[0].isidentifier() and one[0] not in named) or _HOST_CALL.search(data, *one[1:])
+            if (one[0].isidentifier() and one[0] not in named)
+            or HOST_CALL.search(os.fsdecode(data[one[1] : one[2]]))
         ]
         if len(left_out) == len(hosts):
             return without(hosts)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Self
 
 from kbuild.backends.compiling import Compiled, Options
-from kbuild.backends.cuda import toolkit
+from kbuild.backends.cuda import releases, toolkit
 from kbuild.backends.emitting import Emitted
 from kbuild.backends.shared.compilers import tools
 from kbuild.backends.shared.native.native_batching import BATCH_MACRO
@@ -33,8 +33,8 @@ _FLAGS = (
 # The major release from which NVIDIA's wheels share one folder.
 _SHARED_FOLDER_SINCE = 13
 _WHEELS = {
-    **{name: f"nvidia-{name}" for name in ("cublas", "cufft", "curand", "cusolver", "cusparse", "nvtx")},
-    "cuda_profiler_api": "nvidia-cuda-profiler-api",
+    **{name: name for name in ("cublas", "cufft", "curand", "cusolver", "cusparse", "nvtx")},
+    "cuda_profiler_api": "cuda-profiler-api",
 }
 _SEARCHED = re.compile(r"#include <\.\.\.> search starts here:\n(.*)End of search list", re.DOTALL)
 
@@ -47,6 +47,10 @@ class Nvcc:
     """It preprocesses, and has the C++ library's headers. Empty if there is none."""
     library_dirs: tuple[str, ...]
     """Where cuBLAS and its kin have their headers, if that is not beside nvcc."""
+
+    @property
+    def is_usable(self) -> bool:
+        return bool(self.host_compiler)
 
     def settings(self) -> dict[str, str]:
         folders = os.pathsep.join(self.library_dirs)
@@ -109,10 +113,16 @@ def find(found: toolkit.Toolkit, major: int) -> Nvcc | None:
     return None
 
 
-def hint_for_header(name: str) -> str:
-    for start, wheel in _WHEELS.items():
+def how_to_install(major: int) -> str:
+    """NVIDIA's wheels before CUDA 13 have ptxas alone."""
+    whole = "set CUDA_HOME to a whole toolkit"
+    return f"{releases.install(major)}, or {whole}" if major >= _SHARED_FOLDER_SINCE else whole
+
+
+def hint_for_header(name: str, major: int) -> str:
+    for start, library in _WHEELS.items():
         if name.startswith(start):
-            return f"{name} is NVIDIA's; pip install {wheel} (with -cu12 for CUDA 12), or set CUDA_HOME"
+            return f"{name} is NVIDIA's; pip install {releases.wheel(library, major)}, or set CUDA_HOME"
     return f"list the folder of {name} in `include_dirs`, or install the library that has it"
 
 

@@ -60,7 +60,7 @@ class FileReading:
         """Those that nvcc would read. With them, the host's code shows how the kernels are instantiated."""
         with suppress(Unavailable):
             found = nvcc.Nvcc.of(cuda_compile.find().settings) if self.backend == "cuda" else None
-            if found and found.host_compiler:
+            if found and found.is_usable:
                 folders = (*found.library_dirs, *found.system_dirs())
                 self._flags += [
                     "-DKBUILD_SYSTEM_HEADERS",

@@ -89,6 +89,7 @@ def emit(source: NativeSource, steps: Sequence[NativeStep], rules: WrappingRules
         shareable=isolation is not None,
         includes=source.includes,
         is_native=True,
+        has_host_code=not rules.is_hip and reading.has_host_code(),
         shared_variables=() if rules.is_hip else reading.shared_variables(),
     )
 

@@ -21,6 +21,9 @@ from kbuild.core.errors import SourceError, Span, did_you_mean
 from kbuild.core.sources import include_lines
 
 _PROBE = "kbuild_probe"
+HOST_CALL = re.compile(
+    r"<<<|\bmain\s*\(|\bcuda(?:Malloc|Free|Mem|Event|Stream|Get|Launch|DeviceSync)\w*\s*\("
+)
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,11 @@ class _Outline:
     @cached_property
     def shared(self) -> tuple[SharedVariable, ...]:
         return variables.shared_variables(self.tree)
+
+    @cached_property
+    def has_host_code(self) -> bool:
+        hosts = (one for one in self.cursors if {"kernel", "device"}.isdisjoint(cursors.marks(one)))
+        return any(HOST_CALL.search(directives.code_of(cursors.written(self.tree, one))) for one in hosts)
 
 
 @lru_cache(maxsize=8)
@@ -114,6 +122,10 @@ class Reading:
         if not self.prelude.constants or all(is_plain):
             return found
         return variables.shared_variables(self._input(self.prelude).parse())
+
+    def has_host_code(self) -> bool:
+        """Source that asks which compiler reads it has seen to that itself."""
+        return not self.source.mentions("__CUDACC_RTC__") and self.outline.has_host_code
 
     def overloads(self, entry: str) -> list[Declaration]:
         """The functions that an entry such as `ns::scan<T, 4>` may mean. None if the front end saw none."""
