@@ -258,8 +258,23 @@ def target(store: Store | Atomic) -> Load:
     return Load(store.var, store.index, store.var.type)
 
 
-def as_store(atomic: Atomic) -> Store:
-    return Store(atomic.var, atomic.index, combine(atomic.op, target(atomic), atomic.value), atomic.span)
+def swapped(old: Expr, expected: Expr, new: Expr) -> Expr:
+    """What a compare-and-swap leaves. It compares bits, so a NaN can be swapped out and -0 is not 0."""
+    sides = [cast(old, expected.type), expected]
+    if expected.type.is_float:
+        sides = [builtin("bitcast", (side,), expected.type.unsigned) for side in sides]
+    return select(binary("==", *sides), cast(new, old.type), old)
+
+
+def as_stores(atomic: Atomic) -> list[Stmt]:
+    """What does the same to an element that no other thread can reach."""
+    place, span = target(atomic), atomic.span
+    if atomic.expected:
+        value = swapped(place, atomic.expected, atomic.value)
+    else:
+        value = combine(atomic.op, place, atomic.value)
+    update = Store(atomic.var, atomic.index, value, span)
+    return [Store(atomic.old, None, place, span), update] if atomic.old else [update]
 
 
 def initial_store(declaration: Declare) -> list[Stmt]:

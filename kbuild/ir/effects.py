@@ -9,20 +9,26 @@ from kbuild.ir import walk
 
 def targets(stmt: ir.Stmt) -> tuple[ir.Var, ...]:
     """The variables that the statement itself stores to. Declaring is not storing."""
-    return (stmt.var,) if isinstance(stmt, (ir.Store, ir.Atomic)) else ()
+    if type(stmt) is ir.Atomic:
+        return (stmt.var, stmt.old) if stmt.old else (stmt.var,)
+    return (stmt.var,) if type(stmt) is ir.Store else ()
 
 
 def defined(stmt: ir.Stmt) -> tuple[ir.Var, ...]:
     """The variables that the statement itself stores to or declares."""
-    return (stmt.var,) if isinstance(stmt, (ir.Declare, ir.Store, ir.Atomic)) else ()
+    return (stmt.var,) if isinstance(stmt, (ir.Declare, ir.Store)) else targets(stmt)
 
 
 def store_counts(body: Iterable[ir.Stmt]) -> Counter[ir.Var]:
     return Counter(var for stmt in walk.statements(body) for var in targets(stmt))
 
 
+def _all_targets(statements: list[ir.Stmt]) -> set[ir.Var]:
+    return {var for stmt in statements if isinstance(stmt, (ir.Store, ir.Atomic)) for var in targets(stmt)}
+
+
 def written(body: Iterable[ir.Stmt]) -> set[ir.Var]:
-    return {stmt.var for stmt in walk.statements(body) if isinstance(stmt, (ir.Store, ir.Atomic))}
+    return _all_targets(walk.statements(body))
 
 
 def read(body: Iterable[ir.Stmt]) -> set[ir.Var]:
@@ -42,8 +48,10 @@ def escaping(body: Iterable[ir.Stmt]) -> dict[ir.Var, ir.Stmt]:
     for stmt in walk.statements(body):
         if type(stmt) is ir.Declare:
             local.add(stmt.var)
-        elif isinstance(stmt, (ir.Store, ir.Atomic)) and stmt.var not in local:
-            found.setdefault(stmt.var, stmt)
+        elif isinstance(stmt, (ir.Store, ir.Atomic)):
+            for var in targets(stmt):
+                if var not in local:
+                    found.setdefault(var, stmt)
     return found
 
 
@@ -60,9 +68,7 @@ def own_reads(stmt: ir.Stmt) -> frozenset[ir.Var]:
 def mentioned(body: Iterable[ir.Stmt]) -> set[ir.Var]:
     """The variables that are read or stored to."""
     found = walk.statements(body)
-    return {stmt.var for stmt in found if isinstance(stmt, (ir.Store, ir.Atomic))}.union(
-        *map(own_reads, found)
-    )
+    return _all_targets(found).union(*map(own_reads, found))
 
 
 def reads(expr: ir.Expr | None, variables: set[ir.Var]) -> bool:

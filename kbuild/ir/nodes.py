@@ -183,6 +183,18 @@ class Atomic:
     index: Expr | None
     value: Expr
     span: Span
+    old: Var | None = None
+    """A thread's own scalar, which is set to what the element held."""
+    expected: Expr | None = None
+    """Makes `=` a compare-and-swap: an element with other bits than these is left as it is."""
+
+
+@dataclass(frozen=True)
+class Print:
+    format: str
+    """As C's `printf` takes it, but with no lengths such as `l`: the arguments' types give them."""
+    args: tuple[Expr, ...]
+    span: Span
 
 
 @dataclass(frozen=True)
@@ -351,7 +363,7 @@ class Require:
     span: Span
 
 
-Stmt = Declare | Store | Atomic | If | Loop | Break | Return | Barrier | Parallel | Launch | Require
+Stmt = Declare | Store | Atomic | Print | If | Loop | Break | Return | Barrier | Parallel | Launch | Require
 
 
 @dataclass(eq=False, slots=True)

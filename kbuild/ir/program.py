@@ -60,6 +60,8 @@ class Machine:
     """Whether the language can ask for a loop to be unrolled."""
     long_grid_x: bool = True
     """Whether the grid's x axis takes 2^31 - 1 groups. The others, and otherwise x too, take 65,535."""
+    prints: bool = True
+    """Whether the language has `printf`."""
     proves_uniformity: bool = False
     """Whether the language rejects a barrier under a condition that it cannot prove equal in all threads."""
 

@@ -61,7 +61,8 @@ def map_own(stmt: ir.Stmt, change: Rewrite) -> ir.Stmt:
         case ir.Declare():
             return ir.Declare(stmt.var, stmt.value and change(stmt.value), stmt.span)
         case ir.Atomic():
-            return replace(stmt, index=stmt.index and change(stmt.index), value=change(stmt.value))
+            index, expected = (part and change(part) for part in (stmt.index, stmt.expected))
+            return replace(stmt, index=index, expected=expected, value=change(stmt.value))
         case ir.If():
             return ir.If(change(stmt.condition), stmt.then, stmt.otherwise, stmt.span)
         case ir.Loop() | ir.Require():
@@ -72,6 +73,8 @@ def map_own(stmt: ir.Stmt, change: Rewrite) -> ir.Stmt:
             return replace(stmt, loops=tuple(replace(loop, count=change(loop.count)) for loop in stmt.loops))
         case ir.Return():
             return ir.Return(change(stmt.value), stmt.span)
+        case ir.Print():
+            return replace(stmt, args=tuple(map(change, stmt.args)))
     return stmt
 
 
@@ -171,7 +174,8 @@ def relocate(body: list[ir.Stmt], moves: Mapping[ir.Var, Callable[[ir.Expr | Non
         if isinstance(stmt, ir.Store) and stmt.var in moves:
             return ir.Store(*moves[stmt.var](stmt.index), stmt.value, stmt.span)
         if isinstance(stmt, ir.Atomic) and stmt.var in moves:
-            return ir.Atomic(stmt.op, *moves[stmt.var](stmt.index), stmt.value, stmt.span)
+            var, index = moves[stmt.var](stmt.index)
+            return replace(stmt, var=var, index=index)
         return stmt
 
     return everywhere(outermost(body, ir.Store, split), load, finish)
@@ -196,6 +200,8 @@ def rename(body: list[ir.Stmt], new: Mapping[ir.Var, ir.Var]) -> list[ir.Stmt]:
         if not new.keys().isdisjoint(effects.own_reads(stmt)):
             stmt = map_own(stmt, lambda expr: bottom_up(expr, load))
         stmt = map_blocks(stmt, block)
+        if type(stmt) is ir.Atomic and stmt.old and stmt.old in new:
+            stmt = replace(stmt, old=new[stmt.old])
         if isinstance(stmt, (ir.Declare, ir.Store, ir.Atomic)):
             return replace(stmt, var=new[stmt.var]) if stmt.var in new else stmt
         if isinstance(stmt, ir.Parallel) and stmt.simd:

@@ -90,7 +90,8 @@ class _Printer:
                 place, text = self.expr(ir.Load(var, index, value.type)), self.expr(value)
                 return [f"({place} := {text})" if stmt.initialises else f"{place} = {text}"]
             case ir.Atomic(op, var, index, value):
-                return [f"atomic({op!r}, {self.expr(ir.Load(var, index, var.type))}, {self.expr(value)})"]
+                operands = [repr(op), self.expr(ir.Load(var, index, var.type)), self.expr(value)]
+                return [f"atomic({', '.join(operands + self.options(stmt, 'op', 'var', 'index', 'value'))})"]
             case ir.If(condition, then, otherwise):
                 lines = [f"if {self.expr(condition)}:", *self.block(then)]
                 return [*lines, "else:", *self.block(otherwise)] if otherwise else lines
@@ -107,7 +108,7 @@ class _Printer:
                 options = _indented([f"{option}," for option in self.options(stmt, "name")])
                 head = [f"with launch({name!r},", *options, "):"] if options else [f"with launch({name!r}):"]
                 return head + self.block(body)
-            case ir.Barrier() | ir.Require():
+            case ir.Barrier() | ir.Require() | ir.Print():
                 return [f"{type(stmt).__name__.lower()}({', '.join(self.options(stmt))})"]
             case ir.Break():
                 return ["break"]

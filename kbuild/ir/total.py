@@ -67,8 +67,10 @@ def saturated(value: ir.Expr, type: ir.Type) -> ir.Expr:
     return result
 
 
-def updated(op: str, old: ir.Expr, operand: ir.Expr) -> ir.Expr:
+def updated(op: str, old: ir.Expr, operand: ir.Expr, expected: ir.Expr | None = None) -> ir.Expr:
     """What an atomic leaves in an element."""
+    if expected:
+        return build.swapped(old, expected, operand)
     wide = build.cast(old, operand.type)
     if old.type.is_float or op not in (*DIVISIONS, *SHIFTS, *OVERFLOWING):
         return build.combine(op, old, operand)

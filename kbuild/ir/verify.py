@@ -79,6 +79,11 @@ class _Verifier:
                 self.expect(value.type in (type, type.promoted), f"'{var.name}' takes another operand type")
                 is_set = var.space != "param" or (where.level == "host" and var not in self.arguments)
                 self.expect(is_set and var.space != "constant", f"'{var.name}' is read-only here")
+                if isinstance(stmt, ir.Atomic):
+                    self.atomic(stmt, scope)
+            case ir.Print(_, args):
+                self.expect(where.level != "function", "a function does not print")
+                self.expect(all(_is_arithmetic(arg.type) for arg in args), "only promoted scalars print")
             case ir.If(_, then, otherwise):
                 self.block(then, scope, where)
                 self.block(otherwise, scope, where)
@@ -109,6 +114,13 @@ class _Verifier:
                 self.expect(value.type == where.returns, "only a function returns, and in its own type")
             case _:
                 assert_never(stmt)
+
+    def atomic(self, stmt: ir.Atomic, scope: set[ir.Var]) -> None:
+        if old := stmt.old:
+            is_own = old in scope and old.space in ("private", "exclusive") and not old.shape
+            self.expect(is_own and old.type == stmt.var.type, f"'{old.name}' cannot take the old value")
+        is_swap = stmt.expected is None or (stmt.op, stmt.expected.type) == ("=", stmt.value.type)
+        self.expect(is_swap, "only a store expects a value, and of its own type")
 
     def expressions(self, roots: Iterable[ir.Expr], scope: set[ir.Var], where: _Where) -> None:
         for expr in walk.subexpressions(*roots):

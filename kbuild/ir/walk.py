@@ -56,12 +56,16 @@ def loads(*roots: ir.Expr) -> list[ir.Load]:
 
 def own_expressions(stmt: ir.Stmt) -> tuple[ir.Expr, ...]:
     """What a statement evaluates, leaving out its blocks."""
-    if isinstance(stmt, (ir.Store, ir.Atomic)):
+    if type(stmt) is ir.Store:
         return (stmt.value,) if stmt.index is None else (stmt.index, stmt.value)
     if isinstance(stmt, (ir.Declare, ir.Return)):
         return () if stmt.value is None else (stmt.value,)
     if isinstance(stmt, (ir.If, ir.Loop, ir.Require)):
         return (stmt.condition,)
+    if type(stmt) is ir.Atomic:
+        return tuple(filter(None, (stmt.index, stmt.expected, stmt.value)))
+    if type(stmt) is ir.Print:
+        return stmt.args
     if type(stmt) is ir.Launch:
         return tuple(loop.count for loop in stmt.loops)
     return (stmt.count,) if type(stmt) is ir.Parallel else ()

@@ -6,9 +6,10 @@ from kbuild.core.errors import SourceError
 from kbuild.okl import syntax
 
 ON_LOOPS = ("@outer", "@inner", "@tile", "@max_inner_dims", "@simd_length", "@nobarrier")
-ON_NAMES = ("@restrict", "@global", "@dim", "@dimOrder")
+ON_POINTERS = ("@restrict", "@global", "@globalPtr")
+ON_NAMES = (*ON_POINTERS, "@dim", "@dimOrder")
 ON_VARIABLES = (*ON_NAMES, "@shared", "@exclusive")
-WITHOUT_ARGUMENTS = ("@kernel", "@atomic", "@shared", "@exclusive", "@restrict", "@global", "@nobarrier")
+WITHOUT_ARGUMENTS = ("@kernel", "@atomic", "@shared", "@exclusive", "@nobarrier", *ON_POINTERS)
 PLACES = {
     **dict.fromkeys(ON_LOOPS, "on a for loop"),
     **dict.fromkeys(ON_NAMES, "on a pointer or an array"),

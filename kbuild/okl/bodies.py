@@ -38,20 +38,20 @@ def elaborate_body(ctx: Context, frame: Frame) -> list[ir.Stmt]:
 def as_function(ctx: Context, helper: Helper) -> ir.Function:
     source, span = helper.function, helper.function.span
     source.parse(ctx.depth)
-    if id(source) in ctx.functions:
-        return ctx.functions[id(source)]
-    state = ctx.level, ctx.in_loop_header, ctx.is_evaluated
-    ctx.level, ctx.in_loop_header, ctx.is_evaluated = "function", False, True
+    if helper.key in ctx.functions:
+        return ctx.functions[helper.key]
+    state = ctx.level, ctx.in_loop_header, ctx.is_evaluated, ctx.pools
+    ctx.level, ctx.in_loop_header, ctx.is_evaluated, ctx.pools = "function", False, True, {}
     with ctx.within(helper.scope), ctx.nested() as body:
         type = declarations.named_type(ctx, source.result).type
         assert isinstance(type, ir.Type)
         params = tuple([scalar_parameter(ctx, *param) for param in source.params])
-        body += elaborate_body(ctx, Frame(source, type, [], None))
-    ctx.level, ctx.in_loop_header, ctx.is_evaluated = state
+        body += elaborate_body(ctx, Frame(helper, type, [], None))
     if not body or not isinstance(body[-1], ir.Return):
         body.append(ir.Return(build.const(0, type), span))
-    ctx.functions[id(source)] = ir.Function(source.name, params, type, span, pointers.resolve(ctx, body))
-    return ctx.functions[id(source)]
+    ctx.functions[helper.key] = ir.Function(source.name, params, type, span, pointers.resolve(ctx, body))
+    ctx.level, ctx.in_loop_header, ctx.is_evaluated, ctx.pools = state
+    return ctx.functions[helper.key]
 
 
 def scalar_parameter(

@@ -5,13 +5,16 @@ from kbuild.core.errors import SourceError, Span
 from kbuild.ir import build
 from kbuild.okl import literals, syntax
 from kbuild.okl.lexer import NAME, NUMBER, Token
+from kbuild.okl.parse_expressions import OPERATOR_WORDS
 from kbuild.okl.parser import Parser
 
 
 def holds(tokens: list[Token], span: Span) -> bool:
     """The tokens are from `Expander.expand_condition`."""
     numbers = [
-        Token(NUMBER, str(int(token.text == "true")), token.span) if token.kind == NAME else token
+        Token(NUMBER, str(int(token.text == "true")), token.span)
+        if token.kind == NAME and token.text not in OPERATOR_WORDS
+        else token
         for token in tokens
     ]
     parser = Parser(numbers, {}, span)

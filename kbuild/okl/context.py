@@ -1,9 +1,9 @@
 """The state of one elaboration: what names mean, where statements go, and how much is left of the limits."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from kbuild import ir
@@ -36,9 +36,26 @@ class Qualified(NamedTuple):
 class Helper(NamedTuple):
     function: syntax.Function
     scope: "Scope"
+    """For an instance of a template, one in which its parameters have their arguments."""
+
+    @property
+    def key(self) -> tuple[int, int]:
+        return id(self.function), id(self.scope)
 
 
-Binding = Value | Qualified | Helper
+class Overloads(NamedTuple):
+    """All the functions of one name."""
+
+    helpers: tuple[Helper, ...]
+
+
+class Template(NamedTuple):
+    struct: syntax.StructTemplate
+    scope: "Scope"
+
+
+TemplateArguments = tuple[ctype.Type | ir.Const, ...]
+Binding = Value | Qualified | Overloads | Template
 
 
 class Scope:
@@ -77,7 +94,7 @@ class Scope:
 class Frame:
     """The function whose body is being elaborated."""
 
-    function: syntax.Function
+    helper: Helper
     result_type: ctype.Type
     body: list[ir.Stmt]
     returns: Label | None
@@ -87,6 +104,14 @@ class Frame:
     result: Value | None = None
     declarations: list[ir.Stmt] | None = None
     """Of `result`, where that is a variable that several `return`s store to."""
+    labels: Mapping[str, Callable[[Span], list[ir.Stmt]]] = field(default_factory=dict)
+    """How to go to each label of the blocks that are open."""
+    fetches: int | None = None
+    """Within an `@atomic` statement, how many of its updates have given a value so far."""
+
+    @property
+    def function(self) -> syntax.Function:
+        return self.helper.function
 
 
 Library = Callable[[str, ir.Type, Machine], ir.Function]
@@ -128,14 +153,26 @@ class Context(ABC):
         """The target of every store so far, in order."""
         self.aliases: dict[ir.Var, Alias] = {}
         self.root_numbers: dict[ir.Var, int] = {}
-        self.functions: dict[int, ir.Function] = {}
-        """By the `id` of their syntax."""
+        self.presence: dict[ir.Var, ir.Var] = {}
+        """For each optional array, the parameter that says whether it is given."""
+        self.nulls: set[ir.Var] = set()
+        """The aliases that stand for nothing."""
+        self.pools: dict[int, tuple[ctype.StoredPointer, tuple[Alias, ...]]] = {}
+        """By the `id` of a stored pointer's type, the aliases for all that any such pointer is given."""
+        self.functions: dict[tuple[int, int], ir.Function] = {}
+        """By `Helper.key`."""
+        self.instances: dict[tuple[int, TemplateArguments], Scope] = {}
+        """By the `id` of a template's syntax and its arguments, the scope that binds them."""
 
     @abstractmethod
     def evaluate(self, node: syntax.Expr, /) -> Value: ...
 
     @abstractmethod
     def statement(self, node: syntax.Stmt, /) -> None: ...
+
+    @abstractmethod
+    def fetch(self, node: syntax.Assign, /) -> ir.Expr | None:
+        """Makes an update atomically and gives its value, unless no other thread can reach its target."""
 
     def descend(self, span: Span) -> None:
         self.depth += 1

@@ -6,6 +6,7 @@ An object keeps one run for each scalar type within it, so a struct of floats an
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
+from itertools import islice
 from typing import NamedTuple
 
 from kbuild import ir
@@ -44,6 +45,25 @@ class Struct:
     alignments: Slots
     size_bytes: int
     depth: int
+    is_union: bool = False
+    made_from: "tuple[object, tuple[Type | ir.Const, ...]] | None" = None
+    """Its template, and the arguments."""
+
+
+@dataclass(eq=False, slots=True, kw_only=True)
+class StoredPointer(Struct):
+    """A pointer that is a member, an element, or pointed to.
+
+    For each scalar type in its target it has two integers: an offset, and the number of a variable.
+    """
+
+    pointer: "PointerTo"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, StoredPointer) and self.pointer.target == other.pointer.target
+
+    def __hash__(self) -> int:
+        return hash(self.pointer.target)
 
 
 Object = ir.Type | Vector | Array | Struct
@@ -121,10 +141,43 @@ def struct(name: str, members: dict[str, Object]) -> Struct:
     return Struct(name, fields, padded, alignments, size, 1 + max(map(depth, members.values())))
 
 
+def union(name: str, members: dict[str, Object]) -> Struct:
+    """Where members differ in type, an integer one holds the bits, since no machine changes those."""
+    scalar = min((one for type in members.values() for one in layout(type)), key=lambda one: one.is_float)
+    alignment = max(count for type in members.values() for count in _alignments(type).values())
+    count = round_up(max(sum(layout(type).values()) for type in members.values()), alignment)
+    fields = {member: Field(type, {scalar: 0}) for member, type in members.items()}
+    size, nesting = count * scalar.size_bytes, 1 + max(map(depth, members.values()))
+    return Struct(name, fields, {scalar: count}, {scalar: alignment}, size, nesting, is_union=True)
+
+
+def stored(pointer: PointerTo, integer: ir.Type) -> StoredPointer:
+    count = 2 * len(layout(pointer.target))
+    fields = {str(slot): Field(integer, {integer: slot}) for slot in range(count)}
+    nesting = 1 + depth(pointer.target)
+    return StoredPointer(
+        "", fields, {integer: count}, {integer: 1}, integer.size_bytes, nesting, pointer=pointer
+    )
+
+
+def holds_pointer(type: Object) -> bool:
+    if isinstance(type, Array):
+        return holds_pointer(type.element)
+    is_struct = isinstance(type, Struct) and any(holds_pointer(field.type) for field in type.fields.values())
+    return is_struct or isinstance(type, StoredPointer)
+
+
+def decayed(type: Type) -> Type:
+    """The type of the value that reading an object gives."""
+    if isinstance(type, Array):
+        return PointerTo(type.element)
+    return type.pointer if isinstance(type, StoredPointer) else type
+
+
 def members(type: Vector | Array | Struct, base: Slots) -> Iterator[Field]:
     """The parts of an aggregate that starts at `base`, in order. An array with no length has no end."""
     if isinstance(type, Struct):
-        for field in type.fields.values():
+        for field in islice(type.fields.values(), 1 if type.is_union else None):
             yield Field(field.type, {scalar: base[scalar] + start for scalar, start in field.starts.items()})
         return
     strides = layout(type.element)
@@ -139,6 +192,10 @@ def leaves(type: Object, base: Slots | None = None) -> list[tuple[ir.Type, int]]
     base = base or dict.fromkeys(layout(type), 0)
     if isinstance(type, ir.Type):
         return [(type, base[type])]
+    if isinstance(type, Struct) and type.is_union:
+        return [
+            (scalar, base[scalar] + slot) for scalar, count in type.layout.items() for slot in range(count)
+        ]
     if isinstance(type, Vector):
         return [(type.element, base[type.element] + lane) for lane in range(type.lanes)]
     return [leaf for member in members(type, base) for leaf in leaves(*member)]
@@ -149,6 +206,8 @@ def describe(type: Type) -> str:
         return f"vec<{type.element}, {type.lanes}>"
     if isinstance(type, Array):
         return f"an array of {describe(type.element)}"
+    if isinstance(type, StoredPointer):
+        return describe(type.pointer)
     if isinstance(type, Struct):
         return f"struct {type.name}".rstrip()
     return type.name if isinstance(type, ir.Type) else f"a pointer to {describe(type.target)}"

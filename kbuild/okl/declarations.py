@@ -1,5 +1,7 @@
 """Elaborates types, and the declarations of variables."""
 
+from collections.abc import Mapping
+
 from kbuild import ir
 from kbuild.core.dtypes import DTYPES
 from kbuild.core.errors import SourceError, Span
@@ -13,8 +15,8 @@ from kbuild.okl import (
     operands,
     syntax,
 )
-from kbuild.okl.context import Context, Dimensions, Qualified
-from kbuild.okl.values import ZERO, Bundle, Cell, Place, Pointer, PointerArray, Value
+from kbuild.okl.context import Context, Dimensions, Qualified, Scope, Template, TemplateArguments
+from kbuild.okl.values import ZERO, Bundle, Cell, Place, Pointer, Value
 
 _MOST_DIMENSIONS = 8
 
@@ -29,6 +31,8 @@ def base_type(ctx: Context, specifiers: syntax.Specifiers) -> Qualified:
         declared = _typedef(ctx, base.text, base.span)
     elif isinstance(base, syntax.Record):
         declared = _record(ctx, base)
+    elif isinstance(base, syntax.Instantiation):
+        declared = _instantiation(ctx, base)
     elif isinstance(base, syntax.Enumeration):
         declared = _enumeration(ctx, base)
     else:
@@ -68,19 +72,90 @@ def _record(ctx: Context, node: syntax.Record) -> Qualified:
     for declaration in node.fields:
         base = base_type(ctx, declaration.specifiers)
         for declarator in declaration.declarators:
-            attributes.by_name(declaration.specifiers.attributes + declarator.attributes, ())
+            attributes.by_name(
+                declaration.specifiers.attributes + declarator.attributes, attributes.ON_POINTERS
+            )
             if declarator.name in members or declarator.value is not None:
                 raise SourceError("a member has a name of its own, and no default value", declarator.span)
-            members[declarator.name] = complete(
-                derive(ctx, base, declarator.derivations).type, declarator.span
+            members[declarator.name] = _part(
+                ctx, derive(ctx, base, declarator.derivations).type, declarator.span
             )
     if not members:
         raise SourceError("a struct needs at least one member", node.span)
-    declared = Qualified(_within_limits(ctype.struct(node.tag or "", members), node.span))
+    made = _union(node, members) if node.is_union else ctype.struct(node.tag or "", members)
+    declared = Qualified(_within_limits(made, node.span))
     if node.tag:
         ctx.scope.names[f"struct {node.tag}"] = declared
         ctx.scope.names.setdefault(node.tag, declared)
     return declared
+
+
+def _union(node: syntax.Record, members: dict[str, ctype.Object]) -> ctype.Struct:
+    """Memory keeps its scalar type, so members overlap as runs of one type, or are scalars of one size."""
+    types = list(members.values())
+    sizes = {type.size_bytes if isinstance(type, ir.Type) and type != ir.BOOL else 0 for type in types}
+    is_punned = len(sizes) == 1 and 0 not in sizes
+    scalars = {scalar for type in types for scalar in ctype.layout(type)}
+    if not is_punned and (len(scalars) > 1 or any(map(ctype.holds_pointer, types))):
+        message = "a union's members must be numbers of one size, or all be made of one type of number"
+        raise SourceError(message, node.span, "for a value's bits, use as_int, as_float and the like")
+    return ctype.union(node.tag or "", members)
+
+
+def template_argument(
+    ctx: Context, param: syntax.TemplateParameter, node: syntax.TypeName | syntax.Expr
+) -> ctype.Type | ir.Const:
+    span = node.specifiers.span if isinstance(node, syntax.TypeName) else node.span
+    if isinstance(node, syntax.TypeName) != (param.type is None):
+        raise SourceError(f"'{param.name}' stands for a {'number' if param.type else 'type'}", span)
+    if isinstance(node, syntax.TypeName):
+        return named_type(ctx, node).type
+    return build.const(operands.integer_constant(ctx, node, "a template's argument"), ir.I64)
+
+
+def instance(
+    ctx: Context,
+    template: list[syntax.TemplateParameter],
+    home: Scope,
+    known: Mapping[str, ctype.Type | ir.Const],
+    span: Span,
+) -> tuple[Scope, TemplateArguments] | None:
+    """The scope in which a template has these arguments, and its defaults. None if one is missing."""
+    arguments = []
+    with ctx.within(Scope(home)) as scope:
+        for param in template:
+            value = known.get(param.name)
+            if value is None and param.default is None:
+                return None
+            if value is None and param.default is not None:
+                value = template_argument(ctx, param, param.default)
+            assert value is not None
+            if isinstance(value, ir.Const) and param.type:
+                type = named_type(ctx, param.type).type
+                if not isinstance(type, ir.Type) or not (type.is_integer or type == ir.BOOL):
+                    raise SourceError(f"'{param.name}' must be an integer or a bool", span)
+                value = build.const(value.value, type)
+            scope.bind(param.name, value if isinstance(value, ir.Const) else Qualified(value), span)
+            arguments.append(value)
+    return ctx.instances.setdefault((id(template), tuple(arguments)), scope), tuple(arguments)
+
+
+def _instantiation(ctx: Context, node: syntax.Instantiation) -> Qualified:
+    found = ctx.scope.find(node.name)
+    if not isinstance(found, Template):
+        raise SourceError(f"'{node.name}' is not a template that is defined here", node.span)
+    params, record = found.struct
+    known = {one.name: template_argument(ctx, one, arg) for one, arg in zip(params, node.given, strict=False)}
+    made = instance(ctx, params, found.scope, known, node.span) if len(node.given) <= len(params) else None
+    if made is None:
+        raise SourceError(f"'{node.name}' has {len(params)} parameters, not {len(node.given)}", node.span)
+    scope, arguments = made
+    with ctx.within(scope):
+        if "struct" not in scope.names:  # no source can take that name
+            declared = scope.names["struct"] = _record(ctx, record._replace(tag=None))
+            assert isinstance(declared.type, ctype.Struct)
+            declared.type.name, declared.type.made_from = node.name, (found.struct, arguments)
+        return _typedef(ctx, "struct", node.span)
 
 
 def _enumeration(ctx: Context, node: syntax.Enumeration) -> Qualified:
@@ -106,8 +181,9 @@ def _within_limits(type: ctype.Object, span: Span) -> ctype.Object:
 def complete(type: ctype.Type, span: Span) -> ctype.Object:
     """The type, if objects can be made of it."""
     if isinstance(type, ctype.PointerTo):
-        hint = "keep an index instead"
-        raise SourceError("a pointer cannot be pointed to, or kept in a struct", span, hint)
+        raise SourceError(
+            "a reference cannot be a member or an element, or be pointed to", span, "use a pointer"
+        )
     if type in (ctype.VOID, ctype.AUTO):
         raise SourceError(f"'{type}' cannot be used here", span, "name the type")
     if isinstance(type, ctype.Array) and type.length is None:
@@ -115,18 +191,26 @@ def complete(type: ctype.Type, span: Span) -> ctype.Object:
     return type
 
 
+def _part(ctx: Context, type: ctype.Type, span: Span) -> ctype.Object:
+    """As a member, an element or a pointer's target."""
+    if isinstance(type, ctype.PointerTo) and not type.is_reference:
+        complete(type.target, span)
+        return _within_limits(memory.as_object(ctx, type), span)
+    return complete(type, span)
+
+
 def derive(ctx: Context, base: Qualified, derivations: list[syntax.Derivation]) -> Qualified:
     type, is_const, is_volatile, dimensions = base
     for op, size, is_const_pointer, span in derivations:
         if op != "[":
-            target = type if type == ctype.AUTO else complete(type, span)
+            target = type if type == ctype.AUTO else _part(ctx, type, span)
             type = ctype.PointerTo(target, is_const, is_volatile, is_reference=op == "&")
             is_const, is_volatile = is_const_pointer, False
             continue
         length = None if size is None else operands.integer_constant(ctx, size, "an array's size")
         if size is not None and length is not None and length < 1:
             raise SourceError(f"an array needs at least one element, not {length}", size.span)
-        type = _within_limits(ctype.Array(complete(type, span), length), span)
+        type = _within_limits(ctype.Array(_part(ctx, type, span), length), span)
     return Qualified(type, is_const, is_volatile, dimensions)
 
 
@@ -181,9 +265,6 @@ def declaration(ctx: Context, node: syntax.Declaration) -> None:
     allowed = attributes.ON_VARIABLES if ctx.frames and not is_typedef else attributes.ON_NAMES
     for declarator in node.declarators:
         marks = attributes.by_name(specifiers.attributes + declarator.attributes, allowed)
-        if [step.op for step in declarator.derivations[-2:]] == ["*", "["] and not is_typedef:
-            ctx.scope.bind(declarator.name, _pointer_array(ctx, base, declarator, marks), declarator.span)
-            continue
         declared = _marked(ctx, derive(ctx, base, declarator.derivations), marks)
         if is_typedef:
             _define_type(ctx, declarator, declared)
@@ -217,8 +298,6 @@ def bind(ctx: Context, declarator: syntax.Declarator, declared: Qualified, value
 
 def _variable(ctx: Context, declarator: syntax.Declarator, declared: Qualified, space: ir.Space) -> Value:
     node, type, span = declarator.value, declared.type, declarator.span
-    if isinstance(type, ctype.PointerTo) and _is_null(node):
-        node = None
     if isinstance(node, syntax.Braces) and isinstance(type, (ctype.Array, ctype.Struct)):
         type, entries = initializers.listed(ctx, type, node)
         declared = declared._replace(type=_within_limits(type, span))
@@ -229,7 +308,7 @@ def _variable(ctx: Context, declarator: syntax.Declarator, declared: Qualified, 
     if node is not None and value is not None and isinstance(type, ir.Type):
         value = memory.read(ctx, value, node.span)
     if value is not None and type == ctype.AUTO:
-        declared = declared._replace(type=value.type)
+        declared = declared._replace(type=ctype.decayed(value.type))
     elif value is not None and isinstance(type, ctype.PointerTo) and type.target == ctype.AUTO:
         deduced = (
             memory.addressable(ctx, value, span).type if type.is_reference else _target(ctx, value, span)
@@ -243,10 +322,6 @@ def _target(ctx: Context, value: Value, span: Span) -> ctype.Object:
     if not isinstance(pointer, Pointer):
         raise SourceError(f"expected a pointer, found {ctype.describe(pointer.type)}", span)
     return pointer.type.target
-
-
-def _is_null(node: syntax.Expr | None) -> bool:
-    return isinstance(node, (syntax.Name, syntax.Number)) and node.text in ("0", "NULL", "nullptr")
 
 
 def define(
@@ -316,44 +391,22 @@ def _pointer(
 ) -> Value:
     name, span = declarator.name, declarator.span
     complete(type.target, span)
-    if space == "shared":
-        raise SourceError(
-            "a pointer cannot be @shared", span, "a plain pointer may point into a @shared array"
-        )
     if type.is_reference:
         if value is None:
             raise SourceError("a reference needs something to refer to", span)
         pointer = memory.frozen(ctx, memory.refer(ctx, value, type, span), span, name)
         assert isinstance(pointer, Pointer)
         return pointer.target
-    if value is not None and not declarator.is_changed:
+    variable: Value
+    if declarator.is_addressed or space == "shared":
+        variable = memory.allocate(ctx, name, memory.as_object(ctx, type), span, space)
+    elif value is not None and not declarator.is_changed:
         return memory.frozen(ctx, memory.convert(ctx, value, type, span), span, name)
-    variable = memory.pointer_variable(ctx, name, type, span, space)
+    else:
+        variable = memory.pointer_variable(ctx, name, type, span, space)
     if value is not None:
         memory.write(ctx, variable, value, span)
     return variable
-
-
-def _pointer_array(
-    ctx: Context, base: Qualified, declarator: syntax.Declarator, marks: dict[str, syntax.Attribute]
-) -> PointerArray:
-    *derivations, extent = declarator.derivations
-    type, span = derive(ctx, base, derivations).type, declarator.span
-    assert isinstance(type, ctype.PointerTo)
-    attributes.by_name(marks.values(), ("@restrict", "@global", "@exclusive"))
-    items = declarator.value.items if isinstance(declarator.value, syntax.Braces) else []
-    shape = derive(ctx, Qualified(ir.I32), [extent]).type
-    length = (shape.length if isinstance(shape, ctype.Array) else None) or len(items)
-    if not len(items) <= length > 0 or (declarator.value is not None and not items):
-        raise SourceError("an array of pointers has a size, a list in braces that fits, or both", span)
-    complete(type.target, span)
-    array = PointerArray(
-        memory.pointer_variable(ctx, declarator.name, type, span, _space(marks), (length,)), length
-    )
-    for position, item in enumerate(items):
-        element = memory.subscript(ctx, array, ir.Const(position, ir.I32), item.span)
-        memory.write(ctx, element, ctx.evaluate(item), item.span)
-    return array
 
 
 def assertion(ctx: Context, node: syntax.Assertion) -> None:

@@ -19,7 +19,7 @@ from kbuild.okl import (
     operators,
     syntax,
 )
-from kbuild.okl.context import Context, Helper, Qualified
+from kbuild.okl.context import Context, Overloads, Qualified, Template
 from kbuild.okl.values import NOTHING, Bundle, Cell, Nothing, Place, Pointer, RValue, Value
 
 # A deeper expression is cut by temporaries, so that no later pass, here or in a driver, recurses far.
@@ -48,7 +48,11 @@ def discard(ctx: Context, node: syntax.Expr) -> None:
             discard(ctx, operand)
         ctx.depth -= 1
     else:
-        evaluate(ctx, node)
+        result = evaluate(ctx, node)
+        match ctx.block[-2:]:
+            # An atomic whose old value nobody wants is cheaper, and commutes with its like.
+            case [ir.Atomic(old=ir.Var()) as update, ir.Declare(var)] if result == build.load(var):
+                ctx.block[-2:] = [replace(update, old=None)]
 
 
 def _depth(expr: ir.Expr) -> int:
@@ -80,8 +84,8 @@ def _name(ctx: Context, node: syntax.Name) -> Value:
     if binding is None:
         hint = did_you_mean(node.text, ctx.scope.visible()) or "a constant goes under the spec's defines"
         raise SourceError(f"unknown name '{node.text}'", node.span, hint)
-    if isinstance(binding, (Qualified, Helper)):
-        kind = "type" if isinstance(binding, Qualified) else "function"
+    if isinstance(binding, (Qualified, Overloads, Template)):
+        kind = "function" if isinstance(binding, Overloads) else "type"
         raise SourceError(f"'{node.text}' is a {kind}, not a value", node.span)
     if binding.type == ir.F64 or (isinstance(binding, Place) and binding.cells[0].var.type == ir.F64):
         ctx.names_double = True
@@ -90,7 +94,7 @@ def _name(ctx: Context, node: syntax.Name) -> Value:
 
 def _misplaced(ctx: Context, node: syntax.String | syntax.Braces) -> Value:
     if isinstance(node, syntax.String):
-        raise SourceError("strings are not supported", node.span)
+        raise SourceError("a string can only be given to printf", node.span)
     raise SourceError("a list in braces needs a type here", node.span, "write (type){...}")
 
 
@@ -100,10 +104,11 @@ def _prefix(ctx: Context, node: syntax.Prefix) -> Value:
     if node.op == "&":
         place = memory.addressable(ctx, evaluate(ctx, node.operand), node.span)
         ctx.spent.discard(place.cells[0].var)
-        return Pointer(ctype.PointerTo(place.type, place.is_const), place.cells)
+        return memory.address(place, node.span)
     operand = operands.rvalue(ctx, node.operand)
     if node.op != "*":
-        return operators.unary(ctx, node.op, operand, node.span)
+        own = calls.operator(ctx, node.op, [operand], node.span)
+        return operators.unary(ctx, node.op, operand, node.span) if own is None else own
     if not isinstance(operand, Pointer):
         raise SourceError(f"'*' needs a pointer, not {ctype.describe(operand.type)}", node.span)
     return operand.target
@@ -120,9 +125,15 @@ def _chain(ctx: Context, node: syntax.Chain) -> Value:
     for op, operand in node.rest:
         left = memory.read(ctx, value, node.span)
         if op.text in ("&&", "||"):
-            value = _logical(ctx, op.text, build.cast(operands.as_scalar(left, node.span), ir.BOOL), operand)
+            value = _logical(ctx, op.text, operands.truth(ctx, left, node.span), operand)
         else:
-            value = operators.binary(ctx, op.text, left, operands.rvalue(ctx, operand), op.span)
+            right = operands.rvalue(ctx, operand)
+            own = (
+                calls.operator(ctx, op.text, [left, right], op.span)
+                if Bundle in (type(left), type(right))
+                else None
+            )
+            value = operators.binary(ctx, op.text, left, right, op.span) if own is None else own
         value = _grown(ctx, value, start, op.span)
     return value
 
@@ -159,19 +170,26 @@ def _arm(ctx: Context, node: syntax.Expr) -> RValue | Nothing:
     return value if isinstance(value, Nothing) else memory.read(ctx, value, node.span)
 
 
+def _type_of_arms(first: Value, second: Value, span: Span) -> ctype.Type:
+    for one, other in ((first, second), (second, first)):
+        if isinstance(one, Pointer) and memory.is_null(other):
+            return one.type
+    return operators.common_type(first.type, second.type, span)
+
+
 def _conditional(ctx: Context, node: syntax.Conditional) -> Value:
     test, span = operands.condition(ctx, node.condition), node.span
     if isinstance(test, ir.Const):
         with ctx.unevaluated():
             other = _arm(ctx, node.otherwise if test.value else node.then)
         chosen = _arm(ctx, node.then if test.value else node.otherwise)
-        type = operators.common_type(chosen.type, other.type, span)
+        type = _type_of_arms(chosen, other, span)
         return chosen if type == ctype.VOID else memory.convert(ctx, chosen, type, span)
     with ctx.nested() as first:
         then = _arm(ctx, node.then)
     with ctx.nested() as second:
         otherwise = _arm(ctx, node.otherwise)
-    type = operators.common_type(then.type, otherwise.type, span)
+    type = _type_of_arms(then, otherwise, span)
     is_plain = isinstance(type, ir.Type) and not first and not second
     if (
         is_plain
@@ -193,6 +211,8 @@ def _conditional(ctx: Context, node: syntax.Conditional) -> Value:
 
 def _assign(ctx: Context, node: syntax.Assign, is_used: bool = True) -> Value:
     span = node.span
+    if is_used and ctx.frames and ctx.frames[-1].fetches is not None and (fetched := ctx.fetch(node)):
+        return fetched
     if isinstance(node.value, syntax.Braces) and not node.op:
         target = evaluate(ctx, node.target)
         value: Value = initializers.initial_value(ctx, target.type, node.value)
@@ -201,6 +221,8 @@ def _assign(ctx: Context, node: syntax.Assign, is_used: bool = True) -> Value:
         target = evaluate(ctx, node.target)
     result: Value = NOTHING
     if node.op:
+        if (own := calls.operator(ctx, f"{node.op}=", [target, value], span)) is not None:
+            return own
         old = memory.read(ctx, target, span)
         if is_used and node.gives_old_value:
             result = old = _old_value(ctx, old, span)

@@ -47,6 +47,9 @@ def _fill(ctx: Context, field: ctype.Field, items: deque[_Item], entries: Entrie
             converted = memory.convert(ctx, value, member.type, span)
             assert not isinstance(converted, Pointer)
             lanes = converted.lanes if isinstance(converted, Bundle) else (converted,)
+            if isinstance(member.type, ir.Type) and member.type not in member.starts:  # within a union
+                (held,) = member.starts
+                lanes, member = (memory.reinterpreted(lanes[0], held),), member._replace(type=held)
             entries.update(zip(ctype.leaves(*member), lanes, strict=True))
         else:
             _fill(ctx, member, items, entries)
@@ -55,6 +58,8 @@ def _fill(ctx: Context, field: ctype.Field, items: deque[_Item], entries: Entrie
 
 
 def _is_whole(value: RValue, type: ctype.Object) -> bool:
+    if isinstance(type, ctype.StoredPointer):
+        return True
     return value.type == type or (isinstance(value.type, ctype.Vector) and isinstance(type, ctype.Vector))
 
 

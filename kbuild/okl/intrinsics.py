@@ -9,12 +9,14 @@ from kbuild.core.errors import Diagnostic, SourceError, Span, Unsupported, did_y
 from kbuild.core.evaluate import MATHS_FUNCTIONS
 from kbuild.ir import build, maths
 from kbuild.okl import (
+    atomic_functions,
     ctype,
     declarations,
     memory,
     operands,
     operators,
     prelude,
+    printf,
     syntax,
 )
 from kbuild.okl.context import Context
@@ -27,18 +29,33 @@ _BIT_CASTS = {
     **{f"as_{type}": type for type in DTYPES.values() if type != ir.BOOL},
 }
 _HINTS = {
-    "printf": "a kernel cannot print; write to an array instead",
-    **dict.fromkeys(
-        ("atomicAdd", "atomicSub", "atomicMin", "atomicMax"), "use @atomic, as in @atomic a[i] += x"
-    ),
     **dict.fromkeys(("barrier", "__syncthreads"), "use @barrier"),
+    **dict.fromkeys(("__threadfence", "mem_fence"), "read other groups' results in a later @outer nest"),
 }
+
+
+def exists(name: str) -> bool:
+    name = _SYNONYMS.get(name, name)
+    tables = (
+        maths.ARITIES,
+        _DERIVED,
+        _GEOMETRY,
+        _BIT_CASTS,
+        atomic_functions.NAMES,
+        ("vload", "vstore", "printf"),
+    )
+    is_maker = name.startswith("make_") and name.removeprefix("make_") in prelude.VECTOR_TYPES
+    return is_maker or any(name in table for table in tables) or name.removesuffix("f") in maths.ARITIES
 
 
 def call(ctx: Context, node: syntax.Call) -> Value:
     name, span = _SYNONYMS.get(node.name, node.name), node.span
     if name in ("vload", "vstore"):
         return _vload(ctx, node) if name == "vload" else _vstore(ctx, node)
+    if name in atomic_functions.NAMES:
+        return atomic_functions.call(ctx, node)
+    if name == "printf":
+        return printf.call(ctx, node)
     made = prelude.VECTOR_TYPES.get(name.removeprefix("make_")) if name.startswith("make_") else None
     if made is not None:
         operands.check_count(node, made.lanes)
@@ -64,7 +81,7 @@ def _scalar_function(ctx: Context, name: str, span: Span) -> tuple[int, Callable
         return maths.ARITIES[stem], partial(_maths, stem, ir.F32)
     if ctx.scope.find(name) is not None:
         raise SourceError(f"'{name}' is declared but never defined", span)
-    known = [*maths.ARITIES, *_DERIVED, *_GEOMETRY, *ctx.scope.visible()]
+    known = [*maths.ARITIES, *_DERIVED, *_GEOMETRY, *atomic_functions.NAMES, "printf", *ctx.scope.visible()]
     raise SourceError(f"unknown function '{name}'", span, _HINTS.get(name) or did_you_mean(name, known))
 
 
@@ -114,9 +131,7 @@ def _is_finite(ctx: Context, span: Span, x: ir.Expr) -> ir.Expr:
 def _bit_cast(type: ir.Type, ctx: Context, span: Span, x: ir.Expr) -> ir.Expr:
     if x.type == ir.BOOL or x.type.size_bytes != type.size_bytes:
         raise SourceError(f"{x.type} and {type} differ in size, so their bits cannot be exchanged", span)
-    if x.type == type or not (x.type.is_float or type.is_float):
-        return build.cast(x, type)
-    return build.builtin("bitcast", (x,), type)
+    return memory.reinterpreted(x, type)
 
 
 _DERIVED: dict[str, tuple[int, Callable[..., ir.Expr]]] = {
@@ -184,9 +199,9 @@ def _vector_at(ctx: Context, node: syntax.Expr, lanes: int) -> Place:
 
 def _vload(ctx: Context, node: syntax.Call) -> Value:
     operands.check_count(node, 1)
-    if node.lanes is None:
+    if not node.given or len(node.given) > 1 or isinstance(lanes := node.given[0], syntax.TypeName):
         raise SourceError("vload needs a number of lanes", node.span, "write vload<4>(pointer)")
-    return _vector_at(ctx, node.args[0], declarations.lane_count(ctx, node.lanes))._replace(is_const=True)
+    return _vector_at(ctx, node.args[0], declarations.lane_count(ctx, lanes))._replace(is_const=True)
 
 
 def _vstore(ctx: Context, node: syntax.Call) -> Value:

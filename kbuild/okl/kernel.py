@@ -8,7 +8,7 @@ from kbuild.core.errors import SourceError, did_you_mean
 from kbuild.core.expr import names, parse
 from kbuild.core.instance import Instance
 from kbuild.core.signature import Argument
-from kbuild.ir import rewrite, walk
+from kbuild.ir import build, rewrite, walk
 from kbuild.okl import (
     attributes,
     bodies,
@@ -16,11 +16,12 @@ from kbuild.okl import (
     declarations,
     exits,
     limits,
+    overloads,
     pointers,
     syntax,
 )
-from kbuild.okl.context import Context, Frame, Helper, Qualified, Scope
-from kbuild.okl.values import ZERO, Cell, Place, Pointer, Value
+from kbuild.okl.context import Context, Frame, Helper, Qualified, Template
+from kbuild.okl.values import ZERO, Bundle, Cell, Place, Pointer, Value
 
 
 def file_scope(ctx: Context, unit: syntax.Unit) -> None:
@@ -28,7 +29,9 @@ def file_scope(ctx: Context, unit: syntax.Unit) -> None:
         if isinstance(item, syntax.Assertion):
             declarations.assertion(ctx, item)
         elif isinstance(item, syntax.Function):
-            _function(ctx.scope, item)
+            overloads.declare(ctx, item)
+        elif isinstance(item, syntax.StructTemplate):
+            ctx.scope.bind(item.record.tag or "", Template(item, ctx.scope), item.record.span)
         else:
             declarations.declaration(ctx, item)
             if ctx.block:
@@ -36,22 +39,19 @@ def file_scope(ctx: Context, unit: syntax.Unit) -> None:
                 raise SourceError(message, item.declarators[-1].span if item.declarators else item.span)
 
 
-def _function(scope: Scope, function: syntax.Function) -> None:
-    earlier = scope.names.get(function.name)
-    if not isinstance(earlier, Helper):
-        scope.bind(function.name, Helper(function, scope), function.span)
-    elif earlier.function.body is None:
-        scope.names[function.name] = Helper(function, scope)
-    elif function.body is not None:
-        raise SourceError(f"'{function.name}' is defined twice", function.span, "overloads are not supported")
-
-
 def kernel(ctx: Context, function: syntax.Function, instance: Instance) -> ir.Procedure:
     if declarations.named_type(ctx, function.result).type != ctype.VOID:
         raise SourceError("a @kernel returns void", function.span)
     function.parse(ctx.depth)
+    helper = Helper(function, ctx.scope)
     with ctx.nested() as body:
-        params = tuple([_parameter(ctx, *param, instance) for param in function.params])
+        structs = {one.name: one for one in instance.parameters if one.fields}
+        params: list[ir.Var] = []
+        for specifiers, declarator in function.params:
+            if declarator.name in structs:
+                params += _struct(ctx, specifiers, declarator, list(structs[declarator.name].leaves()))
+            else:
+                params.append(_parameter(ctx, specifiers, declarator, instance))
         of_host = {name for arg in instance.derived for name in (arg.name, *names(parse(arg.value)))}
         of_host -= {arg.name for arg in instance.args if arg.is_array}
         for arg in instance.args:
@@ -61,13 +61,14 @@ def kernel(ctx: Context, function: syntax.Function, instance: Instance) -> ir.Pr
                 raise SourceError(
                     f"the spec's argument '{arg.name}' is not a parameter of this kernel", function.span
                 )
-        body += bodies.elaborate_body(ctx, Frame(function, ctype.VOID, [], exits.Label("returned")))
-    for block in (body, *(helper.body for helper in ctx.functions.values())):
+        body += bodies.elaborate_body(ctx, Frame(helper, ctype.VOID, [], exits.Label("returned")))
+    for block in (body, *(each.body for each in ctx.functions.values())):
         _check_depth(block)
     body = pointers.resolve(ctx, body)
     marked = {var: replace(var, volatile=True) for var in ctx.volatile}
-    params = tuple(marked.get(var, var) for var in params)
-    return ir.Procedure(params, rewrite.rename(body, marked), function.span)
+    flags = [var for var in ctx.presence.values() if all(param.name != var.name for param in params)]
+    passed = tuple(marked.get(var, var) for var in (*params, *flags))
+    return ir.Procedure(passed, rewrite.rename(body, marked), function.span)
 
 
 def _check_depth(body: list[ir.Stmt]) -> None:
@@ -88,6 +89,8 @@ def _parameter(
         raise SourceError(f"the spec has no argument or size '{name}'", span, did_you_mean(name, known))
     if arg is not None and arg.is_array and specifiers.base == "char" and arg.dtype == "u8":
         specifiers = specifiers._replace(base="u8")
+    if [step.op for step in declarator.derivations] == ["&"] and not (arg and arg.is_array):
+        declarator = replace(declarator, derivations=[])  # OCCA's CPU modes take scalars by reference
     attributes.by_name(specifiers.attributes + declarator.attributes, attributes.ON_NAMES)
     declared = declarations.parameter_type(ctx, specifiers, declarator)
     type = declared.type
@@ -95,21 +98,54 @@ def _parameter(
         wanted = "an array" if isinstance(type, ir.Type) else "a scalar"
         raise SourceError(f"'{name}' is {ctype.describe(type)} here, but {wanted} in the spec", span)
     if arg is not None and arg.is_array:
-        return _array(ctx, declarator, declared, arg)
+        return _array(ctx, declarator, declared, arg, instance.presence.get(name))
     if arg is not None and DTYPES[arg.dtype].is_float and isinstance(type, ir.Type) and not type.is_float:
         raise SourceError(f"'{name}' is {type} here, but {arg.dtype} in the spec", span)
     return bodies.scalar_parameter(ctx, specifiers, declarator, "param")
 
 
-def _array(ctx: Context, declarator: syntax.Declarator, declared: Qualified, arg: Argument) -> ir.Var:
+def _struct(
+    ctx: Context, specifiers: syntax.Specifiers, declarator: syntax.Declarator, fields: list[str]
+) -> list[ir.Var]:
+    """A struct or a vector by value, whose numbers the spec has as scalars."""
+    declared, span = declarations.parameter_type(ctx, specifiers, declarator), declarator.span
+    type = declared.type
+    is_plain = isinstance(type, (ctype.Struct, ctype.Vector)) and not ctype.holds_pointer(type)
+    if isinstance(type, ctype.PointerTo) or not is_plain or len(ctype.leaves(type)) != len(fields):
+        wanted = f"a struct of {len(fields)} numbers"
+        raise SourceError(
+            f"'{declarator.name}' is {ctype.describe(type)} here, but {wanted} in the spec", span
+        )
+    scalars = [scalar for scalar, _ in ctype.leaves(type)]
+    params = [
+        ir.Var(name, one.promoted, "param", span=span) for name, one in zip(fields, scalars, strict=True)
+    ]
+    ctx.fixed.update(params)
+    value: Value = Bundle(type, tuple(map(build.cast, map(build.load, params), scalars)))
+    if declarator.is_changed:
+        value = declarations.define(ctx, declarator, declared, value, "private")
+    declarations.bind(ctx, declarator, declared, value)
+    return params
+
+
+def _array(
+    ctx: Context, declarator: syntax.Declarator, declared: Qualified, arg: Argument, flag: str | None
+) -> ir.Var:
     type, name, span = declared.type, declarator.name, declarator.span
     target = type.target if isinstance(type, ctype.PointerTo) else type
+    if ctype.holds_pointer(target):
+        raise SourceError(
+            f"'{name}' holds pointers, which an argument cannot", span, "pass each array by itself"
+        )
     if list(ctype.layout(target)) != [DTYPES[arg.dtype]]:
         held = " and ".join(scalar.name for scalar in ctype.layout(target))
         raise SourceError(f"'{name}' holds {held} here, but {arg.dtype} in the spec", span)
     var = ir.Var(name, DTYPES[arg.dtype], "global", span=span)
     if arg.role == "in":
         ctx.inputs.add(var)
+    if flag:
+        ctx.presence[var] = ir.Var(flag, ir.BOOL, "param", span=span)
+        ctx.fixed.add(ctx.presence[var])
     cells = (Cell(var, ZERO),)
     value: Value
     if not isinstance(type, ctype.PointerTo):

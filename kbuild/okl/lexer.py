@@ -19,7 +19,7 @@ _TOKEN = re.compile(
     |(?P<number>\.?[0-9](?:[eEpP][-+]|[A-Za-z0-9_.])*+)
     |(?P<comment>/\*)
     |(?P<punctuation>\.\.\.|<<=?|>>=?|\+\+|--|->|&&|\|\||\#\#|::|[-+*/%&|^=!<>]=?|[][(){},;:?~.\#])
-    |(?P<attribute>@[A-Za-z_][A-Za-z0-9_]*)
+    |(?P<attribute>@\s*+[A-Za-z_][A-Za-z0-9_]*)
     |(?P<string>"(?:[^"\\\n]|\\[^\n])*+")
     |(?P<character>'(?:[^'\\\n]|\\[^\n])*+')
     |(?P<other>["'][^\n]*|.)""",
@@ -76,6 +76,8 @@ def scan(path: str, text: str) -> tuple[Run, ...]:
             continue
         word = match[0]
         span = Span(path, line, start - starts[line - 1] + 1, len(word))
+        if kind == ATTRIBUTE:  # clang-format writes `@ restrict`
+            word = "".join(word.split())
         count += 1
         if kind == "comment" or count > limits.TOKENS or len(word) > limits.TOKEN_LENGTH:
             raise _refusal(kind, span)

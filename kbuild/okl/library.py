@@ -8,7 +8,7 @@ from kbuild.core.sources import Sources
 from kbuild.core.templates import TEMPLATES_DIR
 from kbuild.ir.program import Machine
 from kbuild.okl import bodies, prelude, syntax
-from kbuild.okl.context import Helper, Scope
+from kbuild.okl.context import Helper, Overloads, Scope
 from kbuild.okl.elaborator import Elaborator
 from kbuild.okl.parser import Parser
 from kbuild.okl.preprocessor import preprocess
@@ -21,15 +21,15 @@ def function(name: str, type: ir.Type, machine: Machine) -> ir.Function:
     """`(name, type)` is one of `maths.LIBRARY`. Kernels share the result, so no pass may change it."""
     ctx = Elaborator(machine, type, _scope(type), function)
     ctx.functions = _elaborated(machine)
-    helper = ctx.scope.names[_PORTABLE + name]
-    assert isinstance(helper, Helper)
-    made = bodies.as_function(ctx, helper)
+    found = ctx.scope.names[_PORTABLE + name]
+    assert isinstance(found, Overloads)
+    made = bodies.as_function(ctx, *found.helpers)
     made.stands_for = name
     return made
 
 
 @cache
-def _elaborated(machine: Machine) -> dict[int, ir.Function]:
+def _elaborated(machine: Machine) -> dict[tuple[int, int], ir.Function]:
     return {}
 
 
@@ -42,7 +42,6 @@ def _scope(type: ir.Type) -> Scope:
     scope = Scope(prelude.scope(ir.I32))
     for item in Parser(tokens, prelude.TYPE_NAMES, Span(path, 1, 1)).unit(None).items:
         assert isinstance(item, syntax.Function)
-        scope.names[item.name] = Helper(
-            item._replace(name=f"{item.name.removeprefix(_PORTABLE)}_{type}"), scope
-        )
+        renamed = item._replace(name=f"{item.name.removeprefix(_PORTABLE)}_{type}")
+        scope.names[item.name] = Overloads((Helper(renamed, scope),))
     return scope

@@ -19,5 +19,7 @@ OPERATIONS = 100_000
 """Statements and operators, once helpers are inlined and vectors are split into lanes."""
 ARRAY_ELEMENTS = 1 << 18
 VECTOR_LANES = 16
+PRINTED_VALUES = 32
+"""In one `printf`, as in CUDA."""
 POINTER_CASES = 64
 """Copies of one statement, one for each way its pointers may point."""

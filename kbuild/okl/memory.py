@@ -13,7 +13,6 @@ from kbuild.okl.values import (
     Nothing,
     Place,
     Pointer,
-    PointerArray,
     PointerVariable,
     RValue,
     Value,
@@ -22,6 +21,7 @@ from kbuild.okl.values import (
 _WIDE_SPACES = ("global", "shared")
 _LANE_NAMES = {name: lane for lane, name in enumerate("xyzw")} | {f"s{lane:x}": lane for lane in range(16)}
 _SWIZZLE_LANES = 4
+NULL_SELECTOR = ir.Const(-1, ir.I32)
 
 
 def is_array(var: ir.Var) -> bool:
@@ -64,9 +64,15 @@ def part(ctx: Context, place: Place, field: ctype.Field) -> Place:
 
 
 def member(ctx: Context, base: Value, name: str, span: Span) -> Value:
-    type = base.type
+    type = base.type.pointer if isinstance(base.type, ctype.StoredPointer) else base.type
     if isinstance(type, ctype.Struct) and name in type.fields:
-        return part(ctx, addressable(ctx, base, span), type.fields[name])
+        field = type.fields[name]
+        if isinstance(base, Bundle) and not type.is_union:  # so that the host can read a parameter's members
+            by_leaf = dict(zip(ctype.leaves(type), base.lanes, strict=True))
+            own = tuple(by_leaf[leaf] for leaf in ctype.leaves(*field))
+            if not isinstance(field.type, ctype.Array):
+                return own[0] if isinstance(field.type, ir.Type) else Bundle(field.type, own)
+        return part(ctx, addressable(ctx, base, span), field)
     if isinstance(type, ctype.Struct):
         raise SourceError(
             f"{ctype.describe(type)} has no member '{name}'", span, did_you_mean(name, type.fields)
@@ -85,11 +91,6 @@ def member(ctx: Context, base: Value, name: str, span: Span) -> Value:
 
 
 def subscript(ctx: Context, base: Value, index: ir.Expr, span: Span) -> Value:
-    if isinstance(base, PointerArray) and not index.type.is_float:
-        position = ctx.freeze(build.cast(index, ir.I32), span)
-        return base.element._replace(
-            position=_index(ctx, Cell(base.element.aliases[0].offset, position), span)
-        )
     if isinstance(base.type, ctype.Vector):
         if isinstance(index, ir.Const) and index.type.is_integer:
             if 0 <= index.value < base.type.lanes and isinstance(base, Bundle):
@@ -130,13 +131,18 @@ def _shape(type: ctype.Object, count: int) -> tuple[int, ...]:
     return () if isinstance(type, ir.Type) else (count,)
 
 
+def as_object(ctx: Context, type: ctype.Type) -> ctype.Object:
+    """The type of what holds such a value in memory."""
+    return ctype.stored(type, ctx.machine.index_type) if isinstance(type, ctype.PointerTo) else type
+
+
 def addressable(ctx: Context, value: Value, span: Span) -> Place:
     """The value's own place, or else a constant copy."""
     if isinstance(value, Place):
         return value
-    if isinstance(value, (Pointer, PointerVariable, PointerArray, Nothing)):
-        raise SourceError(f"the address of {ctype.describe(value.type)} cannot be taken", span)
-    place = allocate(ctx, "tmp", value.type, span)
+    if isinstance(value, Nothing):
+        raise SourceError("this has no address", span)
+    place = allocate(ctx, "tmp", as_object(ctx, value.type), span)
     write(ctx, place, value, span)
     return Place(place.type, place.cells, is_const=True)
 
@@ -186,16 +192,17 @@ def read(ctx: Context, value: Value, span: Span) -> RValue:
     if isinstance(value, Place):
         type = value.type
         if isinstance(type, ir.Type):
-            return _load(ctx, value.cells[0], span)
+            loaded = _load(ctx, value.cells[0], span)
+            return loaded if loaded.type is type else reinterpreted(loaded, type)
         if isinstance(type, ctype.Array):
             return Pointer(ctype.PointerTo(type.element, value.is_const), value.cells)
         if _is_wide(ctx, value):
             return read(ctx, _load_wide(ctx, allocate(ctx, "loaded", type, span), value, span), span)
-        return Bundle(type, tuple([_load(ctx, cell, span) for cell in _leaves(ctx, value, span)]))
+        value = Bundle(type, tuple([_load(ctx, cell, span) for cell in _leaves(ctx, value, span)]))
+    if isinstance(value, Bundle) and isinstance(value.type, ctype.StoredPointer):
+        value = _unpacked(ctx, value.type, value.lanes, span)
     if isinstance(value, PointerVariable):
-        return _read_pointer(ctx, value, span)
-    if isinstance(value, PointerArray):
-        raise SourceError("an array of pointers can only be indexed", span)
+        return Pointer(value.type, tuple(Cell(one.var, build.load(one.offset)) for one in value.aliases))
     if isinstance(value, Nothing):
         raise SourceError("this has no value", span)
     return value
@@ -221,7 +228,7 @@ def frozen(ctx: Context, value: RValue, span: Span, name: str = "tmp") -> RValue
         return Bundle(value.type, tuple([ctx.freeze(lane, span, name) for lane in value.lanes]))
     if not isinstance(value, Pointer):
         return ctx.freeze(value, span, name)
-    if value.cells[0].var in ctx.aliases:
+    if value.cells[0].var in ctx.aliases and value.cells[0].var not in ctx.nulls:
         copy = pointer_variable(ctx, name, value.type, span)
         write(ctx, copy, value, span)
         return read(ctx, copy, span)
@@ -230,8 +237,14 @@ def frozen(ctx: Context, value: RValue, span: Span, name: str = "tmp") -> RValue
 
 
 def convert(ctx: Context, value: Value, type: ctype.Type, span: Span, is_cast: bool = False) -> RValue:
+    if isinstance(type, ctype.StoredPointer):
+        pointer = convert(ctx, value, type.pointer, span)
+        assert isinstance(pointer, Pointer)
+        return _packed(ctx, pointer, type, span)
     value = read(ctx, value, span)
     if isinstance(value, Pointer):
+        if type == ir.BOOL:
+            return is_given(ctx, value)
         if isinstance(type, ctype.PointerTo):
             return _repoint(ctx, value, type, span, is_cast)
     elif isinstance(value, Bundle):
@@ -245,14 +258,91 @@ def convert(ctx: Context, value: Value, type: ctype.Type, span: Span, is_cast: b
         return build.cast(value, type)
     elif isinstance(type, ctype.Vector):
         return Bundle(type, (ctx.freeze(build.cast(value, type.element), span),) * type.lanes)
+    elif isinstance(type, ctype.PointerTo) and is_null(value):
+        aliases = _aliases(ctx, "NULL", type, span)
+        ctx.nulls.update(alias.var for alias in aliases)
+        return Pointer(type, tuple(Cell(alias.var, ZERO) for alias in aliases))
     raise SourceError(f"cannot convert {ctype.describe(value.type)} to {ctype.describe(type)}", span)
+
+
+def reinterpreted(value: ir.Expr, type: ir.Type) -> ir.Expr:
+    """Its bits as another type of the same size, as a union's member gives them."""
+    if value.type == type:
+        return value
+    return (
+        build.builtin("bitcast", (value,), type)
+        if value.type.is_float or type.is_float
+        else build.cast(value, type)
+    )
+
+
+def address(place: Place, span: Span) -> Pointer:
+    if isinstance(place.type, ir.Type) and place.type != place.cells[0].var.type:
+        raise SourceError("this member of a union is held as another type, so it has no address", span)
+    return Pointer(ctype.PointerTo(place.type, place.is_const), place.cells)
+
+
+def is_null(value: Value) -> bool:
+    return isinstance(value, ir.Const) and value.type.is_integer and value.value == 0
+
+
+def is_given(ctx: Context, pointer: Pointer) -> ir.Expr:
+    """Whether it is not null."""
+    var = pointer.cells[0].var
+    if var in ctx.presence:
+        return build.load(ctx.presence[var])
+    return build.binary("!=", selector(ctx, var), NULL_SELECTOR)
+
+
+def _pool(ctx: Context, type: ctype.StoredPointer, span: Span) -> tuple[Alias, ...]:
+    if id(type) not in ctx.pools:
+        ctx.pools[id(type)] = type, _aliases(ctx, "stored", type.pointer, span)
+    return ctx.pools[id(type)][1]
+
+
+def _packed(ctx: Context, value: Pointer, type: ctype.StoredPointer, span: Span) -> Bundle:
+    """Variables are counted from 1 here, so that memory which is zeroed holds null."""
+    cells, lanes = {cell.var.type: cell for cell in value.cells}, []
+    for alias in _pool(ctx, type, span):
+        var, offset = cells[alias.var.type]
+        alias.sources[var] = None
+        lanes += [offset, build.arithmetic("+", selector(ctx, var), 1)]
+    return Bundle(type, tuple(build.cast(lane, ctx.machine.index_type) for lane in lanes))
+
+
+def _unpacked(
+    ctx: Context, type: ctype.StoredPointer, lanes: tuple[ir.Expr, ...], span: Span
+) -> PointerVariable:
+    copy = pointer_variable(ctx, "pointer", type.pointer, span)
+    for old, new, offset, number in zip(
+        _pool(ctx, type, span), copy.aliases, lanes[::2], lanes[1::2], strict=True
+    ):
+        new.sources[old.var] = None
+        ctx.block.append(ir.Store(new.offset, None, offset, span))
+        ctx.block.append(
+            ir.Store(new.selector, None, build.arithmetic("-", build.cast(number, ir.I32), 1), span)
+        )
+    return copy
+
+
+def _join_pools(ctx: Context, first: ctype.Object, second: ctype.Object, span: Span) -> None:
+    """Two declarations of one type are about to name the same memory."""
+    if isinstance(first, ctype.Array) and isinstance(second, ctype.Array):
+        _join_pools(ctx, first.element, second.element, span)
+    elif isinstance(first, ctype.StoredPointer) and isinstance(second, ctype.StoredPointer):
+        for one, other in zip(_pool(ctx, first, span), _pool(ctx, second, span), strict=True):
+            one.sources[other.var] = other.sources[one.var] = None
+        _join_pools(ctx, first.pointer.target, second.pointer.target, span)
 
 
 def _repoint(ctx: Context, value: Pointer, type: ctype.PointerTo, span: Span, is_cast: bool) -> Pointer:
     old, new = value.type.target, type.target
+    if old == new and old is not new:
+        _join_pools(ctx, old, new, span)
     if old != new:
         mismatch = f"cannot convert {ctype.describe(value.type)} to {ctype.describe(type)}"
-        if len(value.cells) > 1 or ctype.layout(old).keys() != ctype.layout(new).keys():
+        is_mixed = len(value.cells) > 1 or ctype.holds_pointer(old) or ctype.holds_pointer(new)
+        if is_mixed or ctype.layout(old).keys() != ctype.layout(new).keys():
             hint = "memory keeps its scalar type; for a value's bits, use as_int, as_float and the like"
             raise SourceError(mismatch, span, hint)
         if not is_cast:
@@ -266,34 +356,25 @@ def _repoint(ctx: Context, value: Pointer, type: ctype.PointerTo, span: Span, is
     return Pointer(ctype.PointerTo(new, type.is_const), value.cells)
 
 
-def pointer_variable(
-    ctx: Context,
-    name: str,
-    type: ctype.PointerTo,
-    span: Span,
-    space: ir.Space = "private",
-    shape: tuple[int, ...] = (),
-) -> PointerVariable:
+def _aliases(
+    ctx: Context, name: str, type: ctype.PointerTo, span: Span, space: ir.Space = "private"
+) -> tuple[Alias, ...]:
     aliases = []
     for scalar in ctype.layout(type.target):
-        offset = ir.Var(f"{name}_offset", ctx.machine.index_type, space, shape, span)
-        selector = ir.Var(f"{name}_target", ir.I32, space, shape, span)
-        ctx.block += [ir.Declare(offset, None, span), ir.Declare(selector, None, span)]
+        offset = ir.Var(f"{name}_offset", ctx.machine.index_type, space, span=span)
+        selector = ir.Var(f"{name}_target", ir.I32, space, span=span)
         alias = Alias(ir.Var(name, scalar, "global", span=span), offset, selector, {})
         ctx.aliases[alias.var] = alias
         aliases.append(alias)
-    return PointerVariable(type, tuple(aliases))
+    return tuple(aliases)
 
 
-def _read_pointer(ctx: Context, source: PointerVariable, span: Span) -> Pointer:
-    if source.position is not None:
-        copy = pointer_variable(ctx, source.aliases[0].var.name, source.type, span)
-        for old, new in zip(source.aliases, copy.aliases, strict=True):
-            new.sources[old.var] = None
-            ctx.block.append(ir.Store(new.offset, None, build.load(old.offset, source.position), span))
-            ctx.block.append(ir.Store(new.selector, None, build.load(old.selector, source.position), span))
-        source = copy
-    return Pointer(source.type, tuple(Cell(alias.var, build.load(alias.offset)) for alias in source.aliases))
+def pointer_variable(
+    ctx: Context, name: str, type: ctype.PointerTo, span: Span, space: ir.Space = "private"
+) -> PointerVariable:
+    aliases = _aliases(ctx, name, type, span, space)
+    ctx.block += [ir.Declare(var, None, span) for alias in aliases for var in (alias.offset, alias.selector)]
+    return PointerVariable(type, aliases)
 
 
 def variable(ctx: Context, name: str, type: ctype.Type, span: Span) -> Place | PointerVariable:
@@ -304,20 +385,25 @@ def variable(ctx: Context, name: str, type: ctype.Type, span: Span) -> Place | P
 
 def selector(ctx: Context, var: ir.Var) -> ir.Expr:
     """The number of the variable that a cell's `var` is, or stands for."""
+    if var in ctx.nulls:
+        return NULL_SELECTOR
     if var in ctx.aliases:
         return build.load(ctx.aliases[var].selector)
-    return ir.Const(ctx.root_numbers.setdefault(var, len(ctx.root_numbers)), ir.I32)
+    number = ir.Const(ctx.root_numbers.setdefault(var, len(ctx.root_numbers)), ir.I32)
+    return (
+        build.select(build.load(ctx.presence[var]), number, NULL_SELECTOR) if var in ctx.presence else number
+    )
 
 
 def _point(ctx: Context, target: PointerVariable, value: Pointer, span: Span) -> None:
     by_scalar = {cell.var.type: cell for cell in value.cells}
     for alias in target.aliases:
         var, offset = by_scalar[alias.var.type]
-        ctx.block.append(ir.Store(alias.offset, target.position, build.cast(offset, alias.offset.type), span))
+        ctx.block.append(ir.Store(alias.offset, None, build.cast(offset, alias.offset.type), span))
         ctx.stores.append(alias.offset)
         if var is not alias.var:
             alias.sources[var] = None
-            ctx.block.append(ir.Store(alias.selector, target.position, selector(ctx, var), span))
+            ctx.block.append(ir.Store(alias.selector, None, selector(ctx, var), span))
 
 
 def refuse_store(var: ir.Var, span: Span) -> SourceError:
@@ -361,7 +447,9 @@ def write(ctx: Context, target: Value, value: Value, span: Span) -> None:
         _write_lanes(ctx, target, converted.lanes, span)
     elif not isinstance(converted, Pointer):
         cell = target.cells[0]
-        ctx.block.append(ir.Store(cell.var, _index(ctx, cell, span), converted, span))
+        ctx.block.append(
+            ir.Store(cell.var, _index(ctx, cell, span), reinterpreted(converted, cell.var.type), span)
+        )
 
 
 def _reads_own_offsets(target: PointerVariable, value: Pointer) -> bool:
@@ -404,8 +492,6 @@ def refer(ctx: Context, value: Value, type: ctype.PointerTo, span: Span, is_cast
         if not type.is_const:
             raise SourceError(f"a reference needs a variable of type {ctype.describe(type.target)}", span)
         value = convert(ctx, value, type.target, span)
-    place = addressable(ctx, value, span)
-    address = Pointer(ctype.PointerTo(place.type, place.is_const), place.cells)
-    pointer = convert(ctx, address, type, span, is_cast)
+    pointer = convert(ctx, address(addressable(ctx, value, span), span), type, span, is_cast)
     assert isinstance(pointer, Pointer)
     return pointer

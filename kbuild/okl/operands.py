@@ -17,7 +17,13 @@ def scalar(ctx: Context, node: syntax.Expr) -> ir.Expr:
 
 
 def condition(ctx: Context, node: syntax.Expr) -> ir.Expr:
-    return build.cast(scalar(ctx, node), ir.BOOL)
+    return truth(ctx, rvalue(ctx, node), node.span)
+
+
+def truth(ctx: Context, value: RValue, span: Span) -> ir.Expr:
+    if isinstance(value, Pointer):
+        return memory.is_given(ctx, value)
+    return build.cast(as_scalar(value, span), ir.BOOL)
 
 
 def integer_constant(ctx: Context, node: syntax.Expr, what: str) -> int:

@@ -66,8 +66,10 @@ def binary(ctx: Context, op: str, left: RValue, right: RValue, span: Span) -> RV
 
 
 def _on_pointers(ctx: Context, op: str, left: RValue, right: RValue, span: Span) -> RValue:
-    if op == "+" and isinstance(right, Pointer):
+    if op in ("+", "==", "!=") and not isinstance(left, Pointer):
         left, right = right, left
+    if op in ("==", "!=") and isinstance(left, Pointer) and memory.is_null(right):
+        return memory.is_given(ctx, left) if op == "!=" else build.unary("!", memory.is_given(ctx, left))
     if isinstance(left, Pointer) and op in ("+", "-") and not isinstance(right, (Pointer, Bundle)):
         return memory.advance(ctx, left, right, span, op)
     if isinstance(left, Pointer) and isinstance(right, Pointer) and left.type.target == right.type.target:

@@ -98,7 +98,9 @@ def _body(
     ctx.iterators.add(iterator)
     first_store, state = len(ctx.stores), (ctx.level, returns.refusal, ctx.reducible)
     ctx.level, returns.refusal, ctx.reducible = level, _NO_EXIT, frozenset(ctx.mutable)
+    labels, ctx.frames[-1].labels = ctx.frames[-1].labels, {}
     body = bodies.loop_body(ctx, node, exits.Label("", refusal=_NO_EXIT))
+    ctx.frames[-1].labels = labels
     ctx.level, returns.refusal, ctx.reducible = state
     for var in ctx.stores[first_store:]:
         if var in reads:

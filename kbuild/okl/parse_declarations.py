@@ -3,15 +3,17 @@
 from kbuild.core.errors import SourceError, Span, did_you_mean
 from kbuild.okl import attributes, syntax
 from kbuild.okl.lexer import ATTRIBUTE, NAME, Token
-from kbuild.okl.parse_expressions import KEYWORDS, ExpressionParser, is_reference
+from kbuild.okl.parse_expressions import KEYWORDS, ExpressionParser, is_changing_reference
 
 _RESTRICT = ("restrict", "__restrict", "__restrict__")
 _QUALIFIERS = {
     **{word: word for word in ("const", "volatile", "static", "typedef")},
     **dict.fromkeys(("constexpr", "__constant__"), "const"),
-    **dict.fromkeys((*_RESTRICT, "inline", "extern", "register", "__inline", "__inline__"), ""),
+    **dict.fromkeys((*_RESTRICT, "inline", "extern", "register", "mutable", "__inline", "__inline__"), ""),
     **dict.fromkeys(("__device__", "__host__", "__forceinline__", "__noinline__"), ""),
 }
+OVERLOADABLE = frozenset(("+", "-", "*", "/", "%", "&", "|", "^", "<<", ">>"))
+OVERLOADABLE |= {f"{op}=" for op in OVERLOADABLE} | {"==", "!=", "<", "<=", ">", ">=", "~"}
 HINT = "__attribute__"
 # `aligned` and `packed` are not among them, since they would move a struct's members.
 _HARMLESS_HINTS = (
@@ -36,6 +38,12 @@ _OTHER_TYPES = {
 }
 _TYPE_WORDS = frozenset(("char", "short", "int", "long", "signed", "unsigned", *_OTHER_TYPES))
 _TYPE_STARTS = _TYPE_WORDS | _QUALIFIERS.keys() | {"struct", "union", "enum"}
+_MISPLACED_WORDS = {
+    "class": "use a struct, and functions that take it",
+    **dict.fromkeys(("template", "namespace"), "it goes outside functions"),
+}
+
+_NamedType = syntax.Name | syntax.Record | syntax.Enumeration | syntax.VectorOf | syntax.Instantiation
 
 
 def _builtin_type(words: list[str], span: Span) -> str:
@@ -94,7 +102,7 @@ class DeclarationParser(ExpressionParser):
 
     def starts_type(self, ahead: int = 0) -> bool:
         text = self.tokens[self.position + ahead].text
-        if text in self.names and self.names[text] is None:
+        if text in self.names and isinstance(self.names[text], syntax.StructTemplate | None):
             return True
         if text == "vec" and self.peek(ahead + 1).text == "<":
             element = self.peek(ahead + 2).text
@@ -104,7 +112,7 @@ class DeclarationParser(ExpressionParser):
     def specifiers(self) -> syntax.Specifiers:
         self.descend()
         span = self.token.span
-        base: syntax.Name | syntax.Record | syntax.Enumeration | syntax.VectorOf | None = None
+        base: _NamedType | None = None
         type_words, words, marks = [], set(), []
         while True:
             text = self.token.text
@@ -121,21 +129,27 @@ class DeclarationParser(ExpressionParser):
         self.depth -= 1
         return syntax.Specifiers(base or _builtin_type(type_words, span), frozenset(words), marks, span)
 
-    def named_type(self) -> syntax.Name | syntax.Record | syntax.Enumeration | syntax.VectorOf:
+    def named_type(self) -> _NamedType:
         token = self.token
-        if token.text in ("union", "class", "template", "namespace") and token.text not in self.names:
-            raise SourceError(f"'{token.text}' is not supported", token.span)
+        if token.text in _MISPLACED_WORDS and token.text not in self.names:
+            raise SourceError(
+                f"'{token.text}' is not supported here", token.span, _MISPLACED_WORDS[token.text]
+            )
         if not self.starts_type():
             raise self.unknown_type() if token.kind == NAME else self.expected("a type")
         self.take()
-        if token.text == "struct":
+        if token.text in ("struct", "union"):
             return self.record(token)
         if token.text == "enum":
             return self.enumeration()
         if token.text == "vec" and self.accept("<"):
             element = self.type_name()
             self.expect(",")
-            return syntax.VectorOf(element, self.template_value())
+            vector = syntax.VectorOf(element, self.template_value())
+            self.close_angle()
+            return vector
+        if isinstance(self.names.get(token.text), syntax.StructTemplate):
+            return syntax.Instantiation(token.text, self.angled(self.template_argument), token.span)
         return syntax.Name(token.text, token.span)
 
     def unknown_type(self) -> SourceError:
@@ -162,7 +176,7 @@ class DeclarationParser(ExpressionParser):
             if not self.accept(";"):
                 fields.append(self.field())
         self.names = outer_names
-        return syntax.Record(tag, fields, keyword.span)
+        return syntax.Record(tag, fields, keyword.span, keyword.text == "union")
 
     def field(self) -> syntax.Declaration:
         specifiers = self.specifiers()
@@ -192,7 +206,7 @@ class DeclarationParser(ExpressionParser):
         declarator = self.declarator(needs_name=False)
         if declarator.name:
             raise SourceError(f"expected a type alone, found the name '{declarator.name}'", declarator.span)
-        attributes.by_name(specifiers.attributes + declarator.attributes, ("@restrict", "@global"))
+        attributes.by_name(specifiers.attributes + declarator.attributes, attributes.ON_POINTERS)
         return syntax.TypeName(specifiers, declarator.derivations)
 
     def declarator(self, needs_name: bool = True) -> syntax.Declarator:
@@ -214,6 +228,8 @@ class DeclarationParser(ExpressionParser):
             self.depth -= 1
         elif needs_name or (self.token.kind == NAME and self.token.text not in KEYWORDS):
             inner.name = self.identifier().text
+            if inner.name == "operator" and self.token.text in OVERLOADABLE and self.peek().text == "(":
+                inner.name += self.take().text
         inner.derivations = derivations + self.extents()[::-1] + inner.derivations
         inner.attributes += marks + self.attributes()
         return inner
@@ -241,8 +257,8 @@ class DeclarationParser(ExpressionParser):
             if self.accept("=") or self.token.text == "{":
                 declarator.value = self.initializer()
                 declarator.attributes += self.attributes()
-                if is_reference(declarator) and "const" not in specifiers.words:
-                    self.mark_changed(declarator.value)
+                if is_changing_reference(specifiers, declarator):
+                    self.mark_changed(declarator.value, is_addressed=True)
             if not self.accept(","):
                 break
         self.expect(";")

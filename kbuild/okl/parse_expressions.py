@@ -9,7 +9,10 @@ from kbuild.okl import limits, literals, syntax
 from kbuild.okl.lexer import CHARACTER, END, NAME, NUMBER, STRING, Token
 
 _LEVELS = ("||", "&&", "|", "^", "&", "== !=", "< <= > >=", "<< >>", "+ -", "* / %")
+OPERATOR_WORDS = {"and": "&&", "or": "||", "xor": "^", "bitand": "&", "bitor": "|", "not_eq": "!="}
+OPERATOR_WORDS |= {"not": "!", "compl": "~"}
 _PRECEDENCE = {op: level for level, ops in enumerate(_LEVELS) for op in ops.split()}
+_PRECEDENCE |= {word: _PRECEDENCE[op] for word, op in OPERATOR_WORDS.items() if op in _PRECEDENCE}
 _ASSIGNMENTS = frozenset(op + "=" for op in ("", "+", "-", "*", "/", "%", "&", "|", "^", "<<", ">>"))
 _PREFIXES = frozenset(("-", "+", "!", "~", "*", "&", "++", "--", "sizeof"))
 _POSTFIXES = frozenset(("[", ".", "->", "++", "--"))
@@ -25,7 +28,7 @@ KEYWORDS = frozenset(
 )
 
 T = TypeVar("T")
-Meaning = syntax.Declarator | syntax.Function | None
+Meaning = syntax.Declarator | list[syntax.Function] | syntax.StructTemplate | None
 """What the parser knows of a name. None is a type."""
 
 
@@ -105,11 +108,12 @@ class ExpressionParser(ABC):
         if self.depth > limits.NESTING:
             raise SourceError(f"this is nested deeper than the limit of {limits.NESTING}", self.token.span)
 
-    def mark_changed(self, node: syntax.Expr) -> None:
+    def mark_changed(self, node: syntax.Expr, *, is_addressed: bool = False) -> None:
         if isinstance(node, syntax.Name):
             meaning = self.names.get(node.text)
             if isinstance(meaning, syntax.Declarator):
                 meaning.is_changed = True
+                meaning.is_addressed |= is_addressed
 
     def expression(self) -> syntax.Expr:
         first = self.assignment()
@@ -158,20 +162,33 @@ class ExpressionParser(ABC):
         self.descend()
         rest = []
         while (level := _PRECEDENCE.get(self.token.text, -1)) >= lowest:
-            rest.append((self.take(), self.binary(level + 1)))
+            rest.append((_as_symbol(self.take()), self.binary(level + 1)))
         self.depth -= 1
         return syntax.Chain(first, rest, first.span)
 
+    def template_argument(self) -> syntax.TypeName | syntax.Expr:
+        is_type = self.starts_type() and self.peek().text != "("
+        return self.type_name() if is_type else self.template_value()
+
     def template_value(self) -> syntax.Expr:
-        value = self.binary(_PRECEDENCE["+"])
+        return self.binary(_PRECEDENCE["+"])
+
+    def angled(self, item: Callable[[], T]) -> list[T]:
+        """Any number of items between `<` and `>`."""
+        self.descend()
+        self.expect("<")
+        items = [] if self.token.text in (">", ">>") else [item()]
+        while self.accept(","):
+            items.append(item())
         self.close_angle()
-        return value
+        self.depth -= 1
+        return items
 
     def unary(self) -> syntax.Expr:
         token = self.token
-        if token.text in _PREFIXES:
+        if token.text in _PREFIXES or (token.text in ("not", "compl") and token.text not in self.names):
             self.descend()
-            node = self.prefix(self.take())
+            node = self.prefix(_as_symbol(self.take()))
             self.depth -= 1
             return node
         if token.text == "(" and (type := self.parenthesised_type()):
@@ -199,11 +216,11 @@ class ExpressionParser(ABC):
         return type
 
     def specifiers_ahead(self) -> None:
-        """Moves past a type's first word, and past the `<...>` of a vector."""
-        if self.take().text == "vec":
-            depth = 0
-            while self.token.kind != END and (self.token.text == "<" or depth > 0):
-                depth += {"<": 1, ">": -1}.get(self.take().text, 0)
+        """Moves past a type's first word, and past the `<...>` of a vector or a template."""
+        self.take()
+        depth = 0
+        while self.token.kind != END and (self.token.text == "<" or depth > 0):
+            depth += {"<": 1, ">": -1, ">>": -2}.get(self.take().text, 0)
 
     def starts_pointer_to_array(self) -> bool:
         return self.peek().text == "*" and self.peek(2).text in (")", "const", "volatile")
@@ -213,7 +230,7 @@ class ExpressionParser(ABC):
             return syntax.SizeOf(self.parenthesised_type() or self.unary(), op.span)
         operand = self.unary()
         if op.text in ("&", "++", "--"):
-            self.mark_changed(operand)
+            self.mark_changed(operand, is_addressed=op.text == "&")
         if op.text in ("++", "--"):
             return syntax.Assign(op.text[0], operand, syntax.Number("1", op.span), operand.span)
         return syntax.Prefix(op.text, operand, op.span)
@@ -265,15 +282,20 @@ class ExpressionParser(ABC):
             following = self.token.text
         if following == "(":
             return self.call(token, None)
-        if following == "<" and token.text == "vload" and token.text not in self.names:
-            self.take()
-            return self.call(token, self.template_value())
+        if following == "<" and self.is_template(token.text):
+            return self.call(token, self.angled(self.template_argument))
         if following == "<" and token.text in _NAMED_CASTS:
             self.take()
             type = self.type_name()
             self.close_angle()
             return self.converted(type, token.span)
         return syntax.Name(token.text, token.span)
+
+    def is_template(self, name: str) -> bool:
+        if name not in self.names:
+            return name == "vload"
+        meaning = self.names[name]
+        return isinstance(meaning, list) and any(function.template for function in meaning)
 
     def construction(self) -> syntax.Expr:
         """C++'s `float(n)` and `float2{x, y}`."""
@@ -291,16 +313,29 @@ class ExpressionParser(ABC):
         self.expect("(")
         return [] if self.accept(")") else self.listed(self.initializer)
 
-    def call(self, name: Token, lanes: syntax.Expr | None) -> syntax.Call:
+    def call(self, name: Token, given: list[syntax.TypeName | syntax.Expr] | None) -> syntax.Call:
         args = self.arguments()
         self.calls.add(name.text)
-        callee = self.names.get(name.text)
-        if isinstance(callee, syntax.Function):
+        callees = self.names.get(name.text)
+        for callee in callees if isinstance(callees, list) else ():
             for (specifiers, param), arg in zip(callee.params, args, strict=False):
-                if is_reference(param) and "const" not in specifiers.words:
-                    self.mark_changed(arg)
-        return syntax.Call(name.text, args, name.span, lanes)
+                if is_changing_reference(specifiers, param):
+                    self.mark_changed(arg, is_addressed=True)
+        return syntax.Call(name.text, args, name.span, given)
 
 
-def is_reference(declarator: syntax.Declarator) -> bool:
-    return bool(declarator.derivations) and declarator.derivations[-1].op == "&"
+def _as_symbol(token: Token) -> Token:
+    return (
+        Token(token.kind, OPERATOR_WORDS[token.text], token.span)
+        if token.kind == NAME and token.text in OPERATOR_WORDS
+        else token
+    )
+
+
+def is_changing_reference(specifiers: syntax.Specifiers, declarator: syntax.Declarator) -> bool:
+    match declarator.derivations:
+        case [*_, syntax.Derivation(op="*", is_const=is_const), syntax.Derivation(op="&")]:
+            return not is_const
+        case [*_, syntax.Derivation(op="&")]:
+            return "const" not in specifiers.words
+    return False

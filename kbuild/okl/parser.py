@@ -7,14 +7,12 @@ from kbuild.core.errors import SourceError
 from kbuild.okl import attributes, syntax
 from kbuild.okl.lexer import ATTRIBUTE, END, NAME, STRING
 from kbuild.okl.parse_declarations import HINT, DeclarationParser
-from kbuild.okl.parse_expressions import KEYWORDS
+from kbuild.okl.parse_expressions import KEYWORDS, OPERATOR_WORDS, Meaning
 
 _ASSERTIONS = ("static_assert", "_Static_assert")
 
-Item = syntax.Declaration | syntax.Assertion | syntax.Function
 
-
-def _after_their_structs(items: list[Item]) -> list[Item]:
+def _after_their_structs(items: list[syntax.Item]) -> list[syntax.Item]:
     """Moves `struct S;` and `typedef struct S T;` from before the definition of `S` to just after it."""
     records = {
         position: (item.specifiers.base, item)
@@ -31,15 +29,24 @@ def _after_their_structs(items: list[Item]) -> list[Item]:
 
 
 class Parser(DeclarationParser):
+    gotos: list[str]
+    """The labels that the function has jumped to so far."""
+
     def unit(self, entry: str | None) -> syntax.Unit:
         """The whole file, less the kernels other than `entry`."""
         unit = syntax.Unit([], [])
         self.bodies: dict[int, syntax.Body] = {}
+        open_blocks = 0
         while self.token.kind != END:
             if self.accept(";"):
                 continue
             if self.token.text == "extern" and self.peek().kind == STRING:
                 self.seek(self.position + 2)
+                open_blocks += self.accept("{")
+                continue
+            if open_blocks and self.accept("}"):
+                open_blocks -= 1
+                continue
             if (self.token.text, self.peek().text, self.peek(3).text) == ("@kernel", "void", "("):
                 unit.kernels.append(self.peek(2).text)
                 if unit.kernels[-1] != entry:
@@ -47,8 +54,14 @@ class Parser(DeclarationParser):
                     continue
             if self.token.text in _ASSERTIONS:
                 unit.items.append(self.assertion())
+            elif self.token.text == "template" and self.peek().text == "<":
+                unit.items.append(self.template())
+            elif [self.token.text, self.peek().text, self.peek(2).text] == ["using", "namespace", "std"]:
+                self.seek(self.position + 3)
             else:
                 unit.items.append(self.alias() if self.starts_alias() else self.definition())
+        if open_blocks:
+            raise self.expected("'}'")
         return unit._replace(items=_after_their_structs(unit.items))
 
     def skip_kernel(self) -> None:
@@ -72,9 +85,34 @@ class Parser(DeclarationParser):
                     return
         raise SourceError("this '{' is never closed", self.token.span)
 
-    def definition(self) -> syntax.Declaration | syntax.Function:
+    def template(self) -> syntax.Function | syntax.StructTemplate:
+        span = self.take().span
+        file_names, self.names = self.names, dict(self.names)
+        params = self.angled(self.template_parameter)
+        item = self.definition(params)
+        if isinstance(item, syntax.Function):
+            file_names[item.name], self.names = self.names[item.name], file_names
+            return item
+        record = item.specifiers.base
+        if not (params and isinstance(record, syntax.Record) and record.tag and record.fields):
+            raise SourceError("only a function or a struct with its members can be a template", span)
+        made = syntax.StructTemplate(params, record)
+        file_names[record.tag], self.names = made, file_names
+        return made
+
+    def template_parameter(self) -> syntax.TemplateParameter:
+        type = None if self.accept("typename") or self.accept("class") else self.specifiers()
+        name = self.identifier()
+        default = None if not self.accept("=") else self.template_value() if type else self.type_name()
+        self.names[name.text] = type and syntax.Declarator(name.text, [], [], name.span)
+        return syntax.TemplateParameter(name.text, type and syntax.TypeName(type, []), default)
+
+    def definition(
+        self, template: list[syntax.TemplateParameter] | None = None
+    ) -> syntax.Declaration | syntax.Function:
         specifiers = self.specifiers()
         declarator = None if self.token.text == ";" else self.declarator()
+        given = self.angled(self.template_argument) if template == [] and self.token.text == "<" else None
         if declarator is None or self.token.text != "(":
             return self.declaration(specifiers, declarator)
         params = self.parameters()
@@ -83,12 +121,16 @@ class Parser(DeclarationParser):
         start, body = self.position, None
         if self.token.text == "{":
             self.skip_braces()
-            body = partial(self.function_body, start, [param for _, param in params])
+            own = {one.name: self.names[one.name] for one in template or ()}
+            body = partial(self.function_body, start, own | {param.name: param for _, param in params})
         else:
             self.expect(";")
         result = syntax.TypeName(specifiers, declarator.derivations)
-        function = syntax.Function(declarator.name, result, params, marks, body, declarator.span)
-        self.names[function.name] = function
+        function = syntax.Function(
+            declarator.name, result, params, marks, body, declarator.span, template, given
+        )
+        earlier = self.names.get(function.name)
+        self.names[function.name] = [*earlier, function] if isinstance(earlier, list) else [function]
         return function
 
     def parameters(self) -> list[tuple[syntax.Specifiers, syntax.Declarator]]:
@@ -97,13 +139,20 @@ class Parser(DeclarationParser):
             self.take()
         if self.accept(")"):
             return []
-        return self.listed(lambda: (self.specifiers(), self.declarator(needs_name=False)))
+        return self.listed(self.parameter)
 
-    def function_body(self, start: int, params: list[syntax.Declarator], depth: int) -> syntax.Body:
+    def parameter(self) -> tuple[syntax.Specifiers, syntax.Declarator]:
+        specifiers, declarator = self.specifiers(), self.declarator(needs_name=False)
+        if self.accept("="):
+            declarator.value = self.initializer()
+        return specifiers, declarator
+
+    def function_body(self, start: int, own_names: dict[str, Meaning], depth: int) -> syntax.Body:
         if start not in self.bodies:
             parser = copy(self)
-            parser.names = self.names | {param.name: param for param in params}
+            parser.names = self.names | own_names
             parser.calls, parser.is_parallel, parser.depth = set(), False, depth
+            parser.gotos = []
             parser.seek(start)
             self.bodies[start] = syntax.Body(parser.block(), parser.calls, parser.is_parallel)
         return self.bodies[start]
@@ -111,11 +160,22 @@ class Parser(DeclarationParser):
     def block(self) -> syntax.Block:
         span = self.expect("{").span
         outer_names, self.names = self.names, dict(self.names)
-        body = []
+        parts: list[list[syntax.Stmt]] = [[]]
+        labels: list[str] = []
+        goes_back = False
         while not self.accept("}"):
-            body.append(self.statement())
+            if self.peek().text == ":" and self.token.text not in KEYWORDS:
+                if self.token.text in labels:
+                    raise SourceError(f"the label '{self.token.text}' is given twice", self.token.span)
+                labels.append(self.identifier().text)
+                parts.append([])
+                self.take()
+                continue
+            seen = len(self.gotos)
+            parts[-1].append(self.statement())
+            goes_back |= any(name in labels for name in self.gotos[seen:])
         self.names = outer_names
-        return syntax.Block(body, span)
+        return syntax.Block([syntax.Labelled(labels, parts, goes_back, span)] if labels else parts[0], span)
 
     def statement(self) -> syntax.Stmt:
         self.descend()
@@ -174,7 +234,11 @@ class Parser(DeclarationParser):
                 self.expect(";")
                 return syntax.Jump(token.text, value, token.span)
             case "goto":
-                raise SourceError("goto is not supported", token.span, "use a loop, break or return")
+                self.take()
+                label = self.identifier()
+                self.expect(";")
+                self.gotos.append(label.text)
+                return syntax.Jump("goto", syntax.Name(label.text, label.span), token.span)
             case "case" | "default":
                 raise SourceError(f"'{token.text}' must stand directly within a switch's braces", token.span)
         return self.assertion() if token.text in _ASSERTIONS else self.simple_statement()
@@ -193,7 +257,7 @@ class Parser(DeclarationParser):
         if self.starts_type():
             return self.declaration(self.specifiers())
         if token.kind == self.peek().kind == NAME and not (
-            token.text in KEYWORDS or token.text in self.names
+            token.text in KEYWORDS or token.text in self.names or token.text in OPERATOR_WORDS
         ):
             raise self.unknown_type()
         value = self.expression()

@@ -1,6 +1,7 @@
 """Replaces each pointer variable's alias by the variable it points into, branching where that varies."""
 
 from dataclasses import replace
+from itertools import filterfalse
 from math import prod
 
 from kbuild import ir
@@ -17,11 +18,15 @@ def resolve(ctx: Context, body: list[ir.Stmt]) -> list[ir.Stmt]:
 class _Resolver:
     def __init__(self, ctx: Context, body: list[ir.Stmt]) -> None:
         self.ctx = ctx
+        self.pools = {alias.var for _, aliases in ctx.pools.values() for alias in aliases}
+        self.pooled: set[ir.Var] = set()
+        """The aliases that come from stored pointers. Their roots are those of all such pointers together."""
+        self.nullable: set[ir.Var] = set()
         self.roots = {var: self.find_roots(var) for var in ctx.aliases}
         self.known = {
-            alias.selector: memory.selector(ctx, roots[0]) if roots else ir.Const(-1, ir.I32)
+            alias.selector: memory.selector(ctx, roots[0]) if roots else memory.NULL_SELECTOR
             for alias, roots in zip(ctx.aliases.values(), self.roots.values(), strict=True)
-            if len(roots) < 2
+            if len(roots) + (alias.var in self.nullable) < 2
         }
         self.declared = {stmt.var for stmt in walk.statements(body) if isinstance(stmt, ir.Declare)}
         self.in_scope: set[ir.Var] = set()
@@ -36,6 +41,10 @@ class _Resolver:
             seen.update(dict.fromkeys(new))
             pending += [var for var in new if var in self.ctx.aliases]
         roots = [var for var in seen if var not in self.ctx.aliases]
+        if not self.pools.isdisjoint(seen):
+            self.pooled.add(start)
+        if start in self.pooled or not seen.keys().isdisjoint({*self.ctx.nulls, *self.ctx.presence}):
+            self.nullable.add(start)
         if start in self.ctx.volatile:
             self.ctx.volatile.update(root for root in roots if root.space in ir.MEMORY)
         return roots
@@ -51,13 +60,20 @@ class _Resolver:
         if isinstance(stmt, (ir.Store, ir.Atomic)):
             used.append(stmt.var)
         found = {var: list(filter(self.is_visible, self.roots[var])) for var in used if var in self.roots}
+        if isinstance(stmt, (ir.Store, ir.Atomic)) and stmt.var in self.pooled:
+            found[stmt.var] = list(filterfalse(self.is_read_only, found[stmt.var])) or found[stmt.var]
         for var, roots in found.items():
-            if not roots:
+            if not roots and var in self.nullable:
+                roots.append(var)  # it stands for itself in code that a test for null must keep from running
+            elif not roots:
                 raise SourceError(f"'{var.name}' points to nothing that exists here", stmt.span)
         if prod(map(len, found.values())) > limits.POINTER_CASES:
             message = f"these pointers can point in more ways than the limit of {limits.POINTER_CASES}"
             raise SourceError(message, stmt.span)
         return found
+
+    def is_read_only(self, var: ir.Var) -> bool:
+        return var in self.ctx.inputs or var in self.ctx.fixed or bool(var.table)
 
     def is_visible(self, var: ir.Var) -> bool:
         return var in self.in_scope or var not in self.declared
@@ -103,7 +119,7 @@ class _Resolver:
             return self.cases(stmt, rest, chosen | {var: roots[0]})
         roots = sorted(roots, key=self.ctx.root_numbers.__getitem__)
         low, high = roots[: len(roots) // 2], roots[len(roots) // 2 :]
-        test = build.binary("<", memory.selector(self.ctx, var), memory.selector(self.ctx, high[0]))
+        test = build.arithmetic("<", memory.selector(self.ctx, var), self.ctx.root_numbers[high[0]])
         then, otherwise = (self.cases(stmt, [(var, half), *rest], chosen) for half in (low, high))
         return exits.branch(test, then, otherwise, stmt.span)
 
@@ -117,7 +133,9 @@ class _Resolver:
 
         def change(expr: ir.Expr) -> ir.Expr:
             if isinstance(expr, ir.Load) and expr.var in chosen:
-                root = chosen[expr.var]
+                if (root := chosen[expr.var]) is expr.var:
+                    zero = build.const(0, root.type)
+                    return zero if expr.type == root.type else build.pack([zero] * expr.type.lanes)
                 moved = ir.Load(root, index(root, expr.index, expr.type), expr.type)
                 if root.space in ir.MEMORY:
                     return moved
@@ -135,9 +153,11 @@ class _Resolver:
         if not isinstance(stmt, (ir.Store, ir.Atomic)) or stmt.var not in chosen:
             return [stmt]
         root = chosen[stmt.var]
-        if root in self.ctx.inputs or root in self.ctx.fixed or root.table:
+        if root is stmt.var:
+            return []
+        if self.is_read_only(root):
             raise memory.refuse_store(root, stmt.span)
-        if isinstance(stmt, ir.Atomic) and root.space not in ir.MEMORY:
+        if isinstance(stmt, ir.Atomic) and root.space not in ir.MEMORY and stmt.var not in self.pooled:
             message = f"@atomic needs an argument or @shared memory, but this may be '{root.name}'"
             raise SourceError(message, stmt.span)
         stmt = replace(stmt, var=root, index=index(root, stmt.index, stmt.value.type))

@@ -8,6 +8,7 @@ from kbuild.core.dtypes import DTYPES, Number
 from kbuild.core.errors import SourceError, Span
 from kbuild.core.instance import Instance
 from kbuild.ir import build
+from kbuild.ir.program import Machine
 from kbuild.okl import ctype, macros
 from kbuild.okl.context import Qualified, Scope
 from kbuild.okl.lexer import tokenize
@@ -60,6 +61,7 @@ _MACROS = {
     **{name: repr(value) for name, value in _FLOAT_MACROS.items()},
     "__KBUILD__": "1",
     "__OKL__": "1",
+    "__OCCA__": "1",
     "CHAR_BIT": "8",
     "INFINITY": "(1.0f / 0.0f)",
     "HUGE_VALF": "INFINITY",
@@ -85,7 +87,7 @@ def scope(index_type: ir.Type) -> Scope:
     result = Scope(None)
     sizes = {"index_t": index_type, "ptrdiff_t": index_type, "size_t": index_type.unsigned}
     result.names = {name: Qualified(type) for name, type in {**_TYPES, **sizes}.items()}
-    result.names |= {"true": build.TRUE, "false": build.FALSE}
+    result.names |= {"true": build.TRUE, "false": build.FALSE, "NULL": build.ZERO, "nullptr": build.ZERO}
     return result
 
 
@@ -110,6 +112,11 @@ def _spell(value: Number) -> str:
     if isinstance(value, float):
         return repr(value).replace("inf", "INFINITY").replace("nan", "NAN")
     return str(int(value))
+
+
+def machine_macros(machine: Machine) -> dict[str, macros.Macro]:
+    facts = {"OCCA_USING_GPU": not machine.serial, "__KBUILD_PRINTF__": machine.prints}
+    return {name: macro(name, "1") for name, holds in facts.items() if holds}
 
 
 def instance_macros(instance: Instance, start: Span) -> dict[str, macros.Macro]:

@@ -12,22 +12,15 @@ from kbuild.okl.lexer import NAME, NUMBER, OTHER, STRING, Run, Token, scan, spel
 from kbuild.okl.syntax import UNROLL, UNROLL_END
 
 # What these declare is either built in or of no use in a kernel.
-_STANDARD_HEADERS = frozenset(
-    spelling
-    for name in (
-        "assert",
-        "float",
-        "limits",
-        "math",
-        "stdbool",
-        "stddef",
-        "stdint",
-        "stdio",
-        "stdlib",
-        "tgmath",
-    )
-    for spelling in (f"{name}.h", f"c{name}")
+_C_HEADERS = (
+    "assert ctype errno fenv float inttypes iso646 limits math stdbool stddef stdint stdio stdlib string"
 )
+_CPP_HEADERS = "algorithm functional iostream limits numeric type_traits utility"
+_STANDARD_HEADERS = frozenset(
+    spelling for name in (*_C_HEADERS.split(), "tgmath", "time") for spelling in (f"{name}.h", f"c{name}")
+).union(_CPP_HEADERS.split())
+# Each of these takes a string of source. The last two are OCCA's, for OKL that a C++ compiler also reads.
+_QUOTING = frozenset(("_Pragma", "@directive", "OKL"))
 _OPENERS = ("if", "ifdef", "ifndef")
 _BRANCHES = ("elif", "elifdef", "elifndef", "else")
 _DIRECTIVES = (*_OPENERS, *_BRANCHES, "endif", "define", "undef", "include", "line", "pragma", "error")
@@ -58,6 +51,25 @@ def preprocess(
     return _Preprocessor(defined, sources, include_dirs).run(path, text)
 
 
+@lru_cache(maxsize=256)
+def _runs(path: str, text: str) -> tuple[Run, ...]:
+    """With each `@directive("#...")` as that directive."""
+    result: list[Run] = []
+    for run in scan(path, text):
+        tokens, start = run.tokens, 0
+        for position, token in enumerate(() if run.is_directive else tokens):
+            match tokens[position + 1 : position + 4] if token.text == "@directive" else None:
+                case [Token(text="("), Token() as operand, Token(text=")")] if operand.kind == STRING:
+                    words = tokenize("", literals.string(operand.text).replace("/*", " "))
+                    if not words or words[0].text != "#":
+                        raise SourceError("@directive takes a string that starts with '#'", operand.span)
+                    placed = [Token(word.kind, word.text, operand.span, word.spaced) for word in words]
+                    result += [Run(False, tokens[start:position]), Run(True, placed, operand.span.line + 1)]
+                    start = position + 4
+        result.append(Run(False, tokens[start:]) if start else run)
+    return tuple(run for run in result if run.tokens)
+
+
 @lru_cache(maxsize=1024)
 def _relocate(run: Run, name: str, shift: int) -> list[Token]:
     return [
@@ -83,12 +95,12 @@ class _Preprocessor:
         self.pushed: dict[str, list[macros.Macro | None]] = {}
 
     def run(self, path: str, text: str) -> list[Token]:
-        self.files.append(_File(path, iter(scan(path, text))))
+        self.files.append(_File(path, iter(_runs(path, text))))
         output: list[Token] = []
         while tokens := self.next_text():
             expanded = self.expander.expand(tokens, self.next_text)
-            has_pragma = "_Pragma" in [token.text for token in expanded]
-            output += self.pragma_operators(expanded) if has_pragma else expanded
+            is_plain = _QUOTING.isdisjoint([token.text for token in expanded])
+            output += expanded if is_plain else self.unquoted(expanded)
         return output
 
     def next_text(self) -> list[Token]:
@@ -198,7 +210,7 @@ class _Preprocessor:
             included = self.sources.read(path)
         except CompileError as error:
             raise SourceError(str(error), span) from None
-        self.files.append(_File(path, iter(scan(path, included))))
+        self.files.append(_File(path, iter(_runs(path, included))))
 
     def line(self, file: _File, run: Run, directive: Token, rest: list[Token]) -> None:
         digits = rest[0].text if rest else ""
@@ -213,6 +225,8 @@ class _Preprocessor:
         if tokens and tokens[0].text == "GCC":
             tokens = tokens[1:]
         word = tokens[0].text if tokens else ""
+        if [token.text for token in tokens[:2]] == ["occa", "attributes"]:
+            return tokens[2:]
         if word == "once":
             self.once.add(path)
         if word in ("push_macro", "pop_macro") and [token.kind for token in tokens[2:3]] == [STRING]:
@@ -232,21 +246,32 @@ class _Preprocessor:
             if macro := saved.pop():
                 defined[name] = macro
 
-    def pragma_operators(self, tokens: list[Token]) -> list[Token]:
+    def unquoted(self, tokens: list[Token]) -> list[Token]:
         output, pending = [], tokens[::-1]
         while pending:
             token = pending.pop()
-            if token.text != "_Pragma":
+            if token.text not in _QUOTING:
                 output.append(token)
                 continue
             match pending[-3:]:
                 case [Token(text=")"), Token() as operand, Token(text="(")] if operand.kind == STRING:
                     del pending[-3:]
+                case _ if token.text == "OKL":
+                    output.append(token)
+                    continue
                 case _:
-                    raise SourceError('expected _Pragma("...")', token.span)
+                    raise SourceError(f'expected {token.text}("...")', token.span)
             text = literals.string(operand.text).replace("/*", " ")
-            words = [Token(word.kind, word.text, token.span) for word in tokenize("", text)]
-            output += self.expander.expand(self.pragma(words, token.span.file))
+            words = [Token(word.kind, word.text, token.span, word.spaced) for word in tokenize("", text)]
+            if token.text != "_Pragma" and pending and pending[-1].text == ";":
+                pending.pop()
+            if token.text == "@directive":
+                if [word.text for word in words[:2]] != ["#", "pragma"]:
+                    raise SourceError("a macro's @directive can only be a #pragma", token.span)
+                words = words[2:]
+            output += self.expander.expand(
+                words if token.text == "OKL" else self.pragma(words, token.span.file)
+            )
         return output
 
 

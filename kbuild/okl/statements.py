@@ -11,6 +11,7 @@ from kbuild.okl import (
     declarations,
     exits,
     expressions,
+    gotos,
     operands,
     parallel,
     syntax,
@@ -41,6 +42,8 @@ def statement(ctx: Context, node: syntax.Stmt) -> None:
             _switch(ctx, node)
         case syntax.Jump():
             _jump(ctx, node)
+        case syntax.Labelled():
+            gotos.labelled(ctx, node)
         case syntax.Marked(body=None):
             _barrier(ctx, node.attribute)
         case syntax.Marked(body=body) if body:
@@ -60,6 +63,9 @@ def _barrier(ctx: Context, attribute: syntax.Attribute) -> None:
 def _jump(ctx: Context, node: syntax.Jump) -> None:
     if node.word == "return":
         calls.leave(ctx, node)
+        return
+    if isinstance(node.value, syntax.Name):
+        gotos.goto(ctx, node.value)
         return
     frame = ctx.frames[-1]
     label = frame.breaks if node.word == "break" else frame.continues

@@ -62,8 +62,8 @@ class Call(NamedTuple):
     name: str
     args: list["Expr"]
     span: Span
-    lanes: "Expr | None" = None
-    """The `N` of `vload<N>`."""
+    given: "list[TypeName | Expr] | None" = None
+    """A template's arguments, such as the `N` of `vload<N>`."""
 
 
 class Subscript(NamedTuple):
@@ -126,6 +126,7 @@ class Record(NamedTuple):
     tag: str | None
     fields: list["Declaration"] | None
     span: Span
+    is_union: bool = False
 
 
 class Enumeration(NamedTuple):
@@ -138,10 +139,18 @@ class VectorOf(NamedTuple):
     lanes: Expr
 
 
+class Instantiation(NamedTuple):
+    """A struct template's name, with its arguments."""
+
+    name: str
+    given: "list[TypeName | Expr]"
+    span: Span
+
+
 class Specifiers(NamedTuple):
     """What the declarators of one declaration share."""
 
-    base: str | Name | Record | Enumeration | VectorOf
+    base: str | Name | Record | Enumeration | VectorOf | Instantiation
     """A string is a dtype, `bool`, `void`, `auto` or plain `char`. A `Name` is a typedef's."""
     words: frozenset[str]
     """Of `const`, `volatile`, `static` and `typedef`."""
@@ -172,6 +181,7 @@ class Declarator:
     value: Expr | None = None
     is_changed: bool = False
     """Whether anything in its scope assigns to it as a whole, or takes its address."""
+    is_addressed: bool = False
 
 
 class Declaration(NamedTuple):
@@ -222,6 +232,17 @@ class Switch(NamedTuple):
 class Jump(NamedTuple):
     word: str
     value: Expr | None
+    """What is returned, or a `goto`'s label as a `Name`."""
+    span: Span
+
+
+class Labelled(NamedTuple):
+    """The statements of a block, cut at each of its labels."""
+
+    names: list[str]
+    parts: list[list["Stmt"]]
+    """One more than there are names."""
+    goes_back: bool
     span: Span
 
 
@@ -239,7 +260,7 @@ class Assertion(NamedTuple):
     span: Span
 
 
-Stmt = Declaration | Block | Evaluate | If | Loop | Switch | Jump | Marked | Assertion
+Stmt = Declaration | Block | Evaluate | If | Loop | Switch | Jump | Labelled | Marked | Assertion
 
 
 class Body(NamedTuple):
@@ -247,6 +268,18 @@ class Body(NamedTuple):
     calls: set[str]
     is_parallel: bool
     """Whether it has an attribute that only means something within a kernel's loops."""
+
+
+class TemplateParameter(NamedTuple):
+    name: str
+    type: TypeName | None
+    """None where it stands for a type, and not for a number."""
+    default: TypeName | Expr | None
+
+
+class StructTemplate(NamedTuple):
+    params: list[TemplateParameter]
+    record: Record
 
 
 class Function(NamedTuple):
@@ -257,6 +290,10 @@ class Function(NamedTuple):
     body: Callable[[int], Body] | None
     """None for a prototype."""
     span: Span
+    template: list[TemplateParameter] | None = None
+    """Empty in a specialisation."""
+    given: list[TypeName | Expr] | None = None
+    """The arguments that a specialisation is for, where it lists them."""
 
     def parse(self, depth: int) -> Body:
         """Parses the body, once, for a call that is nested so deep.
@@ -267,7 +304,10 @@ class Function(NamedTuple):
         return self.body(depth)
 
 
+Item = Declaration | Assertion | Function | StructTemplate
+
+
 class Unit(NamedTuple):
-    items: list[Declaration | Assertion | Function]
+    items: list[Item]
     kernels: list[str]
     """The names of all kernels, whether or not they are among `items`."""

@@ -7,7 +7,7 @@ from kbuild.core.instance import Instance
 from kbuild.core.sources import Sources
 from kbuild.ir.program import Machine
 from kbuild.okl import kernel, library, prelude, syntax
-from kbuild.okl.context import Helper, Qualified, Scope
+from kbuild.okl.context import Overloads, Qualified, Scope
 from kbuild.okl.elaborator import Elaborator
 from kbuild.okl.parser import Parser
 from kbuild.okl.preprocessor import preprocess
@@ -28,7 +28,8 @@ def translate(
     A float dtype as `literal_type` is the type of floats with no suffix, and of maths on integers.
     """
     start = Span(path, 1, 1)
-    tokens = preprocess(path, text, prelude.instance_macros(instance, start), sources, instance.include_dirs)
+    defined = prelude.machine_macros(machine) | prelude.instance_macros(instance, start)
+    tokens = preprocess(path, text, defined, sources, instance.include_dirs)
     unit = Parser(tokens, prelude.TYPE_NAMES | dict.fromkeys(instance.types), start).unit(entry)
     forced = literal_type.promoted if literal_type and literal_type.is_float else None
 
@@ -50,11 +51,15 @@ def translate(
 
 def _entry(scope: Scope, unit: syntax.Unit, entry: str, start: Span) -> syntax.Function:
     found = scope.names.get(entry)
-    if not isinstance(found, Helper):
+    if not isinstance(found, Overloads):
         listed = f"it has {', '.join(unit.kernels)}; name one with 'entry'" if unit.kernels else None
         raise SourceError(
             f"this file has no @kernel '{entry}'", start, did_you_mean(entry, unit.kernels) or listed
         )
-    if not found.function.attributes or found.function.body is None:
-        raise SourceError(f"'{entry}' needs @kernel before it, and a body", found.function.span)
-    return found.function
+    kernels = [helper.function for helper in found.helpers if helper.function.attributes]
+    if not kernels or kernels[0].body is None:
+        raise SourceError(f"'{entry}' needs @kernel before it, and a body", found.helpers[0].function.span)
+    if len(kernels) > 1 or kernels[0].template is not None:
+        message = "a @kernel cannot be overloaded or be a template"
+        raise SourceError(message, kernels[-1].span, "the spec's dtypes and specialize make its versions")
+    return kernels[0]

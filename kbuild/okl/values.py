@@ -46,18 +46,6 @@ class Alias(NamedTuple):
 class PointerVariable(NamedTuple):
     type: ctype.PointerTo
     aliases: tuple[Alias, ...]
-    position: ir.Expr | None = None
-    """Within a `PointerArray`."""
-
-
-class PointerArray(NamedTuple):
-    element: PointerVariable
-    """Its aliases have arrays of offsets and selectors."""
-    length: int
-
-    @property
-    def type(self) -> ctype.Array:
-        return ctype.Array(self.element.aliases[0].offset.type, self.length)
 
 
 class Bundle(NamedTuple):
@@ -73,4 +61,4 @@ class Nothing(NamedTuple):
 
 NOTHING = Nothing()
 RValue = ir.Expr | Pointer | Bundle
-Value = RValue | Place | PointerVariable | PointerArray | Nothing
+Value = RValue | Place | PointerVariable | Nothing

@@ -74,7 +74,7 @@ def _check_reads(body: list[ir.Stmt], axes: frozenset[int], exclusives: set[ir.V
     for stmt in body:
         # A store to an exclusive runs for each of its copies.
         targets = effects.defined(stmt)
-        chosen = targets[0].axes if targets and exclusives.issuperset(targets) else axes
+        chosen = targets[0].axes if targets and targets[0] in exclusives else axes
         if unclear := sorted(var.name for var in effects.own_reads(stmt) & exclusives if var.axes - chosen):
             message = f"'{unclear[0]}' has a copy for each @inner iteration, and none is chosen here"
             raise SourceError(message, stmt.span, "read it inside the innermost @inner loop")

@@ -11,7 +11,7 @@ from kbuild import ir
 from kbuild.ir import build, effects, rewrite, walk
 from kbuild.passes.context import Context
 
-# Atomics of one kind give the same result in any order.
+# Atomics of one kind give the same result in any order, unless one's old value is used.
 _ATOMIC_KINDS = {"+": "+", "-": "+", **{op: op for op in ("*", "&", "|", "^", "min", "max")}}
 _ANY_ARRAY = ir.Var("arguments that may be one array", ir.U8, "global")
 
@@ -42,7 +42,8 @@ def place_barriers(launch: ir.Launch, context: Context) -> ir.Launch:
 
 
 def is_leader_store(stmt: ir.Stmt) -> bool:
-    return isinstance(stmt, (ir.Store, ir.Atomic)) and stmt.var.space in ir.MEMORY
+    """Output counts as a store: a group prints once."""
+    return stmt.var.space in ir.MEMORY if isinstance(stmt, (ir.Store, ir.Atomic)) else type(stmt) is ir.Print
 
 
 def _hazards(earlier: set[Access], later: set[Access]) -> set[ir.Var]:
@@ -125,8 +126,8 @@ class _Placer:
     def _accesses(self, stmt: ir.Stmt, by_leader: bool) -> set[Access]:
         uses = [(var, "read") for var in effects.own_reads(stmt) if var.space in ir.MEMORY]
         if isinstance(stmt, (ir.Store, ir.Atomic)) and stmt.var.space in ir.MEMORY:
-            kind = _ATOMIC_KINDS.get(stmt.op, "write") if isinstance(stmt, ir.Atomic) else "write"
-            uses.append((stmt.var, kind))
+            op = stmt.op if isinstance(stmt, ir.Atomic) and not stmt.old else "="
+            uses.append((stmt.var, _ATOMIC_KINDS.get(op, "write")))
         return {
             Access(_ANY_ARRAY if self.in_place and var.space == "global" else var, kind, by_leader)
             for var, kind in uses

@@ -75,7 +75,7 @@ def _holds_outer(stmt: ir.Stmt) -> bool:
 def _can_repeat(body: list[ir.Stmt], in_place: bool) -> bool:
     """Whether what precedes the last statement's blocks gives the same values in many groups as in one."""
     *before, last = body
-    if walk.contains(before, (ir.Parallel, ir.Barrier)) or effects.escaping(before):
+    if walk.contains(before, (ir.Parallel, ir.Barrier, ir.Print)) or effects.escaping(before):
         return False
     changed = set(effects.escaping([last]))
     prepared = effects.mentioned(before) | effects.own_reads(last)

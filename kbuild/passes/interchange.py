@@ -62,7 +62,9 @@ def _interchange(loop: ir.Parallel) -> list[ir.Stmt]:
 
 
 def _depends_on_order(loop: ir.Parallel) -> bool:
-    """Whether all iterations store to one place, other than by a reduction."""
+    """Whether iterations print, or all store to one place other than by a reduction."""
+    if walk.contains(loop.body, ir.Print):
+        return True
     outer = {var for var in effects.escaping(loop.body) if loop.axis not in var.axes}
     return any(
         reductions.reduction_operation(loop.body, var) is None for var in invariant_stores(loop, outer)

@@ -47,7 +47,8 @@ class _Serial:
             if isinstance(stmt, ir.Loop):
                 stmt = rewrite.with_private_step(stmt)
             elif isinstance(stmt, ir.Atomic) and stmt.var.space not in self.atomic_spaces:
-                stmt = build.as_store(stmt)
+                result += self.block(build.as_stores(stmt), at, innermost)
+                continue
             if isinstance(stmt, ir.Declare) and stmt.var.space in ("exclusive", "shared"):
                 result += self._declare(stmt, at)
             elif isinstance(stmt, ir.Parallel):
@@ -111,7 +112,7 @@ class _Serial:
 
 def _lane_reductions(loop: ir.Parallel) -> tuple[tuple[str, ir.Var], ...] | None:
     """The loop's reductions, if nothing else passes from one iteration to the next."""
-    if walk.contains(loop.body, ir.Atomic):
+    if walk.contains(loop.body, (ir.Atomic, ir.Print)):
         return None
     reduced: list[tuple[str, ir.Var]] = []
     memory = set()

@@ -26,13 +26,34 @@ def resolve_sharing(launch: ir.Launch, context: Context) -> ir.Launch:
     """What an @inner loop writes for later code is reduced, shared or atomic, so threads do not race."""
     sharing = _Sharing(Reachability(context.procedure, launch))
     body = sharing.block(launch.body, frozenset(), ())
-    return replace(launch, body=rewrite.rename(body, sharing.moved), settled=launch.settled | sharing.settled)
+    body = rewrite.rename(body, sharing.moved)
+    if sharing.fetches:
+        body = _broadcast_old_values(body, frozenset())
+    return replace(launch, body=body, settled=launch.settled | sharing.settled)
+
+
+def _broadcast_old_values(body: list[ir.Stmt], axes: frozenset[int]) -> list[ir.Stmt]:
+    """Outside the innermost loops one leader makes an atomic, and all the threads go on with its result."""
+
+    def change(stmt: ir.Stmt) -> list[ir.Stmt]:
+        if isinstance(stmt, ir.Parallel):
+            inside = stmt.body if stmt.innermost else _broadcast_old_values(stmt.body, axes | {axis_of(stmt)})
+            return [replace(stmt, body=inside)]
+        if not isinstance(stmt, ir.Atomic) or not (old := stmt.old) or stmt.var.space not in ir.MEMORY:
+            return [stmt]
+        passed, span = ir.Var(f"{stmt.var.name}_fetched", old.type, "shared", axes=axes), stmt.span
+        handing = ir.Store(passed, None, build.load(old), span), ir.Store(old, None, build.load(passed), span)
+        return [ir.Declare(passed, None, span), stmt, *handing]
+
+    return rewrite.outermost(body, (ir.Atomic, ir.Parallel), change)
 
 
 class _Sharing:
     def __init__(self, reach: Reachability) -> None:
         self.reach = reach
         self.settled: Settled = set()
+        self.fetches = False
+        """Whether an atomic outside the innermost loops gives its old value."""
         self.partials: set[ir.Var] = set()
         self.axes_around: dict[ir.Var, frozenset[int]] = {}
         """Those of the loops around each variable's declaration."""
@@ -49,6 +70,8 @@ class _Sharing:
         for stmt in body:
             if isinstance(stmt, ir.Declare):
                 self.axes_around[stmt.var] = axes
+            elif isinstance(stmt, ir.Atomic) and stmt.old:
+                self.fetches = True
             result += self._loop(stmt, axes, path) if isinstance(stmt, ir.Parallel) else [inside(stmt)]
         return result
 

@@ -130,7 +130,7 @@ class _Mapper:
 
         def own(stmt: ir.Stmt) -> list[ir.Stmt]:
             if isinstance(stmt, ir.Atomic) and stmt.var.space not in ir.MEMORY:
-                return [build.as_store(stmt)]
+                return build.as_stores(stmt)
             if isinstance(stmt, ir.Declare) and stmt.var.space == "shared":
                 self.shared.variables.append(stmt.var)
                 return []

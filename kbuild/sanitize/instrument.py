@@ -20,7 +20,7 @@ from kbuild.passes.group_size import WHOLE_GROUP
 from kbuild.passes.link import link
 from kbuild.passes.serialise import mark_simd_loops, serialised
 from kbuild.passes.sharing import LEADER
-from kbuild.sanitize.stale_reads import harmless_stale_reads
+from kbuild.sanitize.stale_reads import guesses_before_swaps, harmless_stale_reads
 
 EVENTS = ("enter", "iterate", "leave", "barrier")
 """The `Builtin`s that tell the shadow memory of the loops."""
@@ -48,6 +48,7 @@ def instrumented(procedure: ir.Procedure, instance: Instance, machine: Machine) 
     def instrument(launch: ir.Launch, context: Context) -> ir.Launch:
         facts.settled |= launch.settled
         facts.stale_reads.update(launch.settled, *map(harmless_stale_reads, walk.statements(launch.body)))
+        facts.stale_reads |= guesses_before_swaps(launch.body)
         facts.grids[launch.name] = len(facts.loops)
         facts.loops.append(("outer", launch.span))
         if not is_threaded:

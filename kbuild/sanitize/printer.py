@@ -131,7 +131,12 @@ class ShadowPrinter(CpuPrinter):
         address = self._access(
             "update", stmt.var, stmt.index, stmt.var.type, fold=kind_of([stmt]) * (not is_vouched)
         )
-        self.line(f"{self.atomic_piece(stmt, '')}({address}, {self.expr(stmt.value)});")
+        self.keep_old(stmt, f"{self.atomic_piece(stmt, '')}({address}, {self.atomic_operands(stmt)})")
+
+    def print(self, stmt: ir.Print) -> None:
+        """Only what it reads is of interest."""
+        for arg in stmt.args:
+            self.line(f"(void){self.operand(arg)};")
 
 
 def _is_watched(access: ir.Load | ir.Store) -> bool:

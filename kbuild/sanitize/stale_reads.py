@@ -21,6 +21,27 @@ def harmless_stale_reads(stmt: ir.Stmt) -> set[tuple[Span, str]]:
     return set()
 
 
+def guesses_before_swaps(body: list[ir.Stmt]) -> set[tuple[Span, str]]:
+    """The reads that give a compare-and-swap what to expect, or decide whether to try it. It checks both."""
+    statements, found = walk.statements(body), set()
+    for swap in (stmt for stmt in statements if isinstance(stmt, ir.Atomic) and stmt.expected):
+        assert swap.expected is not None
+        feeding = {load.var for load in walk.loads(swap.expected)}
+        setters: list[ir.Stmt] = []
+        while len(more := [one for one in statements if _sets_local(one, feeding)]) > len(setters):
+            setters = more
+            feeding.update(*map(effects.own_reads, setters))
+        guards = [one for one in statements if any(inner is swap for inner in walk.statements([one]))]
+        found |= {(one.span, swap.var.name) for one in setters + guards if swap.var in effects.own_reads(one)}
+    return found
+
+
+def _sets_local(stmt: ir.Stmt, variables: set[ir.Var]) -> bool:
+    return (
+        isinstance(stmt, (ir.Declare, ir.Store)) and stmt.var in variables and stmt.var.space not in ir.MEMORY
+    )
+
+
 def _loads_only_target(expr: ir.Expr, store: ir.Store, *, of_any_array: bool = False) -> bool:
     """Otherwise, only of the array that is stored to."""
     loads = {load for load in walk.loads(expr) if of_any_array or load.var is store.var}

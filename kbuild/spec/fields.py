@@ -161,9 +161,10 @@ def _expression(value: object) -> str:
 
 def _macro_name(value: object) -> str:
     text = _text(value).strip()
-    if re.fullmatch(rf"{_IDENTIFIER}\( *({_IDENTIFIER} *(, *{_IDENTIFIER} *)*)?\)", text):
+    if re.fullmatch(rf"{_IDENTIFIER}\( *({_IDENTIFIER} *, *)*({_IDENTIFIER}|\.\.\.)? *\)", text):
         return text
-    return identifier(text)
+    stem = text.lstrip("_")  # other projects test macros such as `__okl__`
+    return text if text.startswith("__") and identifier(f"_{stem}") else identifier(text)
 
 
 def _macro_text(value: object) -> str:

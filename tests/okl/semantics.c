@@ -145,3 +145,45 @@ CASE(rarer_declarators) {
   r[0] = e.Count - e.other; r[1] = (twice)(v) + twice(v); r[2] = ((int (*const)[3])v)[a & 1][1];
   switch (c) { case 1: r[3] = 1; __attribute__((fallthrough)); case 2: r[3] += 2; }
 }
+typedef struct { const int *from; int *to, step; } Copy;
+static void run_copy(const Copy *copy, int count) { for (int k = 0; k < count; ++k) copy->to[k] = copy->from[k * copy->step]; }
+static Copy reversed(Copy copy) { copy.from += 3 * copy.step; copy.step = -copy.step; return copy; }
+static void advance(const int **p, int by) { *p += by; }
+static int first_given(const int *const *list) { return list[0] ? *list[0] : list[1] != 0 ? *list[1] : -1; }
+CASE(pointers_in_memory) {
+  int low[4] = {a, b, c, 7}, high[4] = {10, 20, 30, 40}, out[4];
+  Copy copies[2] = {{low, r, 1}, {high, out, 1}}, none = {0};
+  copies[a & 1] = reversed(copies[a & 1]);
+  if (b > 2) copies[0].from = copies[1].from, copies[0].step = copies[1].step;
+  run_copy(copies, 4); run_copy(&copies[1], 4);
+  const int *p = out, *list[2] = {c > 0 ? low : 0, b > 0 ? high + 1 : none.from};
+  advance(&p, c & 3);
+  r[4] = *p; r[5] = first_given(list); r[6] = !none.to + 2 * (copies[1].to == out);
+  copies[1].to++; *copies[1].to++ = a; r[7] = out[1] + (int)(copies[1].to - out);
+}
+CASE(unions) {
+  union { float f; int k; unsigned u; } bits = {1.5f};
+  union { int pair[2]; struct { int low, high, spare; } named; } both = {{a, b}}, copy;
+  bits.k += c << 21; r[0] = bits.f * 64; bits.f = -a; r[1] = bits.u >> 20;
+  both.named.high += c; copy = both; r[2] = copy.pair[a & 1]; r[3] = sizeof both;
+}
+CASE(gotos) {
+  int turns = 0;
+  if (a < 0) goto negative;
+again:
+  for (int k = 0; k < 4; ++k) {
+    if (k == b) goto next;
+    if (k + turns == c) goto done;
+    r[0] += k;
+  next:
+    if (k == a) continue;
+    r[1] += 1;
+  }
+  switch (++turns) { case 1: case 2: goto again; }
+negative:
+  r[2] += 1;
+  if (a == -2) { a = 0; goto again; }
+  if (a == -3) return;
+done:
+  r[3] = turns;
+}

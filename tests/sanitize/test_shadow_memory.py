@@ -52,6 +52,12 @@ def findings(nests):
 
 # Each line break puts what follows on the next line, and every access that is named starts a line.
 FAULTS = [
+    (f"{TILED} {{\nr[1 + atomicAdd(r, 1) % 50] = i; }}", r":1 writes y\[\d+\], and :1 writes it"),
+    (
+        f"{TILED} {{\natomicCAS(r, 9, i);\nif (i == 70) r[1] = r[0]; }}",
+        r":1 updates y\[\d+\], and :2 reads it",
+    ),
+    (f'{TILED}\nprintf("%d", x[i + 1]);', r":1 reads x\[200\]"),
     (
         f"{TILED}\nr[x[i]] += 1;",
         r"race .* :1 writes y\[\d+\], and :1 writes it in another iteration .* line \d+$",
@@ -139,6 +145,9 @@ HARMLESS = [
         f"{loop} {{ {statement} }}"
         for loop in (TILED, f"{GROUP} {INNER}")
         for statement in (
+            "if (i < 100) r[atomicAdd(r, 1)] = x[i];",
+            "int a = r[0], was; do { was = a; a = atomicCAS(r, was, was * 3 % 7); } while (a != was);",
+            "if (r[x[i]] == 9) atomicCAS(r + x[i], 9, i);",
             "r[0] += x[i]; r[0] -= 1; if (i == 0) r[0] += 5;",
             "int t = r[0]; r[0] = t + x[i];",
             "if (x[i] > r[0]) r[0] = x[i];",

@@ -16,7 +16,7 @@ _NODES = (
 _SIGNS = "+ - * / % & | ^ << >> == != < <= > >= && || ! - ~"
 OPERATORS = {getattr(ast, node): sign for node, sign in zip(_NODES.split(), _SIGNS.split(), strict=True)}
 LITERALS = {bool: ir.BOOL, int: ir.I32, float: ir.F32}
-SIMPLE_STATEMENTS = {"barrier": ir.Barrier, "reduce": ir.Reduce, "require": ir.Require}
+SIMPLE_STATEMENTS = {"barrier": ir.Barrier, "reduce": ir.Reduce, "require": ir.Require, "print": ir.Print}
 
 
 def read(text):
@@ -106,9 +106,10 @@ class Reader:
             case ast.Assign([target], value) | ast.Expr(ast.NamedExpr(target, value)):
                 place = self.expr(target)
                 return ir.Store(place.var, place.index, self.expr(value), span, isinstance(node, ast.Expr))
-            case ast.Expr(ast.Call(ast.Name("atomic"), [op, target, value])):
-                place = self.expr(target)
-                return ir.Atomic(op.value, place.var, place.index, self.expr(value), span)
+            case ast.Expr(ast.Call(ast.Name("atomic"), [op, target, value], keywords)):
+                place, more = self.expr(target), {each.arg: self.expr(each.value) for each in keywords}
+                old, expected = more["old"].var if "old" in more else None, more.get("expected")
+                return ir.Atomic(op.value, place.var, place.index, self.expr(value), span, old, expected)
             case ast.Expr(ast.Call(ast.Name(name)) as call):
                 return SIMPLE_STATEMENTS[name](**self.options(SIMPLE_STATEMENTS[name], call))
             case ast.If(test, then, otherwise):

@@ -22,7 +22,7 @@ from kbuild.ir import build, walk
 from kbuild.ir.maths import BUILTINS
 
 _PREDEFINED = ("NULL", "assert", "errno", "i386", "linux", "offsetof", "unix", "min", "max", "abs", "llabs")
-_RESERVED = KEYWORDS.union(("defined", *_PREDEFINED), BUILTINS, (f"{name}f" for name in BUILTINS))
+_RESERVED = KEYWORDS.union(("defined", "printf", *_PREDEFINED), BUILTINS, (f"{name}f" for name in BUILTINS))
 _LEVELS = {
     **dict.fromkeys(("&&", "||"), LOOSE),
     **dict.fromkeys((*build.COMPARISONS, "&", "|", "^", "<<", ">>"), COMPARISON),

@@ -1,5 +1,6 @@
 """Prints entry points and statements as C. A language that descends from C overrides what differs."""
 
+import re
 from abc import abstractmethod
 from functools import cache
 from typing import NamedTuple
@@ -13,7 +14,7 @@ from kbuild.backends.shared.text.printing import legal_characters, rows_of, upda
 from kbuild.core.errors import GENERATED, Span
 from kbuild.core.instance import Instance
 from kbuild.core.templates import TEMPLATES_DIR
-from kbuild.ir import build, effects, total
+from kbuild.ir import build, effects, formats, total
 from kbuild.ir.program import MAX_VECTOR_BYTES, Entry, Program
 
 FRAME = "c/frame.j2"
@@ -44,9 +45,12 @@ class AtomicPiece(NamedTuple):
     space: str
     dtype: ir.Type
     element: str
-    operand: str
+    operands: str
+    """The declarations of `value`, and before it of `wanted` for a compare-and-swap."""
     update: str
-    """The new element, from `old` and `value`."""
+    """The new element, from `old` and those."""
+    gives_old: bool
+    """Whether its result, the old element, is used."""
 
 
 class CPrinter(CExpressionPrinter):
@@ -54,6 +58,7 @@ class CPrinter(CExpressionPrinter):
     shared_qualifiers = ""
     pointer_qualifiers = ""
     restrict = "restrict"
+    printf = "printf"
 
     def __init__(self, program: Program, instance: Instance, arch: str) -> None:
         super().__init__(program)
@@ -209,22 +214,49 @@ class CPrinter(CExpressionPrinter):
         self.braced(header, loop.body)
 
     def atomic(self, stmt: ir.Atomic) -> None:
-        self.line(f"{self.fetch_atomic(stmt) or self.exchanging_atomic(stmt)};")
+        self.keep_old(stmt, self.fetch_atomic(stmt) or self.exchanging_atomic(stmt))
+
+    def keep_old(self, stmt: ir.Atomic, call: str) -> None:
+        self.line(f"{self.variable(stmt.old)} = {call};" if stmt.old else f"{call};")
+
+    def atomic_operands(self, stmt: ir.Atomic) -> str:
+        return ", ".join(self.expr(operand) for operand in (stmt.expected, stmt.value) if operand)
 
     @abstractmethod
     def fetch_atomic(self, stmt: ir.Atomic) -> str | None:
-        """The call that does the whole update, where the language has one."""
+        """The call that does the whole update and gives the old element, where the language has one."""
 
     def exchanging_atomic(self, stmt: ir.Atomic) -> str:
         """By compare and exchange, which serves for every operation and type."""
         function = self.atomic_piece(stmt, "")
-        return f"{function}({self.address(stmt.var, stmt.index)}, {self.expr(stmt.value)})"
+        return f"{function}({self.address(stmt.var, stmt.index)}, {self.atomic_operands(stmt)})"
 
     def atomic_piece(self, stmt: ir.Atomic, space: str) -> str:
         element, operand = stmt.var.type, stmt.value.type
-        old, value = ir.Var("old", element), ir.Var("value", operand)
-        self.names.update({old: old.name, value: value.name})
-        update = self.expr(total.updated(stmt.op, build.load(old), build.load(value)))
-        piece = AtomicPiece(space, element, self.type(element), self.type(operand), update)
-        name = f"atomic_{OPERATION_NAMES[stmt.op]}_{f'{stmt.var.space}_' if space else ''}{element}_{operand}"
+        old, value, wanted = ir.Var("old", element), ir.Var("value", operand), ir.Var("wanted", operand)
+        self.names.update({var: var.name for var in (old, value, wanted)})
+        expected = stmt.expected and build.load(wanted)
+        update = self.expr(total.updated(stmt.op, build.load(old), build.load(value), expected))
+        operands = f"{self.type(operand)} wanted, " * bool(expected) + f"{self.type(operand)} value"
+        piece = AtomicPiece(space, element, self.type(element), operands, update, bool(stmt.old))
+        action = "fetch_" * bool(stmt.old) + ("swap" if expected else OPERATION_NAMES[stmt.op])
+        name = f"atomic_{action}_{f'{stmt.var.space}_' if space else ''}{element}_{operand}"
         return self.piece("atomic", piece, name=name)
+
+    def print(self, stmt: ir.Print) -> None:
+        types = (arg.type for arg in stmt.args)
+
+        def sized(match: re.Match[str]) -> str:
+            is_long = match["letter"] != "%" and next(types) in (ir.I64, ir.U64)
+            return match[0][:-1] + self.literal_suffixes[ir.I64] * is_long + match["letter"]
+
+        text = _string(formats.CONVERSION.sub(sized, stmt.format))
+        self.line(f"{self.printf}(")
+        self.lines[-1] += f"{', '.join([text, *map(self.expr, stmt.args)])});"  # a string cannot be wrapped
+
+
+def _string(text: str) -> str:
+    """As a literal. `?` could start a trigraph."""
+    codes = text.encode(errors="surrogateescape")
+    spelled = (chr(code) if 32 <= code < 127 and code not in b'"\\?' else f"\\{code:03o}" for code in codes)
+    return '"' + "".join(spelled).replace("\\012", "\\n") + '"'

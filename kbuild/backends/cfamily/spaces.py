@@ -72,7 +72,8 @@ class SpacesPrinter(CPrinter):
         """The piece takes an array and an index, from which it finds a narrow element's word."""
         function = self.atomic_piece(stmt, self.spaces[stmt.var.space])
         array = self.variable(stmt.var) if stmt.index else f"&{self.variable(stmt.var)}"
-        return f"{function}({array}, {self.expr(stmt.index) if stmt.index else 0}, {self.expr(stmt.value)})"
+        index = self.expr(stmt.index) if stmt.index else 0
+        return f"{function}({array}, {index}, {self.atomic_operands(stmt)})"
 
     def vector_type(self, type: ir.Type) -> str:
         return f"{self.type(type.element)}{type.lanes}"

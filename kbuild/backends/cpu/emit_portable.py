@@ -50,6 +50,7 @@ class CpuPrinter(CPrinter):
     prelude = "c/prelude.j2"
     type_names: ClassVar = {**C_TYPES, "bool": "_Bool"}
     vector_literal = "({}){{{}}}"
+    printf = "__builtin_printf"
 
     def may_restrict(self, entry: Entry) -> bool:
         return True
@@ -125,6 +126,11 @@ class CpuPrinter(CPrinter):
             return super().convert_float(value, source, target)
         types = self.vector_type(source), self.vector_type(target)
         return f"{self.piece(f'{source}_to_{target}', *types)}({value})"
+
+    def print(self, stmt: ir.Print) -> None:
+        """Into a pipe, C would hold the text back until the process exits."""
+        super().print(stmt)
+        self.line(f"{self.piece('flush')}();")
 
     def fetch_atomic(self, stmt: ir.Atomic) -> str | None:
         if stmt.op in ("+", "-", "&", "|", "^") and stmt.var.type.is_integer and stmt.value.type.is_integer:

@@ -119,6 +119,9 @@ class CudaPrinter(CPrinter):
 
     def fetch_atomic(self, stmt: ir.Atomic) -> str | None:
         op, value, type = stmt.op, stmt.value, stmt.var.type
+        if op == "=" and (stmt.old or stmt.expected) and type in (ir.I32, ir.U32, ir.U64):
+            name = "atomicCAS" if stmt.expected else "atomicExch"
+            return f"{name}({self.address(stmt.var, stmt.index)}, {self.atomic_operands(stmt)})"
         if op == "-" and value.type == type:
             op, value = "+", build.unary("-", value)
         operations = ("+",) if type.is_float else ("+", "&", "|", "^", "min", "max")

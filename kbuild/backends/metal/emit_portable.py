@@ -18,6 +18,7 @@ from kbuild.ir.program import Entry, Machine, Program, vector_types
 _MISSING = ("cbrt", "erf", "erfc", "expm1", "hypot", "lgamma", "log1p", "tgamma")
 _MACHINE = Machine(
     narrow_literals=True,
+    prints=False,
     vectors=vector_types(most_lanes=4),
     emulated=frozenset((name, ir.F32) for name in _MISSING),
     max_threads=LIMITS.threads,

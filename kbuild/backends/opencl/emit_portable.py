@@ -48,10 +48,13 @@ class OpenClPrinter(SpacesPrinter):
         return f"as_{self.type(target)}(({self.type(source)})({value}))"
 
     def fetch_atomic(self, stmt: ir.Atomic) -> str | None:
-        if not is_fetched(stmt, (ir.I32, ir.U32)):
+        if stmt.op == "=" and (stmt.old or stmt.expected) and stmt.var.type in (ir.I32, ir.U32):
+            name = "cmpxchg" if stmt.expected else "xchg"
+        elif is_fetched(stmt, (ir.I32, ir.U32)):
+            name = OPERATION_NAMES[stmt.op]
+        else:
             return None
-        place = self.place(stmt.var, stmt.index)
-        return f"atomic_{OPERATION_NAMES[stmt.op]}(&{place}, {self.expr(stmt.value)})"
+        return f"atomic_{name}(&{self.place(stmt.var, stmt.index)}, {self.atomic_operands(stmt)})"
 
     def lane(self, vector: str, type: ir.Type, index: int) -> str:
         return f"{vector}.s{index:x}"

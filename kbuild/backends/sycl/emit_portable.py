@@ -1,5 +1,6 @@
 """Portable source as SYCL 2020: for each entry point, a device function and the code that submits it."""
 
+from dataclasses import replace
 from typing import ClassVar
 
 from kbuild import ir
@@ -8,6 +9,7 @@ from kbuild.backends.cfamily.spaces import SpacesPrinter, is_fetched
 from kbuild.backends.shared.text.c_names import C_TYPES
 from kbuild.backends.shared.text.pieces import render_piece
 from kbuild.backends.sycl.inspect import LIMITS
+from kbuild.ir import effects, rewrite, walk
 from kbuild.ir.program import Entry, Machine, vector_types
 
 # `reqd_work_group_size` is exact, so a shorter loop is guarded within a group of the bound's size.
@@ -25,6 +27,23 @@ def machine(arch: str) -> Machine:
     return _MACHINE
 
 
+def _kept_apart(body: list[ir.Stmt]) -> list[ir.Stmt]:
+    """Makes volatile the private arrays that a branch chooses between.
+
+    Otherwise the compiler merges the arms into one access through a chosen pointer, and Intel's CPU
+    vectoriser then reads other threads' elements.
+    """
+    chosen: set[ir.Var] = set()
+    for stmt in walk.statements(body):
+        if isinstance(stmt, ir.If) and stmt.otherwise:
+            first, second = (
+                {var for var in effects.mentioned(arm) if var.space == "private" and var.count}
+                for arm in walk.blocks(stmt)
+            )
+            chosen |= first ^ second if first - second and second - first else set()
+    return rewrite.rename(body, {var: replace(var, volatile=True) for var in chosen})
+
+
 class SyclPrinter(SpacesPrinter):
     prelude = "sycl/prelude.j2"
     namespace = "sycl::"
@@ -35,12 +54,14 @@ class SyclPrinter(SpacesPrinter):
     }
     table_qualifiers = "static constexpr"
     restrict = "__restrict__"
+    printf = "sycl::ext::oneapi::experimental::printf"
 
     def is_reserved(self, name: str) -> bool:
         return super().is_reserved(name) or name in _RESERVED or name.startswith("M_")
 
     def entry(self, entry: Entry) -> None:
         self.piece("library")
+        entry = replace(entry, body=_kept_apart(entry.body))
         function, item = f"kb_body_{entry.name}", "const sycl::nd_item<3> &kb_item"
         self.define_entry(f"static inline void {function}", [item, *self.parameters(entry)], entry)
         self.line("")

@@ -31,6 +31,7 @@ class Server:
     def __init__(self) -> None:
         self._mappings: dict[int, mmap.mmap] = {}
         self._libraries: dict[str, ctypes.CDLL] = {}
+        self._libc = ctypes.CDLL(None)
 
     def start(self, runtime: str) -> bool:
         """Whether the runtime has a CPU device."""
@@ -60,6 +61,7 @@ class Server:
         packed = ctypes.create_string_buffer(parameters)
         if problem := function(_LAUNCH.pack(*shape, ctypes.addressof(packed))):
             raise OSError(problem.decode(errors="replace"))
+        self._libc.fflush(None)  # what the kernel printed, since this process is killed and never exits
 
 
 def serve(connection: socket.socket) -> None:

@@ -99,14 +99,17 @@ class AccessPrinter(ExpressionPrinter):
         var, index = stmt.var, stmt.index
         if stmt.op in _NATIVE_ATOMICS and var.type == stmt.value.type == self.storage[var].cell:
             cell, value = self.cell(var, index), self.argument(stmt.value)
-            self.line(f"atomic{_NATIVE_ATOMICS[stmt.op]}(&{cell}, {value});")
+            result = f"{self.variable(stmt.old)} = " if stmt.old else ""
+            self.line(f"{result}atomic{_NATIVE_ATOMICS[stmt.op]}(&{cell}, {value});")
             return
         self.line("{")
         with self.scope():
             index = index and self.saved("index", index)
             operand, old = self.saved("operand", stmt.value), ir.Var("old", var.type)
             self.name(old)
-            updated = self._encoded(var, self.expr(total.updated(stmt.op, build.load(old), operand), SUM))
+            expected = stmt.expected and self.saved("expected", stmt.expected)
+            new = total.updated(stmt.op, build.load(old), operand, expected)
+            updated = self._encoded(var, self.expr(new, SUM))
             if self.storage[var].per_cell > 1:
                 place = f"{self._shift(var, index)}, {var.type.bits}u"
                 updated = f"insertBits(kb_seen, {updated}, {place})"
@@ -115,6 +118,8 @@ class AccessPrinter(ExpressionPrinter):
             self.line("loop {")
             self.line(f"  let {self.names[old]} = {self._decoded(var, 'kb_seen', index)};")
             self.line(f"  let kb_attempt = atomicCompareExchangeWeak(&{cell}, kb_seen, {updated});")
+            if stmt.old:
+                self.line(f"  {self.variable(stmt.old)} = {self.names[old]};")
             self.line("  if kb_attempt.exchanged { break; }")
             self.line("  kb_seen = kb_attempt.old_value;")
             self.line("}")

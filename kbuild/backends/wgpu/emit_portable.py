@@ -30,6 +30,7 @@ _MACHINE = Machine(
     vectors=VECTORS,
     wraps=True,
     unrolls=False,
+    prints=False,
     fixed_group=True,
     long_grid_x=False,
     proves_uniformity=True,

@@ -115,6 +115,8 @@ class Trace:
                 self.breaks.append(state)
             elif isinstance(stmt, ir.Barrier):
                 state = dict.fromkeys(state, UNSURE)
+            elif isinstance(stmt, ir.Print):
+                self._observe(stmt.args, state)
             elif isinstance(stmt, ir.Store) and effects.is_vector_store(stmt):
                 state = self._wide(stmt, state)
             elif isinstance(stmt, (ir.Declare, ir.Store, ir.Atomic)) and self._matters(stmt, state):
@@ -194,7 +196,8 @@ class Trace:
         in_index = self._related(target.index, state) if target.index else {}
         is_local = stmt.var in self.local and stmt.var.space == "private" and not isinstance(stmt, ir.Atomic)
         self.is_observed |= bool(in_index) or how in (DERIVED, UNSURE)
-        self.is_observed |= isinstance(stmt, ir.Atomic) and how != UNRELATED
+        if isinstance(stmt, ir.Atomic):
+            self._observe(walk.own_expressions(stmt), state)
         if self._is_element(target):
             self.stores[id(stmt)] = _joined(self.stores.get(id(stmt), how), how)
             return {cell: UNSURE if old == UNSURE else DERIVED for cell, old in state.items()}

@@ -14,7 +14,8 @@ def dependents(
 ) -> set[ir.Var]:
     """The seeds, and every local variable whose value depends on one or on a source, by data or control.
 
-    The condition of a statement that `is_settled` depends on nothing.
+    The condition of a statement that `is_settled` depends on nothing. An atomic's old value is always a
+    source, since each thread that asks gets another.
     """
     found = set(seeds)
     flows: list[tuple[set[ir.Var], set[ir.Var]]] = []
@@ -28,6 +29,8 @@ def dependents(
             outputs = {stmt.index}
         else:
             outputs = set(effects.defined(stmt))
+            if type(stmt) is ir.Atomic and stmt.old:
+                found.add(stmt.old)
         outputs = {var for var in outputs if var.space not in ir.MEMORY}
         if not outputs:
             continue

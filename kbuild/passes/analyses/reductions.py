@@ -31,8 +31,8 @@ def identity(op: str, type: ir.Type) -> ir.Const:
 
 def update_operation(stmt: ir.Stmt, var: ir.Var) -> str | None:
     """The operation by which the statement updates the variable, if it uses the variable for nothing else."""
-    if isinstance(stmt, ir.Atomic) and stmt.var is var:
-        stmt = build.as_store(stmt)
+    if isinstance(stmt, ir.Atomic) and stmt.var is var and not stmt.old:
+        (stmt,) = build.as_stores(stmt)
     elif isinstance(stmt, ir.If) and not stmt.otherwise and len(stmt.then) == 1:
         store = stmt.then[0]
         if isinstance(store, ir.Store) and store.var is var:

@@ -427,4 +427,4 @@ class Emitter:
         for one in (one for one in stores if one.op != "="):
             place, value = self.value(one.offset), self.value(one.value)
             update = ir.Atomic(one.op, self.buffers[one.buffer], place, value, self.statement_span)
-            self.block.append(build.as_store(update) if self.is_alone else update)
+            self.block += build.as_stores(update) if self.is_alone else [update]

@@ -33,13 +33,16 @@ static inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(f
 static inline double __longlong_as_double(long long bits) { return __builtin_bit_cast(double, bits); }
 static inline unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigned, value); }
 
+extern "C" int printf(const char *, ...);
+
 // A fiber is never interrupted, so plain updates are atomic.
-template <class T> static void atomicAdd(T *place, T value) { *place += value; }
-template <class T> static void atomicAnd(T *place, T value) { *place &= value; }
-template <class T> static void atomicOr(T *place, T value) { *place |= value; }
-template <class T> static void atomicXor(T *place, T value) { *place ^= value; }
-template <class T> static void atomicMin(T *place, T value) { *place = min(*place, value); }
-template <class T> static void atomicMax(T *place, T value) { *place = max(*place, value); }
+template <class T> static T atomicAdd(T *place, T value) { T old = *place; *place += value; return old; }
+template <class T> static T atomicAnd(T *place, T value) { T old = *place; *place &= value; return old; }
+template <class T> static T atomicOr(T *place, T value) { T old = *place; *place |= value; return old; }
+template <class T> static T atomicXor(T *place, T value) { T old = *place; *place ^= value; return old; }
+template <class T> static T atomicMin(T *place, T value) { T old = *place; *place = min(*place, value); return old; }
+template <class T> static T atomicMax(T *place, T value) { T old = *place; *place = max(*place, value); return old; }
+template <class T> static T atomicExch(T *place, T value) { T old = *place; *place = value; return old; }
 template <class T> static T atomicCAS(T *place, T expected, T value) {
   const T seen = *place;
   if (seen == expected) *place = value;

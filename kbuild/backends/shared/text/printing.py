@@ -172,6 +172,8 @@ class Printer(ABC):
                     self.parallel(stmt)
                 case ir.Atomic():
                     self.atomic(stmt)
+                case ir.Print():
+                    self.print(stmt)
                 case ir.Reduce() | ir.Launch() | ir.Require():
                     raise AssertionError(f"lowering left a {type(stmt).__name__} in an entry point")
                 case ir.Barrier():
@@ -200,6 +202,9 @@ class Printer(ABC):
 
     def parallel(self, loop: ir.Parallel) -> None:
         raise AssertionError("only a serial machine's program has @inner loops")
+
+    def print(self, stmt: ir.Print) -> None:
+        raise AssertionError("the front end refuses printf for a machine that has none")
 
     @abstractmethod
     def is_reserved(self, name: str) -> bool: ...
