@@ -13,6 +13,8 @@ from kbuild.core.process import Child, collect_seldom
 
 # Enough for an assertion's message.
 LAST_WORDS_BYTES = 2000
+# Not the system's limit, which on macOS may be 2^63 - 1, while they are closed there one by one.
+MAX_DESCRIPTORS = 1 << 16
 
 
 class Isolated:
@@ -64,7 +66,7 @@ class Isolated:
 
 def serve(function: Callable[..., object]) -> None:
     # A fork has its parent's locks and pipes, for whose release others wait.
-    os.closerange(3, os.sysconf("SC_OPEN_MAX"))
+    os.closerange(3, MAX_DESCRIPTORS)
     collect_seldom()
     with Connection(0) as parent:
         while True:

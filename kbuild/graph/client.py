@@ -13,16 +13,19 @@ WORKERS_VARIABLE = "KBUILD_WORKERS_FD"
 
 
 def _hand_over(batch: str, workers: int) -> int:
-    """Sends the workers a socket that holds the request, and this edge's output."""
-    ours, theirs = _socket.socketpair()
-    ours.sendall(os.fsencode(batch))
-    descriptors = b"".join(number.to_bytes(4, sys.byteorder) for number in (theirs.fileno(), 1))
+    """Sends the workers a pipe that holds the request, one for the answer, and this edge's output.
+
+    Not a socket: macOS may empty one that its sender has closed before it arrives.
+    """
+    (request, asking), (answer, answering) = os.pipe(), os.pipe()
+    os.write(asking, os.fsencode(batch))
+    descriptors = b"".join(number.to_bytes(4, sys.byteorder) for number in (request, answering, 1))
     try:
         _socket.socket(fileno=workers).sendmsg(
             [b"+"], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, descriptors)]
         )
-        theirs.close()
-        if status := ours.recv(1):
+        os.close(answering)
+        if status := os.read(answer, 1):
             return status[0]
     except OSError:
         pass

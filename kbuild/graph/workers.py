@@ -50,16 +50,13 @@ def running(folder: BuildFolder, count: int, program: Sequence[str] = ()) -> Ite
         yield sending.fileno(), tally
 
 
-def _serve(
-    request: socket.socket, output: int, folder: BuildFolder, tally: Path, elsewhere: "Compile | None"
-) -> None:
+def _serve(batch: str, output: int, folder: BuildFolder, tally: Path, elsewhere: "Compile | None") -> int:
     with process.writing_to(output):
         try:
-            status = edge.run(folder, os.fsdecode(request.recv(MAX_NAME_BYTES)), tally, elsewhere)
+            return edge.run(folder, batch, tally, elsewhere)
         except Exception:  # a bug in kbuild, shown as an edge that ran by itself would show it
             traceback.print_exc()
-            status = 1
-    request.sendall(bytes([status]))
+            return 1
 
 
 def main(folder: str, tally: str, elsewhere: "Compile | None" = None) -> None:
@@ -69,6 +66,8 @@ def main(folder: str, tally: str, elsewhere: "Compile | None" = None) -> None:
     os.environ[files.CACHE_VARIABLE] = str(files.cache_dir())  # it may be a relative path
     os.chdir(folder)
     listening = socket.socket(fileno=0)
-    while descriptors := socket.recv_fds(listening, 1, 2)[1]:
-        with socket.socket(fileno=descriptors[0]) as request:
-            _serve(request, descriptors[1], BuildFolder(Path(folder)), Path(tally), elsewhere)
+    while descriptors := socket.recv_fds(listening, 1, 3)[1]:
+        with os.fdopen(descriptors[0], "rb", 0) as request, os.fdopen(descriptors[1], "wb", 0) as answer:
+            batch = os.fsdecode(request.read(MAX_NAME_BYTES))
+            status = _serve(batch, descriptors[2], BuildFolder(Path(folder)), Path(tally), elsewhere)
+            answer.write(bytes([status]))

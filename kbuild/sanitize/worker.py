@@ -147,7 +147,8 @@ def main(place: str, task_file: str) -> None:
     sys.dont_write_bytecode = True  # beside the copies of the specs' Python files
     folder, task = BuildFolder(Path(place).absolute()), json_records.read(Task, Path(task_file))
     if task.tool:  # the tool is for this process, and not for the compiler that it starts
-        os.environ.pop("LD_PRELOAD", None)
+        for name in ("LD_PRELOAD", "DYLD_INSERT_LIBRARIES"):
+            os.environ.pop(name, None)
     job = json_records.read(Job, folder.job_path(task.batch))
     with suppress(OSError):  # only a source's includes are found from there
         os.chdir(folder.path / job.root)

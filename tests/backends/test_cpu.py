@@ -108,7 +108,7 @@ def test_a_type_works_or_is_unsupported_as_the_compiler_says():
     def build_bf16():
         return build("cpu", "void k(T *x, int n) { x[0] = x[1]; }", instance(ARGS, "bf16"))
 
-    if "__bf16" in toolchain("cpu").settings["lacks"]:
+    if not compile.has_type(toolchain("cpu"), Options(local_arch("cpu")), "__bf16"):
         with pytest.raises(Unsupported, match="has no __bf16"):
             build_bf16()
     else:

@@ -4,7 +4,6 @@ import os
 import re
 import shlex
 import shutil
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -24,13 +23,20 @@ BASE_FLAGS = ("-O3", "-fno-math-errno", "-fno-trapping-math", "-fPIC")
 # Not -ffast-math: linking with it makes the whole process flush tiny numbers to zero.
 FAST_MATH_FLAGS = ("-fassociative-math", "-freciprocal-math", "-fno-signed-zeros", "-ffinite-math-only")
 # A kernel's own `step` must not resolve to libc's, and a function that is missing must fail the build.
-LINK_FLAGS = ("-shared", "-lm", *(("-Wl,-Bsymbolic", "-Wl,-z,defs") if sys.platform == "linux" else ()))
-# Each is used if the compiler takes it.
-OPTIONAL_FLAGS = ("-fopenmp", "-fno-semantic-interposition", "-fstack-usage", "-fcallgraph-info")
+ELF_LINK_FLAGS = ("-shared", "-lm", "-Wl,-Bsymbolic", "-Wl,-z,defs")
+# Apple's linker does both by itself. A dylib would hold its own path, and its debugging entries name a
+# temporary object file. A bundle without them holds neither.
+MACH_O_LINK_FLAGS = ("-bundle", "-Wl,-S")
+# Each is used if the compiler takes it. Where there is no OpenMP library, as in Xcode, loops still vectorise.
+OPENMP, OPENMP_SIMD = "-fopenmp", "-fopenmp-simd"
+CLANG_FLAGS = ("-fno-semantic-interposition", "-fstack-usage")
+GCC_FLAGS = (*CLANG_FLAGS, "-fcallgraph-info")
 REPORT_SUFFIXES = (".su", ".ci")
-# The macro by which a compiler says that it has a type.
-OPTIONAL_TYPES = {"_Float16": "__FLT16_MAX__", "__bf16": "__BFLT16_MAX__"}
+# Types that a compiler may lack, or only store, with the names that its errors have for them.
+OPTIONAL_TYPES = {"_Float16": r"_Float16", "__bf16": r"__bf16|bfloat16_t"}
 
+# clang writes the source's path beside each OpenMP region, and no flag maps it. So this gives it another.
+_NAMELESS = '#line 1 "kbuild_unit.c"\n'
 _PROBE = """\
 void kbuild_probe(float *x, int n) {
 #pragma omp parallel for
@@ -69,38 +75,44 @@ def _examine(compiler: list[str]) -> Toolchain:
     """A compiler is known by what it does, so links and wrappers count only if they change that."""
     with tools.scratch_folder() as folder:
         source, library = folder / "probe.c", folder / "probe.so"
-        source.write_text(_PROBE)
+        source.write_text(_NAMELESS + _PROBE)
+        unplaced = tools.unplacing_flags(folder)
+        common = [*compiler, *BASE_FLAGS, *unplaced, str(source)]
+
+        listing = tools.run([*compiler, "-dM", "-E", str(source)], folder)
+        macros = dict(re.findall(r"^#define (\w+) (.*)$", listing, re.MULTILINE))
+        link_flags = MACH_O_LINK_FLAGS if "__APPLE__" in macros else ELF_LINK_FLAGS
 
         def links(flags: Sequence[str]) -> None:
-            tools.run([*compiler, *BASE_FLAGS, *flags, str(source), "-o", str(library), *LINK_FLAGS], folder)
+            tools.run([*common, *flags, "-o", str(library), *link_flags], folder)
 
-        def accepts(flags: Sequence[str]) -> bool:
+        def accepts(*flags: str) -> bool:
             try:
                 links(flags)
             except CompileError:
                 return False
             return True
 
-        flags = list(OPTIONAL_FLAGS)
-        if not accepts(flags):
-            flags = [flag for flag in OPTIONAL_FLAGS if accepts([flag])]
+        optional = CLANG_FLAGS if "__clang__" in macros else GCC_FLAGS
+        choices = ([openmp, *optional] for openmp in (OPENMP, OPENMP_SIMD))
+        if not (flags := next((choice for choice in choices if accepts(*choice)), [])):
+            flags = list(filter(accepts, (OPENMP, OPENMP_SIMD, *optional)))
             links(flags)
-        listing = tools.run([*compiler, "-dM", "-E", str(source)], folder)
         # GCC lists here the options that it was really given.
-        assembly = tools.run([*compiler, *BASE_FLAGS, "-S", "-fverbose-asm", str(source), "-o-"], folder)
-        identity = digest(
-            *sorted(listing.splitlines()), assembly.replace(str(folder), ""), library.read_bytes(), *flags
-        )
-    macros = dict(re.findall(r"^#define (\w+) (.*)$", listing, re.MULTILINE))
+        assembly = tools.run([*common, "-S", "-fverbose-asm", "-o-"], folder)
+        for place in (*unplaced, str(folder)):
+            assembly = assembly.replace(place, "")
+        identity = digest(*sorted(listing.splitlines()), assembly, library.read_bytes(), *flags)
     version = macros.get("__VERSION__", "").strip('"')
     settings = {
         "command": shlex.join(compiler),
         "flags": shlex.join(flags),
+        "link_flags": shlex.join(link_flags),
+        "preamble": _NAMELESS if "__clang__" in macros else "",
         "family": next((host.family(name) for name in ("x86_64", "aarch64") if f"__{name}__" in macros), ""),
-        "lacks": " ".join(name for name, macro in OPTIONAL_TYPES.items() if macro not in macros),
     }
     description = version if "__clang__" in macros else f"gcc {version}"
-    description += "" if "-fopenmp" in flags else " (no OpenMP: one core)"
+    description += "" if OPENMP in flags or "_OPENMP" in macros else " (no OpenMP: one core)"
     return Toolchain(description, identity, settings)
 
 
@@ -120,20 +132,31 @@ def compile(toolchain: Toolchain, units: Sequence[Emitted], options: Options) ->
     if (family := toolchain.settings["family"]) not in ("", wanted):
         raise Unsupported(f"{toolchain.description} builds for {family}; set CC to a compiler for {wanted}")
     text = "\n".join(unit.text for unit in units)
+    flags = (*options.flags, *shlex.split(toolchain.settings["link_flags"]))
+    arguments = _arguments(toolchain, options, text)
     try:
-        made = tools.build(
-            _arguments(toolchain, options, text), text, ".c", ".so", *options.flags, *LINK_FLAGS
-        )
+        made = tools.build(arguments, toolchain.settings["preamble"] + text, ".c", ".so", *flags)
     except CompileError as error:
-        for name in toolchain.settings["lacks"].split():
-            if re.search(rf"error: .*\b{name}\b", str(error)):
+        for name, spellings in OPTIONAL_TYPES.items():
+            is_named = re.search(rf"error: .*\b(?:{spellings})\b", str(error))
+            if is_named and not has_type(toolchain, options, name):
                 raise Unsupported(f"{toolchain.description} has no {name} type") from None
         raise
     reports = {suffix: made[suffix].decode(errors="replace") for suffix in REPORT_SUFFIXES if suffix in made}
     return Compiled(made[".so"], ".so", reports)
 
 
+def has_type(toolchain: Toolchain, options: Options, name: str) -> bool:
+    """Whether it computes with the type, for the arch."""
+    text = f"float kbuild_probe({name} *x, float y) {{ return *x = *x * y; }}"
+    try:
+        tools.build(_arguments(toolchain, options), text, ".c", ".o", *options.flags, "-c")
+    except CompileError:
+        return False
+    return True
+
+
 def command(toolchain: Toolchain, options: Options) -> list[str]:
     arguments = [*_arguments(toolchain, options), *options.flags, "-c"]
     # Editors parse these with clang, which rejects GCC's reports.
-    return [argument for argument in arguments if argument not in OPTIONAL_FLAGS[1:]]
+    return [argument for argument in arguments if argument not in GCC_FLAGS]

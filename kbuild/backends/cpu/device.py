@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from kbuild.backends.cpu import host
+from kbuild.backends.cpu import host, macho
 from kbuild.backends.devices import Launcher, device_index
 from kbuild.backends.shared.devices import packing, shared_library
 from kbuild.backends.shared.devices.environment import defaulted
@@ -19,6 +19,7 @@ from kbuild.core.plan import Dispatch
 # GNU OpenMP's threads wait for each other by spinning, by default for milliseconds. On a busy machine the
 # spinner holds the very core that the late thread needs, and a 0.2 ms kernel takes 8. This is about 0.1 ms.
 SPIN_COUNT = "5000"
+_SYSTEMS = {"Darwin": "macOS", "Linux": "Linux"}
 
 
 class CpuDevice(HostMemoryDevice):
@@ -30,6 +31,12 @@ class CpuDevice(HostMemoryDevice):
 
     def load(self, variant: Variant, binary: bytes) -> ctypes.CDLL:
         self.require_arch(variant)
+        built_on = "Darwin" if binary.startswith(macho.MAGIC) else "Linux"
+        if (built_on == "Darwin") != (self.info.driver == "Darwin"):
+            raise DeviceError(
+                f"{variant.entrypoint_name} is a library for {_SYSTEMS[built_on]}, and this is "
+                f"{_SYSTEMS.get(self.info.driver, self.info.driver)}; build for cpu on this system"
+            )
         with defaulted("GOMP_SPINCOUNT", SPIN_COUNT, "OMP_WAIT_POLICY"):
             return shared_library.load(binary)
 

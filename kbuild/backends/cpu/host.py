@@ -1,6 +1,8 @@
 """What this machine's processor is, and which instruction sets it runs."""
 
+import ctypes
 import os
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -15,9 +17,16 @@ X86_LEVELS = {
     "x86-64-v3": "avx avx2 bmi1 bmi2 f16c fma abm movbe xsave",
     "x86-64-v4": "avx512f avx512bw avx512cd avx512dq avx512vl",
 }
+# The same, as macOS names them under `hw.optional`. Every processor that it runs on has the rest.
+MACOS_X86_LEVELS = {
+    **X86_LEVELS,
+    "x86-64-v2": "sse4_2",
+    "x86-64-v3": "avx2_0 bmi1 bmi2 f16c fma",
+}
 # A group's shared arrays live on a thread's stack, which can be as small as 2 MiB.
 MAX_SHARED_BYTES = 1 << 20
 _FAMILIES = {"x86_64": "x86-64", "amd64": "x86-64", "arm64": "aarch64"}
+_SYSCTL_BYTES = 256
 _SIZE_UNITS = {"K": 1 << 10, "M": 1 << 20, "G": 1 << 30}
 
 
@@ -40,10 +49,10 @@ def family(machine: str) -> str:
     return _FAMILIES.get(machine.lower(), machine.lower())
 
 
-def level(machine: str, flags: set[str]) -> str:
+def level(machine: str, flags: set[str], levels: Mapping[str, str] = X86_LEVELS) -> str:
     best = family(machine)
     if best in X86_LEVELS:
-        for arch, needed in X86_LEVELS.items():
+        for arch, needed in levels.items():
             if not flags.issuperset(needed.split()):
                 break
             best = arch
@@ -98,16 +107,47 @@ def _last_cache_bytes() -> int | None:
     )
 
 
+class _Processor(NamedTuple):
+    arch: str
+    model: str
+    cache_bytes: int | None
+
+
+def _linux_processor(machine: str) -> _Processor:
+    fields = _first_processor()
+    arch = level(machine, set(fields.get("flags", "").split()))
+    return _Processor(arch, _model(fields, machine), _last_cache_bytes())
+
+
+def _sysctl(name: str) -> bytes:
+    """Empty for a name that this machine does not have."""
+    value, size = ctypes.create_string_buffer(_SYSCTL_BYTES), ctypes.c_size_t(_SYSCTL_BYTES)
+    failed = ctypes.CDLL(None).sysctlbyname(
+        name.encode(), value, ctypes.byref(size), None, ctypes.c_size_t(0)
+    )
+    return b"" if failed else value.raw[: size.value]
+
+
+def _macos_processor(machine: str) -> _Processor:
+    names = " ".join(MACOS_X86_LEVELS.values()).split()
+    flags = {name for name in names if any(_sysctl(f"hw.optional.{name}"))}
+    model = " ".join(_sysctl("machdep.cpu.brand_string").rstrip(b"\0").decode(errors="replace").split())
+    # On Apple's chips the plain name is that of the efficiency cores.
+    caches = map(_sysctl, ("hw.l3cachesize", "hw.perflevel0.l2cachesize", "hw.l2cachesize"))
+    cache_bytes = max(int.from_bytes(size, "little") for size in caches)
+    return _Processor(level(machine, flags, MACOS_X86_LEVELS), model or machine, cache_bytes or None)
+
+
 @cache
 def describe() -> DeviceInfo:
-    system, fields = os.uname(), _first_processor()
-    arch = level(system.machine, set(fields.get("flags", "").split()))
+    system = os.uname()
+    processor = (_macos_processor if system.sysname == "Darwin" else _linux_processor)(system.machine)
     return DeviceInfo(
-        Hardware.of("cpu", arch, _model(fields, system.machine), usable_cores()),
+        Hardware.of("cpu", processor.arch, processor.model, usable_cores()),
         index=0,
         kind="cpu",
         driver=system.sysname,
-        arch=arch,
+        arch=processor.arch,
         memory_bytes=os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
-        cache_bytes=_last_cache_bytes(),
+        cache_bytes=processor.cache_bytes,
     )

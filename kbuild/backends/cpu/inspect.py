@@ -3,14 +3,15 @@
 import re
 import shutil
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from kbuild.backends.compiling import Compiled
-from kbuild.backends.cpu import host
+from kbuild.backends.cpu import host, macho
 from kbuild.backends.emitting import Emitted
 from kbuild.backends.shared.compilers import call_graph, elf, tools
 from kbuild.backends.shared.compilers.limits import UNLIMITED, GroupLimits
-from kbuild.core.errors import Unavailable
+from kbuild.core.errors import CompileError, Unavailable
 from kbuild.core.info import FunctionInfo, Info
 
 _STACK_LINE = re.compile(r"^.*:([^:\t]+)\t(\d+)\t(\S+)$", re.MULTILINE)
@@ -27,7 +28,7 @@ def inspect(compiled: Compiled, units: Sequence[Emitted], arch: str) -> dict[str
     calls = _calls(compiled.reports.get(".ci", ""))
     # The stack report leaves the number off a clone such as `f.constprop.0`.
     stacks |= {name: stacks.get(re.sub(r"\.\d+$", "", name)) for name in calls if name not in stacks}
-    sizes = elf.function_sizes(compiled.binary)
+    sizes = elf.function_sizes(compiled.binary) or macho.function_sizes(compiled.binary)
     infos = {}
     for unit in units:
         unit_calls = _with_parallel_regions(calls, unit.text)
@@ -73,11 +74,20 @@ def check_limits(unit: Emitted, infos: Sequence[Info], arch: str) -> None:
     GroupLimits("a CPU", UNLIMITED, (), host.MAX_SHARED_BYTES).check(unit, infos)
 
 
+def _listing(binary: bytes) -> str:
+    """GNU's objdump reads only the host's own code, and LLVM's any."""
+    for objdump in filter(None, map(shutil.which, ("objdump", "llvm-objdump"))):
+        with suppress(CompileError):
+            return tools.run_on(binary, ".so", objdump, "-d", "--no-show-raw-insn")
+    raise Unavailable(
+        "there is no objdump that reads this code; install binutils, or LLVM for another machine's"
+    )
+
+
 def disassemble(binary: bytes, entry: str) -> str:
-    objdump = shutil.which("objdump") or shutil.which("llvm-objdump")
-    if objdump is None:
-        raise Unavailable("there is no objdump; install binutils")
-    listing = tools.run_on(binary, ".so", objdump, "-d", "--no-show-raw-insn")
+    listing = _listing(binary)
+    if binary.startswith(macho.MAGIC):
+        listing = listing.replace("<_", "<")  # C's names have an underscore in front
     bodies = {match[1]: match[0] for match in re.finditer(r"^\w+ <(.+)>:\n(?:.+\n)*", listing, re.MULTILINE)}
     # Following every reference, and not only calls, finds the OpenMP regions too.
     references = {name: re.findall(r"<([^<>+@]+)>", body) for name, body in bodies.items()}

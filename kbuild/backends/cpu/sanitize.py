@@ -17,6 +17,9 @@ from kbuild.core.errors import DeviceError, Unavailable
 from kbuild.core.manifest import Variant
 
 _FLAGS = ("-O1", "-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
+_CLANG_LIBRARIES = [
+    f"libclang_rt.asan{end}" for end in (f"-{os.uname().machine}.so", ".so", "_osx_dynamic.dylib")
+]
 _FINDING = r"SUMMARY: AddressSanitizer: .*|.*: runtime error: .*"
 
 
@@ -24,15 +27,15 @@ def tools(toolchain: Toolchain, form: str) -> list[Tool]:
     if form != "native":
         return []
     is_gcc = toolchain.description.startswith("gcc")
-    names = (
-        ["libasan.so"] if is_gcc else [f"libclang_rt.asan{end}.so" for end in ("", f"-{os.uname().machine}")]
-    )
+    names = ["libasan.so", "libasan.dylib"] if is_gcc else _CLANG_LIBRARIES
     compiler = shlex.split(toolchain.settings["command"])
     paths = (run([*compiler, f"-print-file-name={name}"]).strip() for name in names)
     if (library := next((path for path in paths if Path(path).is_absolute()), None)) is None:
-        raise Unavailable(f"there is no ASan; install {names[-1]} for {toolchain.description}")
+        raise Unavailable(f"there is no ASan; install {names[0]} for {toolchain.description}")
     # Python was not built with ASan, whose library must be the first to load. Its leaks are Python's own.
-    environment = {"LD_PRELOAD": library, "ASAN_OPTIONS": "detect_leaks=0:redzone=1024:symbolize=1"}
+    # On macOS `python` may start another program, which needs the variable too.
+    preload = "DYLD_INSERT_LIBRARIES" if library.endswith(".dylib") else "LD_PRELOAD"
+    environment = {preload: library, "ASAN_OPTIONS": "detect_leaks=0:redzone=1024:symbolize=1:strip_env=0"}
     flags = _FLAGS if is_gcc else (*_FLAGS, "-shared-libasan")
     return [Tool("ASan and UBSan", _FINDING, (), environment, flags, "^SUMMARY: ")]
 

@@ -74,6 +74,11 @@ def scratch_folder() -> Iterator[Path]:
         raise Interrupted(f"cannot use a temporary folder: {error}") from None
 
 
+def unplacing_flags(folder: Path) -> list[str]:
+    """With -g among the user's flags, this folder and the working one would otherwise be in a binary."""
+    return [f"-ffile-prefix-map={place}=." for place in (folder, Path.cwd())]
+
+
 def build(
     command: Sequence[str], text: str, suffix: str, product: str, *flags: str, maps_folders: bool = True
 ) -> dict[str, bytes]:
@@ -81,8 +86,7 @@ def build(
     with scratch_folder() as folder:
         source = folder / f"kbuild_unit{suffix}"
         source.write_bytes(os.fsencode(text))
-        # With -g among the user's flags, the folders would otherwise be in the binary.
-        unplaced = [f"-ffile-prefix-map={place}=." for place in (folder, Path.cwd()) if maps_folders]
+        unplaced = unplacing_flags(folder) if maps_folders else []
         run([*command, *unplaced, str(source), *flags, "-o", str(source.with_suffix(product))], folder)
         return {path.suffix: path.read_bytes() for path in folder.iterdir() if path.is_file()}
 
