@@ -9,7 +9,7 @@ from functools import cache, partial
 from typing import Any
 
 from kbuild.backends.devices import Buffer, device_index, require_within
-from kbuild.backends.hip import rocm
+from kbuild.backends.hip import runtime_library
 from kbuild.backends.shared.devices import driver_api
 from kbuild.backends.shared.devices.driver_api import Api, Array, Call, DriverDevice, Function, Limits, Module
 from kbuild.core.errors import Unavailable
@@ -32,11 +32,7 @@ _PROPERTIES = struct.Struct("<256s32xQQ20x3i3i40xi224xi540x256s56x")
 
 @cache
 def _api() -> Api:
-    try:
-        api = Api(ctypes.CDLL(str(rocm.library("libamdhip64"))), "hip", RENAMED)
-    except OSError as error:
-        raise Unavailable(f"cannot load the HIP runtime: {error}") from None
-    count = c_int()
+    api, count = Api(runtime_library.load(), "hip", RENAMED), c_int()
     if api.function("GetDeviceCount")(byref(count)) or not count.value:
         raise Unavailable("HIP shows no AMD GPU; check the amdgpu driver and HIP_VISIBLE_DEVICES")
     return api
@@ -68,6 +64,8 @@ class HipDevice(DriverDevice):
     def __init__(self, ordinal: int) -> None:
         self.info, limits = _properties(ordinal)
         super().__init__(_api(), limits)
+        # HIP does not promise to copy a code object, and no module is ever unloaded.
+        self._images: list[bytes] = []
 
     def current_check(self) -> tuple[Callable[[Any], int], int]:
         return self.api.function("GetDevice"), self.info.index
@@ -83,6 +81,7 @@ class HipDevice(DriverDevice):
 
     def load(self, variant: Variant, binary: bytes) -> Module:
         self.require_arch(variant)
+        self._images.append(binary)
         return super().load(variant, binary)
 
     def launch_call(self, function: Function, dispatch: Dispatch, memory: Array, pointers: Array) -> Call:
