@@ -10,6 +10,7 @@ from kbuild.core import forks
 from kbuild.core.errors import ArgumentError
 from kbuild.core.manifest import Variant
 from kbuild.core.signature import Signature
+from kbuild.runtime import frameworks
 from kbuild.runtime.arrays import is_compiling, is_numpy_scalar, kind_of
 from kbuild.runtime.bound import Bound
 from kbuild.runtime.call import declaration
@@ -27,9 +28,6 @@ if TYPE_CHECKING:
 KEPT_UNPICKLED = 64
 
 
-BY_TOKEN: "WeakValueDictionary[str, Kernel]" = WeakValueDictionary()
-
-
 class Kernel:
     """Call it with the spec's `args`, by keyword or in order. Sizes, and outputs, may be left out."""
 
@@ -37,7 +35,7 @@ class Kernel:
 
     def __init__(self, name: str, catalog: Catalog, devices: Devices) -> None:
         self._token = str(id(self))
-        BY_TOKEN[self._token] = self
+        frameworks.KERNELS_BY_TOKEN[self._token] = self
         self.name, self._catalog, self._devices = name, catalog, devices
         self._read: Dispatcher | None = None
         self._sites: dict[tuple[Any, ...], CallSite] = {}
@@ -174,6 +172,7 @@ class Kernel:
 
             register_now(self._token)
             return self._own_op
+        frameworks.require("torch")
         from kbuild.runtime.torch_op import TorchOp
 
         with forks.setup_lock:
@@ -198,6 +197,7 @@ class Kernel:
             raise self._named(error) from None
 
     def _stage(self, site: CallSite, values: Sequence[Any]) -> Any:
+        frameworks.require("jax")
         from kbuild.runtime.jax_call import stage
 
         return stage(self, self.read(), dict(zip(site.names, values, strict=True)))

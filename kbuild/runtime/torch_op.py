@@ -115,7 +115,10 @@ def _warn_now(kernel_name: str, name: str) -> None:
 
 
 class TorchOp:
-    """Is called as its kernel is. Dynamo follows a call step by step, so it uses only names and the ops."""
+    """Is called as its kernel is. Dynamo follows a call step by step, so it uses only names and the ops.
+
+    It joins dicts with `**`, since the oldest Dynamo does not follow `|`.
+    """
 
     def __init__(
         self,
@@ -160,7 +163,7 @@ class TorchOp:
             raise ArgumentError(f"{self.__name__}: it takes {takes}, with all of its `out` arrays or none")
         if getattr(self.op if absent else self.out_op, "_backward_fn", None) is None:
             self._warn(given)
-        return self._results(given | self._run(given, absent))
+        return self._results({**given, **self._run(given, absent)})
 
     def arranged(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any] | None:
         """The values by name, unless one is unknown, missing or given twice."""
@@ -190,11 +193,11 @@ class TorchOp:
         self._warn(given)
         passed = {name: given[name].detach() for name in self._arrays if given.get(name) is not None}
         absent = [name for name in self._made if name not in passed]
-        made = self._run(given | passed, self._made if absent else [])
+        made = self._run({**given, **passed}, self._made if absent else [])
         for name in made:
             if name in passed:
                 passed[name].copy_(made[name].view_as(passed[name]))
-        return self._results(given | {name: made[name] for name in absent})
+        return self._results({**given, **{name: made[name] for name in absent}})
 
     def _warn(self, given: Mapping[str, Any]) -> None:
         if wanting := [name for name, value in given.items() if wants_gradient(value)]:

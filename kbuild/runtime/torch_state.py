@@ -61,7 +61,7 @@ def warn_of_gradient(kernel_name: str, name: str) -> None:
 class Tensors:
     """The tensors among the values of calls that are written alike."""
 
-    is_compiling = staticmethod(torch.compiler.is_dynamo_compiling)
+    is_compiling = staticmethod(getattr(getattr(torch, "compiler", None), "is_dynamo_compiling", bool))
 
     def __init__(
         self, kernel_name: str, names: Sequence[str], places: Sequence[int], outputs: Collection[str]

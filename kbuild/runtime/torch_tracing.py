@@ -5,15 +5,14 @@ from typing import Any
 
 import torch
 
+from kbuild.runtime.frameworks import KERNELS_BY_TOKEN
 from kbuild.runtime.torch_op import TorchOp
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def register_now(token: str) -> None:
     """Dynamo runs this as it traces, and leaves it out of the graph. Before 2.12 it passes only constants."""
-    from kbuild.runtime.kernel import BY_TOKEN
-
-    BY_TOKEN[token].torch_op()
+    KERNELS_BY_TOKEN[token].torch_op()
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]

@@ -115,12 +115,21 @@ def test_transforms_see_a_call(kernels, x):
         add_one(x)
     assert torch.equal(torch.vmap(add_one)(torch.stack([x, -x])), torch.stack([x, -x]) + 1)
     assert torch.equal(torch.func.functionalize(lambda x: add_one(x.clone().mul_(2)))(x), 2 * x + 1)
+    with torch.autograd.forward_ad.dual_level(), pytest.warns(kbuild.GradientWarning):
+        add_one(torch.autograd.forward_ad.make_dual(x, x))
+
+
+@pytest.mark.xfail(
+    torch.__version__ < "2.5", reason="it has no custom ops under these", raises=RuntimeError, strict=True
+)
+def test_transforms_that_differentiate_warn(kernels, x):
+    add_one = kernels["add_one"]
+    for _ in range(3):
+        add_one(x)
     with pytest.warns(kbuild.GradientWarning):
         torch.func.grad(lambda x: (x + add_one(x)).sum())(x)
     with pytest.warns(kbuild.GradientWarning):
         torch.func.jvp(lambda x: x + add_one(x), (x,), (x,))
-    with torch.autograd.forward_ad.dual_level(), pytest.warns(kbuild.GradientWarning):
-        add_one(torch.autograd.forward_ad.make_dual(x, x))
 
 
 def test_a_tensor_with_no_memory_is_refused(kernels, x):
