@@ -106,6 +106,15 @@ class SourceError(CompileError):
         return str(self.diagnostic)
 
 
+class UnknownName(SourceError):
+    """Source uses a name that nothing declares, and that its build may have to define."""
+
+    def __init__(self, message: str, span: Span, hint: str | None, name: str, is_type: bool) -> None:
+        super().__init__(message, span, hint)
+        self.args = message, span, hint, name, is_type
+        self.name, self.is_type = name, is_type
+
+
 class Unsupported(Error):
     """The target lacks a type or a resource. The variant is `skipped`."""
 

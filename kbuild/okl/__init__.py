@@ -5,7 +5,8 @@ Each of its modules imports only those for smaller things: `statements`, then `e
 `declarations` and `operands`. Where C nests the other way, the recursion goes through the `Context`.
 """
 
+from kbuild.okl.interface import Declared, kernel_names, parameters
 from kbuild.okl.lexer import Token, tokenize
 from kbuild.okl.translation import translate
 
-__all__ = ["Token", "tokenize", "translate"]
+__all__ = ["Declared", "Token", "kernel_names", "parameters", "tokenize", "translate"]

@@ -30,6 +30,7 @@ def call(ctx: Context, node: syntax.Call) -> ir.Expr:
     if not isinstance(pointer, Pointer) or not isinstance(type := pointer.type.target, ir.Type):
         found = ctype.describe(pointer.type)
         raise SourceError(f"expected a pointer to a number, found {found}", node.args[0].span, "write &a[i]")
+    memory.check_typed(pointer.type, span)
     if op in ("&", "|", "^", "up", "down") and type.is_float:
         raise SourceError(f"'{node.name}' needs integers, not {type}", span)
     pointer = memory.frozen(ctx, pointer, span, "at")

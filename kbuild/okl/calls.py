@@ -91,7 +91,7 @@ def _indexed(ctx: Context, node: syntax.Call, dimensions: Dimensions) -> Value:
 
     indices = [integer(arg) for arg in node.args]
     offset = indices[dimensions.order[-1]]
-    with ctx.within(dimensions.scope):
+    with ctx.within(dimensions.scope.over(ctx.scope)):  # a typedef's extents may name a kernel's parameters
         for axis in dimensions.order[-2::-1]:
             offset = build.binary(
                 "+", indices[axis], build.binary("*", integer(dimensions.extents[axis]), offset)

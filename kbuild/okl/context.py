@@ -72,6 +72,12 @@ class Scope:
             scope = scope.parent
         return scope
 
+    def over(self, other: "Scope") -> "Scope":
+        """One with this scope's names, and then the other's."""
+        result = Scope(other if self.parent is None else self.parent.over(other))
+        result.names, result.dimensions = self.names, self.dimensions
+        return result
+
     def find(self, name: str) -> Binding | None:
         owner = self.owner(name)
         return None if owner is None else owner.names[name]

@@ -191,10 +191,15 @@ def complete(type: ctype.Type, span: Span) -> ctype.Object:
     return type
 
 
+def _pointed_to(type: ctype.PointerTo, span: Span) -> None:
+    if type.target != ctype.VOID or type.is_reference:
+        complete(type.target, span)
+
+
 def _part(ctx: Context, type: ctype.Type, span: Span) -> ctype.Object:
     """As a member, an element or a pointer's target."""
     if isinstance(type, ctype.PointerTo) and not type.is_reference:
-        complete(type.target, span)
+        _pointed_to(type, span)
         return _within_limits(memory.as_object(ctx, type), span)
     return complete(type, span)
 
@@ -203,7 +208,7 @@ def derive(ctx: Context, base: Qualified, derivations: list[syntax.Derivation]) 
     type, is_const, is_volatile, dimensions = base
     for op, size, is_const_pointer, span in derivations:
         if op != "[":
-            target = type if type == ctype.AUTO else _part(ctx, type, span)
+            target = type if isinstance(type, ir.Type) else _part(ctx, type, span)
             type = ctype.PointerTo(target, is_const, is_volatile, is_reference=op == "&")
             is_const, is_volatile = is_const_pointer, False
             continue
@@ -217,7 +222,7 @@ def derive(ctx: Context, base: Qualified, derivations: list[syntax.Derivation]) 
 def named_type(ctx: Context, node: syntax.TypeName) -> Qualified:
     declared = derive(ctx, base_type(ctx, node.specifiers), node.derivations)
     if isinstance(declared.type, ctype.PointerTo):
-        complete(declared.type.target, node.specifiers.span)
+        _pointed_to(declared.type, node.specifiers.span)
     return declared
 
 
@@ -390,7 +395,7 @@ def _pointer(
     ctx: Context, declarator: syntax.Declarator, type: ctype.PointerTo, value: Value | None, space: ir.Space
 ) -> Value:
     name, span = declarator.name, declarator.span
-    complete(type.target, span)
+    _pointed_to(type, span)
     if type.is_reference:
         if value is None:
             raise SourceError("a reference needs something to refer to", span)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from kbuild import ir
-from kbuild.core.errors import SourceError, Span, did_you_mean
+from kbuild.core.errors import SourceError, Span, UnknownName, did_you_mean
 from kbuild.ir import build, walk
 from kbuild.okl import (
     calls,
@@ -83,7 +83,7 @@ def _name(ctx: Context, node: syntax.Name) -> Value:
     binding = ctx.scope.find(node.text)
     if binding is None:
         hint = did_you_mean(node.text, ctx.scope.visible()) or "a constant goes under the spec's defines"
-        raise SourceError(f"unknown name '{node.text}'", node.span, hint)
+        raise UnknownName(f"unknown name '{node.text}'", node.span, hint, node.text, is_type=False)
     if isinstance(binding, (Qualified, Overloads, Template)):
         kind = "function" if isinstance(binding, Overloads) else "type"
         raise SourceError(f"'{node.text}' is a {kind}, not a value", node.span)
@@ -111,6 +111,7 @@ def _prefix(ctx: Context, node: syntax.Prefix) -> Value:
         return operators.unary(ctx, node.op, operand, node.span) if own is None else own
     if not isinstance(operand, Pointer):
         raise SourceError(f"'*' needs a pointer, not {ctype.describe(operand.type)}", node.span)
+    memory.check_typed(operand.type, node.span)
     return operand.target
 
 

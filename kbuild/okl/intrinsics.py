@@ -29,7 +29,7 @@ _BIT_CASTS = {
     **{f"as_{type}": type for type in DTYPES.values() if type != ir.BOOL},
 }
 _HINTS = {
-    **dict.fromkeys(("barrier", "__syncthreads"), "use @barrier"),
+    **dict.fromkeys(("barrier", "__syncwarp"), "use @barrier"),
     **dict.fromkeys(("__threadfence", "mem_fence"), "read other groups' results in a later @outer nest"),
 }
 
@@ -194,6 +194,7 @@ def _vector_at(ctx: Context, node: syntax.Expr, lanes: int) -> Place:
     pointer = operands.rvalue(ctx, node)
     if not isinstance(pointer, Pointer) or not isinstance(pointer.type.target, ir.Type):
         raise SourceError(f"expected a pointer to numbers, found {ctype.describe(pointer.type)}", node.span)
+    memory.check_typed(pointer.type, node.span)
     return Place(ctype.Vector(pointer.type.target, lanes), pointer.cells, pointer.type.is_const)
 
 

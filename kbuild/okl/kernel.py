@@ -16,17 +16,22 @@ from kbuild.okl import (
     declarations,
     exits,
     limits,
+    namespaces,
     overloads,
     pointers,
     syntax,
 )
-from kbuild.okl.context import Context, Frame, Helper, Qualified, Template
+from kbuild.okl.context import Context, Frame, Helper, Overloads, Qualified, Scope, Template
 from kbuild.okl.values import ZERO, Bundle, Cell, Place, Pointer, Value
 
 
-def file_scope(ctx: Context, unit: syntax.Unit) -> None:
-    for item in unit.items:
-        if isinstance(item, syntax.Assertion):
+def file_scope(ctx: Context, items: list[syntax.Item]) -> None:
+    for item in items:
+        if isinstance(item, syntax.Namespace):
+            _namespace(ctx, item)
+        elif isinstance(item, syntax.Using):
+            _use(ctx, item.name)
+        elif isinstance(item, syntax.Assertion):
             declarations.assertion(ctx, item)
         elif isinstance(item, syntax.Function):
             overloads.declare(ctx, item)
@@ -39,7 +44,30 @@ def file_scope(ctx: Context, unit: syntax.Unit) -> None:
                 raise SourceError(message, item.declarators[-1].span if item.declarators else item.span)
 
 
+def _namespace(ctx: Context, node: syntax.Namespace) -> None:
+    with ctx.within(Scope(ctx.scope)) as scope:
+        _use(ctx, node.name)
+        file_scope(ctx, node.items)
+    ctx.scope.names |= namespaces.exported(scope.names, {}, node.name)
+    ctx.scope.dimensions |= namespaces.exported(scope.dimensions, {}, node.name)
+    for name, found in scope.names.items():  # a spec names a kernel as OCCA's hosts do, by its own name
+        if isinstance(found, Overloads) and found.helpers[0].function.attributes:
+            ctx.scope.names[name] = found
+
+
+def _use(ctx: Context, namespace: str) -> None:
+    scope = ctx.scope
+    visible = {name: found for name in scope.visible() if (found := scope.find(name)) is not None}
+    for name, found in namespaces.members(visible, namespace).items():
+        own = scope.names.setdefault(name, found)
+        if isinstance(own, Overloads) and isinstance(found, Overloads):
+            scope.names[name] = Overloads(
+                tuple({one.key: one for one in own.helpers + found.helpers}.values())
+            )
+
+
 def kernel(ctx: Context, function: syntax.Function, instance: Instance) -> ir.Procedure:
+    """The context's scope is the one that declares it."""
     if declarations.named_type(ctx, function.result).type != ctype.VOID:
         raise SourceError("a @kernel returns void", function.span)
     function.parse(ctx.depth)
@@ -137,7 +165,7 @@ def _array(
         raise SourceError(
             f"'{name}' holds pointers, which an argument cannot", span, "pass each array by itself"
         )
-    if list(ctype.layout(target)) != [DTYPES[arg.dtype]]:
+    if target != ctype.VOID and list(ctype.layout(target)) != [DTYPES[arg.dtype]]:
         held = " and ".join(scalar.name for scalar in ctype.layout(target))
         raise SourceError(f"'{name}' holds {held} here, but {arg.dtype} in the spec", span)
     var = ir.Var(name, DTYPES[arg.dtype], "global", span=span)

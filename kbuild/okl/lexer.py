@@ -12,8 +12,9 @@ NAME, NUMBER, STRING, CHARACTER, ATTRIBUTE = "name", "number", "string", "charac
 OTHER, END = "other", "end"
 
 # A quote that is never closed takes the rest of its line, which is harmless in a skipped `#if` block.
+# To OCCA, a backslash before a space is space.
 _TOKEN = re.compile(
-    r"""(?P<space>[ \t\f\v\r]+|//[^\n]*|/\*.*?\*/)
+    r"""(?P<space>[ \t\f\v\r]+|\\(?=[ \t])|//[^\n]*|/\*.*?\*/)
     |(?P<name>[A-Za-z_][A-Za-z0-9_]*)
     |(?P<newline>\n)
     |(?P<number>\.?[0-9](?:[eEpP][-+]|[A-Za-z0-9_.])*+)

@@ -1,4 +1,8 @@
-"""The maths functions of templates/maths.okl, for machines that lack their own or whose own are poor."""
+"""The functions that are written in OKL.
+
+templates/maths.okl is for machines that lack their own maths or whose own is poor. Every source sees
+templates/extras.okl.
+"""
 
 from functools import cache
 
@@ -33,15 +37,30 @@ def _elaborated(machine: Machine) -> dict[tuple[int, int], ir.Function]:
     return {}
 
 
-@cache
-def _scope(type: ir.Type) -> Scope:
-    path, sources = str(TEMPLATES_DIR / "maths.okl"), Sources()
-    given = {"real": type.name, "IS_F64": str(int(type == ir.F64))}
+def _functions(name: str, given: dict[str, str]) -> list[syntax.Function]:
+    path, sources = str(TEMPLATES_DIR / name), Sources()
     defined = prelude.standard_macros() | {name: prelude.macro(name, text) for name, text in given.items()}
     tokens = preprocess(path, sources.read(path), defined, sources, ())
+    items = Parser(tokens, prelude.TYPE_NAMES, Span(path, 1, 1)).unit(None).items
+    return [item for item in items if isinstance(item, syntax.Function)]
+
+
+@cache
+def extras() -> dict[str, list[syntax.Function]]:
+    return {function.name: [function] for function in _functions("extras.okl", {})}
+
+
+@cache
+def outermost_scope(index_type: ir.Type) -> Scope:
+    scope = Scope(prelude.scope(index_type))
+    scope.names = {name: Overloads((Helper(function, scope),)) for name, (function,) in extras().items()}
+    return scope
+
+
+@cache
+def _scope(type: ir.Type) -> Scope:
     scope = Scope(prelude.scope(ir.I32))
-    for item in Parser(tokens, prelude.TYPE_NAMES, Span(path, 1, 1)).unit(None).items:
-        assert isinstance(item, syntax.Function)
+    for item in _functions("maths.okl", {"real": type.name, "IS_F64": str(int(type == ir.F64))}):
         renamed = item._replace(name=f"{item.name.removeprefix(_PORTABLE)}_{type}")
         scope.names[item.name] = Overloads((Helper(renamed, scope),))
     return scope

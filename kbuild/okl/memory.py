@@ -21,6 +21,7 @@ from kbuild.okl.values import (
 _WIDE_SPACES = ("global", "shared")
 _LANE_NAMES = {name: lane for lane, name in enumerate("xyzw")} | {f"s{lane:x}": lane for lane in range(16)}
 _SWIZZLE_LANES = 4
+_KEEPS_TYPE = "memory keeps its scalar type; for a value's bits, use as_int, as_float and the like"
 NULL_SELECTOR = ir.Const(-1, ir.I32)
 
 
@@ -46,10 +47,16 @@ def _moved(ctx: Context, cell: Cell, steps: ir.Expr, stride: int = 1, op: str = 
     return Cell(cell.var, build.binary(op, build.cast(cell.offset, type), distance))
 
 
+def check_typed(type: ctype.PointerTo, span: Span) -> None:
+    if type.target == ctype.VOID:
+        raise SourceError("a void * can only be passed on, tested and cast back", span, "give it a type")
+
+
 def advance(ctx: Context, pointer: Pointer, steps: ir.Expr, span: Span, op: str = "+") -> Pointer:
     if steps.type.is_float:
         raise SourceError(f"an index must be an integer, not {steps.type}", span)
     steps = build.cast(steps, steps.type.promoted)
+    check_typed(pointer.type, span)
     strides = ctype.layout(pointer.type.target)
     cells = [_moved(ctx, cell, steps, strides[cell.var.type], op) for cell in pointer.cells]
     return Pointer(pointer.type, tuple(cells))
@@ -337,14 +344,18 @@ def _join_pools(ctx: Context, first: ctype.Object, second: ctype.Object, span: S
 
 def _repoint(ctx: Context, value: Pointer, type: ctype.PointerTo, span: Span, is_cast: bool) -> Pointer:
     old, new = value.type.target, type.target
+    if new == ctype.VOID and ctype.holds_pointer(old):
+        raise SourceError("a void * cannot point to what holds a pointer", span)
     if old == new and old is not new:
         _join_pools(ctx, old, new, span)
-    if old != new:
+    if old == ctype.VOID and new != old and {var.type for var, _ in value.cells} != ctype.layout(new).keys():
+        held = " and ".join(var.type.name for var, _ in value.cells)
+        raise SourceError(f"this points to {held}, not to {ctype.describe(new)}", span, _KEEPS_TYPE)
+    if old != new and ctype.VOID not in (old, new):
         mismatch = f"cannot convert {ctype.describe(value.type)} to {ctype.describe(type)}"
         is_mixed = len(value.cells) > 1 or ctype.holds_pointer(old) or ctype.holds_pointer(new)
         if is_mixed or ctype.layout(old).keys() != ctype.layout(new).keys():
-            hint = "memory keeps its scalar type; for a value's bits, use as_int, as_float and the like"
-            raise SourceError(mismatch, span, hint)
+            raise SourceError(mismatch, span, _KEEPS_TYPE)
         if not is_cast:
             raise SourceError(mismatch, span, "add a cast")
     for var, _ in value.cells:
@@ -360,6 +371,7 @@ def _aliases(
     ctx: Context, name: str, type: ctype.PointerTo, span: Span, space: ir.Space = "private"
 ) -> tuple[Alias, ...]:
     aliases = []
+    check_typed(type, span)
     for scalar in ctype.layout(type.target):
         offset = ir.Var(f"{name}_offset", ctx.machine.index_type, space, span=span)
         selector = ir.Var(f"{name}_target", ir.I32, space, span=span)

@@ -77,6 +77,7 @@ def _on_pointers(ctx: Context, op: str, left: RValue, right: RValue, span: Span)
         type = ctx.machine.index_type
         a, b = build.cast(start, type), build.cast(end, type)
         if op == "-":
+            memory.check_typed(left.type, span)
             stride = ctype.layout(left.type.target)[first.type]
             return build.arithmetic("/", build.binary("-", a, b), stride)
         if op in ("==", "!=") and first is not second:

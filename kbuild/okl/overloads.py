@@ -149,7 +149,8 @@ def _fit(arg: Value | None, wanted: ctype.Type) -> int | None:
     if isinstance(type, ctype.PointerTo):
         if isinstance(wanted, ctype.PointerTo) and type.target == wanted.target:
             return _qualified(type.is_const, wanted)
-        return _CONVERTED if wanted == ir.BOOL else None
+        is_untyped = isinstance(wanted, ctype.PointerTo) and wanted.target == ctype.VOID
+        return _CONVERTED if wanted == ir.BOOL or is_untyped else None
     if type == wanted:
         return _EXACT
     if isinstance(wanted, ctype.PointerTo):

@@ -1,6 +1,6 @@
 """The grammar of attributes, types and declarations."""
 
-from kbuild.core.errors import SourceError, Span, did_you_mean
+from kbuild.core.errors import SourceError, Span, UnknownName, did_you_mean
 from kbuild.okl import attributes, syntax
 from kbuild.okl.lexer import ATTRIBUTE, NAME, Token
 from kbuild.okl.parse_expressions import KEYWORDS, ExpressionParser, is_changing_reference
@@ -49,6 +49,8 @@ _NamedType = syntax.Name | syntax.Record | syntax.Enumeration | syntax.VectorOf 
 def _builtin_type(words: list[str], span: Span) -> str:
     if len(words) == 1 and words[0] in (*_OTHER_TYPES, "char"):
         return _OTHER_TYPES.get(words[0], "char")
+    if sorted(words) == ["double", "long"]:
+        return "f64"  # as in CUDA
     width = " ".join(word for word in words if word not in ("int", "signed", "unsigned"))
     if width not in _INTEGER_BITS or words.count("int") > 1 or {"signed", "unsigned"} <= set(words):
         raise SourceError(f"'{' '.join(words)}' is not a supported type", span)
@@ -57,6 +59,8 @@ def _builtin_type(words: list[str], span: Span) -> str:
 
 class DeclarationParser(ExpressionParser):
     is_parallel = False
+    declares_variable = False
+    """Whether this is a local variable's declaration, whose alignment no result depends on."""
 
     def attributes(self) -> list[syntax.Attribute]:
         found = []
@@ -73,7 +77,9 @@ class DeclarationParser(ExpressionParser):
         self.expect("(")
         while self.token.kind == NAME:
             word = self.take()
-            if word.text.strip("_") not in _HARMLESS_HINTS:
+            if word.text.strip("_") == "aligned" and self.declares_variable:
+                self.arguments()
+            elif word.text.strip("_") not in _HARMLESS_HINTS:
                 raise SourceError(f"{HINT}(({word.text})) is not supported", word.span, "leave it out")
             self.accept(",")
         self.expect(")")
@@ -118,6 +124,7 @@ class DeclarationParser(ExpressionParser):
             text = self.token.text
             if text in _QUALIFIERS:
                 words.add(_QUALIFIERS[self.take().text])
+                self.declares_variable &= text != "typedef"
             elif text in _TYPE_WORDS and base is None:
                 type_words.append(self.take().text)
             elif self.token.kind == ATTRIBUTE or text == HINT:
@@ -154,8 +161,9 @@ class DeclarationParser(ExpressionParser):
 
     def unknown_type(self) -> SourceError:
         types = [*_TYPE_WORDS, *(name for name, meaning in self.names.items() if meaning is None)]
-        hint = did_you_mean(self.token.text, sorted(types)) or "give it under the spec's dtypes or defines"
-        return SourceError(f"unknown type '{self.token.text}'", self.token.span, hint)
+        name = self.token.text
+        hint = did_you_mean(name, sorted(types)) or "give it under the spec's dtypes or defines"
+        return UnknownName(f"unknown type '{name}'", self.token.span, hint, name, is_type=True)
 
     def tag(self) -> str | None:
         """As in C++, a tag also names its type, unless the name is taken."""
@@ -171,7 +179,7 @@ class DeclarationParser(ExpressionParser):
         if not self.accept("{"):
             return syntax.Record(tag, None, keyword.span)
         outer_names, self.names = self.names, dict(self.names)
-        fields = []
+        fields, self.declares_variable = [], False
         while not self.accept("}"):
             if not self.accept(";"):
                 fields.append(self.field())

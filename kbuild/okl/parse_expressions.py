@@ -41,6 +41,7 @@ class ExpressionParser(ABC):
         self.names = dict(names)
         self.calls: set[str] = set()
         self.depth = 0
+        self.open_parentheses = 0
 
     @abstractmethod
     def starts_type(self, ahead: int = 0) -> bool: ...
@@ -157,6 +158,8 @@ class ExpressionParser(ABC):
 
     def binary(self, lowest: int) -> syntax.Expr:
         first = self.unary()
+        if self.token.text == ";" and self.open_parentheses and self.peek().text in _PRECEDENCE:
+            self.take()  # OCCA passes over the one in `(a; + b)`
         if _PRECEDENCE.get(self.token.text, -1) < lowest:
             return first
         self.descend()
@@ -263,7 +266,9 @@ class ExpressionParser(ABC):
             return syntax.String(value, token.span)
         if not self.accept("("):
             raise self.expected("an expression")
+        self.open_parentheses += 1
         node = self.expression()
+        self.open_parentheses -= 1
         self.expect(")")
         if isinstance(node, syntax.Name) and self.token.text == "(":  # `(max)(a, b)` keeps a macro away
             return self.call(Token(NAME, node.text, node.span), None)
@@ -276,10 +281,6 @@ class ExpressionParser(ABC):
         if token.text in KEYWORDS:
             raise self.expected("an expression")
         self.take()
-        if following == "::" and token.text == "std":
-            self.take()
-            token = self.identifier()
-            following = self.token.text
         if following == "(":
             return self.call(token, None)
         if following == "<" and self.is_template(token.text):

@@ -3,13 +3,14 @@
 from copy import copy
 from functools import partial
 
-from kbuild.core.errors import SourceError
-from kbuild.okl import attributes, syntax
+from kbuild.core.errors import SourceError, Span
+from kbuild.okl import attributes, namespaces, syntax
 from kbuild.okl.lexer import ATTRIBUTE, END, NAME, STRING
 from kbuild.okl.parse_declarations import HINT, DeclarationParser
 from kbuild.okl.parse_expressions import KEYWORDS, OPERATOR_WORDS, Meaning
 
 _ASSERTIONS = ("static_assert", "_Static_assert")
+_BEFORE_KERNEL_NAME = ("@kernel", "void", "static", "inline")
 
 
 def _after_their_structs(items: list[syntax.Item]) -> list[syntax.Item]:
@@ -34,35 +35,70 @@ class Parser(DeclarationParser):
 
     def unit(self, entry: str | None) -> syntax.Unit:
         """The whole file, less the kernels other than `entry`."""
-        unit = syntax.Unit([], [])
         self.bodies: dict[int, syntax.Body] = {}
-        open_blocks = 0
-        while self.token.kind != END:
+        self.entry, self.kernels = entry, list[str]()
+        self.tokens = namespaces.joined(self.tokens)
+        self.seek(0)
+        return syntax.Unit(self.items(is_braced=False), self.kernels)
+
+    def items(self, *, is_braced: bool) -> list[syntax.Item]:
+        self.descend()
+        items: list[syntax.Item] = []
+        while not (self.accept("}") if is_braced else self.token.kind == END):
+            first, second = self.token.text, self.peek().text
+            if self.token.kind == END:
+                raise self.expected("'}'")
             if self.accept(";"):
                 continue
-            if self.token.text == "extern" and self.peek().kind == STRING:
+            if name := self.kernel_at(self.position):
+                self.kernels.append(name)
+            if name and name != self.entry:
+                self.skip_kernel()
+            elif (first == "extern" and self.peek().kind == STRING) or (first, second) == ("namespace", "{"):
+                self.seek(self.position + 1 + (first == "extern"))
+                items += self.items(is_braced=True) if self.accept("{") else []
+            elif first == "namespace" and self.peek(2).text == "{":
+                items.append(self.namespace())
+            elif (first, second) == ("using", "namespace"):
                 self.seek(self.position + 2)
-                open_blocks += self.accept("{")
-                continue
-            if open_blocks and self.accept("}"):
-                open_blocks -= 1
-                continue
-            if (self.token.text, self.peek().text, self.peek(3).text) == ("@kernel", "void", "("):
-                unit.kernels.append(self.peek(2).text)
-                if unit.kernels[-1] != entry:
-                    self.skip_kernel()
-                    continue
-            if self.token.text in _ASSERTIONS:
-                unit.items.append(self.assertion())
-            elif self.token.text == "template" and self.peek().text == "<":
-                unit.items.append(self.template())
-            elif [self.token.text, self.peek().text, self.peek(2).text] == ["using", "namespace", "std"]:
-                self.seek(self.position + 3)
+                items.append(using := syntax.Using(self.identifier().text))
+                self.names |= namespaces.members(self.names, using.name)
+            elif first in _ASSERTIONS:
+                items.append(self.assertion())
+            elif (first, second) == ("template", "<"):
+                items.append(self.template())
             else:
-                unit.items.append(self.alias() if self.starts_alias() else self.definition())
-        if open_blocks:
-            raise self.expected("'}'")
-        return unit._replace(items=_after_their_structs(unit.items))
+                items.append(self.alias() if self.starts_alias() else self.definition())
+        self.depth -= 1
+        return _after_their_structs(items)
+
+    def namespace(self) -> syntax.Namespace:
+        self.take()
+        name, outer = self.identifier(), self.names
+        self.expect("{")
+        before = outer | namespaces.members(outer, name.text)
+        self.names = dict(before)
+        items = self.items(is_braced=True)
+        outer |= namespaces.exported(self.names, before, name.text)
+        self.names = outer
+        return syntax.Namespace(name.text, items, name.span)
+
+    def kernel_at(self, start: int) -> str | None:
+        """The name of the function whose declaration starts there, if that has `@kernel` before it."""
+        is_kernel = False
+        for position in range(start, len(self.tokens) - 1):
+            token = self.tokens[position]
+            if is_kernel and token.kind == NAME and self.tokens[position + 1].text == "(":
+                return token.text
+            if token.text not in _BEFORE_KERNEL_NAME:
+                break
+            is_kernel |= token.text == "@kernel"
+        return None
+
+    def kernel_names(self) -> list[str]:
+        """Without parsing, so that no type need be known."""
+        starts = (position for position, token in enumerate(self.tokens) if token.text == "@kernel")
+        return list(dict.fromkeys(filter(None, map(self.kernel_at, starts))))
 
     def skip_kernel(self) -> None:
         while self.token.text not in ("{", ";"):
@@ -89,7 +125,7 @@ class Parser(DeclarationParser):
         span = self.take().span
         file_names, self.names = self.names, dict(self.names)
         params = self.angled(self.template_parameter)
-        item = self.definition(params)
+        item = self.definition(params, file_names)
         if isinstance(item, syntax.Function):
             file_names[item.name], self.names = self.names[item.name], file_names
             return item
@@ -108,8 +144,9 @@ class Parser(DeclarationParser):
         return syntax.TemplateParameter(name.text, type and syntax.TypeName(type, []), default)
 
     def definition(
-        self, template: list[syntax.TemplateParameter] | None = None
+        self, template: list[syntax.TemplateParameter] | None = None, outer: dict[str, Meaning] | None = None
     ) -> syntax.Declaration | syntax.Function:
+        """`outer` has the names outside the template."""
         specifiers = self.specifiers()
         declarator = None if self.token.text == ";" else self.declarator()
         given = self.angled(self.template_argument) if template == [] and self.token.text == "<" else None
@@ -122,7 +159,8 @@ class Parser(DeclarationParser):
         if self.token.text == "{":
             self.skip_braces()
             own = {one.name: self.names[one.name] for one in template or ()}
-            body = partial(self.function_body, start, own | {param.name: param for _, param in params})
+            own |= {param.name: param for _, param in params}
+            body = partial(self.function_body, start, outer or self.names, own)
         else:
             self.expect(";")
         result = syntax.TypeName(specifiers, declarator.derivations)
@@ -147,10 +185,12 @@ class Parser(DeclarationParser):
             declarator.value = self.initializer()
         return specifiers, declarator
 
-    def function_body(self, start: int, own_names: dict[str, Meaning], depth: int) -> syntax.Body:
+    def function_body(
+        self, start: int, names: dict[str, Meaning], own: dict[str, Meaning], depth: int
+    ) -> syntax.Body:
         if start not in self.bodies:
             parser = copy(self)
-            parser.names = self.names | own_names
+            parser.names = self.names | names | own
             parser.calls, parser.is_parallel, parser.depth = set(), False, depth
             parser.gotos = []
             parser.seek(start)
@@ -179,6 +219,7 @@ class Parser(DeclarationParser):
 
     def statement(self) -> syntax.Stmt:
         self.descend()
+        self.declares_variable = True
         has_marks = self.token.kind == ATTRIBUTE or self.token.text in (syntax.UNROLL, HINT)
         node = self.marked_statement() if has_marks else self.plain_statement()
         self.depth -= 1
@@ -217,6 +258,8 @@ class Parser(DeclarationParser):
 
     def plain_statement(self) -> syntax.Stmt:
         token = self.token
+        if self.is_declaring():
+            return self.declaring_statement()
         match token.text:
             case "{":
                 return self.block()
@@ -227,7 +270,8 @@ class Parser(DeclarationParser):
             case "while" | "do":
                 return self.while_loop()
             case "switch":
-                return self.switch()
+                self.take()
+                return self.switch_body(self.condition(), token.span)
             case "break" | "continue" | "return":
                 self.take()
                 value = self.expression_or_braces() if token.text == "return" else None
@@ -270,6 +314,34 @@ class Parser(DeclarationParser):
         self.expect(")")
         return value
 
+    def is_declaring(self) -> bool:
+        """Whether this keyword's condition is a declaration, as in C++'s `if (int v = f())`."""
+        is_conditional = self.token.text in ("if", "while", "switch") and self.peek().text == "("
+        return is_conditional and self.starts_type(2) and self.peek(3).text not in ("(", "{", "<")
+
+    def declaring_statement(self) -> syntax.Stmt:
+        keyword, span = self.token.text, self.take().span
+        outer_names, self.names = self.names, dict(self.names)
+        self.expect("(")
+        specifiers, declarator = self.specifiers(), self.declarator()
+        self.names[declarator.name] = declarator
+        self.expect("=")
+        declarator.value = self.initializer()
+        self.expect(")")
+        value = syntax.Name(declarator.name, declarator.span)
+        node: syntax.Stmt
+        if keyword == "switch":
+            node = self.switch_body(value, span)
+        elif keyword == "while":
+            node = syntax.If([(value, self.statement())], syntax.Jump("break", None, span), span)
+        else:
+            node = syntax.If(
+                [(value, self.statement())], self.statement() if self.accept("else") else None, span
+            )
+        self.names = outer_names
+        block = syntax.Block([syntax.Declaration(specifiers, [declarator], span), node], span)
+        return syntax.Loop(None, None, None, block, [], span) if keyword == "while" else block
+
     def if_statement(self) -> syntax.If:
         span, arms = self.token.span, []
         while self.accept("if"):
@@ -277,6 +349,8 @@ class Parser(DeclarationParser):
             arms.append((self.condition(), self.statement()))
             if not self.accept("else"):
                 return syntax.If(arms, None, span)
+            if self.is_declaring():
+                break
         return syntax.If(arms, self.statement(), span)
 
     def for_loop(self) -> syntax.Loop:
@@ -305,13 +379,11 @@ class Parser(DeclarationParser):
         self.expect(";")
         return syntax.Loop(None, condition, None, body, [], keyword.span, tests_first=False)
 
-    def switch(self) -> syntax.Switch:
-        span = self.take().span
-        value = self.condition()
-        self.expect("{")
+    def switch_body(self, value: syntax.Expr, span: Span) -> syntax.Switch:
+        is_braced = self.accept("{")
         outer_names, self.names = self.names, dict(self.names)
         sections = [syntax.Section([], [])]
-        while not self.accept("}"):
+        while not (self.accept("}") if is_braced else sections[-1].body):
             if self.token.text not in ("case", "default"):
                 sections[-1].body.append(self.statement())
                 continue

@@ -304,7 +304,19 @@ class Function(NamedTuple):
         return self.body(depth)
 
 
-Item = Declaration | Assertion | Function | StructTemplate
+class Namespace(NamedTuple):
+    name: str
+    items: list["Item"]
+    span: Span
+
+
+class Using(NamedTuple):
+    """`using namespace name;`"""
+
+    name: str
+
+
+Item = Declaration | Assertion | Function | StructTemplate | Namespace | Using
 
 
 class Unit(NamedTuple):

@@ -172,8 +172,10 @@ def _check_shareable(var: ir.Var, first_store: ir.Stmt, loop: ir.Parallel) -> No
         hint = "a reduction may only update its variable, by one operation; for a copy each, use @exclusive"
         raise SourceError(message, first_store.span, hint)
     common = {id(stmt) for stmt in reductions.common_stores(loop.body, varying)}
+    # If all make the same stores, whichever iteration is last leaves the same values.
+    is_alike = var not in varying and not walk.contains(loop.body, (ir.Parallel, ir.Atomic))
     for stmt in contended:
-        if id(stmt) in common and not is_flag:
+        if id(stmt) in common and not (is_flag or is_alike):
             message = f"every iteration of an @inner loop overwrites '{var.name}', which is read afterwards"
             raise SourceError(message, stmt.span, "declare it @exclusive to give each iteration its own copy")
 

@@ -139,6 +139,45 @@ def test_an_okl_draft_in_another_folder_runs(project):
     np.testing.assert_array_equal(project.load()["addVectors"](a, a), 2 * a)
 
 
+SOLVER = """
+typedef struct { dlong count; dfloat2 line; } Shape;
+@kernel void gather(const dlong N, const dlong offset, @ restrict const dlong *ids, const Real *q, Real *y) {
+  for (dlong first = 0; first < N; first += p_Nblock; @outer)
+    for (int t = 0; t < p_Nblock; ++t; @inner)
+      if (first + t < N) for (int k = 0; k < 3; ++k) y[3 * (first + t) + k] = q[ids[first + t] + k * offset];
+}
+@kernel void line(const Shape s, dfloat *y) {
+  for (int i = 0; i < s.count; ++i; @tile(16, @outer, @inner)) y[i] = s.line.x * i + s.line.y;
+}
+#if WITH_MORE
+@kernel void more(int n) {}
+#endif
+@kernel void rows(float **y) {}
+@kernel void broken(float *y) { y[0] = shuffle(1); }
+"""
+
+
+def test_okl_drafts_follow_macros_and_guess_those_that_are_missing(project):
+    need("cpu")
+    (project.root / "solver.okl").write_text(SOLVER)
+    result = project.kbuild("init", ".", "solver.okl", "-D", "Real=double", "-D", "dlong=long long int")
+    for words in ("'rows': solver.okl:14:", "'broken' will not build", "needs dfloat2, dfloat, p_Nblock"):
+        assert words in result.stderr
+    path = project.root / "specs" / "solver.yaml"
+    gather, line, _ = yaml.safe_load_all(path.read_text())
+    assert gather["args"] == {
+        "N": "i64",
+        "offset": "i64",
+        "ids": "in i64[N]",
+        "q": "in f64[q_size]",
+        "y": "inout f64[3 * N]",
+    }
+    assert (gather["constraints"], gather["domain"]) == (["q_size >= 2 * offset + 1"], {"ids": [0, 0]})
+    path.write_text(yaml.safe_dump_all([gather, line], sort_keys=False))
+    project.build()
+    assert list(project.load()["line"](s_count=3, s_line_x=2, s_line_y=1)) == [1, 3, 5]
+
+
 def test_a_wgsl_draft_takes_the_files_name_and_runs(project):
     (spec,) = drafted(project, "2-fold.wgsl", WGSL)
     assert (spec["name"], spec["entry"]) == ("_2_fold", "main")

@@ -28,11 +28,21 @@ LOOP = "for (int i = 0; i < n; ++i; @tile(16, @outer, @inner))"
         PLAIN.replace(LOOP, 'OKL("@tile(16, @outer, @inner)"); for (int i = 0; i < n; ++i)'),
         PLAIN.replace(LOOP, "#pragma occa attributes @tile(16, @outer, @inner)\nfor (int i = 0; i < n; ++i)"),
         '@directive("#define TILE 16") ' + PLAIN.replace("16", "TILE"),
-        f"#if defined(__OCCA__) and OCCA_USING_GPU\n{PLAIN}\n#endif",
+        "#define FIRST(a) a \\  \\\n > 1\n" + PLAIN.replace("i > 1", "FIRST(i)"),
+        PLAIN.replace("(i & 2)", "(i; & 2)"),
+        f"namespace one::two {{ const int size = 16; {PLAIN.replace('16', 'size')} }}",
+        PLAIN.replace("const float *x", "const void *x").replace("x[i]", "((const float *)x)[i]"),
+        f"#if OCCA_VERSION >= 10000 and defined(__OCCA__) and OCCA_USING_GPU\n{PLAIN}\n#endif",
     ],
 )
 def test_another_spelling_gives_the_same_kernel(text):
     assert show(front(text)) == show(front(PLAIN))
+
+
+def test_the_extents_of_a_typedef_may_name_the_kernels_parameters():
+    indexed = PLAIN.replace("x[i]", "x(i, 1)")
+    text = "typedef const float *Rows @dim(n, 2);" + indexed.replace("const float *x", "Rows x")
+    assert show(front(text)) == show(front(indexed.replace("*x", "*x @dim(n, 2)")))
 
 
 def test_a_pointer_in_a_struct_that_has_one_target_costs_no_branch():
@@ -94,6 +104,30 @@ template <class U> void operator+=(Complex<U> &a, U b) { a.re += b; }
 Complex<int> operator-(Complex<int> a) { return {-a.re, -a.im}; }
 int swapped(int a, int b) { exchange(a, b); return 10 * a + b; }
 float other(const float *p, const float *q) { exchange(p, q); return *p; }
+namespace outer {
+  const int base = 100;
+  struct Pair { int a, b; };
+  int which(Pair p) { return p.a + base; }
+  namespace inner { int which(int v) { return 7 + base; } template <int N> int fixed() { return N; } }
+}
+namespace outer { int again() { return which({1, 2}) + inner::fixed<3>(); } }
+namespace more { int which(long v) { return 8; } }
+using namespace more;
+float untyped(const void *p) { return p ? *(const float *)p : 0; }
+struct Unused { void *anything; long double wide; };
+int declaring(int n) {
+  int total = 0, list[2] __attribute__((aligned(16))) = {0, 0};
+  while (const int left = n--) { if (left == 2) continue; total or_eq 1 << left; }
+  if (int none = list[0]) return -1; else if (int *p = list) total += *p + none + 100;
+  switch (int k = total % 2) case 0: total += 1000 + k;
+  return total;
+}
+float parts(float v) {
+  float whole, sine, cosine, rest = modff(v, &whole);
+  sincos(0.0f, &sine, &cosine);
+  std::swap(sine, cosine);
+  return 100 * whole + 10 * rest + sine;
+}
 int turned(int re) { Complex<int> z = {re, 1}; z += 2; return (-(z * z)).im; }
 """
 CALLS = {
@@ -108,6 +142,10 @@ CALLS = {
     "total(list) + last(int3(1, 2, n))": 10,
     "swapped(1, n) + other(x, x + 1)": 26,
     "turned(n)": -8,
+    "outer::again() + outer::inner::which(n) + which(1L) + outer::which(outer::Pair{n, 0})": 321,
+    "untyped(x + 1) + declaring(n + 1)": 1115,
+    "parts(x[0] + 0.5f) + fdim(x[0], x[1]) + fdim(x[1], n) + __ldg(x) + signbit(-x[0]) + lround(2.5)": 316,
+    "__popc(0xf0f * n) + 100 * __clz(n) + 10000 * __ffsll((long)n << 40) + __clzll(n - 2)": 423072,
 }
 
 

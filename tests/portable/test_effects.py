@@ -77,6 +77,25 @@ def test_all_the_threads_of_a_group_or_a_row_share_its_one_old_value(compiled):
     assert list(result["laps"]) == [N % 10, -N % 7]
 
 
+@pytest.mark.parametrize("backend", RUNNING)
+@kernel(
+    """struct View { const int *at; int step; };
+    View staged(int *stage, const int *x, int t) { stage[t] = x[t]; return {stage + 31, -1}; }
+    @kernel void k(const int n, const int *x, int *y) {
+      for (int g = 0; g < n; g += 32; @outer) {
+        @shared int stage[32];
+        View view;
+        for (int t = 0; t < 32; ++t; @inner) view = staged(stage, x + g, t);
+        for (int t = 0; t < 32; ++t; @inner) y[g + t] = view.at[t * view.step];
+      }
+    }""",
+    "n: i32; x: in i32[n]; y: out i32[n]",
+)
+def test_all_iterations_may_set_a_struct_to_one_value(compiled):
+    x = np.arange(N, dtype=np.int32)
+    np.testing.assert_array_equal(compiled.run(n=N, x=x, y=0 * x)["y"], x.reshape(-1, 32)[:, ::-1].ravel())
+
+
 SILENT = ("wgpu", "metal")
 PRINTING = r"""
 int loud(int v) { printf("%s %03d%%\\ \"??/\" %c\n", "50% of", v, 'a' + v); return v; }

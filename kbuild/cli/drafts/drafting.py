@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from kbuild import backends
-from kbuild.cli.drafts import okl_tokens, shaders
+from kbuild.cli.drafts import shaders
 from kbuild.cli.drafts.found import C_FAMILY, Finder, FoundKernel, Refused, Request
 from kbuild.cli.drafts.guessing import draft_of
 from kbuild.cli.drafts.options import Options, way_to
@@ -20,9 +20,15 @@ def _with_front_end(request: Request) -> Iterable[FoundKernel | Refused]:
     return c_family.find_kernels(request)
 
 
+def _with_portable_compiler(request: Request) -> Iterable[FoundKernel | Refused]:
+    from kbuild.cli.drafts import okl_kernels
+
+    return okl_kernels.find_kernels(request)
+
+
 FINDERS: dict[str, Finder] = {
     **dict.fromkeys(C_FAMILY, _with_front_end),
-    ".okl": okl_tokens.find_kernels,
+    ".okl": _with_portable_compiler,
     ".wgsl": shaders.find_kernels,
 }
 # Names that say nothing in a profiler, so the file's is taken instead.

@@ -47,13 +47,26 @@ class Parameter:
 
 
 @dataclass(frozen=True)
+class Usage:
+    """What the compiler could see of how a portable kernel uses its arrays."""
+
+    roles: dict[str, str]
+    shapes: dict[str, str]
+    constraints: tuple[str, ...]
+    indices: tuple[str, ...]
+    sizes: dict[str, int]
+    """A value for each name in the shapes."""
+
+
+@dataclass(frozen=True)
 class FoundKernel:
     name: str
     entry: str
     parameters: tuple[Parameter, ...]
     body: str
     """Its tokens, with one space between them."""
-    is_portable: bool = False
+    usage: Usage | None = None
+    """Of a portable kernel, in place of its `body`."""
     group: tuple[int, ...] | None = None
     """The group size that the source states."""
     keeps_own_group: bool = False
@@ -62,6 +75,7 @@ class FoundKernel:
     constants: dict[str, int] = field(default_factory=dict)
     dtypes: dict[str, str] = field(default_factory=dict)
     """For those of `type_names` that are not f32."""
+    guessed_defines: dict[str, str] = field(default_factory=dict)
     is_entry_guessed: bool = False
     other_entries: tuple[str, ...] = ()
     """The other instances of a template that the file uses."""

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from kbuild.cli.drafts.found import FoundKernel, Parameter
+from kbuild.cli.drafts.found import FoundKernel, Parameter, Usage
 from kbuild.core.dtypes import DTYPES
 
 _SIZE_NAME = re.compile(
@@ -51,6 +51,8 @@ class Draft:
 
 
 def draft_of(kernel: FoundKernel, name: str) -> Draft:
+    if kernel.usage:
+        return _portable_draft(kernel, kernel.usage, name)
     reading = _Reading(kernel)
     arrays = [one for one in kernel.parameters if one.is_array and one.constant_shape is None]
     shapes = {one.name: reading.shape(one) for one in arrays}
@@ -62,8 +64,8 @@ def draft_of(kernel: FoundKernel, name: str) -> Draft:
     size = _WORKLOAD_SIZES.get(rank, 2 ** (_LARGEST_POWER // rank))
     scalars = [one for one in kernel.parameters if not one.is_array and not one.value]
     workload: dict[str, int | float] = {one.name: 1.5 if reading.is_float(one) else 1 for one in scalars}
-    grid = () if kernel.is_portable else reading.grid()
-    is_sized = kernel.is_portable or (kernel.group and kernel.keeps_own_group)
+    grid = reading.grid()
+    is_sized = kernel.group and kernel.keeps_own_group
     has_floats = any(map(reading.is_float, arrays))
     return Draft(
         name=name,
@@ -78,6 +80,24 @@ def draft_of(kernel: FoundKernel, name: str) -> Draft:
             one.name for one in arrays if has_floats and roles[one.name] == "in" and one.dtype in _INDEX_TYPES
         ),
         workload=workload | dict.fromkeys(reading.sizes, size),
+    )
+
+
+def _portable_draft(kernel: FoundKernel, usage: Usage, name: str) -> Draft:
+    scalars = {
+        one.name: kernel.dtypes.get(one.dtype, one.dtype) for one in kernel.parameters if not one.is_array
+    }
+    return Draft(
+        name=name,
+        kernel=kernel,
+        dtypes=kernel.dtypes,
+        group=None,
+        args=tuple(_lines(kernel.parameters, usage.roles, usage.shapes)),
+        grid=(),
+        constraints=usage.constraints,
+        shared_bytes=None,
+        indices=usage.indices,
+        workload={one: 1.5 if DTYPES[dtype].is_float else 1 for one, dtype in scalars.items()} | usage.sizes,
     )
 
 
