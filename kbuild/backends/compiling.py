@@ -65,7 +65,8 @@ class Compiler(Protocol):
         """Raises Unavailable."""
 
     def compile(self, toolchain: Toolchain, units: Sequence[Emitted], options: Options) -> Compiled:
-        """Makes one binary of the units; there are several only if all are shareable.
+        """Makes one binary of the units; there are several only if all are shareable, or have one
+        `common_text`.
 
         Raises CompileError, Unsupported or Interrupted. The bytes do not depend on the time or on any folder.
         """

@@ -94,10 +94,22 @@ class Emitted:
     """Where each line of `text` comes from, in a language that has no `#line`."""
     demands: tuple[Demand, ...] = ()
     is_native: bool = False
+    entries_at: int = 0
+    """Where in `text` the entry points start, if another variant's may follow them. See `common_text`."""
     has_host_code: bool = False
     """Whether the source surely has some, which a compiler for devices alone would refuse."""
     shared_variables: tuple[SharedVariable, ...] = ()
     """For a compiler that reports their names and bytes alone."""
+
+    @property
+    def common_text(self) -> str:
+        """Units that have the same are compiled as one, though not shareable. It leaves out the title."""
+        return self.text[: self.entries_at].partition("\n")[2]
+
+
+def joined(units: Sequence[Emitted]) -> str:
+    """The text of one translation unit."""
+    return "\n".join([units[0].text, *(unit.text[unit.entries_at :] for unit in units[1:])])
 
 
 class PortableEmitter(Protocol):

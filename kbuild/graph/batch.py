@@ -113,9 +113,12 @@ class Batch:
                 done.append(self._finish(unit, built))
             else:
                 waiting.append(unit)
-        together = [unit for unit in waiting if unit.emitted.shareable]
-        for units in [together, *([unit] for unit in waiting if not unit.emitted.shareable)]:
-            if units and self.job.toolchain:
+        together: dict[str, list[_Unit]] = {}
+        for unit in waiting:
+            key = "" if unit.emitted.shareable else unit.emitted.common_text or unit.variant.debug_name
+            together.setdefault(key, []).append(unit)
+        for units in together.values():
+            if self.job.toolchain:
                 done += self._compile(self.job.toolchain, units, options)
         by_name = {variant.debug_name: over_budget(variant, work.body.budget) for variant in done}
         return [by_name[choice.debug_name] for choice in choices]

@@ -96,9 +96,42 @@ def test_variants_of_a_program_share_one_run_of_nvcc_and_a_plain_file_needs_none
     assert not plain.compiled.fallback_identity
 
 
+@pytest.mark.parametrize(("variable", "binaries"), [("const", 1), ("", 2)], ids=["constant", "variable"])
+def test_variants_that_differ_in_their_group_alone_share_a_binary_unless_it_has_state(
+    project, variable, binaries
+):
+    project.write("step.h", f"__device__ {variable} float step = 2;")
+    project.write("k.cu", '#include "step.h"\n__global__ void k(float *x, int n) { x[threadIdx.x] += step; }')
+    spec = "{name: k, source: k.cu, args: {x: 'inout f32[n]', n: i32}, grid: 1, max_inner_dims: [[32], [64]]}"
+    project.write("k.yaml", spec)
+    assert project.build(targets=["cuda:sm_90"], probe=False)["statuses"] == {"built": 2}
+    assert len(list(project.root.glob("build/bin/*/*.cubin"))) == binaries
+
+
 def test_a_mistake_in_a_program_is_shown_at_its_line_and_not_as_its_host_code():
     with pytest.raises(CompileError, match=r'^k\.cu:2: error: identifier "TILE" is undefined'):
         build("cuda", PLAIN_PROGRAM, instance(ARGS), arch="sm_90")
+
+
+OUTDATED = """#include <cassert>
+inline const char *advise(void *x) {
+  const char *braces = "}}";
+  assert(cudaRemovedLongAgo(x, '{'));
+  return braces;
+}
+struct __align__(8) Timer { Timer() { from_the_includer(); } };
+__device__ float both(float x);
+float both(float x) { return BOTH; }
+"""
+
+
+def test_mistakes_in_host_functions_do_not_matter_but_those_in_device_functions_do():
+    source = '#include "old.h"\n__global__ void k(T *x, int n) { x[n] = both(*x); }\nint main() { advise(); }'
+    Path("old.h").write_text(OUTDATED)
+    built = build("cuda", source, instance(ARGS, defines={"BOTH": "x * 3"}), arch="sm_90")
+    assert "0f40400000" in built.compiled.reports["ptx"]
+    with pytest.raises(CompileError, match=r'old\.h:9: error: identifier "BOTH" is undefined'):
+        build("cuda", source, instance(ARGS), arch="compute_90")
 
 
 def test_without_a_host_compiler_a_simple_program_still_builds_and_another_says_what_to_install(second):

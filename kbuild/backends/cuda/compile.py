@@ -9,7 +9,7 @@ from pathlib import Path
 
 from kbuild.backends.compiling import Compiled, Options, Toolchain
 from kbuild.backends.cuda import archs, headers, nvcc, releases, toolkit
-from kbuild.backends.emitting import Emitted, OverLimit
+from kbuild.backends.emitting import Emitted, OverLimit, joined
 from kbuild.backends.shared.compilers import rtc, tools
 from kbuild.backends.shared.native.native_batching import BATCH_MACRO
 from kbuild.core.errors import CompileError, Error, Unsupported, UsageError, did_you_mean
@@ -98,7 +98,7 @@ def compile(toolchain: Toolchain, units: Sequence[Emitted], options: Options) ->
         return as_written()
     by_nvcc = partial(_with_nvcc, toolchain, second, units, options) if second and second.is_usable else None
     errors: list[CompileError] = []
-    for attempt in filter(None, (by_nvcc, as_written) if is_program else (as_written, by_nvcc)):
+    for attempt in [by_nvcc] if is_program and by_nvcc else filter(None, (as_written, by_nvcc)):
         try:
             return attempt()
         except CompileError as error:
@@ -106,7 +106,7 @@ def compile(toolchain: Toolchain, units: Sequence[Emitted], options: Options) ->
                 raise
             errors.append(error)
     halves = _device_halves(units, options)
-    if halves != list(units):
+    if is_program or joined(halves) != joined(units):
         try:
             return _with_nvrtc(toolchain, halves, options)
         except CompileError as error:
@@ -114,9 +114,7 @@ def compile(toolchain: Toolchain, units: Sequence[Emitted], options: Options) ->
             errors = errors if by_nvcc else [error]
     elif len(set(map(_first_error, errors))) == 1:
         _own_errors.add(_first_error(errors[0]))
-    if by_nvcc:
-        raise errors[0 if is_program else 1]
-    raise _without_nvcc(errors[0], toolchain, second)
+    raise errors[-1] if by_nvcc else _without_nvcc(errors[0], toolchain, second)
 
 
 def _without_nvcc(error: CompileError, toolchain: Toolchain, second: nvcc.Nvcc | None) -> CompileError:
@@ -138,7 +136,8 @@ def _device_halves(units: Sequence[Emitted], options: Options) -> list[Emitted]:
         included = [Path(path).read_text(errors="replace") for path in unit.includes]
         return replace(unit, text=device_half(unit.text, included, options.include_dirs))
 
-    return list(map(half, units))
+    # A half has other offsets than its whole.
+    return list(map(half, [replace(units[0], text=joined(units))] if units[0].entries_at else units))
 
 
 def _with_nvcc(
@@ -156,7 +155,7 @@ def _first_error(error: Error) -> str:
 
 def _with_nvrtc(toolchain: Toolchain, units: Sequence[Emitted], options: Options) -> Compiled:
     nvrtc = toolkit.nvrtc(toolchain.settings["library"])
-    text = "\n".join(unit.text for unit in units)
+    text = joined(units)
     flags = ["--ptxas-options=-v", "--disable-warnings"]
     if nvrtc.version() >= _HAS_CACHE:
         # A hit in the driver's cache comes with an empty log, and the log has the registers and spills.

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Self
 
 from kbuild.backends.compiling import Compiled, Options
-from kbuild.backends.cuda import releases, toolkit
-from kbuild.backends.emitting import Emitted
+from kbuild.backends.cuda import host_errors, releases, toolkit
+from kbuild.backends.emitting import Emitted, joined
 from kbuild.backends.shared.compilers import tools
 from kbuild.backends.shared.native.native_batching import BATCH_MACRO
 from kbuild.core.errors import CompileError, Error
@@ -119,10 +119,14 @@ def how_to_install(major: int) -> str:
     return f"{releases.install(major)}, or {whole}" if major >= _SHARED_FOLDER_SINCE else whole
 
 
+def wheel_of(header: str, major: int) -> str | None:
+    libraries = (library for start, library in _WHEELS.items() if header.startswith(start))
+    return next((releases.wheel(library, major) for library in libraries), None)
+
+
 def hint_for_header(name: str, major: int) -> str:
-    for start, library in _WHEELS.items():
-        if name.startswith(start):
-            return f"{name} is NVIDIA's; pip install {releases.wheel(library, major)}, or set CUDA_HOME"
+    if wheel := wheel_of(name, major):
+        return f"{name} is NVIDIA's; pip install {wheel}, or set CUDA_HOME"
     return f"list the folder of {name} in `include_dirs`, or install the library that has it"
 
 
@@ -133,10 +137,7 @@ def _response_file(words: Sequence[str]) -> bytes:
 
 def compile(nvcc: Nvcc, units: Sequence[Emitted], options: Options) -> Compiled:
     """Raises CompileError with nvcc's own log."""
-    text, kind = (
-        "\n".join(unit.text for unit in units),
-        "ptx" if options.arch.startswith("compute_") else "cubin",
-    )
+    text, kind = joined(units), "ptx" if options.arch.startswith("compute_") else "cubin"
     # The file's other kernels are left out of the binary.
     entries = r"\,".join(entry.name for unit in units for entry in unit.entries)
     with tools.scratch_folder() as folder:
@@ -151,16 +152,39 @@ def compile(nvcc: Nvcc, units: Sequence[Emitted], options: Options) -> Compiled:
             *["--use_fast_math"] * options.fast_math,
             *[f"-D{BATCH_MACRO}"] * (len(units) > 1),
             *options.flags,
-            *(str(source), "-o", str(source.with_suffix(f".{kind}"))),
+            *("-o", str(source.with_suffix(f".{kind}"))),
         ]
-        done = tools.finish(command, folder)
-        log = os.fsdecode(done.stderr).replace(f"{folder}{os.sep}", "")
-        if done.returncode:
-            # ptxas refuses a program with the status 255, and indented lines quote the user's source.
-            status = (
-                1 if done.returncode == 255 and re.search("^ptxas", log, re.MULTILINE) else done.returncode
-            )
-            error = tools.failure(nvcc.program, status, re.sub(r"(?m)^\s.*", "", log))
-            raise CompileError(log or str(error)) if isinstance(error, CompileError) else error
+        try:
+            log = _run(command, source)
+        except CompileError as error:
+            log = _despite_host_errors(command, source, error)
         reports = {"log": log, "ptx": source.with_suffix(".ptx").read_text(errors="replace")}
         return Compiled(source.with_suffix(f".{kind}").read_bytes(), f".{kind}", reports)
+
+
+def _run(command: Sequence[str], source: Path) -> str:
+    done = tools.finish([*command, str(source)], source.parent)
+    log = os.fsdecode(done.stderr).replace(f"{source.parent}{os.sep}", "")
+    if done.returncode:
+        # ptxas refuses a program with the status 255, and indented lines quote the user's source.
+        status = 1 if done.returncode == 255 and re.search("^ptxas", log, re.MULTILINE) else done.returncode
+        error = tools.failure(command[0], status, re.sub(r"(?m)^\s.*", "", log))
+        raise CompileError(log or str(error)) if isinstance(error, CompileError) else error
+    return log
+
+
+def _despite_host_errors(command: Sequence[str], source: Path, first: CompileError) -> str:
+    """Compiles the preprocessed text again, for as long as there are faulty host functions to leave out."""
+    kept, again, ptx = (source.with_suffix(suffix) for suffix in (".cpp1.ii", ".cup", ".ptx"))
+    text, error = os.fsdecode(kept.read_bytes()) if kept.exists() else "", first
+    while (shorter := host_errors.without_faulty_bodies(text, str(error))) is not None:
+        again.write_bytes(os.fsencode(text := shorter))
+        try:
+            log = _run(command, again)
+        except CompileError as later:
+            error = later
+            continue
+        if host_errors.LEFT_OUT in ptx.read_text(errors="replace"):
+            raise first
+        return log
+    raise first if host_errors.LEFT_OUT in str(error) else error

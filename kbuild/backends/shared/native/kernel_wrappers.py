@@ -28,6 +28,7 @@ _LIBC_MACROS = frozenset(re.findall(r"#define (\w+)", (TEMPLATES_DIR / "native/c
 _STAND_INS = "".join(
     (TEMPLATES_DIR / f"native/cuda_{name}.h").read_text() for name in ("arguments", "structs")
 )
+_ENTRIES_MARK = "// The entry points."
 # More than a spec can have.
 MAX_PARAMETERS = 1024
 # A vector of three is aligned like one of its elements.
@@ -71,17 +72,21 @@ def emit(source: NativeSource, steps: Sequence[NativeStep], rules: WrappingRules
     isolation = native_batching.isolate(reading, rules.plain_headers, _LIBC_MACROS.__contains__)
     # A variable is found by its name, and variants in one unit would each have one.
     isolation = None if copies else isolation
+    # Variants in one module would write to each other's variables.
+    is_alone = rules.is_hip or bool(copies) or reading.outline.has_variables
+    text = source.render(
+        "native/cuda.cu.j2",
+        prelude,
+        headers=headers,
+        wrappers=wrappers,
+        has_structs=any(one.fields for one in instance.parameters),
+        isolation=isolation,
+        is_hip=rules.is_hip,
+        batch_macro=native_batching.BATCH_MACRO,
+        entries_mark=_ENTRIES_MARK,
+    )
     return Emitted(
-        source.render(
-            "native/cuda.cu.j2",
-            prelude,
-            headers=headers,
-            wrappers=wrappers,
-            has_structs=any(one.fields for one in instance.parameters),
-            isolation=isolation,
-            is_hip=rules.is_hip,
-            batch_macro=native_batching.BATCH_MACRO,
-        ),
+        text,
         native_plan.plan_of(
             instance, [*copies, *native_plan.with_derivations(launches, instance)], alignments
         ),
@@ -89,6 +94,7 @@ def emit(source: NativeSource, steps: Sequence[NativeStep], rules: WrappingRules
         shareable=isolation is not None,
         includes=source.includes,
         is_native=True,
+        entries_at=0 if isolation or is_alone else text.rindex(_ENTRIES_MARK),
         has_host_code=not rules.is_hip and reading.has_host_code(),
         shared_variables=() if rules.is_hip else reading.shared_variables(),
     )

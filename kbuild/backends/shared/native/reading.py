@@ -10,7 +10,7 @@ from clang.cindex import Cursor
 from clang.cindex import CursorKind as Kind
 
 from kbuild.backends.emitting import SharedVariable
-from kbuild.backends.shared.front import cursors, declarations, directives, parsing, variables
+from kbuild.backends.shared.front import cursors, declarations, directives, parsing, types, variables
 from kbuild.backends.shared.front.declarations import Declaration
 from kbuild.backends.shared.front.parsing import Dialect, Tree
 from kbuild.backends.shared.native.native_prelude import NativeSource, Prelude
@@ -68,6 +68,15 @@ class _Outline:
     @cached_property
     def shared(self) -> tuple[SharedVariable, ...]:
         return variables.shared_variables(self.tree)
+
+    @cached_property
+    def has_variables(self) -> bool:
+        """Whether there are some in the device's memory that a kernel may change."""
+        found = (one for one in cursors.declarations(self.tree) if cursors.is_a(one, Kind.VAR_DECL))
+        return any(
+            "device" in cursors.marks(one) and not types.spelled(one.type).startswith("const ")
+            for one in found
+        )
 
     @cached_property
     def has_host_code(self) -> bool:
