@@ -110,3 +110,12 @@ def test_a_header_that_is_not_found_is_named_with_the_option_that_finds_it(proje
 def test_a_bad_option_writes_nothing(project, capsys, option):
     assert init(capsys, project.write("a.cu", "__global__ void k(int *x) {}"), *option)[0] == 2
     assert not list(project.specs.glob("*.yaml"))
+
+
+def test_a_block_size_that_is_a_tiles_side_is_not_taken_for_the_group(project, capsys):
+    text = """template <int BLOCKSIZE> __global__ void tiled(float *x) {
+      __shared__ float tile[BLOCKSIZE * BLOCKSIZE];
+      x[threadIdx.x] = tile[threadIdx.x / BLOCKSIZE];
+    }"""
+    assert init(capsys, source := project.write("a.cu", text))[0] == 0
+    assert specs_of(source)["tiled"]["params"] == {"BLOCKSIZE": [32]}

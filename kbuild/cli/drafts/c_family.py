@@ -8,6 +8,7 @@ from pathlib import PurePath
 from clang.cindex import Cursor
 from clang.cindex import CursorKind as Kind
 
+from kbuild.backends.cuda import nvcc, releases
 from kbuild.backends.cuda.emit_native import SPELLINGS
 from kbuild.backends.shared.front import cursors, declarations, directives, parsing, types
 from kbuild.backends.shared.front.declarations import Declaration
@@ -34,8 +35,11 @@ _WHOLE_NUMBER = re.compile(r"(-?\d{1,9})[UL]*")
 def find_kernels(request: Request) -> Iterator[FoundKernel | Refused]:
     reading = FileReading(request, C_FAMILY[PurePath(request.path).suffix.lower()])
     for name in reading.missing_headers():
-        hint = "give its folder with -I, or its drafts will not build"
-        yield Refused("", f"{request.path} includes '{name}', which was not found; {hint}")
+        wheel = nvcc.wheel_of(name, max(releases.EXTRAS))
+        fix = f"pip install {wheel}" if wheel else "give its folder with -I"
+        yield Refused(
+            "", f"{request.path} includes '{name}', which was not found; {fix}, or its drafts will not build"
+        )
     kernels, groups = _kernels_of(reading), dict(reversed(list(c_bodies.launched_groups(reading.tree))))
     if not kernels and (error := reading.first_error()):
         yield Refused("", f"{request.path} defines no kernel that could be read: {error}")

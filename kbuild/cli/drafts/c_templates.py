@@ -48,7 +48,11 @@ def _bound_of(tree: Tree, kernel: Cursor) -> list[str]:
 
 
 def is_group_size(tree: Tree, kernel: Cursor, name: str) -> bool:
-    return name in _bound_of(tree, kernel) or bool(_GROUP_SIZE_NAME.fullmatch(name))
+    if name in _bound_of(tree, kernel):
+        return True
+    # A square tile's side often has such a name too.
+    as_side = rf"(?:\b{re.escape(name)}\s*(?:\*|\]\s*\[)|threadIdx\.x\s*[/%])\s*{re.escape(name)}\b"
+    return bool(_GROUP_SIZE_NAME.fullmatch(name)) and not re.search(as_side, cursors.written(tree, kernel))
 
 
 def used_instances(tree: Tree, kernel: Cursor, code: str) -> list[tuple[str, ...]]:

@@ -133,7 +133,8 @@ def _whole_groups(grid: tuple[str, ...]) -> tuple[str, ...]:
 
 def _group(stated: tuple[int, ...] | None, axes: int) -> tuple[int, ...]:
     if stated and len(stated) == 1 and axes == 2:  # a launch bound counts the threads of all axes
-        return (math.isqrt(stated[0]),) * 2
+        side = max(one for one in range(1, math.isqrt(stated[0]) + 1) if stated[0] % one == 0)
+        return stated[0] // side, side
     return stated or _GROUPS[axes]
 
 
@@ -151,7 +152,8 @@ class _Reading:
         }
         self.has_guard = bool(re.search(r" (if|for|while|min|\?) ", self.body))
         names, limiting = {one.name for one in kernel.parameters}, " ".join(self.limits.values()).split()
-        self.sizes = [name for name in self.integers if name in limiting or _is_size(name)]
+        own_names = {one.name: one.path[-1] if one.path else one.name for one in scalars}
+        self.sizes = [name for name in self.integers if name in limiting or _is_size(own_names[name])]
         self.sizes = self.sizes or [
             next(name for name in ("n", "count", "elements", "n_") if name not in names)
         ]
@@ -214,7 +216,7 @@ class _Reading:
         direct = [limit for index, limit in self.limits.items() if re.fullmatch(id_pattern, index)]
         whole = " * ".join(self.sizes) if axes == 1 else self.sizes[-1 - axis % len(self.sizes)]
         if named and re.fullmatch(r"blockIdx \. .|get_group_id \( . \)", named[2]):  # a group for each row
-            return self.limits.get(named[1], self.sizes[0])
+            return self.limits.get(named[1], "1" if axis else self.sizes[0])
         extent: str = self.limits.get(named[1] if named else "") or next(iter(direct), whole)
         each = named and re.fullmatch(r"\(.*\) \* ([1-9][0-9]?)", named[2])  # elements for a thread
         return f"ceil_div({extent}, {inner}{f' * {each[1]}' if each else ''})"
