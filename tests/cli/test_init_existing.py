@@ -42,6 +42,8 @@ template <int LANES, float (*op)(float), Mode mode> __global__ void unused(float
   x[LANES] = op(1);
 }
 __global__ void gather(float **rows) {}
+__device__ float total;
+__global__ void tally(const float *x) { total = *x; }
 template <float (*op)(float)> void launch(double *x) {
   apply<op, Mode::exact, true><<<1, 128>>>(x, x, 1, (const int *)nullptr);
 }
@@ -62,7 +64,7 @@ def specs_of(path):
 def test_every_kernel_that_a_spec_can_describe_is_drafted_and_builds(project, capsys):
     headers, source = project.write("inc/types.h", TYPES).parent, project.write("src/all.cu", KERNELS)
     status, answer = init(capsys, "-D", "WIDE", "-I", headers, source)
-    assert status == 0 and [one["kernel"] for one in answer["left_out"]] == ["gather"]
+    assert status == 0 and [one["kernel"] for one in answer["left_out"]] == ["gather", "tally"]
     specs = specs_of(source)
     assert list(specs) == ["square_kernel", "shaped", "apply", "unused"]
     square, shaped, apply, unused = specs.values()

@@ -2,15 +2,16 @@
 
 import json
 import re
+import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
 from kbuild import backends
 from kbuild.cli.drafts import shaders
 from kbuild.cli.drafts.found import C_FAMILY, Finder, FoundKernel, Refused, Request
-from kbuild.cli.drafts.guessing import draft_of
+from kbuild.cli.drafts.guessing import Draft, draft_of
 from kbuild.cli.drafts.options import Options, way_to
-from kbuild.core import templates
+from kbuild.core import files, templates
 from kbuild.core.errors import CompileError, UsageError
 
 
@@ -61,18 +62,39 @@ def draft_file(source: Path, folder: Path, options: Options, names: Names) -> tu
         found = list(find_kernels(options.request(source))) or [Refused("", f"{source} defines no kernel")]
     except (CompileError, UsageError) as error:
         return "", [Refused("", str(error))]
+    stem = re.sub(r"^(?=\d)|\W", "_", source.stem, flags=re.ASCII)
+    documents, refused = [], [one for one in found if isinstance(one, Refused)]
+    for kernel in (one for one in found if isinstance(one, FoundKernel)):
+        draft = draft_of(kernel, names.take(kernel.name, stem))
+        if mistake := _mistake_in(draft, source, options):
+            refused.append(Refused(kernel.name, f"no spec can describe it: {mistake}"))
+        else:
+            documents.append(_document(draft, source, folder, options))
+    return "---\n".join(documents), refused
+
+
+def _document(draft: Draft, source: Path, folder: Path, options: Options) -> str:
     way, backend = _yaml(way_to(source, folder)), C_FAMILY.get(source.suffix.lower())
     is_header = backend is not None and backends.get(backend).source_suffix != source.suffix.lower()
-    shared = {
-        "source": f"{{{backend}: {way}}}" if is_header else way,
-        "include_dirs": [_yaml(way_to(one, folder)) for one in options.include_dirs],
-        "include": list(map(_yaml, options.headers_from(folder))),
-        "defines": {_yaml(name): _yaml(text) for name, text in options.defines.items()},
-    }
-    stem = re.sub(r"^(?=\d)|\W", "_", source.stem, flags=re.ASCII)
-    drafts = [draft_of(one, names.take(one.name, stem)) for one in found if isinstance(one, FoundKernel)]
-    text = "---\n".join(templates.render("draft.yaml.j2", draft=draft, **shared) for draft in drafts)
-    return text, [one for one in found if isinstance(one, Refused)]
+    return templates.render(
+        "draft.yaml.j2",
+        draft=draft,
+        source=f"{{{backend}: {way}}}" if is_header else way,
+        include_dirs=[_yaml(way_to(one, folder)) for one in options.include_dirs],
+        include=list(map(_yaml, options.headers_from(folder))),
+        defines={_yaml(name): _yaml(text) for name, text in options.defines.items()},
+    )
+
+
+def _mistake_in(draft: Draft, source: Path, options: Options) -> str | None:
+    """One spec that is refused would stop the build of all the others."""
+    from kbuild.graph.check import LANGUAGES  # with pydantic, which a new project has no need of
+    from kbuild.spec.project import read_project
+
+    with tempfile.TemporaryDirectory(prefix="kbuild-") as name:
+        path = Path(name).resolve() / "draft.yaml"
+        files.write(path, _document(draft, source, path.parent, options))
+        return next((error.message for error in read_project([path], LANGUAGES).errors), None)
 
 
 def _yaml(text: str) -> str:
