@@ -20,7 +20,6 @@ from kbuild.okl.context import Context, Scope
 
 # Each `else if` is one block deeper, so a longer chain is cut into runs of this many, joined by a flag.
 _CHAINED_ARMS = 8
-_BARRIER_SCOPES = ("local", "global", "warp", "localMemFence", "globalMemFence")
 
 
 def statement(ctx: Context, node: syntax.Stmt) -> None:
@@ -54,9 +53,9 @@ def statement(ctx: Context, node: syntax.Stmt) -> None:
 
 
 def _barrier(ctx: Context, attribute: syntax.Attribute) -> None:
-    scopes = [arg.value if isinstance(arg, syntax.String) else None for arg in attribute.args]
-    if len(scopes) > 1 or not set(scopes) <= set(_BARRIER_SCOPES):
-        raise SourceError('@barrier takes nothing, "local", "global" or "warp"', attribute.span)
+    """Source for OCCA may have any string, as a label. Every barrier here is of the strongest kind."""
+    if attribute.args[1:] or not all(isinstance(arg, syntax.String) for arg in attribute.args):
+        raise SourceError('@barrier takes nothing, or a string such as "local"', attribute.span)
     ctx.block.append(ir.Barrier(attribute.span))
 
 

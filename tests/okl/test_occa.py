@@ -45,6 +45,10 @@ def test_the_extents_of_a_typedef_may_name_the_kernels_parameters():
     assert show(front(text)) == show(front(indexed.replace("*x", "*x @dim(n, 2)")))
 
 
+def test_a_barriers_string_is_only_a_label():
+    assert show(front(kernel('@barrier("after the loads");'))) == show(front(kernel("@barrier;")))
+
+
 def test_a_pointer_in_a_struct_that_has_one_target_costs_no_branch():
     record = (
         "struct Data { int at; @globalPtr const float *work; }; float get(Data *d) { return d->work[d->at]; }"
