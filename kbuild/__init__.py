@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from kbuild.api import build
     from kbuild.driver.finish import BuildResult
     from kbuild.driver.shipping import BundleResult, bundle, export
-    from kbuild.exporters.c import ExportResult
+    from kbuild.exporters.result import ExportResult
     from kbuild.runtime.kernel import Kernel
     from kbuild.runtime.library import Library, load
     from kbuild.runtime.selection import Selection
@@ -51,7 +51,7 @@ _HOMES = {
     "api": ("build",),
     "driver.finish": ("BuildResult",),
     "driver.shipping": ("BundleResult", "bundle", "export"),
-    "exporters.c": ("ExportResult",),
+    "exporters.result": ("ExportResult",),
     "runtime.kernel": ("Kernel",),
     "runtime.library": ("Library", "load"),
     "runtime.selection": ("Selection",),

@@ -178,7 +178,12 @@ def make_parser() -> tuple[argparse.ArgumentParser, list[str]]:
 
     export = add("export", "shipping", "write a bundle as source for applications without Python")
     export.value("bundle", "BUNDLE", "a bundle, or a build folder", Path)
-    export.add_argument("--lang", choices=["c"], default="c", help="C99, which C++ can call too")
+    export.add_argument(
+        "--lang",
+        choices=["c", "js"],
+        default="c",
+        help="C99, which C++ can call too, or an ES module for WebGPU",
+    )
     export.value("-o --output", "DIR", "where to write", Path, required=True)
     export.value("--name", "NAME", "the files' name and the functions' prefix (default: the bundle's)")
 

@@ -23,8 +23,9 @@ def export(arguments: Namespace, console: Console) -> int:
     functions = text.count(len(made.functions), "function")
     lines = [f"{', '.join(made.files)}: {functions} for {', '.join(made.backends)}"]
     if made.left_out_backends:
-        lines.append(f"  left out, because C cannot run them: {', '.join(made.left_out_backends)}")
+        language = {"c": "C", "js": "a browser"}[arguments.lang]
+        lines.append(f"  left out, because {language} cannot run them: {', '.join(made.left_out_backends)}")
     if made.left_out_kernels:
         lines.append(f"  kernels that only those have: {', '.join(made.left_out_kernels)}")
-    console.answer(made, "\n".join(lines))
+    console.answer(made, "\n".join([*lines, *(f"  {note}" for note in made.notes)]))
     return 0

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from kbuild.core import files
 from kbuild.core.errors import UsageError, system_errors
-from kbuild.exporters import c
+from kbuild.exporters import c, js
+from kbuild.exporters.result import ExportResult
 from kbuild.runtime.bundle import BundleCatalog
 from kbuild.runtime.bundling import make_bundle
 from kbuild.runtime.library import open_catalog
@@ -47,12 +48,13 @@ def bundle(dirs: AnyPath | Iterable[AnyPath], output: AnyPath) -> BundleResult:
 
 
 @system_errors()
-def export(bundle: AnyPath, lang: str, output: AnyPath, *, name: str | None = None) -> c.ExportResult:
+def export(bundle: AnyPath, lang: str, output: AnyPath, *, name: str | None = None) -> ExportResult:
     """Does what `kbuild export BUNDLE --lang LANG -o OUTPUT` does: writes source that needs no Python."""
-    if lang != "c":
-        raise UsageError(f"cannot export to {lang!r}; the only language is 'c'")
+    if lang not in ("c", "js"):
+        raise UsageError(f"cannot export to {lang!r}; the languages are 'c' and 'js'")
     catalog = open_catalog(bundle)
     if not isinstance(catalog, BundleCatalog):
         # A build folder still holds the variants that lost.
         catalog = BundleCatalog(make_bundle([catalog]), catalog.origin)
-    return c.export(catalog, name or c.default_name(Path(bundle).absolute().stem), Path(output))
+    write, default_name = (c.export, c.default_name) if lang == "c" else (js.export, js.default_name)
+    return write(catalog, name or default_name(Path(bundle).absolute().stem), Path(output))

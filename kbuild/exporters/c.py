@@ -17,6 +17,7 @@ from kbuild.core.hardware import Target
 from kbuild.core.plan import MAX_LOOP_TURNS
 from kbuild.core.signature import Argument
 from kbuild.exporters import plans, spelling
+from kbuild.exporters.result import ExportResult
 from kbuild.exporters.tables import FunctionRow, Tables
 from kbuild.runtime import selection
 from kbuild.runtime.call import declaration
@@ -25,17 +26,6 @@ from kbuild.runtime.catalog import Catalog
 # What the header declares besides the kernels and the backends' queues.
 _OWN_NAMES = ("queue", "status", "last_error", "last_variant", "last_match")
 _INTERNAL_PREFIX = "kb"
-
-
-@dataclass(frozen=True)
-class ExportResult:
-    files: tuple[str, ...]
-    functions: tuple[str, ...]
-    backends: tuple[str, ...]
-    left_out_backends: tuple[str, ...]
-    """Those that the language cannot run."""
-    left_out_kernels: tuple[str, ...]
-    """Those that only the left-out backends have."""
 
 
 @dataclass(frozen=True)

@@ -73,7 +73,7 @@ def test_export_writes_and_returns_what_the_command_does_each_time(here):
         ("bundle", ("nowhere", "out"), "cannot read nowhere"),
         ("bundle", (".", "out"), "not a build folder"),
         ("bundle", ("build", "build"), "cannot write build"),
-        ("export", ("build", "js", "out"), "cannot export to 'js'; the only language is 'c'"),
+        ("export", ("build", "rust", "out"), "cannot export to 'rust'; the languages are 'c' and 'js'"),
         ("export", ("build/index.json", "c", "out"), "not a bundle"),
         ("export", ("build", "c", "build/index.json"), "cannot write build/index.json"),
     ],

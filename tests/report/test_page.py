@@ -2,13 +2,12 @@
 
 import html
 import json
-import os
 import re
-import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
+from support.browser import chromium
 from support.manifests import PEAKS, manifest, saved, variant
 from support.projects import DOUBLE, need
 
@@ -17,10 +16,6 @@ from kbuild.report import charts, page
 from kbuild.report.builds import Build
 
 HOSTILE = '</pre></title><script>document.title = "ran"</script><img src=x onerror=alert(1)>" & é'
-QUIET = [
-    *("--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"),
-    *("--disable-component-update", "--disable-sync"),
-]
 OBSERVER = """<script>
 const all = (selector) => [...document.querySelectorAll(selector)];
 const texts = (selector) => all(selector).map((node) => node.textContent.trim());
@@ -48,23 +43,11 @@ document.body.textContent = JSON.stringify({
 
 def in_browser(tmp_path, text, *flags):
     """What the page holds. Its policy is removed, so a script that slipped through would run."""
-    browser = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-    if browser is None:
-        pytest.skip("there is no chromium")
     open_text, policies = re.subn(r'<meta http-equiv="Content-Security-Policy"[^>]*>', "", text)
     assert policies == 1
     path = tmp_path / "observed.html"
     path.write_text(open_text + OBSERVER, encoding="utf-8")
-    as_root = ["--no-sandbox"] * (os.geteuid() == 0)
-    command = [
-        browser,
-        *QUIET,
-        *as_root,
-        f"--user-data-dir={tmp_path / 'profile'}",
-        *flags,
-        "--dump-dom",
-        path.as_uri(),
-    ]
+    command = [*chromium(tmp_path / "profile"), "--disable-gpu", *flags, "--dump-dom", path.as_uri()]
     dom = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
     return json.loads(html.unescape(re.search(r"<body>(.*)</body>", dom, re.DOTALL)[1]))
 

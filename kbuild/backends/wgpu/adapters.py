@@ -3,17 +3,19 @@
 import math
 import os
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from kbuild.backends.emitting import OverLimit, Resource
 from kbuild.backends.shared.devices.environment import defaulted
+from kbuild.backends.shared.devices.packing import plan_of
 from kbuild.core.errors import Unavailable, Unsupported
 from kbuild.core.hardware import DeviceInfo, Hardware
 from kbuild.core.info import Info
-from kbuild.core.plan import Param
+from kbuild.core.manifest import Variant
+from kbuild.core.plan import Launch, Param, walk
 
 # What each API compiles WGSL to. OpenGL is absent on purpose: it gets 16- and 64-bit types wrong.
 BINARY_FORMATS = {"Vulkan": "spirv", "Metal": "msl", "D3D12": "dxil"}
@@ -89,26 +91,41 @@ def describe(adapter: Any, limits: Mapping[str, int], index: int) -> DeviceInfo:
     )
 
 
-def refusal(
-    device: Any, features: Iterable[str], params: Sequence[Param], group: Sequence[int], info: Info
-) -> Unsupported | None:
-    """wgpu itself does not check workgroup memory, and its other messages do not give the figures."""
-    if missing := [name for name in features if name not in device.features]:
-        return Unsupported(f"the device lacks {missing[0]}")
+class Need(NamedTuple):
+    amount: int
+    resource: Resource | None
+    what: str
+    limit: str
+
+
+def needs(params: Sequence[Param], group: Sequence[int], info: Info) -> Iterator[Need]:
+    """What one entry point asks of a device."""
     shared = info.shared_memory
     granules = sum(math.ceil(allocation.bytes / WORKGROUP_GRANULE_BYTES) for allocation in shared.allocations)
     shared_bytes = max(granules * WORKGROUP_GRANULE_BYTES, shared.total_bytes or 0)
     arrays = sum(param.kind != "scalar" for param in params)
-    needs: list[tuple[int, Resource | None, str, str]] = [
-        (shared_bytes, "shared memory", "bytes of workgroup memory", "max-compute-workgroup-storage-size"),
-        (arrays, None, "arrays", "max-storage-buffers-per-shader-stage"),
-        (math.prod(group), "threads", "threads in a group", "max-compute-invocations-per-workgroup"),
-    ]
-    needs += [
-        (size, "threads", f"threads along {axis}", f"max-compute-workgroup-size-{axis}")
-        for size, axis in zip(group, "xyz", strict=False)
-    ]
-    for amount, resource, what, limit in needs:
+    yield Need(
+        shared_bytes, "shared memory", "bytes of workgroup memory", "max-compute-workgroup-storage-size"
+    )
+    yield Need(arrays, None, "arrays", "max-storage-buffers-per-shader-stage")
+    yield Need(math.prod(group), "threads", "threads in a group", "max-compute-invocations-per-workgroup")
+    for size, axis in zip((*group, 1, 1, 1), "xyz", strict=False):
+        yield Need(size, "threads", f"threads along {axis}", f"max-compute-workgroup-size-{axis}")
+
+
+def needs_of(variant: Variant) -> Iterator[Need]:
+    plan = plan_of(variant)
+    groups = {step.entry: step.group for step in walk(plan.steps) if isinstance(step, Launch)}
+    for entry in variant.entry_points:
+        group = [int(size) if size.isdigit() else 1 for size in groups.get(entry.name, ())]
+        yield from needs(plan.params, group, entry.info)
+
+
+def refusal(device: Any, features: Iterable[str], needed: Iterable[Need]) -> Unsupported | None:
+    """wgpu itself does not check workgroup memory, and its other messages do not give the figures."""
+    if missing := [name for name in features if name not in device.features]:
+        return Unsupported(f"the device lacks {missing[0]}")
+    for amount, resource, what, limit in needed:
         if amount > device.limits[limit]:
             reason = f"it needs {amount:,} {what}; the device's limit is {device.limits[limit]:,}"
             return OverLimit(reason, resource, amount) if resource else Unsupported(reason)

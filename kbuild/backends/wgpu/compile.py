@@ -47,8 +47,8 @@ def compile(toolchain: Toolchain, units: Sequence[Emitted], options: Options) ->
 
     (unit,) = units  # WGSL has no namespaces, so none is shareable
     for entry in unit.entries:
-        group = entry.group or ()
-        if refusal := adapters.refusal(device, unit.features, unit.plan.params, group, entry.info):
+        needed = adapters.needs(unit.plan.params, entry.group or (), entry.info)
+        if refusal := adapters.refusal(device, unit.features, needed):
             raise refusal
     try:
         module = device.create_shader_module(label=unit.entries[0].name, code=unit.text)

@@ -15,7 +15,7 @@ from kbuild.backends.wgpu.transfers import WORD_BYTES, Transfers, padded
 from kbuild.core.errors import ArgumentError, DeviceError, Unavailable
 from kbuild.core.hardware import DeviceInfo
 from kbuild.core.manifest import Variant
-from kbuild.core.plan import Dispatch, Launch, walk
+from kbuild.core.plan import Dispatch
 
 
 class WgpuDevice(Device):
@@ -27,13 +27,8 @@ class WgpuDevice(Device):
         self._transfers = Transfers(self._commands)
 
     def lacks(self, variant: Variant) -> str | None:
-        plan = packing.plan_of(variant)
-        groups = {step.entry: step.group for step in walk(plan.steps) if isinstance(step, Launch)}
-        for entry in variant.entry_points:
-            group = [int(size) if size.isdigit() else 1 for size in groups.get(entry.name, ())]
-            if refusal := adapters.refusal(self.handle, variant.features, plan.params, group, entry.info):
-                return str(refusal)
-        return None
+        refusal = adapters.refusal(self.handle, variant.features, adapters.needs_of(variant))
+        return str(refusal) if refusal else None
 
     def load(self, variant: Variant, binary: bytes) -> Module:
         with self._commands.guarded():

@@ -20,8 +20,8 @@ KEPT_PATTERNS = 4
 # Every device allows these.
 GROUP_THREADS, MAX_GROUPS = 64, 65535
 
-_PARAMS = (Param("source", "read", "u32"), Param("to", "write", "u32"), Param("last_mask", "scalar", "u32"))
-_SHADER = f"""
+PARAMS = (Param("source", "read", "u32"), Param("to", "write", "u32"), Param("last_mask", "scalar", "u32"))
+SHADER = f"""
 @group(0) @binding(0) var<storage, read> source: array<u32>;
 @group(0) @binding(1) var<storage, read_write> to: array<u32>;
 @group(0) @binding(2) var<uniform> last_mask: u32;
@@ -86,8 +86,8 @@ class Transfers:
 
     @cached_property
     def _pipeline(self) -> Any:
-        module = self._device.create_shader_module(label="transfer", code=_SHADER)
-        return create_pipeline(self._device, module, "transfer", _PARAMS)
+        module = self._device.create_shader_module(label="transfer", code=SHADER)
+        return create_pipeline(self._device, module, "transfer", PARAMS)
 
     def _by_shader(self, to: Buffer, source: Buffer) -> Callable[[], None]:
         """`source` repeats if it is the shorter."""

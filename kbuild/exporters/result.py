@@ -1,0 +1,15 @@
+"""What an export reports."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class ExportResult:
+    files: tuple[str, ...]
+    functions: tuple[str, ...]
+    backends: tuple[str, ...]
+    left_out_backends: tuple[str, ...]
+    """Those that the language cannot run."""
+    left_out_kernels: tuple[str, ...]
+    """Those that have no variant which it can run."""
+    notes: tuple[str, ...] = ()
