@@ -26,6 +26,6 @@ def export(arguments: Namespace, console: Console) -> int:
         language = {"c": "C", "js": "a browser"}[arguments.lang]
         lines.append(f"  left out, because {language} cannot run them: {', '.join(made.left_out_backends)}")
     if made.left_out_kernels:
-        lines.append(f"  kernels that only those have: {', '.join(made.left_out_kernels)}")
+        lines.append(f"  kernels that are left out: {', '.join(made.left_out_kernels)}")
     console.answer(made, "\n".join([*lines, *(f"  {note}" for note in made.notes)]))
     return 0

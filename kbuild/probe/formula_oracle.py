@@ -16,12 +16,14 @@ from kbuild.probe.inputs import SEED
 from kbuild.probe.problems import Array, Problem
 from kbuild.probe.user_code import OracleError
 from kbuild.runtime.shapes import shape_of
+from kbuild.tensor import graph
 from kbuild.tensor.front import read_program
 from kbuild.tensor.oracle import evaluator
+from kbuild.tensor.oracle.evaluator import is_scan
 from kbuild.tensor.oracle.interpreter import EndlessLoop
 from kbuild.tensor.oracle.subscripts import subscript_inputs
 from kbuild.tensor.program import Case, Program
-from kbuild.tensor.workloads import volumes
+from kbuild.tensor.volumes import Volumes
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ class FormulaOracle:
 
     @cached_property
     def _volumes(self) -> list[str]:
-        return volumes(self.program)
+        return list(map(graph.spell, Volumes(self.program.assigns, self.program.index_type, is_scan).counts))
 
     def points(self, problem: Problem) -> float:
         """About how much work it is, which may be far more than its arrays hold."""

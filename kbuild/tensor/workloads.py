@@ -9,8 +9,9 @@ from kbuild.tensor import graph, polynomial
 from kbuild.tensor.fusion.buffers import live
 from kbuild.tensor.fusion.reductions import find_scans
 from kbuild.tensor.fusion.stages import Stage
-from kbuild.tensor.graph import Node, Range
+from kbuild.tensor.graph import Node
 from kbuild.tensor.program import Program
+from kbuild.tensor.volumes import Volumes
 
 Sizes = dict[str, int]
 
@@ -65,11 +66,6 @@ def default_sizes(program: Program, main: Stage, names: Sequence[str], kind: str
     return list({tuple(one.values()): one for one in found}.values())
 
 
-def volumes(program: Program) -> list[str]:
-    """For each statement and reduction, about how many points it has, as an expression in the sizes."""
-    return [graph.spell(one) for one in _Chooser(program, (), "cpu").volumes]
-
-
 class _Chooser:
     def __init__(self, program: Program, names: Sequence[str], kind: str, scale: int = 1) -> None:
         self.names, self.type = names, program.index_type
@@ -79,15 +75,9 @@ class _Chooser:
         self.counts = [graph.product(one.shape, self.type) for one in tensors]
         self.extents = [extent for one in tensors for extent in one.shape if not graph.find("scalar", extent)]
         self.along = _sizes(*(one.shape[-1] for one in tensors if one.shape[1:]))
-        self.axes = {one.index: one for assign in assigns for one in assign.ranges}
-        nodes = [one for assign in assigns for one in assign.nodes]
-        self.axes |= {each.index: each for one in graph.find("reduce", *nodes) for each in one.ranges}
-        scopes = [{*one.free, *one.args[2::3]} for one in graph.find("reduce", *nodes)]
-        scopes += [set(assign.indices) for assign in assigns]
-        self.volumes = [
-            graph.product((self.length(self.axes[at]) for at in scope), self.type) for scope in scopes
-        ]
-        self.is_linear = max(map(len, scopes)) <= max(len(one.shape) for one in tensors)
+        volumes, nodes = Volumes(assigns, self.type), [one for assign in assigns for one in assign.nodes]
+        self.axes, self.volumes = volumes.axes, volumes.counts
+        self.is_linear = max(map(len, volumes.scopes)) <= max(len(one.shape) for one in tensors)
         reads = graph.find("read", *nodes)
         places = [pair for read in reads for pair in zip(read.args[1:], read.data.shape, strict=True)]
         self.ragged = _sizes(
@@ -103,12 +93,6 @@ class _Chooser:
         self.windows = set(
             _sizes(*(self.axes[index].high for index in sliding if self.axes[index].high.is_uniform))
         )
-
-    def length(self, one: Range) -> Node:
-        """About how many values it has, by the sizes alone."""
-        if one.high.needs_device or graph.find("scalar", one.high):
-            return graph.const(1, self.type)
-        return graph.substitute(one.high, {index: self.length(self.axes[index]) for index in one.high.free})
 
     def fits(self, sizes: Sizes, elements: int) -> bool:
         def largest(values: Iterable[Node]) -> float:

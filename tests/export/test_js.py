@@ -236,6 +236,38 @@ def test_the_browser_accepts_every_kernel_of_specs(tmp_path):
     assert answer_of(tmp_path, VALIDATING) == {name: [] for name in open_catalog(project.build_dir).names}
 
 
+SIMULATING = """
+import { requestDevice } from "./generated/reaction.js";
+import { simulation } from "./simulation.js";
+export default async function () {
+  const device = await requestDevice();
+  const { advance, stir } = simulation(device, 40, 24, 5);
+  await stir(9, 7);
+  const mapped = device.createBuffer({ size: 3840, usage: GPUBufferUsage.MAP_READ | GPUBufferUsage.COPY_DST });
+  const encoder = device.createCommandEncoder();
+  encoder.copyBufferToBuffer(advance(encoder), 0, mapped, 0, mapped.size);
+  device.queue.submit([encoder.finish()]);
+  await mapped.mapAsync(GPUMapMode.READ);
+  return [...new Uint8Array(mapped.getMappedRange())];
+}
+"""
+
+
+def test_the_example_paints_what_python_does(tmp_path):
+    need("wgpu")
+    project = Project(shutil.copytree(REPOSITORY / "examples" / "web_page", tmp_path / "page"))
+    project.build(targets=["wgpu"], probe=False)
+    project.kbuild("export", "build", "--lang", "js", "--name", "reaction", "-o", "generated")
+    kernels = project.load("wgpu")
+    u, v = kernels["sow"](seed=5, width=40, height=24)
+    kernels["stir"](9, 7, v)
+    for _ in range(16):
+        u, v = kernels["react"](u, v)
+    wanted = kernels["paint"](v).reshape(-1)
+    assert len(np.unique(wanted)) > 50
+    np.testing.assert_allclose(answer_of(project.root, SIMULATING), wanted.astype(int), atol=1)
+
+
 def test_a_bundle_without_wgsl_is_refused(built, tmp_path):
     with pytest.raises(kbuild.Error, match="no WGSL that a browser can run; build with --target wgpu"):
         kbuild.export(built("cpu").build_dir, "js", tmp_path)

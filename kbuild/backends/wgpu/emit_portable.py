@@ -7,6 +7,7 @@ from kbuild.backends.emitting import Emitted
 from kbuild.backends.shared.text.framing import comment
 from kbuild.backends.shared.text.printing import LOOSE, rows_of, updates_in_place
 from kbuild.backends.shared.text.wrapping import wrapped
+from kbuild.backends.wgpu import long_arrays
 from kbuild.backends.wgpu.accesses import AccessPrinter, is_held_as_bits
 from kbuild.backends.wgpu.expressions import FEATURES, INPUTS
 from kbuild.backends.wgpu.storage import VECTORS, WORD_BYTES
@@ -44,6 +45,7 @@ def machine(arch: str) -> Machine:
 
 
 def emit(program: Program, instance: Instance, arch: str) -> Emitted:
+    program = long_arrays.as_pairs(program)
     printer = ModulePrinter(program)
     bindings = printer.bindings()
     definitions = [printer.entry(entry) for entry in program.entries]

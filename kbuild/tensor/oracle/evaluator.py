@@ -87,7 +87,7 @@ def _depth(root: Node) -> int:
     return depths[root]
 
 
-def _scanned(reduction: Node) -> bool:
+def is_scan(reduction: Node) -> bool:
     """Whether one end of its range moves and its terms stay, so that one running total serves every range."""
     (term, condition), (one, *others) = reduction.args[:2], reduction.ranges
     moving = one.low.free | one.high.free
@@ -207,7 +207,7 @@ class _Evaluator:
         }
         loads, whole = [(frozenset(steps), outside)], set[Node]()
         for reduction in graph.find("reduce", *body):
-            if _scanned(reduction):
+            if is_scan(reduction):
                 whole |= reduction.free - reduction.args[0].free
             else:
                 loads.append((reduction.free, outside * math.prod(map(self.length, reduction.ranges))))
@@ -300,7 +300,7 @@ class _Evaluator:
 
     def reduce(self, reduction: Node, known: Known, depth: int) -> Array:
         op, ranges = reduction.data.op, reduction.ranges
-        if _scanned(reduction):
+        if is_scan(reduction):
             return self.scan(reduction, known, depth)
         axes = tuple(range(depth, depth + len(ranges)))
         outside = max(1, math.prod(np.broadcast_shapes(*(known[index].shape for index in reduction.free))))

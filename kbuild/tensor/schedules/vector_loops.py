@@ -77,7 +77,7 @@ def sweep(
 
 
 def _interior(emitter: Emitter, over: Range, stores: Sequence[Store]) -> tuple[Node, Node, dict[Node, Node]]:
-    """The part of the range in which guards hold and clamps do nothing, and what each of them is there."""
+    """The part of the range in which guards hold and clamps and wraps do nothing, and what each of them is there."""
     index, low, high = over
     nodes = list(graph.walk(*(one for store in stores for one in store.nodes)))
     guards = [*(one.args[0] for one in nodes if one.kind == "load"), *(store.condition for store in stores)]
@@ -117,6 +117,16 @@ def _interior(emitter: Emitter, over: Range, stores: Sequence[Store]) -> tuple[N
         )
         if index not in end.free and limit(moving - end if one.data == "max" else end - moving):
             simpler[one] = moving
+    for one in (one for one in nodes if one.kind == "binary" and one.data == "%" and index in one.free):
+        # As in `(i + 1) % n` and `(i + n - 1) % n`, which wrap only at the ends.
+        moving, period = (graph.substitute(arg, simpler) for arg in one.args)
+        for value in (
+            (moving, moving - period) if moving.type == index.type and period.kind != "const" else ()
+        ):
+            is_near = polynomial.constant(polynomial.of(value - index)) is not None
+            if is_near and index not in period.free and limit(period - 1 - value) and limit(value):
+                simpler[one] = polynomial.normal(value)
+                break
     high = graph.extreme("max", low, high)
     if not simpler:
         return low, high, {}
