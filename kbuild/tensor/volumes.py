@@ -15,7 +15,8 @@ class Volumes:
         """A reduction that is done as a scan has no more points than its statement."""
         reductions = graph.find("reduce", *(one for assign in assigns for one in assign.nodes))
         self.type = type
-        self.axes = {each.index: each for one in (*assigns, *reductions) for each in one.ranges}
+        ranges = [one.ranges for one in assigns] + [one.ranges for one in reductions]
+        self.axes = {each.index: each for one in ranges for each in one}
         self.scopes = [{*one.free, *one.args[2::3]} for one in reductions if not is_scan(one)]
         self.scopes += [set(assign.indices) for assign in assigns]
         self.counts = [

@@ -243,7 +243,8 @@ export default async function () {
   const device = await requestDevice();
   const { advance, stir } = simulation(device, 40, 24, 5);
   await stir(9, 7);
-  const mapped = device.createBuffer({ size: 3840, usage: GPUBufferUsage.MAP_READ | GPUBufferUsage.COPY_DST });
+  const usage = GPUBufferUsage.MAP_READ | GPUBufferUsage.COPY_DST;
+  const mapped = device.createBuffer({ size: 3840, usage });
   const encoder = device.createCommandEncoder();
   encoder.copyBufferToBuffer(advance(encoder), 0, mapped, 0, mapped.size);
   device.queue.submit([encoder.finish()]);

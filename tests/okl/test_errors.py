@@ -49,7 +49,7 @@ IN_A_BODY = [
     ("»@inner y[i] = 0;", "it goes on a for loop"),
     ("»@restrict int a;", "on a pointer or an array"),
     ("for (;;; »@shared) {}", "cannot stand here"),
-    ('»@barrier(1);', '"local"'),
+    ("»@barrier(1);", '"local"'),
     ("@atomic »y[0] = y[0] * 2 + 1;", "one atomic operation"),
     ("@atomic »y[0] = y[0] > x[i] ? y[0] : x[i];", "one atomic operation"),
     ("float old; @atomic { old = y[0]; »y[0] = old * old; }", "use atomicCAS"),

@@ -59,7 +59,8 @@ PROGRAMS = {
     ),
     "wrapping neighbours": (
         ROWS,
-        "y[r, c] = x[r, (c + 1) % n] - x[(r + 1) % m, (c + n - 2) % n] + sum(x[r, (j + 3) % n] * j for j < n);",
+        "y[r, c] = x[r, (c + 1) % n] - x[(r + 1) % m, (c + n - 2) % n]"
+        " + sum(x[r, (j + 3) % n] * j for j < n);",
     ),
     "a scatter of rows": ("at: in u8[m]; x: in f32[m, n]; z: inout f32[3, n]", "z[at[r], c] += x[r, c];"),
     "a scatter along diagonals": ("x: in f32[m, n]; z: inout f32[m + n]", "z[r + c] += x[r, c];"),

@@ -15,7 +15,7 @@ class _NeedsI64(Exception):
 
 
 def as_pairs(program: Program) -> Program:
-    """Unchanged, unless every i64 that is read is saturated to an i32, and every one that is written was one."""
+    """Unchanged, unless each i64 that is read is saturated to an i32, and each that is written was one."""
     splitter = _Splitter(program)
     if not splitter.pairs:
         return program

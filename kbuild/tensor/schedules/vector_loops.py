@@ -77,7 +77,7 @@ def sweep(
 
 
 def _interior(emitter: Emitter, over: Range, stores: Sequence[Store]) -> tuple[Node, Node, dict[Node, Node]]:
-    """The part of the range in which guards hold and clamps and wraps do nothing, and what each of them is there."""
+    """The part of the range where guards hold and clamps and wraps do nothing, and their values there."""
     index, low, high = over
     nodes = list(graph.walk(*(one for store in stores for one in store.nodes)))
     guards = [*(one.args[0] for one in nodes if one.kind == "load"), *(store.condition for store in stores)]
