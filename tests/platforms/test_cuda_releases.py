@@ -1,5 +1,6 @@
 """CUDA 12 beside CUDA 13, with real compilers and a mock driver."""
 
+import locale
 import os
 import shutil
 import sys
@@ -93,6 +94,13 @@ def test_the_oldest_nvrtc_compiles_portable_source(only_wheels, arch):
     compiled = compile.compile(toolchain := compile.find(), units, Options(arch))
     assert toolchain.description == "NVRTC 12.1"
     assert all(info.registers for info in inspect.inspect(compiled, units, arch).values())
+
+
+def test_the_oldest_nvrtc_leaves_the_locale_as_it_was(only_wheels):
+    only_wheels("cuda12.1")
+    before = locale.getencoding()
+    compile_with("cuda_fp16.h")
+    assert locale.getencoding() == before
 
 
 def test_the_cuda12_extra_has_the_headers_that_kernels_include(only_wheels):

@@ -2,7 +2,8 @@
 
 import ctypes
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from kbuild.core.errors import Interrupted, Unavailable
@@ -29,6 +30,18 @@ def _keep_freed_memory() -> None:
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_TRIM_THRESHOLD, KEPT_HEAP_BYTES)
         mallopt(_M_MMAP_THRESHOLD, KEPT_HEAP_BYTES)
+
+
+@contextmanager
+def _keeping_locale() -> Iterator[None]:
+    """NVRTC 12.1 leaves its thread in the C locale, in which Python would read and write text as ASCII."""
+    use = ctypes.CDLL(None).uselocale
+    use.argtypes, use.restype = [ctypes.c_void_p], ctypes.c_void_p
+    before = use(None)
+    try:
+        yield
+    finally:
+        use(before)
 
 
 class RuntimeCompiler:
@@ -75,7 +88,8 @@ class RuntimeCompiler:
         if status != SUCCESS:
             raise Interrupted(f"the compiler did not start (status {status})")
         try:
-            status = self._call("CompileProgram", program, len(options), _strings(options))
+            with _keeping_locale():
+                status = self._call("CompileProgram", program, len(options), _strings(options))
             log = self._get(program, "ProgramLog").rstrip(b"\0").decode(errors="replace")
             return Result(
                 status, log, {kind: self._get(program, kind) for kind in outputs if status == SUCCESS}
