@@ -5,7 +5,8 @@ import json
 from kbuild.core.errors import SourceError, Span
 from kbuild.core.formula import Snippet
 from kbuild.okl import tokenize
-from kbuild.okl.lexer import Token
+from kbuild.okl.attributes import PLACES
+from kbuild.okl.lexer import ATTRIBUTE, Token
 
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 _HINTS = {
@@ -24,15 +25,19 @@ def identifiers(snippet: Snippet) -> set[str]:
             open_brackets.append(token)
         elif open_brackets and _CLOSERS[open_brackets[-1].text] == token.text:
             open_brackets.pop()
-        elif token.text in (*_CLOSERS.values(), "#", "@", "\\", "return"):
-            message = f"'{token.text}' cannot stand here"
-            raise SourceError(message, _within(snippet, token.span), _HINTS.get(token.text))
+        elif (text := "@" if _is_product(token) else token.text) in (*_CLOSERS.values(), *_HINTS, "\\"):
+            raise SourceError(f"'{text}' cannot stand here", _within(snippet, token.span), _HINTS.get(text))
     if open_brackets:
         last = open_brackets[-1]
         rest = "".join(snippet.text.split("\n")[last.span.line - 1 :][:1])[last.span.column :]
         hint = "// starts a comment; in C, / divides integers" if "//" in rest else None
         raise SourceError(f"a '{_CLOSERS[last.text]}' is missing", _within(snippet, last.span), hint)
     return {token.text for token in tokens if token.text.isidentifier()}
+
+
+def _is_product(token: Token) -> bool:
+    """To the lexer, the end of `a @ b` is the attribute `@b`."""
+    return token.kind == ATTRIBUTE and token.text not in PLACES
 
 
 def _within(snippet: Snippet, inner: Span) -> Span:
