@@ -26,9 +26,9 @@ EXTRAS = {
 
 _IN_BOTH = (
     *("exp", "expm1", "log", "log2", "log10", "log1p", "pow", "cbrt", "rsqrt", "hypot", "sin", "cos"),
-    *("sinh", "cosh", "tanh", "asinh", "acosh", "atanh", "erf", "erfc"),
+    *("asin", "acos", "atan", "atan2", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh", "erf", "erfc"),
     *("round", "fmod", "fmin", "fmax", "copysign", "isnan", "isinf"),
 )
-_IN_F64 = ("exp2", "tan", "asin", "acos", "atan", "atan2")
+_IN_F64 = ("exp2", "tan")
 LIBRARY = frozenset([(name, F32) for name in _IN_BOTH] + [(name, F64) for name in _IN_BOTH + _IN_F64])
 """The (name, dtype) of each function in templates/maths.okl."""

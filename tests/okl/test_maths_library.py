@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 import pytest
 from support.front_end import front, kernel
-from support.portable import compile_units, variant
+from support.portable import build, compile_units, variant
 
 from kbuild import backends
 from kbuild.core.dtypes import DTYPES
@@ -121,6 +121,17 @@ def test_powers_of_two_and_roots_of_cubes_are_exact(dtype):
     got = results("cpu", dtype)
     np.testing.assert_array_equal(got["pow"][-WHOLE.size :], 2**WHOLE)
     np.testing.assert_array_equal(got["cbrt"][-2 * WHOLE.size : -WHOLE.size], WHOLE)
+
+
+def test_an_angle_in_wgsl_is_as_in_c_at_zeros_infinities_and_nan():
+    """With the functions that the backend chooses."""
+    special = np.float32([0, -0.0, 1, -1, np.inf, -np.inf, np.nan])
+    x = np.concatenate([np.repeat(special, special.size), np.tile(special, special.size)])
+    n, text = x.size // 2, kernel("y[i] = atan2(x[i], x[n + i]); y[n + i] = atan2(x[i], sin(x[n + i]));")
+    got = build("wgpu", text, "n: i32; x: in f32[n]; y: out f32[n]").run(n=n, x=x, y=np.zeros_like(x))["y"]
+    with np.errstate(invalid="ignore"):
+        wanted = np.arctan2(np.tile(x[:n], 2), np.concatenate([x[n:], np.sin(x[n:])]))
+    np.testing.assert_allclose(got, wanted, rtol=1e-6)
 
 
 def test_a_function_that_neither_the_machine_nor_the_library_has_is_unsupported():

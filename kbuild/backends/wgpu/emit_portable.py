@@ -17,11 +17,10 @@ from kbuild.ir import effects
 from kbuild.ir.maths import BUILTINS
 from kbuild.ir.program import Entry, Machine, Program
 
-# The rest is missing from WGSL, or gives up on arguments that C defines (pow, tanh), or is allowed an error
-# far beyond C's (log near 1, sinh near 0). Some of these come from the prelude.
+# The rest is missing from WGSL, or gives up on arguments that C defines (pow, tanh, atan2), or is allowed an
+# error far beyond C's (log near 1, sinh near 0, asin). Some of these come from the prelude.
 _NATIVE_F64 = frozenset(("sqrt", "fabs", "floor", "ceil", "trunc", "rint", "fma", "remainder"))
-_TRIGONOMETRY = ("sin", "cos", "tan", "asin", "acos", "atan", "atan2")
-_NATIVE_F32 = _NATIVE_F64 | {"exp", "exp2", "rsqrt", "erf", *_TRIGONOMETRY}
+_NATIVE_F32 = _NATIVE_F64 | {"exp", "exp2", "rsqrt", "erf", "sin", "cos", "tan"}
 _MACHINE = Machine(
     index_type=ir.I32,
     narrow_literals=True,
