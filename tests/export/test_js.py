@@ -155,14 +155,20 @@ export default async function () {
 def test_it_selects_as_python_does(project):
     need("wgpu")
     spec = "name: sums\nargs:\n  x: in f32[m, n]\n  y: out f32[m]\ncompute: y[r] = sum(x[r, c] for c);"
-    project.write("sums.yaml", spec)
+    # The compiler's own picks fit every device.
+    own = "{compute: 'y[r] = sum(x[r, c] for c);', max_inner_dims: [512], constraints: n > 2000}"
+    project.write("sums.yaml", f"{spec}\nimplementations: [{own}]")
     project.build(targets=["wgpu"], probe=False)
     rng, here = random.Random(2), device("wgpu")
     workloads = [(4096, 16), (512, 128), (1024, 1024), (2, 65536)]
     record = open_catalog(project.build_dir).record("sums")
-    manifest = made_up_manifest(
-        record, here.info.hardware, lambda _: {one: rng.random() for one in workloads}
-    )
+    wide = {one.entrypoint_name for one in record.variants if one.tuning["INNER_X"] > 256}
+
+    def microseconds(variant):
+        times = {one: 1 + rng.random() for one in workloads}
+        return times | {workloads[-1]: 0.5} if variant.entrypoint_name in wide else times
+
+    manifest = made_up_manifest(record, here.info.hardware, microseconds)
     bundles = {
         label: write_bundle(project.root / f"{label}.kbundle", project.build_dir, "sums", manifests)
         for label, manifests in (("tuned", [manifest]), ("untuned", []))
@@ -179,9 +185,43 @@ def test_it_selects_as_python_does(project):
         wanted = [kernel.select(np.empty(shape, np.float32)) for shape in shapes]
         assert got[label] == [[one.entrypoint_name, one.match] for one in wanted]
         assert len({one.entrypoint_name for one in wanted}) > 1
-    wide = {one.entrypoint_name for one in record.variants if one.tuning["INNER_X"] > 256}
     assert not wide.isdisjoint(name for name, _ in got["tuned"])
     assert wide.isdisjoint(name for name, _ in got["small"])
+
+
+LONG_ARRAYS = """
+kernels:
+  - name: gather
+    args: {x: "in f32[n]", at: "in i64[m]", y: "out f32[m]"}
+    compute: y[i] = x[at[i]];
+  - name: best
+    args: {x: "in f32[m, n]", at: "out i64[m]"}
+    compute: at[r] = argmax(x[r, c] for c);
+  - name: next
+    args: {x: "inout i64[n]"}
+    elementwise: x = x + 1
+"""
+INDEXING = """
+import { load, requestDevice } from "./app.js";
+export default async function () {
+  const { gather, best } = load(await requestDevice());
+  const x = Float32Array.of(5, 9, 7, 6);
+  const at = BigInt64Array.of(2n, -1n, 2n ** 32n + 1n, 1n - 2n ** 32n, 2n ** 63n - 1n, 3n);
+  const results = [gather({ x, at }), best({ x, n: 2 }), best({ x: new Float32Array(0), m: 1, n: 0 })];
+  return (await Promise.all(results)).map((one) => `${one.constructor.name} ${one}`);
+}
+"""
+
+
+def test_i64_subscripts_and_positions_run_and_other_i64_is_left_out_by_name(project):
+    need("wgpu")
+    project.write("kernels.yaml", LONG_ARRAYS)
+    project.build(targets=["wgpu"], probe=False)
+    result = project.json("export", "build", "--lang", "js", "--name", "app", "-o", ".")
+    assert result["left_out_kernels"] == ["next"]
+    assert result["notes"] == ["next needs shader-int64, which browsers lack"]
+    wanted = ["Float32Array 7,0,0,0,0,6", "BigInt64Array 1,0", "BigInt64Array -1"]
+    assert answer_of(project.root, INDEXING) == wanted
 
 
 def with_internals(build_dir, folder):

@@ -96,7 +96,7 @@ class _Splitter:
         match expr:
             case ir.Const(value, ir.I64) if LEAST <= value <= GREATEST:
                 return build.const(value)
-            case ir.Cast(operand, ir.I64) if operand.type.is_integer and build.holds(ir.I32, operand.type):
+            case ir.Cast(operand, ir.I64) if operand.type == ir.I32 or build.holds(ir.I32, operand.type):
                 return build.cast(self.expr(operand), ir.I32)
         raise _NeedsI64
 
