@@ -15,7 +15,7 @@ import kbuild
 from kbuild.cli.arguments import make_parser
 from kbuild.cli.main import main
 
-# For each command, arguments that succeed in the `built` project.
+# For each command, arguments that suit the `built` project.
 COMMANDS = {
     "build": ["specs", "--target", "cpu"],
     "check": ["specs"],
@@ -24,6 +24,7 @@ COMMANDS = {
     "devices": [],
     "peaks": ["--target", "cpu"],
     "probe": [],
+    "replay": ["double_it_f32_v1_b256"],
     "bundle": ["build", "-o", "other.kbundle"],
     "export": ["app.kbundle", "--lang", "c", "-o", "exported"],
     "report": [],
@@ -65,7 +66,8 @@ def in_terminal(project, *arguments, **environment):
 
 @pytest.mark.parametrize("command", make_parser()[1])
 def test_json_is_one_value_for_every_command(built, command):
-    assert built.json(command, *COMMANDS[command])
+    # In this project no check has failed, so there is none to run again.
+    assert built.json(command, *COMMANDS[command], status=2 if command == "replay" else 0)
 
 
 @pytest.mark.parametrize("command", make_parser()[1])

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from collections import Counter
 
 import ml_dtypes
 import numpy as np
@@ -26,19 +27,26 @@ def tuned(tmp_path_factory):
     need("cpu")
     need("wgpu")
     project = copy_of_specs(tmp_path_factory.mktemp("specs"))
-    project.printed = project.kbuild("specs", "--target", "cpu", "--target", "wgpu").stdout
+    done = project.kbuild("specs", "--target", "cpu", "--target", "wgpu")
+    project.printed = done.stdout + done.stderr
     return project
 
 
 @pytest.mark.parametrize("backend", ["cpu", "wgpu"])
-def test_every_variant_passes_and_every_case_has_a_winner(tuned, backend):
+def test_every_variant_that_runs_passes_and_every_case_has_a_winner(tuned, backend):
     kernels = tuned.manifest(backend)["kernels"]
     assert sorted(kernels) == KERNELS
+    left_out = 0
     for record in kernels.values():
-        assert {one["status"] for one in record["variants"]} == {"ok"}
+        statuses = Counter(one["status"] for one in record["variants"])
+        left_out += statuses.pop("built", 0)
+        assert list(statuses) == ["ok"]
         assert {str(one["dtypes"]) for one in record["winners"]} == {
             str(one["dtypes"]) for one in record["variants"]
         }
+    # A software adapter runs a sample, and says how many that leaves.
+    noted = re.search(rf"{backend}_\S+ only stands in for a GPU, so ([\d,]+) variants", tuned.printed)
+    assert left_out == (int(noted[1].replace(",", "")) if noted else 0)
 
 
 def test_the_build_ends_on_a_table_of_winners(tuned):
@@ -91,7 +99,7 @@ def test_a_transposes_tile_is_shared_memory_with_padded_rows_unless_a_thread_hol
     records = cubins.info("transpose_f32_v4*TILE*")
     sides = [int(re.search(r"TILE(\d+)", one["entrypoint_name"])[1]) for one in records]
     for one, side in zip(records, sides, strict=True):
-        count = side * (side + 1)
+        count = side * (side + 1) + side // 4  # a word after each row, and one more after each four
         tile = {"name": "a_tile", "element_type": "f32", "count": count, "bytes": 4 * count}
         assert one["info"]["shared_memory"]["allocations"] == [tile] * (side > 4)
     assert max(sides) > 4

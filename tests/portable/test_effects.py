@@ -4,7 +4,7 @@ import ctypes
 
 import numpy as np
 import pytest
-from support import native
+from support import emulation, native
 from support.declared import kernel
 from support.portable import RUNNING, emit
 
@@ -113,12 +113,12 @@ int loud(int v) { printf("%s %03d%%\\ \"??/\" %c\n", "50% of", v, 'a' + v); retu
 @pytest.mark.parametrize("backend", [one for one in RUNNING if one.values[0] not in SILENT])
 @kernel(PRINTING, "n: i32")
 def test_each_call_prints_once_and_as_in_c(compiled, backend, capfd, monkeypatch):
-    device = native.device(backend)
     if backend == "sycl":  # its process writes to the output that it was started with
         device = native.device.__wrapped__(backend)
         monkeypatch.setattr(native, "device", lambda _: device)
     compiled.run(n=2)
-    device.synchronize()
+    if backend not in emulation.LANGUAGES:
+        native.device(backend).synchronize()
     ctypes.CDLL(None).fflush(None)
     wanted = ["host 2, 255, a format that is long enough, with its commas, to be wrapped if it were code"]
     for g in range(2):

@@ -83,7 +83,7 @@ def test_an_edit_that_costs_registers_shows_between_a_bundle_and_a_folder(projec
     project.write("k.yaml", "name: k\nargs:\n  x: inout f64[n]\nelementwise: x = x + 1\n")
     project.build(targets=["cuda:sm_90"], probe=False)
     project.kbuild("bundle", "build", "-o", "old.kbundle")
-    assert project.json("diff", "old.kbundle", "build")["entry_points_compared"] == 1
+    assert project.json("diff", "old.kbundle", "build")["entry_points_compared"] == len(project.info())
     project.edit("k.yaml", "x + 1", "pow(x, sin(x))")
     project.build(targets=["cuda:sm_90"], probe=False)
     assert "registers" in [

@@ -69,6 +69,7 @@ def test_every_key_reaches_the_kernel(project):
     assert own.body.steps == (NativeStep("scan_kernel"),)
     assert (own.max_inner_dims, own.body.fast_math, other.excluded) == (((16, 32),), True, ("cuda",))
     assert own.body.evict_inputs == "last"
+    assert (own.body.include, own.body.include_dirs) == (("common.h",), (".",))
     assert hopper.targets == ("cuda:sm_90a",)
     assert hopper.dtypes == {"T": ("f16",), "U": ("f32",)}
     assert hopper.constraints == ("TILE >= 2 * VEC", "n % VEC == 0", "n >= TILE")
@@ -79,6 +80,7 @@ def test_every_key_reaches_the_kernel(project):
     assert (hopper.body.flags, hopper.body.budget.registers) == ({"cuda": ("-DA", "-DB")}, 64)
     testing = kernel.testing
     assert testing.checks == ({"n": 4, "rows": 0, "gain": 2},)
+    assert testing.domain == {"gain": (0, 4)}
     assert (testing.rtol, testing.atol, testing.flops) == (1e-3, 1e-6, "2 * n * ORDER")
     assert "scan_f16_f32_ORDER5_v4_b16x32_TILE64_hopper" in names(kernel)
 

@@ -90,11 +90,14 @@ implementations:
 max_variants: 100
 fast_math: true
 evict_inputs: last
+include: common.h
+include_dirs: [.]
 flags: {cuda: -DA}
 reference: references.py:axpy
 inputs: references.py:axpy
 workloads: [{n: 64, rows: 3, gain: 2}]
 checks: [{n: 4, rows: 0}]
+domain: {gain: [0, 4]}
 tolerance: {rtol: 1e-3, atol: 1e-6}
 flops: 2 * n * ORDER
 bytes: n * sizeof(T)
@@ -130,7 +133,7 @@ EXAMPLES = (AXPY, TRANSPOSE, SCALE, EVERY_KEY, SOFTMAX, ROW_SUMS)
 
 def write_neighbours(project):
     """The files that the examples name. Checking opens only the Python."""
-    for name in ("transpose.okl", "scale.okl", "scale.cu", "scale.wgsl.j2"):
+    for name in ("transpose.okl", "scale.okl", "scale.cu", "scale.wgsl.j2", "common.h"):
         project.write(name, "")
     project.write("references.py", "def axpy(alpha, x, y):\n    return alpha * x + y\n")
 
