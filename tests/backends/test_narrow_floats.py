@@ -57,7 +57,7 @@ SOURCES = {
 }
 
 
-@pytest.mark.parametrize("dtype", FP8)
+@pytest.mark.parametrize("dtype", [FP8[0], pytest.param(FP8[1], marks=pytest.mark.slow_on("sycl"))])
 @pytest.mark.parametrize("backend", portable.RUNNING)
 def test_native_source_converts_with_kbuilds_functions(backend, dtype):
     text = SOURCES[backend].replace("NARROW", f"kb_f32_to_{dtype}").replace("WIDEN", f"kb_{dtype}_to_f32")

@@ -9,7 +9,7 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
-from support.browser import answer_of
+from support.browser import answer_of, with_internals
 from support.expressions import random_expression
 from support.native import device
 from support.projects import REPOSITORY, Project, need
@@ -224,12 +224,6 @@ def test_i64_subscripts_and_positions_run_and_other_i64_is_left_out_by_name(proj
     assert answer_of(project.root, INDEXING) == wanted
 
 
-def with_internals(build_dir, folder):
-    kbuild.export(build_dir, "js", folder, name="app")
-    with (folder / "app.js").open("a") as module:
-        module.write("export { TABLES, Pipelines, lack, valueOf };")
-
-
 def test_random_expressions_have_the_same_value_or_none(built, tmp_path):
     rng = random.Random(7)
     nodes = [random_expression(rng, rng.choice([1, 1, 2, 3]), rng.random() < 0.6) for _ in range(3000)]
@@ -248,32 +242,6 @@ def test_random_expressions_have_the_same_value_or_none(built, tmp_path):
         assert kind == ("bigint" if isinstance(wanted, int) else "number"), unparse(node)
         close = wanted if kind == "bigint" else pytest.approx(wanted, rel=1e-15, abs=0, nan_ok=True)
         assert type(wanted)(text) == close, unparse(node)
-
-
-VALIDATING = """
-import { TABLES, Pipelines, lack, requestDevice } from "./app.js";
-export default async function () {
-  const [device, found] = [await requestDevice(), {}];
-  for (const { name, cases } of TABLES.kernels) {
-    for (const variant of cases.flatMap((one) => one.variants).filter((one) => !lack(device, one))) {
-      device.pushErrorScope("validation");
-      device.createShaderModule({ code: TABLES.shaders[variant.shader] });
-      (found[name] ??= []).push(device.popErrorScope().then((error) => error?.message));
-    }
-    found[name] = (await Promise.all(found[name])).filter(Boolean);
-  }
-  return found;
-}
-"""
-
-
-def test_the_browser_accepts_every_kernel_of_specs(tmp_path):
-    need("wgpu")
-    project = Project(tmp_path)
-    shutil.copytree(REPOSITORY / "specs", project.specs)
-    project.build(targets=["wgpu"], probe=False)
-    with_internals(project.build_dir, tmp_path)
-    assert answer_of(tmp_path, VALIDATING) == {name: [] for name in open_catalog(project.build_dir).names}
 
 
 SIMULATING = """

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from support.native import RUNNING
 from support.projects import Project, need
+from support.sampling import is_sampled, representative
 
 import kbuild
 
@@ -123,13 +124,17 @@ kernels:
 
 LENGTHS = [1, 3, 127, 128, 129, 70001]
 
+# Each kernel is a run of the compiler. These are the ones that the `representative` tests call.
+REPRESENTATIVES = ["-k", "filled", "-k", "standardise"]
+pytestmark = pytest.mark.slow_on("sycl", "opencl")
+
 
 @pytest.fixture(scope="module", params=RUNNING)
 def kernels(request, tmp_path_factory):
     need(request.param)
     project = Project(tmp_path_factory.mktemp("declarative"))
     project.write("kernels.yaml", SPECS)
-    project.build(targets=[request.param], probe=False)
+    project.build(*REPRESENTATIVES * is_sampled(request.param), targets=[request.param], probe=False)
     return project.load(request.param)
 
 
@@ -149,6 +154,7 @@ def test_statements_may_branch_use_any_name_and_set_several_outputs(kernels, n):
     assert above.tolist() == (x - 0.5 > 1).tolist()
 
 
+@representative
 def test_a_filled_output_starts_as_its_fill_even_when_it_is_the_input(kernels):
     x = np.array([-1, 2, 0, 4, -5], np.float32)
     _, sign, half_y = kernels["filled"](x, y=x)
@@ -185,6 +191,7 @@ def test_signed_values_keep_their_order_beside_an_unsigned_array(kernels):
 
 
 @pytest.mark.parametrize("n", LENGTHS)
+@representative
 def test_later_reductions_and_the_last_step_see_earlier_ones(kernels, n):
     x = values(n)
     y, mean = kernels["standardise"](x)

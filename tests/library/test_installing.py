@@ -16,7 +16,7 @@ def test_a_wheel_builds_a_copy_of_the_specs_outside_the_checkout(project):
     zipfile.ZipFile(wheel).extractall(site := project.root / "site")
     project.env = {"PYTHONPATH": str(site)}
     shutil.copytree(REPOSITORY / "specs", project.specs)
-    result = project.build("-k", "scale", "-k", "cast", targets=["cpu", "wgpu"])
+    result = project.build("-k", "scale", "-k", "embedding", targets=["cpu", "wgpu"])
     assert list(result["statuses"]) == ["ok"]
     graph = (project.build_dir / "build.ninja").read_text()
     assert f"{site}/kbuild/_data/build.ninja.in" in graph

@@ -7,12 +7,15 @@ from collections import Counter
 import ml_dtypes
 import numpy as np
 import pytest
+from support.browser import answer_of, with_internals
 from support.projects import REPOSITORY, Project, need
+from support.sampling import is_sampled
 from support.shipped_kernels import EXPECTATIONS, check_kernel
 
 from kbuild import backends
 
 KERNELS = sorted(EXPECTATIONS)
+OTHERS = [name for name in backends.BACKENDS if name not in ("cpu", "wgpu", "cuda")]
 OWN_ARCH = {"cuda": "cuda:sm_90a", "hip": "hip:gfx942"}
 
 
@@ -77,6 +80,28 @@ def test_the_winners_run_on_numpy_arrays_of_any_size(tuned, backend):
     assert kernels["matmul"](a[:, :0].copy(), a[:0].copy()).tolist() == [[0] * 5] * 3
 
 
+VALIDATING = """
+import { TABLES, Pipelines, lack, requestDevice } from "./app.js";
+export default async function () {
+  const [device, found] = [await requestDevice(), {}];
+  for (const { name, cases } of TABLES.kernels) {
+    for (const variant of cases.flatMap((one) => one.variants).filter((one) => !lack(device, one))) {
+      device.pushErrorScope("validation");
+      device.createShaderModule({ code: TABLES.shaders[variant.shader] });
+      (found[name] ??= []).push(device.popErrorScope().then((error) => error?.message));
+    }
+    found[name] = (await Promise.all(found[name])).filter(Boolean);
+  }
+  return found;
+}
+"""
+
+
+def test_a_browser_accepts_every_kernel(tuned, tmp_path):
+    with_internals(tuned.build_dir, tmp_path)
+    assert answer_of(tmp_path, VALIDATING) == {name: [] for name in KERNELS}
+
+
 @pytest.fixture(scope="module")
 def cubins(tmp_path_factory):
     need("cuda", to_run=False)
@@ -115,11 +140,12 @@ def test_vector_sizes_give_wide_loads_and_stores(cubins, name):
         assert "STG.E.128" in one["asm"], one["entrypoint_name"]
 
 
-@pytest.mark.parametrize(
-    "backend", [name for name in backends.BACKENDS if name not in ("cpu", "wgpu", "cuda")]
-)
+@pytest.mark.parametrize("backend", OTHERS)
 def test_the_specs_give_source_for_every_other_backend(tmp_path, backend):
+    """They share a printer, so by default they share the kernels out."""
     project = copy_of_specs(tmp_path)
-    result = project.build("--no-compile", targets=[OWN_ARCH.get(backend, backend)])
+    kernels = KERNELS[OTHERS.index(backend) :: len(OTHERS)] if is_sampled(backend) else KERNELS
+    named = (word for name in kernels for word in ("-k", name))
+    result = project.build("--no-compile", *named, targets=[OWN_ARCH.get(backend, backend)])
     assert list(result["statuses"]) == ["generated"]
-    assert sorted({one["kernel"] for one in project.info()}) == KERNELS
+    assert sorted({one["kernel"] for one in project.info()}) == kernels

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support.portable import RUNNING, build
+from support.declared import kernel
+from support.portable import RUNNING
 
 SOURCE = Path(__file__).with_name("semantics.c").read_text()
 CASES = re.findall(r"^CASE\((\w+)\)", SOURCE, re.MULTILINE)
@@ -39,10 +40,10 @@ def kernel_text():
 
 
 @pytest.mark.parametrize("backend", RUNNING)
-def test_every_case_is_as_in_c(library, backend):
-    built = build(backend, kernel_text(), "n: i32; x: in i32[n]; y: inout i32[n]")
+@kernel(kernel_text(), "n: i32; x: in i32[n]; y: inout i32[n]")
+def test_every_case_is_as_in_c(library, compiled):
     y = np.zeros((len(CASES), len(INPUTS), RESULTS), np.int32)
-    for case, actual in zip(CASES, built.run(n=len(INPUTS), x=INPUTS, y=y)["y"], strict=True):
+    for case, actual in zip(CASES, compiled.run(n=len(INPUTS), x=INPUTS, y=y)["y"], strict=True):
         expected = np.zeros_like(actual)
         for inputs, row in zip(INPUTS.tolist(), expected, strict=True):
             getattr(library, case)(*inputs, ctypes.c_void_p(row.ctypes.data))

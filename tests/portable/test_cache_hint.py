@@ -4,8 +4,9 @@ import re
 
 import numpy as np
 import pytest
+from support.declared import kernel
 from support.native import toolchain
-from support.portable import RUNNING, build, emit, variant
+from support.portable import RUNNING, emit, variant
 
 from kbuild import backends
 from kbuild.backends.compiling import Options
@@ -17,9 +18,10 @@ TEXT = """@kernel void k(const int n, const float *x, float *y) {
 
 
 @pytest.mark.parametrize("backend", RUNNING)
-def test_the_hint_changes_no_result(backend):
+@kernel(TEXT, ARGS, evict_inputs="last")
+def test_the_hint_changes_no_result(compiled):
     x = np.arange(100, dtype=np.float32)
-    result = build(backend, TEXT, variant(ARGS, evict_inputs="last")).run(n=x.size, x=x, y=x)
+    result = compiled.run(n=x.size, x=x, y=x)
     np.testing.assert_array_equal(result["y"], 3 * x)
 
 

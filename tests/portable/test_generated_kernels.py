@@ -19,6 +19,7 @@ from support import kernel_generator as generator
 from support import portable
 from support.ir_reader import read
 from support.native import toolchain
+from support.sampling import is_sampled
 
 from kbuild import backends
 from kbuild.backends.compiling import Options
@@ -99,10 +100,11 @@ def check(backend, seeds):
 @pytest.mark.parametrize("backend", portable.RUNNING)
 def test_a_generated_kernel_gives_what_its_loops_give_as_plain_c(backend, first):
     failures = []
+    is_short = is_sampled(backend) and "KBUILD_TEST_EXAMPLES" not in os.environ
 
     @seed(20260101 + first)
     @settings(
-        max_examples=math.ceil(min(PART, KERNELS - first) / BATCH),
+        max_examples=1 if is_short else math.ceil(min(PART, KERNELS - first) / BATCH),
         deadline=None,
         database=None,
         phases=[Phase.generate],

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from support import portable
+from support.declared import kernel
 
 ARGS = "n: i32; y: inout i32[size]"
 KERNEL = """@kernel void k(const int n, int *y) {
@@ -26,6 +27,7 @@ def test_the_stated_bound_is_written_in_the_backends_own_words(backend, bound):
 
 @pytest.mark.parametrize("backend", portable.RUNNING)
 @pytest.mark.parametrize("n", [1, 5, 16])
-def test_ranges_below_the_bound_run_each_iteration_once(backend, n):
-    y = portable.build(backend, KERNEL, ARGS).run(n=n, size=200, y=np.zeros(200, np.int32))["y"]
+@kernel(KERNEL, ARGS)
+def test_ranges_below_the_bound_run_each_iteration_once(compiled, n):
+    y = compiled.run(n=n, size=200, y=np.zeros(200, np.int32))["y"]
     np.testing.assert_array_equal(y, np.arange(200) < 6 * n)

@@ -11,6 +11,8 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+import kbuild
+
 _QUIET = [
     *("--headless", "--disable-quic", "--no-first-run", "--disable-background-networking"),
     *("--disable-component-update", "--disable-sync", "--no-proxy-server"),
@@ -57,3 +59,9 @@ def answer_of(folder, module):
                 server.shutdown()
     assert "error" not in answer, answer["error"]
     return answer["value"]
+
+
+def with_internals(build_dir, folder):
+    kbuild.export(build_dir, "js", folder, name="app")
+    with (folder / "app.js").open("a") as module:
+        module.write("export { TABLES, Pipelines, lack, valueOf };")

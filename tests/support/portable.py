@@ -14,11 +14,10 @@ from kbuild.graph.portable import compile_kernel
 from kbuild.passes import verifier
 from support import emulation
 from support.native import Built, instance, local_arch, toolchain
+from support.sampling import SLOW
 
 RUNNING = [pytest.param(name, marks=[pytest.mark.gpu] * (name == "cuda")) for name in backends.BACKENDS]
 """Every backend, for `parametrize`. HIP and Metal are emulated, and one that lacks a driver skips."""
-SLOW_TO_START = ("opencl", "hip", "sycl", "metal")
-"""Their compilers take so long to start that the kernels of a file of tests are built together."""
 THREADED = [name for name, backend in backends.BACKENDS.items() if not backend.is_host]
 
 NUMBERS = [name for name, dtype in DTYPES.items() if dtype.kind != "bool"]
@@ -55,7 +54,7 @@ def variant(args, bound=None, **fields):
 def emit(backend, text, inst, *, path="k.okl", entry="k", plain=False, arch=None):
     """`inst` is an Instance, or its `args`."""
     inst = variant(inst) if isinstance(inst, str) else inst
-    if backend in SLOW_TO_START:
+    if backend in SLOW:  # which compile many together
         inst = replace(inst, name=f"{inst.name}_{digest(text, repr(inst), entry)[:8]}")
     emitter = backends.get(backend).portable()
     arch = arch or (local_arch(backend) if backend == "cuda" else "")

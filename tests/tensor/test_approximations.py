@@ -39,7 +39,7 @@ def test_erf_on_its_way_to_any_bf16_is_within_an_ulp(sign):
 
 
 @pytest.mark.parametrize("backend", RUNNING)
-@pytest.mark.parametrize("cols", [4, 200])
+@pytest.mark.parametrize("cols", [pytest.param(4, marks=pytest.mark.slow_on("sycl")), 200])
 def test_extremes_that_go_by_whole_vectors_find_the_first_tie_and_the_first_nan(backend, cols):
     rng = np.random.default_rng(cols)
     x = rng.choice([-3, -0.0, 0, 1, 2.5], (40, cols)).astype(np.float32)

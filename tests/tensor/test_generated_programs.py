@@ -6,11 +6,13 @@ KBUILD_TEST_EXAMPLES=N makes it a long run, of N programs on each backend.
 import math
 import os
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 import pytest
 from support import formulas, plain_loops, portable, stage_runner
 from support.program_generator import MAX_POINTS, SCALARS, Generated
+from support.sampling import few
 
 from kbuild import backends
 from kbuild.graph import declarative
@@ -22,6 +24,8 @@ PROGRAMS = int(os.environ.get("KBUILD_TEST_EXAMPLES", 3))
 # Compilers take far longer to start than to compile one more kernel.
 BATCH = 4
 EVALUATED_FOR_EACH_COMPILED = 30
+# The variants of each spec that a slow toolchain meets. The first of "auto" takes any size.
+SAMPLED = {"auto": 2, "keyed": 1}
 # Each backend meets other programs.
 FIRST_SEEDS = {name: place * 100_000 for place, name in enumerate(backends.BACKENDS)}
 # An emulated group switches between its threads at every barrier and shuffle.
@@ -107,7 +111,9 @@ def emit_variants(backend, generated):
     for name, keys in (("auto", ""), ("keyed", generated.tuning_keys())):
         spec = generated.spec(f"g{generated.seed}_{name}", keys)
         with blaming(spec):
-            units |= formulas.emit_variants(formulas.read(spec), backend)
+            units |= formulas.emit_variants(
+                formulas.read(spec), backend, partial(few, backend, count=SAMPLED[name])
+            )
     return units
 
 

@@ -7,8 +7,13 @@ import pytest
 from support import formulas, plain_loops
 from support.native import RUNNING
 from support.projects import need
+from support.sampling import RUNS_ALL, representative
 
 import kbuild
+
+# Each kernel is a run of the compiler. These are the ones that the `representative` tests call.
+ON_SYCL = ["cross_entropy", "segments"]
+pytestmark = pytest.mark.slow_on("sycl")
 
 ROWS = "x: in f32[rows, cols]; y: out f32[rows, cols]"
 KERNELS = {
@@ -96,7 +101,7 @@ def kernels(request, tmp_path_factory):
     need(request.param)
     root = tmp_path_factory.mktemp("language")
     (root / "specs").mkdir()
-    for name in KERNELS:
+    for name in ON_SYCL if request.param == "sycl" and not RUNS_ALL else KERNELS:
         (root / "specs" / f"{name}.yaml").write_text(spec(name) + "max_inner_dims: [32]\n")
     kbuild.build(root / "specs", build_dir=root / "build", targets=request.param, probe=False)
     return kbuild.load(root / "build", request.param)
@@ -114,6 +119,7 @@ def assert_close(got, wanted):
     np.testing.assert_allclose(got, wanted, rtol=1e-4, atol=1e-5)
 
 
+@representative
 def test_cross_entropy(kernels):
     logits, target = values(3, 1001), integers(1000, 0, 7)
     logits[1, 1:900] = -np.inf
@@ -221,6 +227,7 @@ def test_a_statement_reads_the_values_from_before_it_began(kernels):
     np.testing.assert_array_equal(z, wanted)
 
 
+@representative
 def test_a_temporary_that_began_as_0_takes_fractions(kernels):
     mean = np.full(3, 9, np.float32)
     _, seen = kernels["segments"](np.array([0.25, -0.5, 0.5], np.float32), integers(0, 2, 0), mean)

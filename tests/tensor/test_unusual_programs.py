@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from support import formulas
 from support.native import device
+from support.sampling import is_sampled
 
 from kbuild.tensor.oracle import evaluator
 
@@ -116,13 +117,16 @@ def spec(number, args, body):
 
 @pytest.fixture(scope="module", params=["cpu", "hip", pytest.param("cuda", marks=pytest.mark.gpu)])
 def compiled(request):
-    """Of each program, the general variant and the last."""
+    """Of each program, the general variant and the last. A slow toolchain gets the two in turn."""
     if request.param == "cuda":
         device("cuda")  # skips before the compiling
     kernels, units = {}, {}
     for number, (name, parts) in enumerate(PROGRAMS.items()):
         kernels[name] = spec(number, *parts)
-        own = formulas.emit_variants(kernels[name], request.param, lambda choices: [choices[0], choices[-1]])
+        places = [-(number % 2)] if is_sampled(request.param) else [0, -1]
+        own = formulas.emit_variants(
+            kernels[name], request.param, lambda choices, places=places: [choices[at] for at in places]
+        )
         units |= {(name, variant): unit for variant, unit in own.items()}
     return kernels, formulas.compile_variants(request.param, units)
 

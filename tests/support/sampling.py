@@ -1,0 +1,56 @@
+"""The slow toolchains meet a few of the cases that cpu and wgpu meet. KBUILD_TEST_ALL=1 gives them all."""
+
+import os
+
+import pytest
+
+from kbuild import backends
+
+RUNS_ALL = bool(os.environ.get("KBUILD_TEST_ALL"))
+SLOW = ("opencl", "hip", "sycl", "metal")
+"""Their compilers, or the ones that emulate them, take long to start and long over each kernel."""
+
+representative = pytest.mark.slow_on()
+"""For a test that runs on every backend, in a file whose others are marked `slow_on` some."""
+
+
+def is_sampled(backend):
+    return backend in SLOW and not RUNS_ALL
+
+
+def few(backend, items, count):
+    """The last, and others evenly spread from the first."""
+    items = list(items)
+    if not is_sampled(backend) or len(items) <= count:
+        return items
+    return [items[at * (len(items) - 1) // (count - 1)] for at in range(count - 1)] + items[-1:]
+
+
+def parameters_of(item):
+    return getattr(getattr(item, "callspec", None), "params", {})
+
+
+def _backend_of(item):
+    names = (value for value in parameters_of(item).values() if isinstance(value, str))
+    return next((name for name in names if name in backends.BACKENDS), None)
+
+
+def _covering(items):
+    """As few as have between them each value of each parameter."""
+    values = {item: {(name, repr(value)) for name, value in parameters_of(item).items()} for item in items}
+    unmet = set().union(*values.values())
+    while unmet:
+        yield (best := max(items, key=lambda item: len(values[item] & unmet)))
+        unmet -= values[best]
+
+
+def left_out(items):
+    """Those that are marked `slow_on` their backend, and the repetitive among those that declare a kernel."""
+    found, declaring = set(), {}
+    for item in items:
+        if is_sampled(backend := _backend_of(item)):
+            if (marker := item.get_closest_marker("slow_on")) and backend in marker.args:
+                found.add(item)
+            elif item.get_closest_marker("kernel"):
+                declaring.setdefault((item.function, backend), []).append(item)
+    return found.union(*(set(own).difference(_covering(own)) for own in declaring.values()))
