@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from kbuild.backends.emitting import OverLimit, Resource
 from kbuild.backends.shared.devices.environment import defaulted
 from kbuild.backends.shared.devices.packing import plan_of
+from kbuild.backends.wgpu import type_names
 from kbuild.core.errors import Unavailable, Unsupported
 from kbuild.core.hardware import DeviceInfo, Hardware
 from kbuild.core.info import Info
@@ -39,9 +40,11 @@ def adapters() -> list[Any]:
     is_ours_alone = "wgpu" not in sys.modules
     try:
         import wgpu
+        from wgpu.backends.wgpu_native import ffi
         from wgpu.backends.wgpu_native.extras import set_instance_extras
     except (ImportError, OSError, RuntimeError) as error:
         raise Unavailable(f"wgpu does not load ({error}); pip install wgpu") from None
+    type_names.look_up_directly(ffi)
     with defaulted(*_QUIET_MESA):
         if is_ours_alone:
             # Starting OpenGL would take most of the time. An application that uses wgpu keeps its choice.
