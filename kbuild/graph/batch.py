@@ -5,7 +5,7 @@ A variant's failure is data in the result. Only trouble with the machine fails t
 
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import chdir, suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -20,7 +20,7 @@ from kbuild.core.errors import CompileError, Crashed, FormatError, Interrupted, 
 from kbuild.core.folder import BatchSummary, BatchVariants, BuildFolder
 from kbuild.core.manifest import EntryPoint, Variant
 from kbuild.core.sources import Sources
-from kbuild.graph import compilers
+from kbuild.graph import compilers, probe_batches
 from kbuild.graph.budget import over_budget
 from kbuild.graph.cache import Built, Cache
 from kbuild.graph.emit import emit
@@ -58,12 +58,17 @@ class Batch:
         self.has_crashed = False
 
     def run(self) -> BatchSummary:
+        if not self.job.is_internal or self.job.is_oracle:
+            return self._run()
+        if (summary := probe_batches.restore(self.folder, self.name, self.job_sha256)) is None:
+            probe_batches.keep(self.folder, self.name, summary := self._run())
+        return summary
+
+    def _run(self) -> BatchSummary:
         by_kernel: dict[str, tuple[Variant, ...]] = {}
         copies: set[str] = set()
         with chdir(self.folder.path / self.job.root):
-            for work in self.job.work:
-                self.sources.used.clear()
-                built = with_redraws(work, partial(self._build, work))
+            for work, built in self._each_work():
                 by_kernel[work.signature.name] = (*by_kernel.get(work.signature.name, ()), *built)
                 if work.body.form != "native" and not self.job.is_internal:
                     copies.update(map(self._keep_copy, self.sources.used))
@@ -83,6 +88,16 @@ class Batch:
         files.write_if_changed(self.folder.result_path(self.name), json_records.dumps(summary) + second_line)
         return summary
 
+    def _each_work(self) -> Iterator[tuple[Work, Sequence[Variant]]]:
+        """kbuild's own kernels share their runs of the compiler, unless they have spares to draw on."""
+        works = self.job.work
+        if self.job.is_internal and not any(work.spares for work in works):
+            yield from zip(works, self._build_together([(work, work.choices) for work in works]), strict=True)
+            return
+        for work in works:
+            self.sources.used.clear()
+            yield work, with_redraws(work, partial(self._build, work))
+
     def _keep_copy(self, path: str) -> str:
         """So that `kbuild info --ir` can compile the variants again from the folder alone."""
         name = self.folder.copy_name(str(self.sources.digests[path]))
@@ -100,28 +115,32 @@ class Batch:
         return {}
 
     def _build(self, work: Work, choices: Sequence[Choice]) -> list[Variant]:
-        options = work.options(self.job.target)
+        return self._build_together([(work, choices)])[0]
+
+    def _build_together(self, parts: Sequence[tuple[Work, Sequence[Choice]]]) -> list[list[Variant]]:
         done: list[Variant] = []
-        waiting: list[_Unit] = []
-        for choice in choices:
-            unit = self._emit(work, choice, options)
-            if isinstance(unit, Variant):
-                done.append(unit)
-            elif self.job.toolchain is None:
-                done.append(unit.variant)
-            elif (built := self._recall(unit)) is not None:
-                done.append(self._finish(unit, built))
-            else:
-                waiting.append(unit)
-        together: dict[str, list[_Unit]] = {}
-        for unit in waiting:
-            key = "" if unit.emitted.shareable else unit.emitted.common_text or unit.variant.debug_name
-            together.setdefault(key, []).append(unit)
-        for units in together.values():
+        together: dict[tuple[Options, str], list[_Unit]] = {}
+        for work, choices in parts:
+            options = work.options(self.job.target)
+            for choice in choices:
+                unit = self._emit(work, choice, options)
+                if isinstance(unit, Variant):
+                    done.append(unit)
+                elif self.job.toolchain is None:
+                    done.append(unit.variant)
+                elif (built := self._recall(unit)) is not None:
+                    done.append(self._finish(unit, built))
+                else:
+                    key = "" if unit.emitted.shareable else unit.emitted.common_text or choice.debug_name
+                    together.setdefault((options, key), []).append(unit)
+        for (options, _), units in together.items():
             if self.job.toolchain:
                 done += self._compile(self.job.toolchain, units, options)
-        by_name = {variant.debug_name: over_budget(variant, work.body.budget) for variant in done}
-        return [by_name[choice.debug_name] for choice in choices]
+        by_name = {variant.debug_name: variant for variant in done}
+        return [
+            [over_budget(by_name[choice.debug_name], work.body.budget) for choice in choices]
+            for work, choices in parts
+        ]
 
     def _emit(self, work: Work, choice: Choice, options: Options) -> Variant | _Unit:
         job = self.job

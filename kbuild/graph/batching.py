@@ -47,13 +47,17 @@ class Batcher:
         return tuple(names)
 
     def add_probes(self, kernels: Sequence[KernelSpec], targets: Sequence[BuildTarget]) -> tuple[str, ...]:
-        """Each body is a call of the compiler anyway. As batches of their own they run side by side."""
+        """Each body has batches of its own, which run side by side, unless the compiler is slow to start."""
         names = []
-        for build, kernel in itertools.product(targets, kernels):
-            items, _ = self._items(kernel, build)
-            for number, own in itertools.groupby(items, key=lambda item: item[1].implementation):
-                stem = f"{kernel.name}-{number}"
-                names += self._add(stem, list(own), build, build.target.folder, is_internal=True)
+        for build in targets:
+            items = [item for kernel in kernels for item in self._items(kernel, build)[0]]
+            is_one = batch_count(len(items), _batch_size(build)) == 1
+            by_stem: dict[str, list[_Item]] = {}
+            for kernel, choice in items:
+                stem = "kbuild_probes" if is_one else f"{kernel.name}-{choice.implementation}"
+                by_stem.setdefault(stem, []).append((kernel, choice))
+            for stem, own in by_stem.items():
+                names += self._add(stem, own, build, build.target.folder, is_internal=True)
         return tuple(names)
 
     def add_oracle(self, kernel: KernelSpec, toolchain: Toolchain) -> tuple[str, ...]:
@@ -114,7 +118,7 @@ class Batcher:
             is_internal,
             is_oracle,
         )
-        count = batch_count(len(items), backends.get(build.target.backend).compiler().BATCH_SIZE)
+        count = batch_count(len(items), _batch_size(build))
         count = min(count, -(-len(items) // SMALLEST_SAMPLED_BATCH)) if spares else count
         batches = [items[at * len(items) // count : (at + 1) * len(items) // count] for at in range(count)]
         names = []
@@ -122,6 +126,10 @@ class Batcher:
             names.append(f"{area}{place}/{stem}.{number}")
             self.jobs[names[-1]] = replace(job, work=tuple(_work(own, dealt)))
         return names
+
+
+def _batch_size(build: BuildTarget) -> int:
+    return backends.get(build.target.backend).compiler().BATCH_SIZE
 
 
 def _dealt(spares: Sequence[Choice], batches: Sequence[Sequence[_Item]]) -> list[list[Choice]]:

@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from kbuild.core import files, json_records
 from kbuild.core.errors import FormatError, UsageError
@@ -21,6 +22,8 @@ DEFAULT_LIMIT = "4G"
 # Trimming scans the whole cache, so it leaves room for more than the next build.
 TRIM_TO = 0.8
 
+_Record = TypeVar("_Record")
+
 
 @dataclass(frozen=True)
 class Built:
@@ -29,6 +32,14 @@ class Built:
     binary_sha256: str
     suffix: str
     entry_points: tuple[EntryPoint, ...]
+
+
+@dataclass(frozen=True)
+class Finished:
+    """What a whole batch left in a build folder, but for its binaries."""
+
+    result: str
+    sources: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -66,12 +77,18 @@ class Cache:
             os.utime(path)  # the least recently used go first
         return data
 
-    def lookup(self, key: str) -> Built | None:
-        checksum, _, record = self._read("variants", key).partition(b"\n")
+    def _record(self, type: type[_Record], kind: str, key: str) -> _Record | None:
+        checksum, _, record = self._read(kind, key).partition(b"\n")
         with suppress(FormatError):
             if checksum.decode(errors="replace") == files.digest(key, record):
-                return json_records.loads(Built, record)
+                return json_records.loads(type, record)
         return None
+
+    def lookup(self, key: str) -> Built | None:
+        return self._record(Built, "variants", key)
+
+    def finished(self, job_sha256: str) -> Finished | None:
+        return self._record(Finished, "batches", job_sha256)
 
     def binary(self, sha256: str) -> bytes | None:
         data = self._read("binaries", sha256)
@@ -81,14 +98,21 @@ class Cache:
         """A cache that cannot be written costs later builds time, and must not fail this one."""
         with suppress(OSError):
             files.write(self._file("binaries", files.digest(binary)), binary)
-            size = len(binary)
-            for key, built in by_key.items():
-                record = json_records.dumps(built)
-                entry = f"{files.digest(key, record)}\n{record}"
-                files.write(self._file("variants", key), entry)
-                size += len(entry)
-            with self._ledger.open("a") as ledger:
-                ledger.write(f"{size}\n")
+            self._store_records("variants", by_key, len(binary))
+
+    def store_finished(self, job_sha256: str, finished: Finished) -> None:
+        with suppress(OSError):
+            self._store_records("batches", {job_sha256: finished})
+
+    def _store_records(self, kind: str, by_key: Mapping[str, object], size: int = 0) -> None:
+        """`size` is of what else the ledger has yet to count."""
+        for key, value in by_key.items():
+            record = json_records.dumps(value)
+            entry = f"{files.digest(key, record)}\n{record}"
+            files.write(self._file(kind, key), entry)
+            size += len(entry)
+        with self._ledger.open("a") as ledger:
+            ledger.write(f"{size}\n")
 
     def _scan(self) -> list[tuple[Path, os.stat_result]]:
         found = []

@@ -125,7 +125,8 @@ def _spec_sha256(kernel: KernelSpec) -> str:
 
 
 def _describe(job: Job) -> str:
-    subject = job.work[0].signature.name
+    names = {work.signature.name for work in job.work}
+    subject = names.pop() if len(names) == 1 else "kbuild's own kernels"
     count = sum(len(work.choices) for work in job.work)
     return f"{'oracle' if job.is_oracle else job.target} {subject} ({count} variant{'s' * (count != 1)})"
 

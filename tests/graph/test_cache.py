@@ -35,6 +35,20 @@ def test_a_second_build_folder_compiles_nothing_even_by_a_relative_path(unbuilt)
     assert unbuilt.factors() == FACTORS
 
 
+@pytest.mark.parametrize("lost", [None, "batches", "binaries"])
+def test_the_probes_come_whole_from_the_cache_or_else_are_built_alike(unbuilt, original, lost):
+    kept = list(unbuilt.cache.glob("*/batches/*/*"))
+    assert kept
+    for path in unbuilt.cache.glob(f"*/{lost}/*/*"):
+        path.write_bytes(path.read_bytes()[:-9])
+    before = [path.stat().st_ino for path in kept]
+    unbuilt.compiled()
+    assert tree(unbuilt.build_dir, "internal/src", "internal/bin", "results/internal") == tree(
+        original.build_dir, "internal/src", "internal/bin", "results/internal"
+    )
+    assert ([path.stat().st_ino for path in kept] == before) == (lost is None)
+
+
 def test_the_cache_is_shown_and_cleared_and_a_build_does_not_need_it(built):
     assert built.json("cache")["variants"] >= VARIANTS
     assert built.json("cache", "clear")["size_bytes"] == 0
