@@ -1,4 +1,4 @@
-"""`atomicAdd` and its kin, by CUDA's names and OpenCL's. Each gives what the element held before."""
+"""`atomicAdd` and its kin, by CUDA's, OpenCL's and early OCCA's names. Each gives the old element."""
 
 from dataclasses import replace
 
@@ -18,6 +18,8 @@ NAMES = {
     "atomicCAS": ("=", 2),
     "atomicInc": ("up", 1),
     "atomicDec": ("down", 1),
+    **{f"occaAtomic{name.title()}": (op, 1) for name, op in _COMMON.items()},
+    "occaAtomicSwap": ("=", 1),
     **{f"{prefix}_{name}": form for prefix in ("atomic", "atom") for name, form in _OPENCL.items()},
 }
 """The operation, and how many operands follow the pointer."""

@@ -21,6 +21,7 @@ TICKETS = [
     "mine = atomic_inc(i % 2 ? count + 5 : &count[5]);",
     "mine = atomicExch(count + 6, i + 1);",
     "T was = count[7]; do { mine = was; was = atomicCAS(&count[7], was, was + 1); } while (was != mine);",
+    "mine = occaAtomicAdd(count + 8, 1);",
 ]
 TAKING = "".join(f"{{ T mine; {text} y[{row} * n + i] = mine; }}\n" for row, text in enumerate(TICKETS))
 
@@ -31,12 +32,12 @@ TAKING = "".join(f"{{ T mine; {text} y[{row} * n + i] = mine; }}\n" for row, tex
     f"""@kernel void k(const int n, T *count, T *y) {{
       for (int i = 0; i < n; ++i; @tile(32, @outer, @inner)) {{ {TAKING} }}
     }}""",
-    "n: i32; count: inout T[8]; y: out T[8 * n]",
+    "n: i32; count: inout T[9]; y: out T[9 * n]",
     dtype="$dtype",
 )
 def test_each_iteration_gets_an_old_value_of_its_own(compiled, dtype):
     type = DTYPES[dtype].numpy_name
-    result = compiled.run(n=N, count=np.zeros(8, type), y=np.zeros((8, N), type))
+    result = compiled.run(n=N, count=np.zeros(9, type), y=np.zeros((9, N), type))
     for text, last, olds in zip(TICKETS, result["count"], result["y"], strict=True):
         assert sorted([*olds, last]) == list(range(N + 1)), text
 
