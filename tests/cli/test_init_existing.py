@@ -121,3 +121,30 @@ def test_a_block_size_that_is_a_tiles_side_is_not_taken_for_the_group(project, c
     }"""
     assert init(capsys, source := project.write("a.cu", text))[0] == 0
     assert specs_of(source)["tiled"]["params"] == {"BLOCKSIZE": [32]}
+
+
+def test_a_header_gets_what_its_includer_declares_before_it_and_nothing_else(project, capsys):
+    project.write("unrelated.h", "int verbosity;")
+    project.write("cells.h", "typedef short cell;\nconst int LANES = 2;")
+    project.write("later.h", "#error not yet")
+    before = (
+        '#include "unrelated.h"\n#include "cells.h"\n#define SIDE (8 * LANES)\n#define AT(i) ((i) % SIDE)\n'
+    )
+    project.write("main.cu", f'{before}#define RUNS 3\n#include "device/step.cuh"\n#include "later.h"\n')
+    source = project.write("device/step.cuh", "__global__ void step(cell *x) { x[AT(threadIdx.x)] = 1; }")
+    assert init(capsys, source)[0] == 0
+    spec = specs_of(source)["step"]
+    assert spec["include"] == ["../cells.h"] and spec["args"] == {"x": "out i16[n]"}
+    assert spec["defines"] == {"SIDE": "(8 * LANES)", "AT(i)": "((i) % SIDE)"}
+
+
+def test_nested_tiles_are_guessed_so_that_each_divides_the_one_before(project, capsys):
+    text = """template <int OUTER, int MIDDLE, int ROWS, int COLS> __global__ void tiled(float *x) {
+      __syncwarp();
+      constexpr int turns = MIDDLE / (16 * ROWS * COLS), each = OUTER / turns;
+      x[threadIdx.x] = each;
+    }"""
+    source = project.write("a.cu", text)
+    assert init(capsys, source)[0] == 0
+    params = specs_of(source)["tiled"]["params"]
+    assert params == {"OUTER": [32], "MIDDLE": [32], "ROWS": [1], "COLS": [1]}

@@ -12,7 +12,7 @@ from kbuild.backends.cuda import nvcc, releases
 from kbuild.backends.cuda.emit_native import SPELLINGS
 from kbuild.backends.shared.front import cursors, declarations, directives, parsing, types
 from kbuild.backends.shared.front.declarations import Declaration
-from kbuild.cli.drafts import c_bodies, c_parameters, c_templates
+from kbuild.cli.drafts import c_bodies, c_includers, c_parameters, c_templates
 from kbuild.cli.drafts.c_parameters import Undescribable
 from kbuild.cli.drafts.c_reading import FileReading
 from kbuild.cli.drafts.c_templates import Instance
@@ -33,7 +33,8 @@ _WHOLE_NUMBER = re.compile(r"(-?\d{1,9})[UL]*")
 
 
 def find_kernels(request: Request) -> Iterator[FoundKernel | Refused]:
-    reading = FileReading(request, C_FAMILY[PurePath(request.path).suffix.lower()])
+    backend = C_FAMILY[PurePath(request.path).suffix.lower()]
+    reading, expected = c_includers.completed(FileReading(request, backend))
     for name in reading.missing_headers():
         wheel = nvcc.wheel_of(name, max(releases.EXTRAS))
         fix = f"pip install {wheel}" if wheel else "give its folder with -I"
@@ -59,7 +60,10 @@ def find_kernels(request: Request) -> Iterator[FoundKernel | Refused]:
                 continue
             chosen = f"{kernel.spelling}<{', '.join(instance.arguments)}>"
             yield replace(
-                found, other_entries=tuple(one for one in used if one != chosen and one.isprintable())
+                found,
+                other_entries=tuple(one for one in used if one != chosen and one.isprintable()),
+                expected_headers=expected.headers,
+                guessed_defines=expected.defines,
             )
             break
         else:

@@ -96,6 +96,18 @@ class FileReading:
                 return f"{path}:{place.line}:{place.column}: {message}"
         return None
 
+    def device_words(self) -> set[str]:
+        """The names in its device code, and in the macros that this uses."""
+        tree = self.tree
+        own = (one for one in cursors.declarations(tree) if cursors.marks(one) or cursors.is_invalid(one))
+        texts = (directives.without_comments(cursors.written(tree, one)) for one in own)
+        used = {word for text in texts for word in directives.words(text)}
+        return directives.expand_names(used, directives.macros_of(self.files, self.request.defines))
+
+    def undeclared(self) -> set[str]:
+        """Some are built-ins that clang is not told of, and one error may hide the next."""
+        return {*self.tree.undeclared_names(), *self.open_types}
+
     def _open_types(self) -> list[str]:
         kernels = (one for one in declarations.functions_of(self.tree) if "kernel" in cursors.marks(one))
         texts = (text for one in kernels for text in declarations.describe(self.tree, one).parameters)

@@ -16,6 +16,7 @@ _CUB_GROUP_SIZE = re.compile(r"\bBlock[A-Z]\w+\s*<[\w:\s]+,\s*(\w+)\s*[,>]")
 _GROUP_SIZE_NAME = re.compile(r"k?(block_?(size|dim)|(block|num|n)?_?threads(_?per_?block)?)", re.IGNORECASE)
 # A usual tile, and any group may have this many threads. Then what a `static_assert` may ask for instead.
 _NUMBERS = ("32", "4", "128", "1")
+_INNER_TILES = ("4", "1")
 _GROUP_SIZE = "256"
 _INDEX_NAME = re.compile(r"idx|index|offset|size|int", re.IGNORECASE)
 _TRIED = 12
@@ -24,7 +25,7 @@ _NAME = "kbuild_candidate"
 _UNFIT = re.compile(
     r"static assertion failed|type '.*' cannot be used prior|member reference base type|called object type"
     r"|implicit instantiation of undefined|invalid operands to binary expression \((?:'[a-z ]+'(?: and )?)+\)"
-    r"|array subscript is not an integer|zero-length array|.*negative size"
+    r"|array subscript is not an integer|zero-length array|.*negative size|division by zero"
 )
 
 
@@ -121,7 +122,15 @@ def guessed_instances(tree: Tree, kernel: Cursor) -> Iterator[tuple[str, ...]]:
         for index, values in enumerate(choices)
         if n < len(values)
     )
-    for arguments in itertools.islice(dict.fromkeys(map(tuple, (*together, *alone))), _TRIED):
+    # Nested tiles are listed from the largest down, and each has to divide the one before.
+    numbers = [index for index, values in enumerate(choices) if values[0] in _NUMBERS]
+    tapering = (
+        [small if index in numbers[count:] else value for index, value in enumerate(first)]
+        for small in _INNER_TILES
+        for count in range(len(numbers) - 1, 0, -1)
+    )
+    tried = [*itertools.islice(dict.fromkeys(map(tuple, (*together, *alone))), _TRIED)]
+    for arguments in dict.fromkeys((*tried, *itertools.islice(map(tuple, tapering), 2 * _TRIED))):
         given: list[str] = []
         for text in arguments:  # a default may name an earlier parameter
             given.append(
@@ -184,6 +193,13 @@ def resolve(
 
 def _unfit_lines(tree: Tree) -> set[int]:
     """The lines of the file that led to such an error."""
-    errors = (one for one in tree.unit.diagnostics if _UNFIT.match(parsing.message_of(one)))
-    notes = (note for error in errors for note in error.children)
-    return {note.location.line for note in notes if "requested here" in parsing.message_of(note)}
+    lines: set[int] = set()
+    requests: list[int] = []
+    for error in tree.unit.diagnostics:
+        notes = [(parsing.message_of(note), note.location.line) for note in error.children]
+        own = [line for text, line in notes if "requested here" in text]
+        # Only the first error in an instance says where that was requested.
+        requests = own or requests
+        texts = (parsing.message_of(error), *(text for text, _ in notes))
+        lines.update(requests if any(map(_UNFIT.match, texts)) else ())
+    return lines

@@ -4,6 +4,7 @@ import json
 import re
 import tempfile
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from kbuild import backends
@@ -76,12 +77,14 @@ def draft_file(source: Path, folder: Path, options: Options, names: Names) -> tu
 def _document(draft: Draft, source: Path, folder: Path, options: Options) -> str:
     way, backend = _yaml(way_to(source, folder)), C_FAMILY.get(source.suffix.lower())
     is_header = backend is not None and backends.get(backend).source_suffix != source.suffix.lower()
+    expected = [way_to(Path(one), folder) for one in draft.kernel.expected_headers]
+    guessed = {_yaml(name): _yaml(text) for name, text in draft.kernel.guessed_defines.items()}
     return templates.render(
         "draft.yaml.j2",
-        draft=draft,
+        draft=replace(draft, kernel=replace(draft.kernel, guessed_defines=guessed)),
         source=f"{{{backend}: {way}}}" if is_header else way,
         include_dirs=[_yaml(way_to(one, folder)) for one in options.include_dirs],
-        include=list(map(_yaml, options.headers_from(folder))),
+        include=list(map(_yaml, (*options.headers_from(folder), *expected))),
         defines={_yaml(name): _yaml(text) for name, text in options.defines.items()},
     )
 

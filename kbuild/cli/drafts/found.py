@@ -76,6 +76,8 @@ class FoundKernel:
     dtypes: dict[str, str] = field(default_factory=dict)
     """For those of `type_names` that are not f32."""
     guessed_defines: dict[str, str] = field(default_factory=dict)
+    expected_headers: tuple[str, ...] = ()
+    """Those that its file relies on and does not include. Paths are from the working directory."""
     is_entry_guessed: bool = False
     other_entries: tuple[str, ...] = ()
     """The other instances of a template that the file uses."""
