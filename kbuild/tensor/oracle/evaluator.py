@@ -15,7 +15,7 @@ import numpy as np
 
 from kbuild import ir
 from kbuild.core.dtypes import Number
-from kbuild.tensor import graph
+from kbuild.tensor import graph, polynomial
 from kbuild.tensor.graph import Node, Range
 from kbuild.tensor.oracle import interpreter, operations
 from kbuild.tensor.oracle.operations import Array, held_as
@@ -196,8 +196,11 @@ class _Evaluator:
         return values.reshape([-1 if one == axis else 1 for one in range(self.axes)])
 
     def length(self, one: Range) -> int:
-        is_known = one.low.is_uniform and one.high.is_uniform
-        return max(1, self.number(one.high) - self.number(one.low)) if is_known else ASSUMED_LENGTH
+        """For the size of blocks. A window's ends move, but its length stays."""
+        if one.low.is_uniform and one.high.is_uniform:
+            return max(1, self.number(one.high) - self.number(one.low))
+        length = polynomial.normal(one.high - one.low)
+        return max(1, self.number(length)) if length.is_uniform else ASSUMED_LENGTH
 
     def block_shape(self, ranges: Sequence[Range], body: Sequence[Node], outside: int) -> dict[Node, int]:
         """Halves the slowest axes until neither the block nor any reduction within it is too large."""
