@@ -59,15 +59,20 @@ class Node:
 
     def __init__(self, kind: Kind, type: ir.Type, args: tuple["Node", ...], data: Any) -> None:
         self.kind, self.type, self.args, self.data = kind, type, args, data
-        free = frozenset([self]) if kind == "index" else frozenset().union(*(arg.free for arg in args))
+        free, reads_memory = frozenset([self] if kind == "index" else ()), kind in ("read", "load")
+        needs_device = kind in _DEVICE_KINDS or (kind == "call" and data not in OPERATIONS)
+        keys = [zlib.crc32(f"{kind}{type.name}{getattr(data, 'name', data)}".encode())]
+        for arg in args:
+            free = free | arg.free if free else arg.free
+            reads_memory |= arg.reads_memory
+            needs_device |= arg.needs_device
+            keys.append(arg.key)
         self.free: frozenset[Node] = free.difference(args[2::3]) if kind == "reduce" else free
         """The indices that its value depends on."""
-        self.reads_memory: bool = kind in ("read", "load") or any(arg.reads_memory for arg in args)
-        is_beyond_host = kind in _DEVICE_KINDS or (kind == "call" and data not in OPERATIONS)
-        self.needs_device: bool = is_beyond_host or any(arg.needs_device for arg in args)
+        self.reads_memory: bool = reads_memory
+        self.needs_device: bool = needs_device
         """Whether a launch plan cannot compute it."""
-        label = f"{kind}{type}{getattr(data, 'name', data)}"
-        self.key: int = hash((zlib.crc32(label.encode()), *(arg.key for arg in args)))
+        self.key: int = hash(tuple(keys))
         """Orders nodes alike in every process."""
 
     @property
@@ -131,6 +136,13 @@ def node(kind: Kind, type: ir.Type, args: Sequence[Node] = (), data: Any = None)
 
 
 def const(value: Number, type: ir.Type) -> Node:
+    if isinstance(value, int):  # as keys of a cache, 0.0 and -0.0 would be one
+        return _whole(value, type)
+    return node("const", type, (), fold.convert(value, type))
+
+
+@lru_cache(maxsize=1 << 12, typed=True)
+def _whole(value: int, type: ir.Type) -> Node:
     return node("const", type, (), fold.convert(value, type))
 
 
@@ -257,7 +269,7 @@ def nested(reduction: Node, outer: Sequence[Range], change: Callable[[Node], Nod
 
 
 def with_args(old: Node, args: Sequence[Node]) -> Node:
-    if all(a is b for a, b in zip(old.args, args, strict=True)):
+    if old.args == tuple(args):
         return old
     match old.kind:
         case "cast":

@@ -66,7 +66,7 @@ class Printer(ABC):
         self.use = VariableUse()
         self._depth = 0
         self._module_names: set[str] = set()
-        self._local_names: list[str] = []
+        self._local_names: dict[str, None] = {}
         self._every_local_name: set[str] = set()
         self._calls: dict[str, set[str]] = {}
         self._callees: set[str] = set()
@@ -80,7 +80,8 @@ class Printer(ABC):
         self._depth += indents
         yield
         self._depth -= indents
-        del self._local_names[visible:]
+        while len(self._local_names) > visible:
+            self._local_names.popitem()
 
     def fresh(self, wanted: str, *, in_module: bool = False) -> str:
         """A name that hides no other, as near to the wanted one as the language allows."""
@@ -101,7 +102,7 @@ class Printer(ABC):
         if in_module:
             self._module_names.add(name)
         else:
-            self._local_names.append(name)
+            self._local_names[name] = None
             self._every_local_name.add(name)
         return name
 
@@ -126,7 +127,7 @@ class Printer(ABC):
     def definition(self, name: str) -> Iterator[list[str]]:
         """Prints a function, even in the middle of another, into lines of its own."""
         outer = self.lines, self._depth, self._local_names, self._callees
-        self.lines, self._depth, self._local_names = [], 0, []
+        self.lines, self._depth, self._local_names = [], 0, {}
         self._callees = self._calls[name] = set()
         yield self.lines
         self.lines, self._depth, self._local_names, self._callees = outer
