@@ -124,14 +124,16 @@ def test_a_block_size_that_is_a_tiles_side_is_not_taken_for_the_group(project, c
 
 
 def test_a_header_gets_what_its_includer_declares_before_it_and_nothing_else(project, capsys):
-    project.write("unrelated.h", "int verbosity;")
+    project.write("unrelated.h", "inline float twice(float x) { return 2 * fabsf(x); }")
     project.write("cells.h", "typedef short cell;\nconst int LANES = 2;")
     project.write("later.h", "#error not yet")
     before = (
         '#include "unrelated.h"\n#include "cells.h"\n#define SIDE (8 * LANES)\n#define AT(i) ((i) % SIDE)\n'
     )
     project.write("main.cu", f'{before}#define RUNS 3\n#include "device/step.cuh"\n#include "later.h"\n')
-    source = project.write("device/step.cuh", "__global__ void step(cell *x) { x[AT(threadIdx.x)] = 1; }")
+    source = project.write(
+        "device/step.cuh", "__global__ void step(cell *x) { x[AT(threadIdx.x)] = fabsf(1); }"
+    )
     assert init(capsys, source)[0] == 0
     spec = specs_of(source)["step"]
     assert spec["include"] == ["../cells.h"] and spec["args"] == {"x": "out i16[n]"}
@@ -139,10 +141,12 @@ def test_a_header_gets_what_its_includer_declares_before_it_and_nothing_else(pro
 
 
 def test_nested_tiles_are_guessed_so_that_each_divides_the_one_before(project, capsys):
-    text = """template <int OUTER, int MIDDLE, int ROWS, int COLS> __global__ void tiled(float *x) {
+    text = """__device__ int lane();
+    template <int OUTER, int MIDDLE, int ROWS, int COLS> __global__ void tiled(float *x) {
+      auto mine = lane();
       __syncwarp();
       constexpr int turns = MIDDLE / (16 * ROWS * COLS), each = OUTER / turns;
-      x[threadIdx.x] = each;
+      x[mine] = each;
     }"""
     source = project.write("a.cu", text)
     assert init(capsys, source)[0] == 0

@@ -42,7 +42,7 @@ def completed(reading: FileReading) -> tuple[FileReading, Expected]:
         if not defines and not any(wanted & words for words in headers.values()):
             continue
         whole = FileReading(Expected(tuple(headers), defines).added_to(request), reading.backend)
-        declared = wanted - whole.undeclared()
+        declared = (wanted & whole.declared_names) - reading.declared_names
         # Whichever header first mentions a name has to declare it.
         first = {next((path for path, words in headers.items() if name in words), "") for name in declared}
         expected = Expected(tuple(path for path in headers if path in first), defines)

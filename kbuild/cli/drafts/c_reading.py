@@ -19,6 +19,8 @@ from kbuild.core.sources import Sources, include_lines
 _DIALECTS = {"cuda": parsing.CUDA, "hip": parsing.HIP, "opencl": parsing.OPENCL}
 # What a file may leave to its build to define as a type.
 _OPEN_TYPE = re.compile(r"[A-Z]\w?|dfloat|dlong|real(_t)?|scalar_t")
+# To clang, `__device__` is only an annotation here, so it would refuse every call that a kernel makes.
+_CALLABLE_FROM_KERNELS = "#pragma clang force_cuda_host_device begin\n"
 
 
 class FileReading:
@@ -45,7 +47,8 @@ class FileReading:
 
     def parse(self, more: str = "") -> Tree:
         request = self.request
-        prelude = "".join(f"typedef float {name};\n" for name in self.open_types)
+        prelude = "" if self.backend == "opencl" else _CALLABLE_FROM_KERNELS
+        prelude += "".join(f"typedef float {name};\n" for name in self.open_types)
         prelude += "".join(f"#define {name} {body}\n" for name, body in request.defines.items())
         texts = self._texts | {request.path: f"{request.text}\n\n{more}"}
         prelude += include_lines(request.include)
@@ -115,13 +118,18 @@ class FileReading:
         return [name for name in self.tree.undeclared_names() if name in taken and _OPEN_TYPE.fullmatch(name)]
 
     @cached_property
-    def taken_names(self) -> frozenset[str]:
-        """Those that would clash with the file's own, or change its meaning, as a spec's dtypes or params."""
+    def declared_names(self) -> frozenset[str]:
+        """What the user's files declare or define, outside all functions and classes."""
         outermost = list(cursors.declarations(self.tree))
         enums = (one for one in outermost if cursors.is_a(one, Kind.ENUM_DECL))
         declared = (
             one.spelling for one in (*outermost, *(own for one in enums for own in cursors.children(one)))
         )
         macros = (macro.name for macro in directives.macros_of(self.files, self.request.defines))
+        return frozenset({*declared, *macros, *(name for one in outermost for name in cursors.scope_of(one))})
+
+    @cached_property
+    def taken_names(self) -> frozenset[str]:
+        """Those that would clash with the file's own, or change its meaning, as a spec's dtypes or params."""
         tested, expanded = directives.needed_names(self.files, self.request.defines)
-        return frozenset({*declared, *macros, *tested, *expanded, *self.open_types})
+        return self.declared_names.union(tested, expanded, self.open_types)
