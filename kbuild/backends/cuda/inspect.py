@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 
 from kbuild.backends.compiling import Compiled
 from kbuild.backends.cuda import archs, occupancy, reports, toolkit
@@ -121,5 +122,11 @@ def disassemble(binary: bytes, entry: str) -> str:
     nvdisasm = toolkit.find_program("nvdisasm")
     if nvdisasm is None:
         raise Unavailable("there is no nvdisasm; pip install nvidia-cuda-nvdisasm")
-    sections = tools.run_on(binary, ".cubin", nvdisasm, "--print-code").split("\n//---")
+    sections = _listing(binary, nvdisasm).split("\n//---")
     return "".join(f"//---{one}\n" for one in sections if f" .text.{entry} " in one.partition("\n")[0])
+
+
+@lru_cache(maxsize=1)
+def _listing(binary: bytes, nvdisasm: str) -> str:
+    """A cubin holds a whole batch, whose entry points are asked for one after another."""
+    return tools.run_on(binary, ".cubin", nvdisasm, "--print-code")
