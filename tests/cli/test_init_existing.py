@@ -152,3 +152,20 @@ def test_nested_tiles_are_guessed_so_that_each_divides_the_one_before(project, c
     assert init(capsys, source)[0] == 0
     params = specs_of(source)["tiled"]["params"]
     assert params == {"OUTER": [32], "MIDDLE": [32], "ROWS": [1], "COLS": [1]}
+
+
+def test_a_header_that_needs_its_includers_own_constant_names_that_file(project, capsys):
+    main_file = project.write("main.cu", 'const float GAIN = sqrtf(2);\n#include "gain.cuh"\n')
+    source = project.write("gain.cuh", "__global__ void gain(float *x) { x[0] = GAIN; x[1] = sqrtf(3); }")
+    (warning,) = init(capsys, source)[1]["left_out"]
+    assert f"needs GAIN from {main_file}; make that file the drafts' `source`" in warning["reason"]
+
+
+def test_a_templates_argument_may_be_an_instance_of_a_function_template(project, capsys):
+    text = """template <class A, class B>
+    __device__ void convert(const void *a, void *b) { *(B *)b = *(A *)a; }
+    template <void (*move)(const void *, void *)> __global__ void copy(const char *a, char *b) { move(a, b); }
+    void run(char *x) { copy<convert<float, int>><<<1, 32>>>(x, x); }"""
+    source = project.write("a.cu", text)
+    assert init(capsys, source)[0] == 0
+    assert specs_of(source)["copy"]["entry"] == "copy<&convert<float, float>>"

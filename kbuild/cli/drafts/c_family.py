@@ -41,6 +41,8 @@ def find_kernels(request: Request) -> Iterator[FoundKernel | Refused]:
         yield Refused(
             "", f"{request.path} includes '{name}', which was not found; {fix}, or its drafts will not build"
         )
+    if warning := c_includers.unmet(reading):
+        yield Refused("", warning)
     kernels, groups = _kernels_of(reading), dict(reversed(list(c_bodies.launched_groups(reading.tree))))
     if not kernels and (error := reading.first_error()):
         yield Refused("", f"{request.path} defines no kernel that could be read: {error}")

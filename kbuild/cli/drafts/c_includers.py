@@ -1,6 +1,7 @@
 """Finds what a file expects of the file that includes it: the headers and the macros that come before it."""
 
 import os.path
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -17,6 +18,8 @@ from kbuild.core.sources import Sources
 _SUFFIXES = (*C_FAMILY, ".c", ".cc", ".cpp")
 # Each costs a parse, and those of one file mostly agree.
 _MOST_INCLUDERS = 3
+_BODY_OR_VALUE = re.compile(r"\{[^{}]*\}|=[^;{}]*;")
+_DECLARED = re.compile(r"(\w+)\s*(?:\[[^;]*)?;")
 
 
 @dataclass(frozen=True)
@@ -52,13 +55,28 @@ def completed(reading: FileReading) -> tuple[FileReading, Expected]:
     return reading, Expected()
 
 
+def unmet(reading: FileReading) -> str | None:
+    """A warning, if device code needs what an includer declares in its own text."""
+    request, lacking = reading.request, reading.device_words() & reading.undeclared()
+    for before in islice(_includers(request, Sources()), _MOST_INCLUDERS if lacking else 0):
+        code, count = directives.code_of(before.code), 1
+        while count:
+            code, count = _BODY_OR_VALUE.subn(";", code)
+        if names := sorted(lacking.intersection(_DECLARED.findall(code))):
+            return (
+                f"{request.path} needs {', '.join(names)} from {os.path.normpath(before.path)}; "
+                "make that file the drafts' `source`, or give -D"
+            )
+    return None
+
+
 def _included(file: SourceFile, directive: Directive, request: Request, sources: Sources) -> str | None:
     folders = [str(Path(file.path).parent), *request.include_dirs]
     return sources.find(directive.rest[1:-1], folders) if directive.name == "include" else None
 
 
 def _includers(request: Request, sources: Sources) -> Iterator[SourceFile]:
-    """Those nearby, each with only the directives that come before its `#include` of the file."""
+    """Those nearby, each cut short at its `#include` of the file."""
     own = Path(request.path)
     for folder in dict.fromkeys((own.parent, own.parent / os.pardir, *map(Path, request.include_dirs))):
         for path in sorted(one for one in folder.glob("*") if one.suffix.lower() in _SUFFIXES):
@@ -67,8 +85,8 @@ def _includers(request: Request, sources: Sources) -> Iterator[SourceFile]:
                     continue
                 file = directives.scan(str(path), text)
                 found = [_included(file, one, request, sources) for one in file.directives]
-                if at := next((n for n, one in enumerate(found) if one and own.samefile(one)), 0):
-                    yield replace(file, directives=file.directives[:at])
+                for at in islice((n for n, one in enumerate(found) if one and own.samefile(one)), 1):
+                    yield directives.scan(file.path, text[: file.directives[at].offset])
 
 
 def _headers(before: SourceFile, request: Request, sources: Sources) -> Iterator[tuple[str, frozenset[str]]]:

@@ -141,6 +141,25 @@ def guessed_instances(tree: Tree, kernel: Cursor) -> Iterator[tuple[str, ...]]:
         yield tuple(given)
 
 
+def _completed(tree: Tree, used: tuple[str, ...]) -> tuple[str, ...]:
+    """Where an argument is an instance of a function's template, clang prints only the template's name."""
+    templates = (one for one in cursors.declarations(tree) if cursors.is_a(one, Kind.FUNCTION_TEMPLATE))
+    named = {f"&{cursors.qualified_name(one)}": one for one in templates}
+    guesses = (next(guessed_instances(tree, named[text]), ()) if text in named else () for text in used)
+    return tuple(
+        f"{text}<{', '.join(own)}>" if own else text for text, own in zip(used, guesses, strict=True)
+    )
+
+
+def _candidates(tree: Tree, kernel: Cursor, code: str) -> list[Instance]:
+    used = used_instances(tree, kernel, code)[:_TRIED]
+    if not used:
+        return [Instance(one, True) for one in guessed_instances(tree, kernel)]
+    completed = (_completed(tree, one) for one in used if any(text.startswith("&") for text in one))
+    guesses = [Instance(one, True) for one in completed if one not in used]
+    return [*(Instance(one, False) for one in used), *guesses]
+
+
 def resolve(
     tree: Tree, kernels: Sequence[Cursor], code: str, parse: Callable[[str], Tree]
 ) -> tuple[Tree, list[list[Instance]]]:
@@ -148,11 +167,8 @@ def resolve(
     lines: list[str] = []
     tried: list[tuple[int, Instance]] = []
     for index, kernel in enumerate(kernels):
-        declaration, candidates = declarations.describe(tree, kernel), [Instance((), False)]
-        if declaration.template:
-            candidates = [Instance(one, False) for one in used_instances(tree, kernel, code)[:_TRIED]]
-            candidates = candidates or [Instance(one, True) for one in guessed_instances(tree, kernel)]
-        for one in candidates:
+        declaration = declarations.describe(tree, kernel)
+        for one in _candidates(tree, kernel, code) if declaration.template else [Instance((), False)]:
             name, given = f"{_NAME}{len(lines)}", list(one.arguments)
             bound = [declaration.instantiated(text, given) for text in _bound_of(tree, kernel)]
             text = f"auto {name} = &{kernel.spelling}<{', '.join(given)}>;" if declaration.template else ""
