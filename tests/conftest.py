@@ -8,21 +8,22 @@ from support.projects import Project
 # They start first, so that the workers finish together.
 SLOWEST_FILES = (
     "library/test_shipped_specs.py",
-    "tensor/test_generated_programs.py",
-    "library/test_declarative.py",
     "fleet/test_fleet.py",
+    "tensor/test_generated_programs.py",
     "probe/test_hard_inputs.py",
-    "probe/test_no_false_alarms.py",
     "portable/test_types.py",
-    "portable/test_generated_kernels.py",
-    "probe/test_tuning.py",
+    "library/test_declarative.py",
     "graph/test_survival.py",
-    "tensor/test_unusual_programs.py",
+    "probe/test_tuning.py",
+    "portable/test_generated_kernels.py",
     "portable/test_reductions.py",
-    "graph/test_keys.py",
+    "tensor/test_unusual_programs.py",
     "tensor/test_language.py",
+    "graph/test_keys.py",
+    "probe/test_no_false_alarms.py",
     "sanitize/test_command.py",
     "runtime/test_torch_tracing.py",
+    "graph/test_equal_builds.py",
 )
 
 

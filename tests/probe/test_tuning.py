@@ -41,8 +41,10 @@ def cpu():
 
 
 @pytest.fixture
-def own_cache(project, monkeypatch):
+def own_cache(project, common_folder, monkeypatch):
     """A test that runs beside this one may measure the shared cache's peaks again."""
+    (project.root / "cache").mkdir()
+    (project.root / "cache" / "content").symlink_to(common_folder / "content")
     monkeypatch.setenv("KBUILD_CACHE_DIR", str(project.root / "cache"))
 
 

@@ -67,9 +67,12 @@ def make_up_gpus(cards):
 
 
 def hurry():
-    """A GPU is given time to raise its clocks, which would be most of these tests' time."""
-    from kbuild.probe import case, sampling, timing
+    """A GPU is given time to raise its clocks and work to fill it, which are most of these tests' time."""
+    from kbuild.probe import arithmetic_peaks, case, sampling, timing
 
+    arithmetic_peaks.GROUPS_PER_UNIT["gpu"] = arithmetic_peaks.OUTWEIGHS_FIRST["gpu"] = 1
+    arithmetic_peaks.MAX_ITERATIONS["gpu"] = 64
+    sampling.MAX_REPEATS = 2
     case.DEFAULT_SECONDS["gpu"] = 0.02
     sampling.PATIENCE_SECONDS["gpu"] = 0
     timing.warm_up = lambda device, trial: None
