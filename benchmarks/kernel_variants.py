@@ -17,7 +17,7 @@ from kbuild.core.folder import BuildFolder
 from kbuild.core.hardware import Target
 from kbuild.probe.bench import Bench
 from kbuild.probe.timing import make_evictor, warm_up
-from kbuild.runtime.call import examine
+from kbuild.runtime.dispatch import Stage
 
 # The backends that work in PyTorch's own memory.
 TORCH_DEVICES = ("cuda", "cpu")
@@ -76,9 +76,8 @@ class Placed:
         self._inputs = [arg.name for arg in signature.arrays if arg.is_input]
         given = dict(zip(self._inputs, self.arrays, strict=True))
         given |= {arg.name: value for arg, value in zip(signature.scalars, case.scalars, strict=True)}
-        self.winner = kernel.select(**given).variant
-        usable = [variant for variant in kernel.variants if variant.is_usable]
-        self.call = call = examine(signature, usable, given, lambda value: None)
+        self.call = call = kernel.read().examine(given, Stage.VARIANT)
+        self.winner = call.selection.variant
         self._outputs = {
             arg.name: torch.empty(
                 call.shapes[arg.name],
@@ -110,7 +109,7 @@ class Placed:
         device = self.backend.device
         for buffer in self._output_buffers.values():
             device.fill(buffer, b"\xff")
-        executable.run(self.buffers | scratch, {})
+        executable.run(self.buffers | scratch)
         device.synchronize()
         if self.backend.name not in TORCH_DEVICES:
             for name, tensor in self._outputs.items():
@@ -127,7 +126,7 @@ class Placed:
 
         def run(executable, buffers):
             stream = torch.cuda.current_stream().cuda_stream if self.backend.name == "cuda" else 0
-            executable.run(buffers, {}, stream)
+            executable.run(buffers, stream)
 
         calls = [in_turn([partial(run, one, own | scratch) for own in copies]) for one, scratch in loaded]
         return gb_per_s(self.backend.name, self.nbytes, calls)

@@ -20,8 +20,8 @@ import time
 from pathlib import Path
 
 import kbuild
-from kbuild.core.plan import resolve
 from kbuild.runtime.library import open_catalog
+from kbuild.runtime.schedules import resolve
 
 PARTS = Path(__file__).parent / "launch_parts"
 KBUILD = (sys.executable, "-m", "kbuild")

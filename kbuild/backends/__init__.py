@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from kbuild.backends.compiling import Chooser, Compiler, Inspector
     from kbuild.backends.devices import Driver
     from kbuild.backends.emitting import NativeEmitter, PortableEmitter
+    from kbuild.backends.exporting import Exporter
     from kbuild.backends.sanitizing import Sanitizer
 
 # DLPack's device types.
@@ -54,6 +55,14 @@ class Backend:
 
     def chooser(self) -> "Chooser | None":
         return cast("Chooser | None", self._optional_module("choose"))
+
+    @property
+    def is_exportable(self) -> bool:
+        """Whether exported C can launch on it."""
+        return find_spec(f"{__name__}.{self.name}.export") is not None
+
+    def exporter(self) -> "Exporter":
+        return cast("Exporter", self._module("export"))
 
     def sanitizer(self) -> "Sanitizer | None":
         return cast("Sanitizer | None", self._optional_module("sanitize"))

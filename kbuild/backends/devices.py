@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from kbuild.core import forks
 from kbuild.core.errors import ArgumentError, DeviceError, Unavailable
@@ -46,6 +46,24 @@ class Trial:
     setup: Callable[[], None] = lambda: None
 
 
+UNLIMITED = 2**63 - 1
+
+
+class Direct(NamedTuple):
+    """How the runtime's core launches with no help from Python. As it stands, this describes the host."""
+
+    launch: int = 0
+    """The address of a function like `cuLaunchKernel`. With none, an entry point is a C function."""
+    read_current: int = 0
+    """The address of a function that writes the thread's context or device through a pointer."""
+    current: int = 0
+    """What that writes for this device."""
+    grid: tuple[int, ...] = (UNLIMITED,) * 3
+    group: tuple[int, ...] = (UNLIMITED,) * 3
+    shared_bytes: int = UNLIMITED
+    axis_threads: int = UNLIMITED
+
+
 class Device(ABC):
     """An open device. Operations on one stream happen in order. Each raises DeviceError when it fails.
 
@@ -75,6 +93,21 @@ class Device(ABC):
     @abstractmethod
     def launcher(self, module: Any, variant: Variant, dispatch: Dispatch) -> Launcher:
         """Raises ArgumentError if the dispatch is beyond the device's limits."""
+
+    def direct(self) -> Direct | None:
+        """A device that gives one has the next three methods too."""
+        return None
+
+    def entry_point(self, module: Any, name: str) -> tuple[int, int, int]:
+        """Its handle or address, the most threads in its group, and its static shared memory."""
+        raise NotImplementedError
+
+    def current(self) -> AbstractContextManager[None]:
+        """Makes this device the calling thread's own, and then puts back what was."""
+        return nullcontext()
+
+    def launch_error(self, entry: str, status: int) -> DeviceError:
+        raise NotImplementedError
 
     def complete_info(self, module: Any, entry: str, info: Info, dynamic_shared_bytes: int) -> Info:
         """Adds what only a device can say about an entry point."""

@@ -6,7 +6,7 @@ from typing import Protocol
 
 class Exporter(Protocol):
     TEMPLATE: str
-    """C that defines `kb_<backend>`, a `kb_backend` as templates/export/records.c describes it."""
+    """C that defines `kb_<backend>`, a `kb_driver` as templates/export/library.c describes it."""
     HAS_STREAMS: bool
     PURPOSE: str
     """The header's comment on the function that makes this backend's queue."""

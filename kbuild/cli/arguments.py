@@ -186,6 +186,9 @@ def make_parser() -> tuple[argparse.ArgumentParser, list[str]]:
     )
     export.value("-o --output", "DIR", "where to write", Path, required=True)
     export.value("--name", "NAME", "the files' name and the functions' prefix (default: the bundle's)")
+    export.add_argument(
+        "--no-embed", action="store_true", help="leave the kernels out: C loads a bundle at run time"
+    )
 
     report = add("report", "reporting", "write one HTML page about a build")
     report.folder_option("the build folder, or a bundle or a manifest")

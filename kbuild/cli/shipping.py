@@ -19,7 +19,8 @@ def bundle(arguments: Namespace, console: Console) -> int:
 
 
 def export(arguments: Namespace, console: Console) -> int:
-    made = shipping.export(arguments.bundle, arguments.lang, arguments.output, name=arguments.name)
+    options = {"name": arguments.name, "embed": not arguments.no_embed}
+    made = shipping.export(arguments.bundle, arguments.lang, arguments.output, **options)
     functions = text.count(len(made.functions), "function")
     lines = [f"{', '.join(made.files)}: {functions} for {', '.join(made.backends)}"]
     if made.left_out_backends:

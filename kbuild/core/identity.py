@@ -10,7 +10,8 @@ from kbuild.core.templates import DATA_DIR, PACKAGE_DIR, TEMPLATES_DIR
 @cache
 def code_files() -> tuple[Path, ...]:
     templates = (path for path in TEMPLATES_DIR.rglob("*") if path.is_file())
-    return (*sorted(PACKAGE_DIR.rglob("*.py")), *sorted(templates), DATA_DIR / "build.ninja.in")
+    sources = (*PACKAGE_DIR.rglob("*.py"), *(PACKAGE_DIR / "runtime").rglob("*.c"))
+    return (*sorted(sources), *sorted(templates), DATA_DIR / "build.ninja.in")
 
 
 @cache

@@ -80,6 +80,10 @@ class Variant:
     """What made it fail, or where it is `ok` the first hard input that its whole case gets wrong."""
     is_picked: bool = False
     """Whether it is one of the schedules that kbuild picked for speed, beside the general one."""
+    is_for_views: bool = False
+    """Whether it takes the calls in which some array is not contiguous, and only those. It is never timed."""
+    twin_of: str = ""
+    """The entry point with the same schedule for contiguous arrays, whose timings stand for its own."""
 
     @property
     def is_usable(self) -> bool:
@@ -221,7 +225,7 @@ class Manifest:
 def schema_for(signature: Signature, variants: Iterable[Variant] = ()) -> int:
     """A reader of format 1 would take an optional array for a required one, and call the rest damage."""
     dtypes = {arg.dtype for arg in signature.args}.union(*(one.dtypes.values() for one in variants))
-    is_new = any(arg.is_optional or arg.is_constant for arg in signature.args)
+    is_new = any(arg.is_optional or arg.is_constant or arg.is_strided for arg in signature.args)
     return SCHEMA if is_new or dtypes & _DTYPES_OF_FORMAT_2 else 1
 
 

@@ -8,13 +8,9 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from kbuild.core.dtypes import DTYPES, Number
-from kbuild.core.errors import ArgumentError
-from kbuild.core.evaluate import bind, evaluate
-from kbuild.core.expr import ExprError, names, parse, unparse
+from kbuild.core.evaluate import bind
+from kbuild.core.expr import unparse
 from kbuild.core.signature import Argument
-
-# A host loop that never ends must become an error, not a hang.
-MAX_LOOP_TURNS = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -130,22 +126,6 @@ def walk(steps: Sequence[Step]) -> Iterator[Step]:
             yield from walk(step.body)
 
 
-def names_used(plan: Plan) -> set[str]:
-    """The names that the host reads or sets. Any other scalar just passes through to the launches."""
-    texts: list[str] = []
-    for step in walk(plan.steps):
-        match step:
-            case Let():
-                texts += step.name, step.value
-            case Require() | If() | While():
-                texts.append(step.condition)
-            case Scratch() | Fill() | Copy():
-                texts.append(step.count)
-            case Launch():
-                texts += *step.grid, *step.group, step.shared_bytes
-    return {name for text in texts for name in names(parse(text))}
-
-
 @dataclass(frozen=True)
 class Dispatch:
     """A launch with every number worked out."""
@@ -168,73 +148,3 @@ class Schedule:
     dispatches: list[Dispatch] = field(default_factory=list)
     copies: list[tuple[str, str, int]] = field(default_factory=list)
     """The array, the symbol, and the number of bytes."""
-
-
-def resolve(plan: Plan, values: Mapping[str, Number]) -> Schedule:
-    """Runs the host's part of a plan. It touches no device, so an error here comes before any launch."""
-    resolver = _Resolver(plan, dict(values))
-    try:
-        resolver.run(plan.steps)
-    except ExprError as error:
-        raise ArgumentError(str(error)) from None
-    return resolver.schedule
-
-
-class _Resolver:
-    def __init__(self, plan: Plan, values: dict[str, Number]) -> None:
-        self.params = [param for param in plan.params if param.kind == "scalar"]
-        self.values = values
-        self.schedule = Schedule()
-        self.turns = 0
-
-    def run(self, steps: Sequence[Step]) -> None:
-        for step in steps:
-            match step:
-                case Let():
-                    self.values[step.name] = evaluate(step.value, self.values)
-                case Require():
-                    self.require(step)
-                case Scratch():
-                    size = DTYPES[step.dtype].size_bytes
-                    self.schedule.scratch_bytes[step.array] = self.count(step.count) * size
-                case Fill():
-                    element = DTYPES[step.dtype].to_bytes(step.value)
-                    self.schedule.fills.append((step.array, element, self.count(step.count)))
-                case Copy():
-                    if nbytes := self.count(step.count) * DTYPES[step.dtype].size_bytes:
-                        self.schedule.copies.append((step.array, step.symbol, nbytes))
-                case Launch():
-                    self.launch(step)
-                case If():
-                    self.run(step.then if evaluate(step.condition, self.values) else step.otherwise)
-                case While():
-                    self.loop(step)
-
-    def count(self, text: str) -> int:
-        return max(0, int(evaluate(text, self.values)))
-
-    def require(self, step: Require) -> None:
-        if not evaluate(step.condition, self.values):
-            given = ", ".join(f"{name}={self.values.get(name)}" for name in names(parse(step.condition)))
-            raise ArgumentError(f"{step.message} ({given})" if given else step.message)
-
-    def loop(self, step: While) -> None:
-        while evaluate(step.condition, self.values):
-            self.turns += 1
-            if self.turns > MAX_LOOP_TURNS:
-                raise ArgumentError(f"the host loop on {step.condition} runs over {MAX_LOOP_TURNS:,} times")
-            self.run(step.body)
-
-    def launch(self, step: Launch) -> None:
-        grid, group = tuple(map(self.count, step.grid)), tuple(map(self.count, step.group))
-        if all(grid) and all(group):
-            scalars = {param.name: self.scalar(param) for param in self.params}
-            dispatch = Dispatch(step.entry, grid, group, self.count(step.shared_bytes), scalars)
-            self.schedule.dispatches.append(dispatch)
-
-    def scalar(self, param: Param) -> Number:
-        # A host scalar that is first set after this launch is not read by it.
-        dtype, value = DTYPES[param.dtype], self.values.get(param.name, 0)
-        if not dtype.is_float and not dtype.limits[0] <= value <= dtype.limits[1]:
-            raise ArgumentError(f"'{param.name}' is {value}, which overflows the kernel's {dtype.name}")
-        return dtype.to_storage(value)

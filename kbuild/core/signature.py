@@ -25,6 +25,8 @@ class Argument:
     """Whether native source has the array as a variable of this name, which is filled before it runs."""
     value: str = ""
     """Of a derived scalar: the expression that the host works out."""
+    is_strided: bool = False
+    """Whether source takes it at any strides, which are then sizes."""
 
     @property
     def is_array(self) -> bool:
@@ -37,6 +39,10 @@ class Argument:
     @property
     def is_output(self) -> bool:
         return self.role in ("out", "inout")
+
+    @property
+    def stride_names(self) -> tuple[str, ...]:
+        return tuple(f"{self.name}_stride{axis}" for axis in range(len(self.shape) * self.is_strided))
 
     @property
     def spelled_shape(self) -> str:
@@ -79,6 +85,8 @@ class Signature:
     """The scalars that no caller gives, each after those that it is made from."""
     parameters: tuple[Parameter, ...] = ()
     """The spec's `args` as it orders and nests them. Empty if they are just `args`."""
+    takes_views: bool = False
+    """Whether it has a declarative body, which takes any array at any strides."""
 
     @property
     def optional(self) -> tuple[str, ...]:

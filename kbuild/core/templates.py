@@ -9,7 +9,8 @@ if TYPE_CHECKING:
 
 PACKAGE_DIR = Path(__file__).parent.parent
 # A wheel carries the checkout's templates/ and build.ninja.in inside the package.
-DATA_DIR = PACKAGE_DIR / "_data" if (PACKAGE_DIR / "_data").is_dir() else PACKAGE_DIR.parent
+IS_CHECKOUT = not (PACKAGE_DIR / "_data").is_dir()
+DATA_DIR = PACKAGE_DIR.parent if IS_CHECKOUT else PACKAGE_DIR / "_data"
 TEMPLATES_DIR = DATA_DIR / "templates"
 
 

@@ -48,13 +48,19 @@ def bundle(dirs: AnyPath | Iterable[AnyPath], output: AnyPath) -> BundleResult:
 
 
 @system_errors()
-def export(bundle: AnyPath, lang: str, output: AnyPath, *, name: str | None = None) -> ExportResult:
+def export(
+    bundle: AnyPath, lang: str, output: AnyPath, *, name: str | None = None, embed: bool = True
+) -> ExportResult:
     """Does what `kbuild export BUNDLE --lang LANG -o OUTPUT` does: writes source that needs no Python."""
     if lang not in ("c", "js"):
         raise UsageError(f"cannot export to {lang!r}; the languages are 'c' and 'js'")
+    if lang == "js" and not embed:
+        raise UsageError("only C can load a bundle at run time, so a module always embeds its kernels")
     catalog = open_catalog(bundle)
     if not isinstance(catalog, BundleCatalog):
         # A build folder still holds the variants that lost.
         catalog = BundleCatalog(make_bundle([catalog]), catalog.origin)
-    write, default_name = (c.export, c.default_name) if lang == "c" else (js.export, js.default_name)
-    return write(catalog, name or default_name(Path(bundle).absolute().stem), Path(output))
+    stem = Path(bundle).absolute().stem
+    if lang == "js":
+        return js.export(catalog, name or js.default_name(stem), Path(output))
+    return c.export(catalog, name or c.default_name(stem), Path(output), embed=embed)

@@ -2,29 +2,33 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass
-from importlib import import_module
-from importlib.util import find_spec
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import cast
 
 from kbuild import backends
-from kbuild.backends.exporting import Exporter
-from kbuild.core import expr, files, templates
+from kbuild.core import files, templates
 from kbuild.core.dtypes import DTYPES
 from kbuild.core.errors import UsageError
 from kbuild.core.hardware import Target
-from kbuild.core.plan import MAX_LOOP_TURNS
-from kbuild.core.signature import Argument
-from kbuild.exporters import plans, spelling
+from kbuild.exporters import spelling
 from kbuild.exporters.result import ExportResult
-from kbuild.exporters.tables import FunctionRow, Tables
-from kbuild.runtime import selection
-from kbuild.runtime.call import declaration
+from kbuild.runtime import compiling, library_tables
+from kbuild.runtime.arguments import declaration
 from kbuild.runtime.catalog import Catalog
+from kbuild.runtime.tables import Tables
 
 # What the header declares besides the kernels and the backends' queues.
-_OWN_NAMES = ("queue", "status", "last_error", "last_variant", "last_match")
+_OWN_NAMES = (
+    "queue",
+    "status",
+    "argument",
+    "last_error",
+    "last_variant",
+    "last_match",
+    "load_bundle",
+    "call_kernel",
+)
 _INTERNAL_PREFIX = "kb"
 
 
@@ -32,14 +36,16 @@ _INTERNAL_PREFIX = "kb"
 class _Function:
     """A function as its callers see it, and how it hands its parameters on."""
 
-    row: FunctionRow
     name: str
     summary: str
     parameters: list[tuple[str, str]]
     """Each one's type, and its name in the spec."""
+    kernel: str
+    place: int
+    interface: int
+    types: list[str]
     values: list[str]
-    arrays: list[Argument]
-    measure: list[str]
+    arrays: list[str]
 
     @property
     def declared(self) -> str:
@@ -49,7 +55,7 @@ class _Function:
     @property
     def defined(self) -> str:
         """The source includes system headers, whose macros a plain name could meet."""
-        return ", ".join(kind + plans.variable(name) for kind, name in self.parameters)
+        return ", ".join(f"{kind}v_{name}" for kind, name in self.parameters)
 
 
 def _free_name(name: str, taken: set[str]) -> str:
@@ -57,11 +63,6 @@ def _free_name(name: str, taken: set[str]) -> str:
         while name in taken:
             name += "_"
     return name
-
-
-def _exporters() -> dict[str, Exporter]:
-    modules = {name: f"{backends.__name__}.{name}.export" for name in backends.BACKENDS}
-    return {name: cast(Exporter, import_module(path)) for name, path in modules.items() if find_spec(path)}
 
 
 def default_name(stem: str) -> str:
@@ -74,36 +75,51 @@ def _is_prefix(name: str) -> bool:
     return bool(re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name)) and not is_ours
 
 
-def export(catalog: Catalog, prefix: str, folder: Path) -> ExportResult:
+def core_source() -> str:
+    """The runtime's core, with its own files in the place of their `#include` lines."""
+    text = (compiling.SOURCES / "core.c").read_text()
+    return re.sub(r'#include "(.*)"', lambda match: (compiling.SOURCES / match[1]).read_text(), text)
+
+
+def export(catalog: Catalog, prefix: str, folder: Path, *, embed: bool = True) -> ExportResult:
     if not _is_prefix(prefix):
         raise UsageError(f"'{prefix}' cannot start C names; use letters, digits and _, and not kb or v")
-    exporters = _exporters()
-    tables = Tables(catalog, exporters)
-    variants = (one for name in catalog.names for one in catalog.record(name).variants if one.is_usable)
-    left_out = sorted({Target.parse(one.target).backend for one in variants} - exporters.keys())
-    if not tables.functions:
+    records = [catalog.record(name) for name in catalog.names]
+    runnable = [(record, own) for record in records if (own := library_tables.runnable_from_c(record))]
+    built = {
+        Target.parse(one.target).backend for record in records for one in record.variants if one.is_usable
+    }
+    exportable = [backend for backend in backends.BACKENDS.values() if backend.is_exportable]
+    exporters = {backend.name: backend.exporter() for backend in exportable if backend.name in built}
+    left_out = sorted(built - exporters.keys())
+    if not runnable:
         raise UsageError(
             f"{catalog.origin} has code for {', '.join(left_out) or 'no backend'}, "
-            f"and C can run only {', '.join(exporters)}; build for one of those"
+            f"and C can run only {', '.join(one.name for one in exportable)}; build for one of those"
         )
-    used = {name: one for name, one in exporters.items() if any(name == t.backend for t in tables.targets)}
-    functions = [_function(row) for row in tables.functions]
-    names = Counter([*_OWN_NAMES, *used, *(function.name for function in functions)])
+    functions = [
+        function
+        for place, (record, own) in enumerate(runnable)
+        for function in _functions(Tables(record.signature, own), place)
+    ]
+    names = Counter([*_OWN_NAMES, *exporters, *(function.name for function in functions)])
     if clash := next((name for name, count in names.items() if count > 1), None):
         raise UsageError(f"two things would be called {prefix}_{clash} in C; rename the kernel")
+    embedded = {}
+    if embed:
+        embedded = {str(one.binary): catalog.binary(one) for _, own in runnable for one in own}
+        kernels = ((record, catalog.probed(record)) for record, _ in runnable)
+        embedded[library_tables.MEMBER] = library_tables.library_table(kernels)
     values = {
         "prefix": prefix,
-        "tables": tables,
+        "core": core_source(),
+        "tables_member": library_tables.MEMBER,
+        "tables_version": library_tables.VERSION,
+        "embedded": embedded,
         "functions": functions,
-        "exporters": used,
+        "exporters": exporters,
         "left_out": left_out,
         "spell": spelling,
-        "dtypes": DTYPES,
-        "max_loop_turns": MAX_LOOP_TURNS,
-        "distance_steps": selection.DISTANCE_STEPS,
-        "many_rows": selection.MANY_ROWS,
-        "extra_rows_weight": selection.EXTRA_ROWS_WEIGHT,
-        "row_counts": selection.row_counts,
     }
     texts = {
         folder / f"{prefix}.{suffix}": templates.render(f"export/kernels.{suffix}.j2", **values)
@@ -111,49 +127,42 @@ def export(catalog: Catalog, prefix: str, folder: Path) -> ExportResult:
     }
     for path, text in texts.items():
         files.write_output(path, text.encode())
-    exported = {row.signature.name for row in tables.functions}
+    exported = {function.kernel for function in functions}
     return ExportResult(
         files=tuple(map(str, texts)),
         functions=tuple(f"{prefix}_{function.name}" for function in functions),
-        backends=tuple(used),
+        backends=tuple(exporters),
         left_out_backends=tuple(left_out),
         left_out_kernels=tuple(name for name in catalog.names if name not in exported),
     )
 
 
-def _function(row: FunctionRow) -> _Function:
-    signature = row.signature
-    args = [arg for arg in row.args if arg.role != "scratch"]
-    types = {name: f"{spelling.scalar_type(dtype)} " for name, dtype in row.values.items()}
-    arrays = [arg for arg in args if arg.is_array]
-    for arg in arrays:
-        types[arg.name] = f"{'' if arg.is_output else 'const '}{spelling.element_type(arg.dtype)} *"
-    order = dict.fromkeys([*(arg.name for arg in args), *signature.sizes, *signature.specialize])
-    return _Function(
-        row,
-        "_".join([signature.name, *row.dtypes.values()]),
-        f"{signature.name}({', '.join(map(declaration, args))})",
-        [(types[name], name) for name in order],
-        [_value(name, dtype, name in signature.optional) for name, dtype in row.values.items()],
-        arrays,
-        _measure(row.values, arrays),
-    )
-
-
-def _value(name: str, dtype: str, is_array: bool) -> str:
-    if is_array:
-        return f"kb_int({plans.variable(name)} != NULL)"
-    if not DTYPES[dtype].is_float:
-        return f"kb_int({plans.variable(name)})"
-    return f"kb_real(kb_round({plans.dtype_code(dtype)}, {plans.variable(name)}))"
-
-
-def _measure(values: dict[str, str], arrays: list[Argument]) -> list[str]:
-    """The body of a function that works out each array's bytes."""
-    used = {name for arg in arrays for axis in arg.shape for name in expr.names(expr.parse(axis))}
-    lines = list(plans.declarations(values, used))
-    for place, arg in enumerate(arrays):
-        given = f" * (run->arrays[{place}] != 0)" * arg.is_optional
-        lines.append(f"run->bytes[{place}] = {DTYPES[arg.dtype].size_bytes}{given};")
-        lines += [f"KB_TRY(kb_axis(run, {place}, {plans.expression(axis)}));" for axis in arg.shape]
-    return [*lines, "return KB_OK;"]
+def _functions(tables: Tables, place: int) -> Iterator[_Function]:
+    """One for each choice of dtypes."""
+    signature, firsts = tables.signature, [own[0] for own in tables.cases]
+    # A size is 64 bits wide whatever the kernel takes, so that one which overflows is refused and not cut.
+    stated = dict.fromkeys(tables.sizes, "i64")
+    for name in signature.specialize:
+        stated[name] = "i64" if all(isinstance(one.specialize[name], int) for one in firsts) else "f64"
+    for types, case in {tuple(one.dtypes.values()): case for case, one in enumerate(firsts)}.items():
+        dtypes = tables.dtypes(case)
+        args = [replace(arg, dtype=dtypes[arg.name]) for arg in signature.args if arg.role != "scratch"]
+        numbers = {name: stated.get(name) or dtypes[name] for name in tables.stated}
+        kinds = {name: f"{spelling.scalar_type(dtype)} " for name, dtype in numbers.items()}
+        for arg in (arg for arg in args if arg.is_array):
+            kinds[arg.name] = f"{'' if arg.is_output else 'const '}{spelling.element_type(arg.dtype)} *"
+        order = dict.fromkeys([*(arg.name for arg in args), *signature.sizes, *signature.specialize])
+        yield _Function(
+            "_".join([signature.name, *types]),
+            f"{signature.name}({', '.join(map(declaration, args))})",
+            [(kinds[name], name) for name in order],
+            signature.name,
+            place,
+            library_tables.interface_digest(tables),
+            list(types),
+            [
+                f"kb_real(v_{name})" if DTYPES[one].is_float else f"kb_int((int64_t)v_{name})"
+                for name, one in numbers.items()
+            ],
+            tables.arrays,
+        )

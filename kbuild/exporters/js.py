@@ -14,7 +14,7 @@ from kbuild.core.manifest import KernelRecord
 from kbuild.core.signature import Signature
 from kbuild.exporters.js_tables import BACKEND, Json, Tables, array_class, browsers_lack, wgsl_variants
 from kbuild.exporters.result import ExportResult
-from kbuild.runtime.call import declaration
+from kbuild.runtime.arguments import declaration
 from kbuild.runtime.catalog import Catalog
 
 

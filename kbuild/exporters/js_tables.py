@@ -98,10 +98,6 @@ class Tables:
             },
             "slackBytes": adapters.SLACK_BYTES,
             "uniformPaddingBytes": pipelines.UNIFORM_PADDING_BYTES,
-            "maxLoopTurns": plans.MAX_LOOP_TURNS,
-            "distanceSteps": selection.DISTANCE_STEPS,
-            "manyRows": selection.MANY_ROWS,
-            "extraRowsWeight": selection.EXTRA_ROWS_WEIGHT,
         }
 
     def _expression(self, text: str) -> int:
@@ -140,7 +136,7 @@ class Tables:
     def _case(self, record: KernelRecord, variants: Sequence[Variant]) -> Json:
         signature, first, probed = record.signature, variants[0], self._catalog.probed(record)
         rankings = (
-            selection.rank(variants, hardware, probed, lambda _: 0)
+            selection.rank(variants, hardware, probed)
             for hardware in (*self._hardware, Hardware.of(BACKEND, "", "", 0))
         )
         return {
@@ -206,12 +202,12 @@ def _ranking(signature: Signature, variants: Sequence[Variant], ranking: selecti
     workloads = [
         {
             "sizes": [workload.get(name, 1) for name in signature.sizes],
-            "order": [places[one.variant.key] for one in selections],
+            "order": [places[one.key] for one in best_first],
         }
-        for workload, selections in ranking.by_workload
+        for workload, best_first in ranking.by_workload
     ]
     return {
         "workloads": workloads,
-        "untimed": [places[one.variant.key] for one in ranking.untimed],
-        "passed": sum(one.match != "untuned" for one in ranking.untimed),
+        "untimed": [places[one.key] for one in (*ranking.passed, *ranking.unchecked)],
+        "passed": len(ranking.passed),
     }

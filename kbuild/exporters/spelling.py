@@ -1,10 +1,9 @@
 """Numbers, text and names as C99 spells them."""
 
-import math
 import struct
 
 from kbuild.backends.shared.text.c_names import KEYWORDS
-from kbuild.core.dtypes import DTYPES, Number
+from kbuild.core.dtypes import DTYPES
 
 # The longest string literal that C99 promises to accept is 4,095 characters.
 MAX_STRING_BYTES = 1000
@@ -25,12 +24,6 @@ def comment(text: str) -> str:
     """Text that cannot end the comment that holds it."""
     printable = "".join(letter if " " <= letter <= "~" else " " for letter in text)
     return printable.replace("*/", "* /").replace("/*", "/ *").replace("??", "? ?")
-
-
-def real(value: Number) -> str:
-    if math.isfinite(value):
-        return repr(float(value))
-    return "NAN" if math.isnan(value) else "HUGE_VAL" if value > 0 else "-HUGE_VAL"
 
 
 def element_type(dtype: str) -> str:

@@ -134,7 +134,7 @@ class Arena:
             guarded.write(self.bench, poison_byte("f32", self.problem.inputs))
         with self.bench.device.gathering():
             self.restore(*self.live)
-            executable.run(self.buffers(executable), {})
+            executable.run(self.buffers(executable))
 
     def small_arrays(self, executable: Executable) -> dict[str, Array]:
         """The bytes of each, with its guards. They come in one transfer, since each waits for the device."""

@@ -10,13 +10,13 @@ import numpy as np
 
 from kbuild.backends.devices import Buffer, Device
 from kbuild.backends.shared.devices.packing import plan_of
-from kbuild.core import plan as plans
 from kbuild.core.dtypes import Number
 from kbuild.core.folder import BuildFolder
 from kbuild.core.hardware import Target
 from kbuild.core.manifest import Variant
 from kbuild.probe.problems import Array
 from kbuild.runtime.executable import Executable
+from kbuild.runtime.schedules import resolve
 
 
 def as_bytes(array: Array) -> memoryview:
@@ -39,13 +39,13 @@ class Bench:
         return self._modules[variant.key]
 
     def executable(self, variant: Variant, values: Mapping[str, Number]) -> Executable:
-        return Executable(self.device, self.module(variant), variant, plans.resolve(plan_of(variant), values))
+        return Executable(self.device, self.module(variant), variant, resolve(plan_of(variant), values))
 
     def work(self, executable: Executable, buffers: Mapping[str, Buffer]) -> Callable[[], None]:
         """A run with its arguments worked out ahead, as a bound call's are. `buffers` has the scratch too."""
         if executable.schedule.fills:
-            return lambda: executable.run(buffers, {})
-        arguments = [executable.argument(buffers, param.name) for param in executable.open_params]
+            return lambda: executable.run(buffers)
+        arguments = executable.arguments(buffers)
         return lambda: executable.launch(arguments, 0)
 
     @cached_property

@@ -6,11 +6,11 @@ from typing import Literal
 
 from kbuild import backends
 from kbuild.backends.shared.devices.packing import plan_of
-from kbuild.core import plan as plans
 from kbuild.core.manifest import Manifest, Variant, Winner
 from kbuild.core.signature import Signature
 from kbuild.probe import roofline
 from kbuild.probe.problems import Problem
+from kbuild.runtime.schedules import resolve
 
 Limit = Literal["launch", "memory", "arithmetic", "spills", "occupancy", "groups", "unknown"]
 
@@ -37,7 +37,7 @@ class Bottleneck:
 
 def bottleneck(manifest: Manifest, signature: Signature, variant: Variant, winner: Winner) -> Bottleneck:
     problem = Problem.of(signature, variant, winner.workload)
-    grids = [one.grid for one in plans.resolve(plan_of(variant), problem.values).dispatches]
+    grids = [one.grid for one in resolve(plan_of(variant), problem.values).dispatches]
     is_host = manifest.hardware.runtime == backends.HOST.name
     groups = None if is_host else max((x * y * z for x, y, z in grids), default=0)
     suspects = tuple(_suspects(variant, groups, manifest.hardware.parallelism)) or ("unknown",)

@@ -13,9 +13,8 @@ from kbuild.core.expr import ExprError
 from kbuild.core.folder import IndexedKernel
 from kbuild.core.manifest import Variant
 from kbuild.probe.inputs import SEED
-from kbuild.probe.problems import Array, Problem
+from kbuild.probe.problems import Array, Problem, shape_of
 from kbuild.probe.user_code import OracleError
-from kbuild.runtime.shapes import shape_of
 from kbuild.tensor import graph
 from kbuild.tensor.front import read_program
 from kbuild.tensor.oracle import evaluator

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -19,7 +19,7 @@ from kbuild.core.evaluate import evaluate
 from kbuild.core.manifest import Check, Variant
 from kbuild.core.probing import EVERYWHERE, Domain, Workload, is_within
 from kbuild.core.signature import Argument, Signature
-from kbuild.runtime.shapes import shape_of
+from kbuild.runtime.schedules import resolve
 
 Array = NDArray[Any]
 
@@ -125,10 +125,20 @@ class Problem:
     def refusal(self, variant: Variant) -> str | None:
         """Why the variant does not take this problem, if it does not."""
         try:
-            plans.resolve(plan_of(variant), self.values)
+            resolve(plan_of(variant), self.values)
         except ArgumentError as error:
             return str(error)
         return None
+
+
+def shape_of(arg: Argument, values: Mapping[str, Number]) -> tuple[int, ...]:
+    try:
+        shape = tuple(int(evaluate(axis, values)) for axis in arg.shape)
+    except expr.ExprError as error:
+        raise ArgumentError(f"the shape of '{arg.name}' has no value: {error}") from None
+    if min(shape, default=0) < 0:
+        raise ArgumentError(f"the shape of '{arg.name}' would be {shape}")
+    return shape
 
 
 Serves = Callable[[Problem], bool]

@@ -36,7 +36,7 @@ class RunChecker:
         self, arena: Arena, wanted: Wanted | None = None, tolerances: Mapping[str, Tolerance] | None = None
     ) -> None:
         self.arena, self.bench, self.problem = arena, arena.bench, arena.problem
-        self.wanted, self.tolerances = wanted or Wanted("unverified", {}), tolerances or {}
+        self.wanted, self.tolerances = wanted or Wanted("unverified"), tolerances or {}
         self._on_device: dict[str, Guarded] = {}
 
     @cached_property
@@ -144,5 +144,5 @@ class RunChecker:
             return False
         values = {"n": got.nbytes // DTYPES[dtype].size_bytes, "rtol": tolerance.rtol, "atol": tolerance.atol}
         comparer = self.bench.executable(self._comparers[dtype], values)
-        comparer.run({"got": got, "wanted": wanted, "differs": self._flag}, {})
+        comparer.run({"got": got, "wanted": wanted, "differs": self._flag})
         return not self.bench.read(self._flag).any()

@@ -1,26 +1,26 @@
-"""Reads callers' arrays without copying them, and makes new ones of the same kind.
+"""The kinds of callers' arrays: how each is described without a copy, and how another like it is made.
 
+The core reads NumPy's arrays and PyTorch's tensors itself, and comes here for the rest and for what is wrong.
 No framework is imported here: one whose array arrives is already loaded.
 """
 
 import sys
+import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable
-from functools import partial
+from importlib import import_module
 from typing import Any
 
 from kbuild.backends import DLPACK_CPU, DLPACK_CUDA, DLPACK_ROCM
 from kbuild.core.dtypes import DTYPES, canonical_dtype
 from kbuild.core.errors import ArgumentError, DeviceError
 from kbuild.runtime import dlpack
-from kbuild.runtime.dlpack import ON_HOST, ArrayInfo, Place
-from kbuild.runtime.shapes import Shape
+from kbuild.runtime.dlpack import ON_HOST, ArrayInfo
 
 UNREACHABLE = 0
+# How the core reads a type's values.
+_NO_ARRAY, _DESCRIBED, _NUMPY, _TENSOR, _TRACED = range(5)
 
-Keyed = tuple[Any, tuple[Hashable, ...]]
-Allocator = Callable[[], tuple[Any, Any]]
-"""Gives a new, uninitialised array and its address."""
+Shape = tuple[int, ...]
 
 
 class ArrayKind(ABC):
@@ -29,24 +29,17 @@ class ArrayKind(ABC):
     has_streams = True
     """If not, a call waits for its result, since whoever reads it next cannot be made to."""
     lends_scratch = False
-    """Whether `allocator` is cheap, and reuses a GPU's memory only after the work on the current stream."""
-
-    @abstractmethod
-    def cache_key(self, array: Any, mask: int) -> Keyed:
-        """The array's address, and a key that is equal only for equal layouts and equal `address & mask`.
-
-        Every call pays for this.
-        """
+    """Whether `allocate` is cheap, and reuses a GPU's memory only after the work on the current stream."""
 
     @abstractmethod
     def describe(self, array: Any) -> ArrayInfo: ...
 
     @abstractmethod
-    def allocator(self, like: Any, shape: Shape, dtype: str) -> Allocator:
-        """Makes arrays on the device of `like`, which it must not keep alive."""
+    def allocate(self, like: Any, shape: Shape, dtype: str) -> Any:
+        """An array on the device of `like`, not initialised."""
 
-    def stream_getter(self, place: Place) -> Callable[[], int]:
-        return lambda: 0
+    def stream(self, device_index: int) -> int:
+        return 0
 
 
 def dtype_name(dtype: object) -> str:
@@ -54,98 +47,83 @@ def dtype_name(dtype: object) -> str:
     return canonical_dtype(name) or name
 
 
+_DTYPE_NAMES: dict[object, str] = {}
+
+
+def _name_of(dtype: object) -> str:
+    """For an array's own dtype, whose `str` takes longer than a launch."""
+    return _DTYPE_NAMES.get(dtype) or _DTYPE_NAMES.setdefault(dtype, dtype_name(dtype))
+
+
+def _strides_in_elements(array: Any) -> Shape | None:
+    """Of an array that counts them in bytes."""
+    if array.flags.c_contiguous:
+        return None
+    size = array.dtype.itemsize
+    if any(stride % size and length > 1 for stride, length in zip(array.strides, array.shape, strict=True)):
+        raise ArgumentError(f"its strides, {array.strides} bytes, are not whole elements; copy it")
+    return tuple(stride // size for stride in array.strides)
+
+
 class _NumPy(ArrayKind):
-    def cache_key(self, array: Any, mask: int) -> Keyed:
-        address = array.ctypes.data
-        return address, (array.shape, array.dtype, array.flags.num, address & mask)
-
     def describe(self, array: Any) -> ArrayInfo:
-        flags = array.flags
-        return ArrayInfo(array.shape, dtype_name(array.dtype), ON_HOST, flags.c_contiguous, flags.writeable)
+        strides, dtype = _strides_in_elements(array), _name_of(array.dtype)
+        return ArrayInfo(array.ctypes.data, array.shape, strides, dtype, ON_HOST, array.flags.writeable)
 
-    def allocator(self, like: Any, shape: Shape, dtype: str) -> Allocator:
-        import numpy as np
-
-        element = DTYPES[dtype].numpy()
-
-        def make() -> tuple[Any, int]:
-            try:
-                array = np.empty(shape, element)
-            except (MemoryError, ValueError) as error:
-                raise DeviceError(f"cannot allocate an output: {error}") from None
-            return array, array.ctypes.data
-
-        return make
+    def allocate(self, like: Any, shape: Shape, dtype: str) -> Any:
+        try:
+            return (sys.modules.get("numpy") or import_module("numpy")).empty(shape, DTYPES[dtype].numpy())
+        except (MemoryError, ValueError) as error:
+            raise DeviceError(f"cannot allocate an output: {error}") from None
 
 
 class _Torch(ArrayKind):
     lends_scratch = True
 
-    def cache_key(self, array: Any, mask: int) -> Keyed:
-        address = array.data_ptr()
-        is_plain = array.is_contiguous() and not array.is_neg()
-        return address, (array.shape, array.dtype, array.device, is_plain, address & mask, not address)
-
     def describe(self, array: Any) -> ArrayInfo:
-        if has_own_dispatch(array) or not (array.data_ptr() or array.is_meta or not array.numel()):
+        if has_own_dispatch(array) or not (
+            (address := array.data_ptr()) or array.is_meta or not array.numel()
+        ):
             raise ArgumentError(f"this {type(array).__name__} has no memory of its own")
         if array.is_neg():  # as the `.imag` of a conjugate is
             raise ArgumentError("it holds its values negated; pass its resolve_neg()")
         gpu = DLPACK_ROCM if sys.modules["torch"].version.hip else DLPACK_CUDA
-        device_type = {"cpu": DLPACK_CPU, "cuda": gpu}.get(array.device.type, UNREACHABLE)
-        place = (device_type, array.device.index or 0)
-        return ArrayInfo(tuple(array.shape), dtype_name(array.dtype), place, array.is_contiguous())
+        device_type = gpu if array.is_cuda else DLPACK_CPU if array.is_cpu else UNREACHABLE
+        place = (device_type, max(array.get_device(), 0))
+        return ArrayInfo(address, array.shape, array.stride(), _name_of(array.dtype), place)
 
-    def allocator(self, like: Any, shape: Shape, dtype: str) -> Allocator:
+    def allocate(self, like: Any, shape: Shape, dtype: str) -> Any:
         torch = sys.modules["torch"]
-        element, device = getattr(torch, DTYPES[dtype].numpy_name), like.device
+        return torch.empty(shape, dtype=getattr(torch, DTYPES[dtype].numpy_name), device=like.device)
 
-        def make() -> tuple[Any, int]:
-            array = torch.empty(shape, dtype=element, device=device)
-            return array, array.data_ptr()
-
-        return make
-
-    def stream_getter(self, place: Place) -> Callable[[], int]:
-        if place == ON_HOST:
-            return super().stream_getter(place)
+    def stream(self, device_index: int) -> int:
         # What torch.compile's own launchers call. The public current_stream() costs as much as a launch.
-        return partial(sys.modules["torch"]._C._cuda_getCurrentRawStream, place[1])
+        return int(sys.modules["torch"]._C._cuda_getCurrentRawStream(device_index))
 
 
 class _CuPy(ArrayKind):
     lends_scratch = True
 
-    def cache_key(self, array: Any, mask: int) -> Keyed:
-        data = array.data
-        return data.ptr, (array.shape, array.strides, array.dtype, data.device_id, data.ptr & mask)
-
     def describe(self, array: Any) -> ArrayInfo:
-        gpu = DLPACK_ROCM if sys.modules["cupy"].cuda.runtime.is_hip else DLPACK_CUDA
-        place = (gpu, array.data.device_id)
-        return ArrayInfo(array.shape, dtype_name(array.dtype), place, array.flags.c_contiguous)
+        data, gpu = array.data, DLPACK_ROCM if sys.modules["cupy"].cuda.runtime.is_hip else DLPACK_CUDA
+        return ArrayInfo(
+            data.ptr, array.shape, _strides_in_elements(array), _name_of(array.dtype), (gpu, data.device_id)
+        )
 
-    def allocator(self, like: Any, shape: Shape, dtype: str) -> Allocator:
-        return _cupy_allocator(like.data.device_id, shape, dtype)
+    def allocate(self, like: Any, shape: Shape, dtype: str) -> Any:
+        return _new_cupy_array(like.data.device_id, shape, dtype)
 
-    def stream_getter(self, place: Place) -> Callable[[], int]:
-        current, index = sys.modules["cupy"].cuda.get_current_stream, place[1]
-        return lambda: current(index).ptr
+    def stream(self, device_index: int) -> int:
+        return int(sys.modules["cupy"].cuda.get_current_stream(device_index).ptr)
 
 
-def _cupy_allocator(index: int, shape: Shape, dtype: str) -> Allocator:
+def _new_cupy_array(index: int, shape: Shape, dtype: str) -> Any:
     try:
         import cupy
     except ImportError:
         raise ArgumentError("outputs of this kind of array cannot be made without CuPy; pass them") from None
-    element = DTYPES[dtype].numpy()
-
-    def make() -> tuple[Any, int]:
-        with cupy.cuda.Device(index):
-            array = cupy.empty(shape, element)
-        return array, array.data.ptr
-
-    return make
+    with cupy.cuda.Device(index):
+        return cupy.empty(shape, DTYPES[dtype].numpy())
 
 
 class _DLPack(ArrayKind):
@@ -154,45 +132,53 @@ class _DLPack(ArrayKind):
     def __init__(self, is_immutable: bool) -> None:
         self.is_immutable = is_immutable
 
-    def cache_key(self, array: Any, mask: int) -> Keyed:
-        address, info = dlpack.read(array)
-        return address, (info, address & mask)
-
     def describe(self, array: Any) -> ArrayInfo:
-        info = dlpack.read(array).info
+        info = dlpack.read(array)
         return info._replace(is_writable=False) if self.is_immutable else info
 
-    def allocator(self, like: Any, shape: Shape, dtype: str) -> Allocator:
+    def allocate(self, like: Any, shape: Shape, dtype: str) -> Any:
         if not hasattr(like, "__array_namespace__"):
             place = self.describe(like).place
-            if place == ON_HOST:
-                return NUMPY.allocator(like, shape, dtype)
-            return _cupy_allocator(place[1], shape, dtype)
-        namespace, device = like.__array_namespace__(), like.device
-        name = DTYPES[dtype].numpy_name
-
-        def make() -> tuple[Any, int]:
-            array = namespace.empty(shape, dtype=getattr(namespace, name, None), device=device)
-            address, info = dlpack.read(array)
-            # JAX narrows 64-bit types unless it is told otherwise.
-            if info.dtype != dtype:
-                made = f"{namespace.__name__} made {info.dtype}"
-                raise ArgumentError(f"an output has the dtype {dtype}, but {made}")
-            return array, address
-
-        return make
+            return (
+                NUMPY.allocate(like, shape, dtype)
+                if place == ON_HOST
+                else _new_cupy_array(place[1], shape, dtype)
+            )
+        namespace = like.__array_namespace__()
+        array = namespace.empty(
+            shape, dtype=getattr(namespace, DTYPES[dtype].numpy_name, None), device=like.device
+        )
+        # JAX narrows 64-bit types unless it is told otherwise.
+        if (made := dlpack.read(array).dtype) != dtype:
+            raise ArgumentError(f"an output has the dtype {dtype}, but {namespace.__name__} made {made}")
+        return array
 
 
-NUMPY = _NumPy()
+class _Borrowed(ArrayKind):
+    """An `ArrayInfo` stands for a compiler's own buffer, or for one that it has yet to make."""
+
+    def __init__(self) -> None:
+        self.running = threading.local()
+
+    def describe(self, array: ArrayInfo) -> ArrayInfo:
+        return array
+
+    def allocate(self, like: Any, shape: Shape, dtype: str) -> Any:
+        raise AssertionError("the compiler makes every output")
+
+    def stream(self, device_index: int) -> int:
+        return int(self.running.stream)
+
+
+NUMPY, BORROWED, _TORCH = _NumPy(), _Borrowed(), _Torch()
 _BY_BASE_CLASS: dict[tuple[str, str], ArrayKind] = {
     ("numpy", "ndarray"): NUMPY,
-    ("torch", "Tensor"): _Torch(),
+    ("torch", "Tensor"): _TORCH,
     ("cupy", "ndarray"): _CuPy(),
     ("jax", "Array"): _DLPack(is_immutable=True),
+    (dlpack.__name__, "ArrayInfo"): BORROWED,
 }
 _ANY_DLPACK = _DLPack(is_immutable=False)
-KINDS: dict[type, ArrayKind] = {}
-"""The kinds of the types met so far."""
 
 
 def _is_instance(value: object, module: str, name: str) -> bool:
@@ -215,11 +201,11 @@ def is_tensor(value: object) -> bool:
 
 def has_own_dispatch(tensor: Any) -> bool:
     """Whether it is fake, functional, or of another class that gives operations its own meaning."""
-    torch = sys.modules["torch"]
-    return bool(
-        getattr(type(tensor), "__torch_dispatch__", None) is not torch.Tensor.__torch_dispatch__
-        or torch._is_functional_tensor(tensor)
-    )
+    return _dispatches(type(tensor)) or bool(sys.modules["torch"]._is_functional_tensor(tensor))
+
+
+def _dispatches(own: type) -> bool:
+    return getattr(own, "__torch_dispatch__", None) is not sys.modules["torch"].Tensor.__torch_dispatch__
 
 
 def is_compiling() -> bool:
@@ -228,10 +214,27 @@ def is_compiling() -> bool:
 
 
 def kind_of(array: object) -> ArrayKind | None:
-    if type(array) not in KINDS:
-        for (module, name), kind in _BY_BASE_CLASS.items():
-            if _is_instance(array, module, name):
-                return KINDS.setdefault(type(array), kind)
-        if hasattr(array, "__dlpack__"):
-            KINDS[type(array)] = _ANY_DLPACK
-    return KINDS.get(type(array))
+    known = (kind for (module, name), kind in _BY_BASE_CLASS.items() if _is_instance(array, module, name))
+    return next(known, _ANY_DLPACK if hasattr(array, "__dlpack__") else None)
+
+
+def traits(value: object) -> tuple[object, ...]:
+    """What the core keeps for each type that it meets."""
+    kind, own, is_plain, exchange = kind_of(value), type(value), False, None
+    manner = _NO_ARRAY if kind is None else _NUMPY if kind is NUMPY else _DESCRIBED
+    if is_tensor(value):
+        import_module("kbuild.runtime.torch_state")  # which tells the core what to ask of PyTorch
+        torch, kind, manner = sys.modules["torch"], _TORCH, _TRACED if _dispatches(own) else _TENSOR
+        is_plain = own in (torch.Tensor, torch.nn.Parameter)
+        exchange = getattr(own, "__dlpack_c_exchange_api__", None) if manner == _TENSOR else None
+    elif is_traced(value):
+        kind, manner = kind or _ANY_DLPACK, _TRACED
+    flags = (kind.is_immutable, kind.has_streams, kind.lends_scratch) if kind else (False,) * 3
+    return kind, manner, *flags, is_plain, exchange
+
+
+def describe(kind: ArrayKind, name: str, array: Any) -> ArrayInfo:
+    try:
+        return kind.describe(array)
+    except Exception as error:  # each framework has errors of its own
+        raise ArgumentError(f"the memory of '{name}' cannot be reached: {error}") from None

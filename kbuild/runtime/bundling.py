@@ -10,7 +10,7 @@ from kbuild.core import plan as plans
 from kbuild.core.errors import UsageError
 from kbuild.core.hardware import Target
 from kbuild.core.manifest import KernelRecord, Manifest, Variant
-from kbuild.runtime import bundle
+from kbuild.runtime import bundle, library_tables
 from kbuild.runtime.catalog import Catalog
 from kbuild.runtime.selection import prior, rank
 
@@ -58,7 +58,11 @@ def make_bundle(catalogs: Sequence[Catalog]) -> bytes:
     shipped = [
         replace(manifest, kernels=probed[hardware_id]) for hardware_id, (_, manifest) in manifests.items()
     ]
-    return bundle.pack(kernels, shipped, binaries)
+    for_c = library_tables.library_table(
+        (record, [(one.hardware, one.kernels[name]) for one in shipped if name in one.kernels])
+        for name, record in zip(sorted(catalogs[0].names), kernels, strict=True)
+    )
+    return bundle.pack(kernels, shipped, binaries | {library_tables.MEMBER: for_c})
 
 
 def excerpt(catalog: Catalog, name: str) -> bytes:
@@ -105,13 +109,13 @@ def _worth_shipping(
     probed = [(manifest.hardware, record) for manifest, record in tuned]
     failed = {one.key for _, record in probed for one in record.variants if one.status == "failed"}
     kept: set[str] = set()
-    for variants in _grouped(built, lambda one: one.case):
+    for variants in _grouped(built, lambda one: (one.case, one.is_for_views)):
         for hardware, _ in probed:
-            for _, selections in rank(variants, hardware, probed, lambda _: 0).by_workload:
-                kept.update(one.key for one in _not_shadowed([one.variant for one in selections], sizes))
+            for _, best_first in rank(variants, hardware, probed).by_workload:
+                kept.update(one.key for one in _not_shadowed(best_first, sizes))
     # Hardware that nobody probed needs variants too. Those that are shipped anyway come first.
     for variants in _grouped(
-        [one for one in built if one.key not in failed], lambda one: (one.case, one.target)
+        [one for one in built if one.key not in failed], lambda one: (one.case, one.target, one.is_for_views)
     ):
         ordered = sorted(variants, key=lambda one: (one.key not in kept, prior(one), one.entrypoint_name))
         if ordered[0].key not in kept:

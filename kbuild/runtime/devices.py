@@ -1,6 +1,6 @@
 """Opens the device that a call belongs on, and loads binaries on it, each when it is first needed."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -11,8 +11,6 @@ from kbuild.core import forks
 from kbuild.core.errors import ArgumentError, DeviceError, Unavailable, UsageError
 from kbuild.core.hardware import Target
 from kbuild.core.manifest import Variant
-from kbuild.runtime.arrays import Allocator
-from kbuild.runtime.call import Call
 from kbuild.runtime.catalog import Catalog
 from kbuild.runtime.dlpack import ON_HOST, Place
 
@@ -24,7 +22,7 @@ def owner_of(device: Device) -> forks.Process:
     return _NOBODY if backends.get(device.info.backend).is_host else forks.this_process()
 
 
-def forked_error(backend: str) -> DeviceError:
+def _forked_error(backend: str) -> DeviceError:
     return DeviceError(
         f"{backend} was started before this process was forked, and a driver does not survive a fork; "
         "start processes with the 'spawn' method, or run on cpu"
@@ -55,7 +53,7 @@ class Devices:
     def _device(self, backend: Backend, which: Any) -> Device:
         with forks.setup_lock:
             if not backend.is_host and (starter := forks.starter(backend.name)) and starter.is_ancestor:
-                raise forked_error(backend.name)
+                raise _forked_error(backend.name)
             if (backend.name, which) not in self._open:
                 device = self._open[backend.name, which] = backend.driver().open_device(which)
                 owner = owner_of(device)
@@ -69,30 +67,28 @@ class Devices:
         buffer = self._device(self._backend, self._which).adopt(value)
         return buffer and buffer.view(0, self._made_bytes.get(value, buffer.nbytes))
 
-    def buffer_allocator(self, device: Device, nbytes: int) -> Allocator:
-        """Makes outputs for a caller who works with the device's own buffers."""
+    def new_buffer(self, device: Device, nbytes: int) -> Any:
+        """An output for a caller who works with the device's own buffers."""
+        handle = device.allocate(nbytes).handle
+        self._made_bytes[handle] = nbytes
+        forks.this_process().holders.add(handle)
+        return handle
 
-        def make() -> tuple[Any, Buffer]:
-            buffer = device.allocate(nbytes)
-            self._made_bytes[buffer.handle] = nbytes
-            forks.this_process().holders.add(buffer.handle)
-            return buffer.handle, buffer
-
-        return make
-
-    def for_call(self, call: Call, seen: list[str]) -> Iterator[Device]:
+    def for_call(
+        self, place: Place, variants: Sequence[Variant], array: str, seen: list[str]
+    ) -> Iterator[Device]:
         """The devices to try, in order. `seen` gains a line about each, for an error message."""
-        device_type, index = call.place
+        device_type, index = place
         choices = [self._backend] if self._backend else list(backends.BACKENDS.values())
-        if call.place != ON_HOST:
+        if place != ON_HOST:
             choices = [backend for backend in choices if backend.dlpack_device == device_type]
             if not choices:
                 who = f"the {self._backend.name} backend cannot" if self._backend else "no backend can"
-                raise ArgumentError(f"'{next(iter(call.passed))}' is on a device that {who} reach")
-        built = {Target.parse(variant.target).backend for variant in call.variants}
+                raise ArgumentError(f"'{array}' is on a device that {who} reach")
+        built = {Target.parse(variant.target).backend for variant in variants}
         for backend in [backend for backend in choices if backend.name in built] or choices[:1]:
             try:
-                device = self._device(backend, self._which if call.place == ON_HOST else index)
+                device = self._device(backend, self._which if place == ON_HOST else index)
             except Unavailable as error:
                 seen.append(f"no {backend.name} device ({error})")
                 continue

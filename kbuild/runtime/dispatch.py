@@ -1,35 +1,56 @@
-"""Takes a checked call to the device and the variant that run it."""
+"""A kernel's records and its tables in the core, which calls back here for all that it does only once."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from enum import IntEnum
 from functools import cached_property
-from typing import Any
+from itertools import islice
+from typing import Any, NamedTuple
 
-from kbuild.backends.devices import Device
-from kbuild.backends.shared.devices.packing import plan_of
-from kbuild.core import plan as plans
-from kbuild.core.dtypes import DTYPES
-from kbuild.core.errors import ArgumentError, DeviceError, Unavailable
-from kbuild.core.hardware import Hardware, Target
-from kbuild.core.manifest import KernelRecord, Variant
-from kbuild.runtime.call import Call, examine
+from kbuild.backends.devices import Buffer
+from kbuild.core import forks
+from kbuild.core.dtypes import DTYPES, Number
+from kbuild.core.errors import ArgumentError, Unavailable
+from kbuild.core.manifest import Variant
+from kbuild.runtime import arguments
+from kbuild.runtime.arrays import NUMPY
 from kbuild.runtime.catalog import Catalog
 from kbuild.runtime.devices import Devices
-from kbuild.runtime.dlpack import ON_HOST
-from kbuild.runtime.executable import Executable
-from kbuild.runtime.selection import Ranking, Selection, rank, row_counts
+from kbuild.runtime.dlpack import Place
+from kbuild.runtime.extension import core
+from kbuild.runtime.selection import Probed, Selection
+from kbuild.runtime.sites import Site
+from kbuild.runtime.tables import Tables, words
 
-# What every framework's allocator gives a new array: malloc's alignment on the host, and cudaMalloc's.
-NEW_HOST_ALIGNMENT_BYTES, NEW_DEVICE_ALIGNMENT_BYTES = 16, 256
-WIDEST_ELEMENT_BYTES = 8
-# Variants mostly refuse a call for the same few reasons.
-SHOWN_REFUSALS = 3
+
+class Stage(IntEnum):
+    """How far a call is prepared."""
+
+    CASE = 0
+    SHAPES = 1
+    VARIANT = 2
+    OUTPUTS = 3
+
+
+class Call(NamedTuple):
+    """What the core made of a call, as far as it went."""
+
+    variants: Sequence[Variant]
+    """Those of the call's dtypes and specialisation, on every target."""
+    dtypes: dict[str, str]
+    """Of each argument."""
+    values: dict[str, Number]
+    """The sizes, scalars and specialisation, and whether each optional array is given."""
+    shapes: dict[str, tuple[int, ...]]
+    """Of each array but the optional ones that were left out."""
+    arrays: dict[str, Any]
+    selection: Selection | None
 
 
 class Dispatcher:
     def __init__(self, name: str, catalog: Catalog, devices: Devices) -> None:
-        self.name, self.devices, self._catalog = name, devices, catalog
+        self.name, self._devices, self._catalog = name, devices, catalog
         self.record = catalog.record(name)
-        self._rankings: dict[tuple[Device, object], Ranking] = {}
 
     @cached_property
     def usable(self) -> list[Variant]:
@@ -39,87 +60,79 @@ class Dispatcher:
         raise Unavailable(f"{self._catalog.origin} has no usable variant of '{self.name}'{reason}")
 
     @cached_property
-    def alignment_bytes(self) -> int:
-        """The most that any variant asks of an array."""
-        needs = (size for variant in self.usable for size in plan_of(variant).alignment_bytes.values())
-        return max([WIDEST_ELEMENT_BYTES, *needs])
+    def tables(self) -> Tables:
+        return Tables(self.record.signature, self.usable)
 
     @cached_property
-    def host_scalars(self) -> set[str]:
-        """The scalars that some plan computes with. The others only pass through to the launches."""
-        scalars = {arg.name for arg in self.record.signature.scalars}
-        return {name for one in self.usable if scalars for name in plans.names_used(plan_of(one)) & scalars}
+    def kernel(self) -> "core.Kernel":
+        return core.open_kernel(self.tables.of_kernel())
 
     @cached_property
-    def _probed(self) -> list[tuple[Hardware, KernelRecord]]:
+    def _probed(self) -> Probed:
         return self._catalog.probed(self.record)
 
-    @cached_property
-    def _row_counts(self) -> set[str]:
-        return row_counts(self.record.signature)
+    def names(self, positional: int, keywords: Collection[str]) -> tuple[str, ...]:
+        return arguments.arrange(self.record.signature, self.tables.types, positional, list(keywords))
 
-    def examine(self, given: Mapping[str, Any]) -> Call:
-        return examine(self.record.signature, self.usable, given, self.devices.adopt)
+    def prepare(self, given: Mapping[str, Any], stage: Stage) -> "core.Call":
+        return core.prepare(self.kernel, self, (), dict(given), stage)
 
-    def select(self, call: Call) -> tuple[Selection, Executable]:
-        sizes = {name: call.values[name] for name in call.signature.sizes}
-        seen: list[str] = []
-        for device in self.devices.for_call(call, seen):
-            refusals: list[str] = []
-            for selection in self._ranking(device, call).for_sizes(sizes, self._row_counts):
-                try:
-                    return selection, self._executable(call, device, selection.variant)
-                except ArgumentError as error:
-                    refusals.append(str(error))
-                except DeviceError as error:
-                    # A driver may turn down a binary, such as PTX that is newer than it is.
-                    seen.append(str(error))
-            if refusals:
-                raise ArgumentError("; ".join(list(dict.fromkeys(refusals))[:SHOWN_REFUSALS]))
-        raise Unavailable("\n".join(self._mismatch(call, list(dict.fromkeys(seen)))))
+    def describe(self, prepared: "core.Call") -> Call:
+        case, values, shapes, arrays, selection = core.describe(prepared)
 
-    def _executable(self, call: Call, device: Device, variant: Variant) -> Executable:
-        plan = plan_of(variant)
-        self._check_arrays(call, plan, device)
-        schedule = plans.resolve(plan, call.values)
-        module = self.devices.module(device, variant, self._catalog)
-        per_call = [arg.name for arg in call.signature.scalars if arg.name not in self.host_scalars]
+        def named(names: Sequence[str], items: Sequence[Any]) -> dict[str, Any]:
+            return {name: one for name, one in zip(names, items, strict=True) if one is not None}
+
+        tables = self.tables
+        return Call(
+            tables.cases[case],
+            tables.dtypes(case),
+            named(tables.values, values),
+            named(tables.arrays, shapes),
+            named(tables.arrays, arrays),
+            selection,
+        )
+
+    def examine(self, given: Mapping[str, Any], stage: Stage) -> Call:
+        return self.describe(self.prepare(given, stage))
+
+    # The core calls the rest.
+
+    def slots(self, positional: int, keywords: Collection[str]) -> bytes:
+        order = [*self.tables.arrays, *self.tables.stated, *self.tables.types]
+        return words(*map(order.index, self.names(positional, keywords)))
+
+    number = staticmethod(arguments.read_number)
+
+    def adopt(self, name: str, value: object) -> tuple[Buffer, Any, int, int]:
         try:
-            return Executable(device, module, variant, schedule, per_call)
+            buffer = self._devices.adopt(value)
         except ArgumentError as error:
-            arrays = [f"'{name}' of shape {shape}" for name, shape in call.shapes.items()]
-            sizes = [f"{name}={call.values[name]}" for name in call.signature.sizes]
-            raise ArgumentError(f"with {', '.join(arrays + sizes)}, {error}") from None
+            raise ArgumentError(f"'{name}': {error}") from None
+        if buffer is None:
+            raise ArgumentError(f"'{name}' takes a NumPy or DLPack array, not {type(value).__name__}")
+        return buffer, buffer.handle, buffer.offset, buffer.nbytes
 
-    def _ranking(self, device: Device, call: Call) -> Ranking:
-        if (key := (device, call.variants[0].case)) not in self._rankings:
-            targets = {one.key: Target.parse(one.target) for one in call.variants}
-            own = [one for one in call.variants if targets[one.key].backend == device.info.backend]
-            preferences = {one.key: device.preference(targets[one.key].arch) for one in own}
-            runnable = [one for one in own if preferences[one.key] is not None and not device.lacks(one)]
-            self._rankings[key] = rank(
-                runnable, device.info.hardware, self._probed, lambda one: preferences[one.key] or 0
-            )
-        return self._rankings[key]
+    def allocate(self, site: Site, shape: tuple[int, ...], dtype: str) -> Any:
+        """An output of a call that has no array to take a kind from."""
+        if self._devices.is_callers_own:
+            return self._devices.new_buffer(site.device, math.prod(shape) * DTYPES[dtype].size_bytes)
+        return NUMPY.allocate(None, shape, dtype)
 
-    def _check_arrays(self, call: Call, plan: plans.Plan, device: Device) -> None:
-        is_staged = self.devices.stages(device, call.place)
-        if_new = NEW_HOST_ALIGNMENT_BYTES if call.place == ON_HOST else NEW_DEVICE_ALIGNMENT_BYTES
-        for name in call.shapes:
-            nbytes, one = call.nbytes(name), call.passed.get(name)
-            if (limit := device.info.max_buffer_bytes) and nbytes > limit:
-                raise ArgumentError(f"'{name}' takes {nbytes:,} bytes; the device's limit is {limit:,}")
-            if one and one.buffer:
-                device.require_reachable(name, one.buffer.view(0, nbytes))
-            needed = plan.alignment_bytes.get(name, DTYPES[call.dtypes[name]].size_bytes)
-            if not is_staged and (one.address if one else if_new) % needed:
-                raise ArgumentError(f"'{name}' is not aligned to {needed} bytes")
+    def site(self, case: int, place: Place, turn: int, array: str, driver_said: str | None) -> Site:
+        """The device to try at that turn, for a call whose first array has that name and place."""
+        variants, seen = self.tables.cases[case], list[str]()
+        with forks.setup_lock:
+            if device := next(islice(self._devices.for_call(place, variants, array, seen), turn, None), None):
+                is_staged = self._devices.stages(device, place)
+                return Site(self.tables, case, self._probed, device, self._devices, self._catalog, is_staged)
+        raise Unavailable("\n".join(self._mismatch(variants, [*seen, *filter(None, [driver_said])])))
 
-    def _mismatch(self, call: Call, seen: Sequence[str]) -> Iterator[str]:
-        case = call.variants[0].case
+    def _mismatch(self, variants: Sequence[Variant], seen: Sequence[str]) -> Iterator[str]:
+        case = variants[0].case
         values = ", ".join(f"{name}={value}" for name, value in case)
         yield f"no variant of '{self.name}'{f' ({values})' if values else ''} can run here"
-        yield f"  {self._catalog.origin} has: {', '.join(dict.fromkeys(one.target for one in call.variants))}"
+        yield f"  {self._catalog.origin} has: {', '.join(dict.fromkeys(one.target for one in variants))}"
         yield f"  this machine has: {'; '.join(seen) or 'no device for any of them'}"
         records = [self.record, *(record for _, record in self._probed)]
         refused = (one for record in records for one in record.variants if one.case == case and one.reason)

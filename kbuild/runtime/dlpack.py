@@ -12,6 +12,10 @@ ON_HOST: Place = (DLPACK_CPU, 0)
 _PREFIXES = {0: "i", 1: "u", 2: "f", 4: "bf", 5: "complex"}
 # These codes stand for one size.
 _NAMES = {(6, 8): "bool", (10, 8): "f8e4m3", (12, 8): "f8e5m2"}
+DTYPE_NAMES = _NAMES | {
+    (code, bits): f"{prefix}{bits}" for code, prefix in _PREFIXES.items() for bits in (8, 16, 32, 64)
+}
+"""By DLPack's code and bits."""
 _PINNED_HOST_MEMORY = (3, 11)
 _CUDA_MANAGED_MEMORY = 13
 _READ_ONLY_FLAG = 1
@@ -51,20 +55,17 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 
 
 class ArrayInfo(NamedTuple):
+    address: int
     shape: tuple[int, ...]
+    strides: tuple[int, ...] | None
+    """In elements. None if it is contiguous."""
     dtype: str
     """kbuild's name where it has one, else the framework's."""
-    place: Place
-    is_contiguous: bool = True
+    place: Place = ON_HOST
     is_writable: bool = True
 
 
-class Tensor(NamedTuple):
-    address: int
-    info: ArrayInfo
-
-
-def read(array: Any) -> Tensor:
+def read(array: Any) -> ArrayInfo:
     """The capsule is left unconsumed, so the memory stays the array's own."""
     stream = {"stream": _CUDA_DEFAULT_STREAM} if array.__dlpack_device__()[0] == DLPACK_CUDA else {}
     try:
@@ -74,7 +75,7 @@ def read(array: Any) -> Tensor:
     return describe(capsule)
 
 
-def describe(capsule: Any) -> Tensor:
+def describe(capsule: Any) -> ArrayInfo:
     name = _capsule_name(capsule)
     pointer, is_read_only = _capsule_pointer(capsule, name), False
     if name == b"dltensor_versioned":
@@ -90,15 +91,7 @@ def describe(capsule: Any) -> Tensor:
     )
     lanes = f"x{tensor.lanes}" if tensor.lanes != 1 else ""
     place = ON_HOST if is_host else (device_type, tensor.device_id)
-    is_contiguous = not tensor.strides or _is_row_major(shape, tensor.strides[: tensor.ndim])
-    info = ArrayInfo(shape, element + lanes, place, is_contiguous, not is_read_only)
-    return Tensor((tensor.data or 0) + tensor.byte_offset, info)
-
-
-def _is_row_major(shape: tuple[int, ...], strides: list[int]) -> bool:
-    expected = 1
-    for length, stride in zip(reversed(shape), reversed(strides), strict=True):
-        if length > 1 and stride != expected:
-            return 0 in shape
-        expected *= length
-    return True
+    strides = tuple(tensor.strides[: tensor.ndim]) if tensor.strides else None
+    return ArrayInfo(
+        (tensor.data or 0) + tensor.byte_offset, shape, strides, element + lanes, place, not is_read_only
+    )

@@ -1,4 +1,4 @@
-"""One variant, loaded on a device and worked out for one set of sizes. Probing launches through it too."""
+"""One variant, loaded on a device and worked out for one call, which Python launches. Probing uses it too."""
 
 from collections.abc import Callable, Mapping, Sequence
 from operator import itemgetter
@@ -8,12 +8,10 @@ from kbuild.backends.devices import Buffer, Device, Launcher
 from kbuild.backends.shared.devices.packing import plan_of
 from kbuild.core.dtypes import Number
 from kbuild.core.manifest import Variant
-from kbuild.core.plan import Param, Schedule
-
-Pick = Callable[[list[Any]], Sequence[Any]]
+from kbuild.core.plan import Dispatch, Param, Schedule
 
 
-def _picker(places: Sequence[int]) -> Pick:
+def _picker(places: Sequence[int]) -> Callable[[list[Any]], Sequence[Any]]:
     if len(places) > 1:
         return itemgetter(*places)
     return lambda values: [values[place] for place in places]
@@ -25,52 +23,49 @@ def _of_one(function: Callable[[Any, int], None], place: int) -> Launcher:
 
 class Executable:
     def __init__(
-        self, device: Device, module: Any, variant: Variant, schedule: Schedule, per_call: Sequence[str] = ()
+        self,
+        device: Device,
+        module: Any,
+        variant: Variant,
+        schedule: Schedule,
+        launcher: Callable[[Any, Variant, Dispatch], Launcher] | None = None,
     ) -> None:
-        """`per_call` names the scalars that each run gives anew. The others are the schedule's."""
+        """`launcher` stands in for the device's own, and may remember what that gave."""
         self.device, self.schedule = device, schedule
         params = plan_of(variant).params
-        self.open_params: tuple[Param, ...] = tuple(
-            one for one in params if one.kind != "scalar" or one.name in per_call
-        )
-        fixed = [param for param in params if param not in self.open_params]
-        places = [(*self.open_params, *fixed).index(param) for param in params]
-        self._in_order = _picker(places)
-        self._fixed_count = len(fixed)
+        self.array_params: tuple[Param, ...] = tuple(one for one in params if one.kind != "scalar")
+        scalars = [one for one in params if one.kind == "scalar"]
+        names = {one.name: place for place, one in enumerate((*self.array_params, *scalars))}
+        self._in_order = _picker([names[one.name] for one in params])
         self._launches = [
-            (device.launcher(module, variant, dispatch), [dispatch.scalars[param.name] for param in fixed])
+            (
+                (launcher or device.launcher)(module, variant, dispatch),
+                [dispatch.scalars[one.name] for one in scalars],
+            )
             for dispatch in schedule.dispatches
         ]
         # A copy is queued as a launch is, so that every way of launching does it.
-        arrays = [param.name for param in params]
-        unread: list[Number] = [0] * len(fixed)
+        unread: list[Number] = [0] * len(scalars)
         self._launches[:0] = [
-            (_of_one(device.copier(module, symbol, nbytes), arrays.index(name)), unread)
+            (_of_one(device.copier(module, symbol, nbytes), [one.name for one in params].index(name)), unread)
             for name, symbol, nbytes in schedule.copies
         ]
-        self.is_only_launches = not (schedule.scratch_bytes or schedule.fills)
 
     def launch(self, arguments: list[Any], stream: int) -> None:
-        """Just the launches, given what a launcher takes for each of `open_params`."""
+        """Just the launches, given what a launcher takes for each of `array_params`."""
         with self.device.gathering():
-            for launcher, fixed in self._launches:
-                launcher(self._in_order(arguments + fixed), stream)
+            for launcher, scalars in self._launches:
+                launcher(self._in_order(arguments + scalars), stream)
 
-    def launches_from(self, places: Mapping[str, int], length: int) -> list[tuple[Launcher, Pick, list[Any]]]:
-        """For a caller that has each of `open_params` at its place in a list of that length.
-
-        A launch is `launcher(pick(that_list + fixed), stream)`.
-        """
-        sources = [places[param.name] for param in self.open_params]
-        sources += range(length, length + self._fixed_count)
-        pick = _picker(self._in_order(sources))
-        return [(launcher, pick, fixed) for launcher, fixed in self._launches]
-
-    def argument(self, arrays: Mapping[str, Buffer], name: str) -> Any:
+    def arguments(self, arrays: Mapping[str, Buffer]) -> list[Any]:
         """An optional array that was left out is not among `arrays`."""
-        return self.device.argument(arrays[name]) if name in arrays else self.device.absent()
+        device = self.device
+        return [
+            device.argument(arrays[one.name]) if one.name in arrays else device.absent()
+            for one in self.array_params
+        ]
 
-    def run(self, arrays: Mapping[str, Buffer], scalars: Mapping[str, Number], stream: int = 0) -> None:
+    def run(self, arrays: Mapping[str, Buffer], stream: int = 0) -> None:
         """The whole schedule. Scratch that is not among `arrays` lasts for this run."""
         device, scratch = self.device, {}
         try:
@@ -80,11 +75,7 @@ class Executable:
             buffers = {**arrays, **scratch}
             for name, element, count in self.schedule.fills:
                 device.fill(buffers[name].view(0, count * len(element)), element, stream)
-            arguments = [
-                scalars[one.name] if one.kind == "scalar" else self.argument(buffers, one.name)
-                for one in self.open_params
-            ]
-            self.launch(arguments, stream)
+            self.launch(self.arguments(buffers), stream)
         finally:
             for buffer in scratch.values():
                 device.free(buffer, stream)

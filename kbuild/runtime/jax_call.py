@@ -1,7 +1,6 @@
 """Runs a kernel as a step of an XLA program: on XLA's own buffers and stream, with no copy."""
 
 import ctypes
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -14,39 +13,17 @@ from kbuild.backends.devices import Buffer
 from kbuild.core.dtypes import DTYPES
 from kbuild.core.errors import ArgumentError
 from kbuild.runtime import dlpack
-from kbuild.runtime.arrays import KINDS, Allocator, ArrayKind, Keyed, dtype_name, is_traced
-from kbuild.runtime.call import Call
-from kbuild.runtime.dispatch import Dispatcher
-from kbuild.runtime.dlpack import ON_HOST, ArrayInfo, Place
-from kbuild.runtime.shapes import Shape
-
-
-class _Xla(ArrayKind):
-    def __init__(self) -> None:
-        self.running = threading.local()
-
-    def cache_key(self, array: dlpack.Tensor, mask: int) -> Keyed:
-        return array.address, (array.info, array.address & mask)
-
-    def describe(self, array: dlpack.Tensor) -> ArrayInfo:
-        return array.info
-
-    def allocator(self, like: Any, shape: Shape, dtype: str) -> Allocator:
-        raise AssertionError("XLA makes every output")
-
-    def stream_getter(self, place: Place) -> Callable[[], int]:
-        return lambda: self.running.stream
-
-
-_XLA = KINDS[dlpack.Tensor] = _Xla()
+from kbuild.runtime.arrays import BORROWED, dtype_name, is_traced
+from kbuild.runtime.dispatch import Call, Dispatcher, Stage
+from kbuild.runtime.dlpack import ON_HOST, ArrayInfo
 
 
 def stage(kernel: Callable[..., Any], dispatcher: Dispatcher, given: Mapping[str, Any]) -> Any:
     """Checks the call while JAX traces it, so that a mistake is an ArgumentError and not XLA's."""
-    call = _examine(dispatcher, given)
-    inputs = [arg.name for arg in call.signature.arrays if arg.is_input and arg.name in call.passed]
-    outputs = [arg.name for arg in call.signature.arrays if arg.is_output]
-    traced = [arg.name for arg in call.signature.scalars if is_traced(given[arg.name])]
+    call, signature = _examine(dispatcher, given), dispatcher.record.signature
+    inputs = [arg.name for arg in signature.arrays if arg.is_input and arg.name in call.arrays]
+    outputs = [arg.name for arg in signature.arrays if arg.is_output]
+    traced = [arg.name for arg in signature.scalars if is_traced(given[arg.name])]
     static = {name: value for name, value in given.items() if name not in (*inputs, *outputs, *traced)}
 
     def callback(context: Any, results: Sequence[Any], *operands: Any) -> None:
@@ -54,7 +31,7 @@ def stage(kernel: Callable[..., Any], dispatcher: Dispatcher, given: Mapping[str
         buffers = dict(zip(inputs, operands, strict=False)) | dict(zip(outputs, results, strict=True))
         arrays = {name: dlpack.describe(buffer.__dlpack__()) for name, buffer in buffers.items()}
         scalars = {name: _number_in(one) for name, one in zip(traced, operands[len(inputs) :], strict=True)}
-        _XLA.running.stream = 0 if arrays[outputs[0]].info.place == ON_HOST else context.stream
+        BORROWED.running.stream = 0 if arrays[outputs[0]].place == ON_HOST else context.stream
         kernel(**static, **scalars, **arrays)
 
     results = buffer_callback(
@@ -74,14 +51,14 @@ def _examine(dispatcher: Dispatcher, given: Mapping[str, Any]) -> Call:
             if not arrays[name].is_input:
                 raise ArgumentError(f"'{name}' is an output, which JAX makes itself; leave it out")
             dtype = dtype_name(jax.dtypes.canonicalize_dtype(value.dtype))
-            described[name] = dlpack.Tensor(0, ArrayInfo(tuple(value.shape), dtype, ON_HOST))
+            described[name] = ArrayInfo(0, tuple(value.shape), None, dtype)
         elif name in arrays and value is not None:
             raise ArgumentError(f"'{name}' takes a JAX array, not {type(value).__name__}")
         elif is_traced(value):
             if name not in scalars or value.size != 1:
                 raise ArgumentError(f"'{name}' takes one known number; name it in jit's static_argnames")
             described[name] = 0
-    return dispatcher.examine(described)
+    return dispatcher.examine(described, Stage.SHAPES)
 
 
 def _result_type(call: Call, name: str) -> Any:
@@ -95,8 +72,8 @@ def _number_in(buffer: Any) -> Any:
     """A launch takes its scalars from the host, so one that lies on a GPU has to be waited for."""
     array = dlpack.describe(buffer.__dlpack__())
     number = np.empty(1, buffer.dtype)
-    device_type, index = array.info.place
-    if array.info.place == ON_HOST:
+    device_type, index = array.place
+    if array.place == ON_HOST:
         ctypes.memmove(number.ctypes.data, array.address, number.nbytes)
     else:
         backend = next(one for one in backends.BACKENDS.values() if one.dlpack_device == device_type)

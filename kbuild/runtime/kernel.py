@@ -1,6 +1,6 @@
 """A kernel as an application calls it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any, Self
 from weakref import WeakValueDictionary
@@ -11,14 +11,13 @@ from kbuild.core.errors import ArgumentError
 from kbuild.core.manifest import Variant
 from kbuild.core.signature import Signature
 from kbuild.runtime import frameworks
-from kbuild.runtime.arrays import is_compiling, is_numpy_scalar, kind_of
+from kbuild.runtime.arguments import declaration, number_in
+from kbuild.runtime.arrays import is_compiling, is_numpy_scalar, is_tensor, is_traced, kind_of
 from kbuild.runtime.bound import Bound
-from kbuild.runtime.call import declaration
-from kbuild.runtime.call_site import CallSite, number_in
 from kbuild.runtime.catalog import Catalog
 from kbuild.runtime.devices import Devices
-from kbuild.runtime.dispatch import Dispatcher
-from kbuild.runtime.fast_path import FastPath
+from kbuild.runtime.dispatch import Dispatcher, Stage
+from kbuild.runtime.extension import core
 from kbuild.runtime.selection import Selection
 
 if TYPE_CHECKING:
@@ -38,8 +37,6 @@ class Kernel:
         frameworks.KERNELS_BY_TOKEN[self._token] = self
         self.name, self._catalog, self._devices = name, catalog, devices
         self._read: Dispatcher | None = None
-        self._sites: dict[tuple[Any, ...], CallSite] = {}
-        self._latest = FastPath()
         self._torch_ops: dict[str | None, TorchOp] = {}
         self._packed = b""
 
@@ -84,40 +81,34 @@ class Kernel:
             from kbuild.runtime.torch_tracing import compiled_call
 
             return compiled_call(self, self.torch_op(), args, kwargs)
-        expected = self._latest.follower
+        dispatcher = self._read or self.read()
         try:
-            if (result := expected.attempt(args, kwargs)) is None:
-                return self._call(args, kwargs)
-        except ArgumentError as error:
-            raise self._named(error) from None
-        self._latest = expected
-        return result
-
-    def _call_within_op(self, /, **kwargs: Any) -> Any:
-        """PyTorch has already seen this call."""
-        try:
-            result = self._latest.follower.attempt((), kwargs)
-            return self._call((), kwargs, is_within_op=True) if result is None else result
+            result = core.call(dispatcher.kernel, dispatcher, args, kwargs, False)
+            return self._call_declined(self._by_name(args, kwargs)) if result is None else result
         except ArgumentError as error:
             raise self._named(error) from None
 
-    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any], *, is_within_op: bool = False) -> Any:
-        values = [*args, *kwargs.values()]
-        site = self._sites.get((*kwargs, *map(type, values))) or self._site(values, list(kwargs))
-        if site.is_traced:
-            return self._stage(site, values)
-        if site.tensors and not is_within_op:
-            if site.tensors.are_intercepted(values):
-                return self._call_through_op(dict(zip(site.names, values, strict=True)))
-            site.tensors.warn(values)
-        prepared, slots = site.find(values)
-        result = prepared.complete(values, slots)
-        prepared.run(slots)
-        if site.tensors:
-            site.tensors.mark_written(values)
-        if fast_path := site.fast_path(prepared, values):
-            self._latest.follower = self._latest = fast_path
-        return result
+    def _by_name(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        return dict(zip(self.read().names(len(args), kwargs), [*args, *kwargs.values()], strict=True))
+
+    def _call_declined(self, given: dict[str, Any]) -> Any:
+        """The core leaves alone a call that a framework may have to see."""
+        if any(map(is_traced, given.values())):
+            return self._stage(given)
+        from kbuild.runtime import torch_state
+
+        if torch_state.is_intercepted(filter(is_tensor, given.values())):
+            return self._call_through_op(given)
+        torch_state.warn_of_gradients(self.name, given)
+        return self._call_vetted(given)
+
+    def _call_vetted(self, given: dict[str, Any]) -> Any:
+        """PyTorch has already seen this call, or need not."""
+        dispatcher = self._read or self.read()
+        try:
+            return core.call(dispatcher.kernel, dispatcher, (), given, True)
+        except ArgumentError as error:
+            raise self._named(error) from None
 
     def _call_through_op(self, given: dict[str, Any]) -> Any:
         op = self.torch_op()
@@ -128,21 +119,27 @@ class Kernel:
 
     def bind(self, /, *args: Any, **kwargs: Any) -> Callable[[], Any]:
         """Checks the arguments once. Each call of the result runs the kernel on those same arrays."""
-        values = [*args, *kwargs.values()]
         try:
-            site = self._site(values, list(kwargs))
-            if site.tensors and site.tensors.are_intercepted(values):
-                raise ArgumentError("PyTorch is tracing or transforming this call, so it cannot be bound")
-            prepared, slots = site.find(values)
-            result = prepared.complete(values, slots)
+            given = self._by_name(args, kwargs)
+            if tensors := list(filter(is_tensor, given.values())):
+                from kbuild.runtime import torch_state
+
+                if torch_state.is_intercepted(tensors):
+                    raise ArgumentError("PyTorch is tracing or transforming this call, so it cannot be bound")
+                # Scalars are read only now, and the arrays at each call.
+                torch_state.warn_of_gradients(
+                    self.name, {arg.name: given[arg.name] for arg in self.signature.scalars}
+                )
+            prepared = self.read().prepare(given, Stage.OUTPUTS)
         except ArgumentError as error:
             raise self._named(error) from None
-        given = self._as_bound(dict(zip(prepared.names, values, strict=True)))
-        if site.tensors:  # scalars are read only now, and the arrays at each call
-            site.tensors.warn(
-                [None if given[name] is one else one for name, one in zip(site.names, values, strict=False)]
-            )
-        return Bound.of(site.repeater(prepared, values, slots, result, partial(self, **given)), self, given)
+        given = self._as_bound(given | self.read().describe(prepared).arrays)
+        plain = partial(self, **given)
+
+        def repeat() -> Any:
+            return plain() if is_compiling() or (result := core.repeat(prepared)) is None else result
+
+        return Bound.of(repeat, self, given)
 
     def _as_bound(self, given: dict[str, Any]) -> dict[str, Any]:
         """The keywords of a plain call that does the same. A number in an array is read now."""
@@ -156,11 +153,12 @@ class Kernel:
 
     def select(self, /, *args: Any, **kwargs: Any) -> Selection:
         """The variant that a call with these arguments would run."""
-        values = [*args, *kwargs.values()]
         try:
-            return self._site(values, list(kwargs)).find(values)[0].selection
+            selection = self.read().examine(self._by_name(args, kwargs), Stage.VARIANT).selection
         except ArgumentError as error:
             raise self._named(error) from None
+        assert selection is not None
+        return selection
 
     def torch_op(self, name: str | None = None) -> "TorchOp":
         """Registers a PyTorch custom op, and gives a function for it that `torch.compile` can trace.
@@ -177,8 +175,7 @@ class Kernel:
 
         with forks.setup_lock:
             if name not in self._torch_ops:
-                usable = self.read().usable
-                self._torch_ops[name] = TorchOp(self, self._call_within_op, self.signature, usable, name)
+                self._torch_ops[name] = TorchOp(self, self._call_vetted, self.read(), name)
                 if name is None:
                     self._own_op = self._torch_ops[name]
             return self._torch_ops[name]
@@ -190,23 +187,16 @@ class Kernel:
         return function
 
     def _call_staged(self, /, *args: Any, **kwargs: Any) -> Any:
-        values = [*args, *kwargs.values()]
         try:
-            return self._stage(self._site(values, list(kwargs)), values)
+            return self._stage(self._by_name(args, kwargs))
         except ArgumentError as error:
             raise self._named(error) from None
 
-    def _stage(self, site: CallSite, values: Sequence[Any]) -> Any:
+    def _stage(self, given: dict[str, Any]) -> Any:
         frameworks.require("jax")
         from kbuild.runtime.jax_call import stage
 
-        return stage(self, self.read(), dict(zip(site.names, values, strict=True)))
-
-    def _site(self, values: Sequence[Any], keywords: Sequence[str]) -> CallSite:
-        if (key := (*keywords, *map(type, values))) not in self._sites:
-            with forks.setup_lock:
-                self._sites[key] = CallSite(self.read(), values, keywords)
-        return self._sites[key]
+        return stage(self, self.read(), given)
 
     def _named(self, error: ArgumentError) -> ArgumentError:
         """An error that comes back through the op has its name already."""

@@ -1,29 +1,23 @@
-"""Puts a kernel's variants in order of merit for one device and one call. It touches no device."""
+"""Puts a kernel's variants in order of merit for each hardware. The core then chooses for each call."""
 
 import math
 import re
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from kbuild.core.dtypes import DTYPES, Number
-from kbuild.core.evaluate import evaluate
-from kbuild.core.expr import ExprError
 from kbuild.core.hardware import Hardware
 from kbuild.core.info import Info
 from kbuild.core.manifest import KernelRecord, Variant
 from kbuild.core.signature import Signature
 
+Probed = Sequence[tuple[Hardware, KernelRecord]]
 Match = Literal["exact", "fingerprint", "untuned"]
 
 # What wins most often, for ordering variants that nobody has timed.
 LIKELY_VECTOR_BYTES = 16
 LIKELY_GROUP_SIZE = 256
-# Distances are compared in steps this fine, so that rounding never settles a tie, here or in exported C.
-DISTANCE_STEPS = 1e6
-# So many rows fill any device. More of them change the winner far less than their length does.
-MANY_ROWS = 256
-EXTRA_ROWS_WEIGHT = 0.25
 
 
 @dataclass(frozen=True)
@@ -52,31 +46,14 @@ class Selection:
 
 
 class Ranking(NamedTuple):
-    """One case's variants on one device."""
+    """One case's variants on one hardware."""
 
-    by_workload: tuple[tuple[dict[str, Number], tuple[Selection, ...]], ...]
-    untimed: tuple[Selection, ...]
-    tiers: tuple[tuple[bool, int], ...]
-    """For each of `untimed`, what counts before its cost."""
-
-    def for_sizes(self, sizes: Mapping[str, Number], rows: Container[str]) -> list[Selection]:
-        """The best first. The caller takes the first whose constraints and alignment hold."""
-        nearest = sorted(
-            self.by_workload, key=lambda timed: log_distance(timed[0], sizes, rows) * DISTANCE_STEPS // 1
-        )
-        timed = {one.variant.key: one for _, selections in nearest for one in selections}
-        rest = [
-            pair for pair in zip(self.tiers, self.untimed, strict=True) if pair[1].variant.key not in timed
-        ]
-        rest.sort(key=lambda pair: (pair[0], cost(pair[1].variant, sizes)))
-        return [*timed.values(), *(selection for _, selection in rest)]
-
-
-def cost(variant: Variant, sizes: Mapping[str, Number]) -> Number:
-    try:
-        return evaluate(variant.cost or "0", sizes)
-    except ExprError:
-        return math.inf
+    hardware: Hardware
+    by_workload: list[tuple[dict[str, Number], list[Variant]]]
+    """The best first."""
+    passed: list[Variant]
+    """Those that passed their checks there, with what was found. Both lists go by `prior`."""
+    unchecked: list[Variant]
 
 
 def row_counts(signature: Signature) -> set[str]:
@@ -84,19 +61,6 @@ def row_counts(signature: Signature) -> set[str]:
     shapes = [arg.shape for arg in signature.arrays if arg.shape[1:]]
     within = {name for shape in shapes for axis in shape[1:] for name in re.findall(r"\w+", axis)}
     return {shape[0] for shape in shapes if shape[0] in signature.sizes} - within
-
-
-def _log_size(size: Number, counts_rows: bool) -> float:
-    if counts_rows and size > MANY_ROWS:
-        return math.log(MANY_ROWS) + EXTRA_ROWS_WEIGHT * math.log(size / MANY_ROWS)
-    return math.log(max(1, size))
-
-
-def log_distance(workload: Mapping[str, Number], sizes: Mapping[str, Number], rows: Container[str]) -> float:
-    return sum(
-        (_log_size(workload.get(name, 1), name in rows) - _log_size(size, name in rows)) ** 2
-        for name, size in sizes.items()
-    )
 
 
 def prior(variant: Variant) -> tuple[float, ...]:
@@ -111,49 +75,35 @@ def prior(variant: Variant) -> tuple[float, ...]:
     )
 
 
-def closest_manifest(
-    hardware: Hardware, probed: Sequence[tuple[Hardware, KernelRecord]]
-) -> tuple[Match, KernelRecord | None]:
-    kind = (hardware.runtime, hardware.fingerprint)
-    related = [pair for pair in probed if (pair[0].runtime, pair[0].fingerprint) == kind and pair[1].variants]
-    if not related:
-        return "untuned", None
-    other, record = min(
-        related,
-        key=lambda pair: (pair[0].name != hardware.name, abs(pair[0].parallelism - hardware.parallelism)),
-    )
-    return "exact" if other.id == hardware.id else "fingerprint", record
+def rankings(variants: Sequence[Variant], backend: str, probed: Probed) -> list[Ranking]:
+    """For each hardware that the backend was tuned on, and last for any other."""
+    tuned = [hardware for hardware, record in probed if hardware.runtime == backend and record.variants]
+    return [rank(variants, one, probed) for one in (*tuned, Hardware.of(backend, "", "", 0))]
 
 
-def rank(
-    variants: Sequence[Variant],
-    hardware: Hardware,
-    probed: Sequence[tuple[Hardware, KernelRecord]],
-    preference: Callable[[Variant], int],
-) -> Ranking:
-    """Orders variants of one case that the device can run. One that failed anywhere is left out, unless
-    it passed on the hardware whose manifest applies."""
-    match, record = closest_manifest(hardware, probed)
+def rank(variants: Sequence[Variant], hardware: Hardware, probed: Probed) -> Ranking:
+    """A variant that failed anywhere is left out, unless it passed on this hardware."""
+    record = next((own for other, own in probed if other == hardware), None)
     keys = {variant.key for variant in variants}
-    passed = {
-        one.key: one for one in (record.variants if record else ()) if one.status == "ok" and one.key in keys
-    }
+    found = {one.key: one for one in (record.variants if record else ()) if one.status == "ok"}
     failed = {one.key for _, other in probed for one in other.variants if one.status == "failed"}
     winners = [(one.workload, one.target, one.entrypoint_name) for one in (record.winners if record else ())]
-    timed: dict[tuple[tuple[str, Number], ...], list[tuple[bool, float, Selection]]] = {}
-    for variant in passed.values():
-        for timing in variant.timings:
-            lost = (timing.workload, variant.target, variant.entrypoint_name) not in winners
-            entry = (lost, timing.median_us, Selection(variant, match))
-            timed.setdefault(tuple(timing.workload.items()), []).append(entry)
-    by_workload = tuple(
-        (dict(workload), tuple(entry[2] for entry in sorted(entries, key=lambda entry: entry[:2])))
+    by_name = {(one.target, one.entrypoint_name): one for one in found.values()}
+    timed: dict[tuple[tuple[str, Number], ...], list[tuple[bool, float, Variant]]] = {}
+    for variant in (one for one in found.values() if one.key in keys):
+        model = by_name.get((variant.target, variant.twin_of), variant)
+        for timing in model.timings:
+            lost = (timing.workload, model.target, model.entrypoint_name) not in winners
+            timed.setdefault(tuple(timing.workload.items()), []).append((lost, timing.median_us, variant))
+    by_workload = [
+        (dict(workload), [entry[2] for entry in sorted(entries, key=lambda entry: entry[:2])])
         for workload, entries in sorted(timed.items(), key=lambda item: item[0])
+    ]
+    likely = sorted(variants, key=prior)
+    passed = [found[one.key] for one in likely if one.key in found]
+    return Ranking(
+        hardware,
+        by_workload,
+        passed,
+        [one for one in likely if one.key not in found and one.key not in failed],
     )
-    rest = [one for one in variants if one.key in passed or one.key not in failed]
-    tiers = {one.key: (one.key not in passed, -preference(one)) for one in rest}
-    rest.sort(key=lambda one: (tiers[one.key], prior(one)))
-    untimed = (
-        Selection(passed[one.key], match) if one.key in passed else Selection(one, "untuned") for one in rest
-    )
-    return Ranking(by_workload, tuple(untimed), tuple(tiers[one.key] for one in rest))

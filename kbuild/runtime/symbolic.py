@@ -1,17 +1,21 @@
 """Works out a call's output shapes from lengths that may be a tracing compiler's symbols.
 
 Only what is linear stays symbolic. Anything else turns its symbols into numbers, which makes the compiler
-specialise on them. Nothing is checked here: the real call does that.
+specialise on them, and then the core works the shapes out. Nothing is checked here: the real call does that.
 """
 
+import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from kbuild.core import expr
+from kbuild.core.errors import ArgumentError
 from kbuild.core.evaluate import evaluate
 from kbuild.core.signature import Argument
-from kbuild.runtime import shapes
+
+Shape = tuple[Any, ...]
+Known = Sequence[tuple[Argument, Shape]]
 
 _OPERATIONS: dict[str, Callable[[Any, Any], Any]] = {
     "+": operator.add,
@@ -47,16 +51,49 @@ def _solve(text: str, name: str, length: Any, known: Mapping[str, Any]) -> Any:
     if text == name:
         return length
     if not _is_linear(node, name):
-        numbers = {other: int(known[other]) for other in expr.names(node) if other != name}
-        return shapes.solve(text, name, int(length), numbers)
+        return None
     offset = value_of(node, {**known, name: 0})
     slope = value_of(node, {**known, name: 1}) - offset
     return (length - offset) // slope if slope > 0 else None
 
 
-def infer(arrays: Sequence[tuple[Argument, tuple[Any, ...]]], given: Mapping[str, Any]) -> dict[str, Any]:
-    return shapes.infer([(arg, shape) for arg, shape in arrays if arg.shape], given, _solve)
+def _as_declared(arg: Argument, shape: Shape) -> Shape:
+    count = len(shape) - len(arg.shape) + 1
+    if (
+        count != 1
+        and len(arg.shape) > 1
+        and (arg.leading_axes == "none" or count < (arg.leading_axes == "extra"))
+    ):
+        raise ArgumentError(f"'{arg.name}' has the shape {shape}, and must be {arg.spelled_shape}")
+    return (math.prod(shape[:count]), *shape[count:])
 
 
-def shape_of(arg: Argument, values: Mapping[str, Any]) -> tuple[Any, ...]:
-    return tuple(value_of(expr.parse(axis), values) for axis in arg.shape)
+def infer(arrays: Known, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The given values, and every name that the shapes determine linearly."""
+    known = dict(given)
+    axes = [
+        pair
+        for arg, own in arrays
+        if arg.shape
+        for pair in zip(arg.shape, _as_declared(arg, own), strict=True)
+    ]
+    axes.sort(key=lambda pair: not pair[0].isidentifier())
+    for _ in axes:
+        for text, length in axes:
+            unknown = [name for name in expr.names(expr.parse(text)) if name not in known]
+            if len(unknown) == 1 and (value := _solve(text, unknown[0], length, known)) is not None:
+                known[unknown[0]] = value
+    return known
+
+
+def output_shape(arg: Argument, arrays: Known, values: Mapping[str, Any]) -> Shape:
+    """It gets the leading axes back, and with one axis it takes the rank of the array that gave its size."""
+    declared = tuple(value_of(expr.parse(axis), values) for axis in arg.shape)
+    has_extra = any(one.leading_axes == "extra" and len(own) > len(one.shape) > 1 for one, own in arrays)
+    leading = [
+        one for one, _ in arrays if one.leading_axes == "any" or (one.leading_axes == "extra" and has_extra)
+    ]
+    for other, shape in arrays:
+        if other in leading and arg.leading_axes != "none" and other.shape[0] == arg.shape[0]:
+            return (*shape[: len(shape) - len(other.shape) + 1], *declared[1:])
+    return next((own for one, own in arrays if one.shape == arg.shape != () and one not in leading), declared)

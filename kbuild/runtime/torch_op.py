@@ -1,34 +1,34 @@
 """Registers a kernel as PyTorch custom ops: one that makes its `out` arrays, and one that is given them."""
 
+import dataclasses
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 import torch
 
-from kbuild.core import files, json_records
-from kbuild.core.dtypes import DTYPES, with_accumulator
+from kbuild.core import expr, files, json_records
+from kbuild.core.dtypes import DTYPES
 from kbuild.core.errors import ArgumentError, UsageError
-from kbuild.core.manifest import Variant
-from kbuild.core.signature import Signature
-from kbuild.runtime import shapes, symbolic
+from kbuild.core.signature import Argument, Signature
+from kbuild.runtime import symbolic
+from kbuild.runtime.arguments import positional_order
 from kbuild.runtime.arrays import dtype_name
-from kbuild.runtime.call import (
-    check_sizes,
-    positional_order,
-    sizes_of_absent,
-    with_dtypes,
-    with_specialization,
-)
+from kbuild.runtime.dispatch import Dispatcher, Stage
+from kbuild.runtime.dlpack import ArrayInfo
 from kbuild.runtime.torch_state import wants_gradient, warn_of_gradient
 
 _NUMBERS = (type(None), int, float, torch.SymInt, torch.SymFloat, torch.SymBool, torch.fx.Proxy)
+_FIRST_FIELDS = frozenset(
+    {"name", "args", "sizes", "specialize", "in_place", "role", "dtype", "shape", "fill"}
+)
 _registered: dict[str, "TorchOp"] = {}
 
 
 class _Ops:
-    def __init__(self, kernel: Callable[..., Any], signature: Signature, variants: Sequence[Variant]) -> None:
-        self.kernel, self.signature, self.variants = kernel, signature, variants
+    def __init__(self, run: Callable[[dict[str, Any]], Any], dispatcher: Dispatcher) -> None:
+        self.run, self.dispatcher, self.signature = run, dispatcher, dispatcher.record.signature
+        signature = self.signature
         self.made = [arg for arg in signature.arrays if arg.role == "out"]
         self.outputs = [arg.name for arg in signature.arrays if arg.is_output]
         self.types = {
@@ -36,7 +36,7 @@ class _Ops:
             **{arg.name: "Tensor" + "?" * arg.is_optional for arg in signature.arrays},
             **dict.fromkeys(signature.sizes, "SymInt?"),
             **dict.fromkeys(signature.specialize, "Scalar?"),
-            **dict.fromkeys(variants[0].dtypes, "ScalarType?"),
+            **dict.fromkeys(dispatcher.tables.types, "ScalarType?"),
         }
         stated = [arg.name for arg in signature.args if arg.name in self.types]
         self.positional = [name for name in stated if name not in signature.sizes]
@@ -49,16 +49,20 @@ class _Ops:
         names = [*(one for one in self.positional if one not in made), *self.optional]
         written = [one for one in self.outputs if one not in made]
 
+        read = [arg for arg in self.signature.arrays if not arg.is_output]
+        strict = [arg.name for arg in read if not (self.signature.takes_views or arg.is_strided)]
+        call, places = self.run, [self.outputs.index(one) for one in made]
+
         def run(*values: Any) -> Any:
-            given = dict(zip(names, values, strict=False))
             # The compiler chooses its own layouts for what an op only reads.
-            dense = {
-                key: value.contiguous() if isinstance(value, torch.Tensor) and key not in written else value
-                for key, value in given.items()
-            }
-            results = self.kernel(**dense)
-            by_name = dict(zip(self.outputs, results if len(self.outputs) > 1 else [results], strict=True))
-            return _one_or_many([by_name[one] for one in made])
+            given = dict(zip(names, values, strict=False))
+            try:
+                results = call(_with_contiguous(given, strict) if strict else given)
+            except ArgumentError:
+                results = call(_with_contiguous(given, [arg.name for arg in read]))
+            if made == self.outputs:
+                return results
+            return _one_or_many([results[place] for place in places])
 
         def fake(*values: Any) -> Any:
             given = {key: value for key, value in zip(names, values, strict=False) if value is not None}
@@ -77,33 +81,84 @@ class _Ops:
         return f"({', '.join(parameters)}) -> {results if len(made) == 1 else f'({results})'}"
 
     def _empty_outputs(self, given: Mapping[str, Any]) -> list[Any]:
-        signature = self.signature
-        present = [arg for arg in signature.arrays if not arg.is_optional or arg.name in given]
-        tensors = [(arg, given[arg.name]) for arg in present if arg.is_input]
-        variants = with_dtypes(self.variants, [(arg, dtype_name(one.dtype)) for arg, one in tensors], given)
-        known = [(arg, tuple(one.shape)) for arg, one in tensors]
+        signature, tables = self.signature, self.dispatcher.tables
+        known = [
+            (arg, tuple(given[arg.name].shape))
+            for arg in signature.arrays
+            if arg.is_input and arg.name in given
+        ]
         stated = {name: given[name] for name in (*signature.sizes, *signature.specialize) if name in given}
         values = symbolic.infer(known, stated)
-        variant = with_specialization(variants, values)[0]
-        values = sizes_of_absent(signature, present) | symbolic.infer(known, values | variant.specialize)
-        check_sizes(signature, values)
+        plain = {arg.name: 0 for arg in signature.scalars} | {name: given.get(name) for name in tables.types}
+
+        def described(shaped: Callable[[symbolic.Shape], symbolic.Shape]) -> dict[str, Any]:
+            own = {
+                arg.name: ArrayInfo(0, shaped(shape), None, dtype_name(given[arg.name].dtype))
+                for arg, shape in known
+            }
+            return plain | own
+
+        try:
+            chosen = {name: _concrete(values.get(name)) for name in signature.specialize}
+            call = self.dispatcher.examine(described(lambda shape: ()) | chosen, Stage.CASE)
+            values = symbolic.infer(known, values | call.variants[0].specialize)
+            is_solved = all(name in values for arg in self.made for name in expr.names(expr.parse(arg.count)))
+        except ArgumentError:
+            is_solved = False
+        if is_solved:
+            shapes = {arg.name: symbolic.output_shape(arg, known, values) for arg in self.made}
+        else:
+            numbers = {name: _concrete(value) for name, value in stated.items()}
+            call = self.dispatcher.examine(
+                described(lambda shape: tuple(map(int, shape))) | numbers, Stage.SHAPES
+            )
+            shapes = call.shapes
+        device = given[known[0][0].name].device
         return [
             torch.empty(
-                shapes.as_callers_have_it(arg, known, lambda own: symbolic.shape_of(own, values)),
-                dtype=getattr(torch, DTYPES[arg.typed(with_accumulator(variant.dtypes)).dtype].numpy_name),
-                device=tensors[0][1].device,
+                shapes[arg.name],
+                dtype=getattr(torch, DTYPES[call.dtypes[arg.name]].numpy_name),
+                device=device,
             )
             for arg in self.made
         ]
+
+
+def _concrete(value: Any) -> Any:
+    return (
+        int(value)
+        if isinstance(value, torch.SymInt)
+        else float(value)
+        if isinstance(value, torch.SymFloat)
+        else value
+    )
+
+
+def _with_contiguous(given: dict[str, Any], names: Sequence[str]) -> dict[str, Any]:
+    for name in names:
+        if given.get(name) is not None:
+            given[name] = given[name].contiguous()
+    return given
 
 
 def _one_or_many(values: Sequence[Any]) -> Any:
     return values[0] if len(values) == 1 else tuple(values) or None
 
 
+def _in_use(record: Signature | Argument) -> dict[str, Any]:
+    """A saved graph names its op. So a field that format 1 lacks counts only where it is set."""
+    own = vars(record)
+    return {
+        one.name: own[one.name]
+        for one in dataclasses.fields(record)
+        if one.name in _FIRST_FIELDS or own[one.name] != one.default
+    }
+
+
 def _unused_name(signature: Signature) -> str:
     """torch.compile's disk cache knows an op by its name alone, so the name has to pin the signature."""
-    stem = f"kbuild::{signature.name}_{files.digest(json_records.dumps(signature))[:8]}"
+    pinned = _in_use(signature) | {"args": list(map(_in_use, signature.args))}
+    stem = f"kbuild::{signature.name}_{files.digest(json_records.dumps(pinned))[:8]}"
     names = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
     return next(name for name in names if name not in _registered)
 
@@ -121,13 +176,9 @@ class TorchOp:
     """
 
     def __init__(
-        self,
-        kernel: Any,
-        run: Callable[..., Any],
-        signature: Signature,
-        variants: Sequence[Variant],
-        name: str | None,
+        self, kernel: Any, run: Callable[..., Any], dispatcher: Dispatcher, name: str | None
     ) -> None:
+        signature = dispatcher.record.signature
         self._kernel, self._chosen_name, self.__name__ = kernel, name, signature.name
         name = name or _unused_name(signature)
         if name in _registered or not all(map(str.isidentifier, name.partition("::")[::2])):
@@ -135,15 +186,18 @@ class TorchOp:
                 f"'{name}' cannot name a new op; give an unused name of the form namespace::name"
             )
         _registered[name] = self
-        ops = _Ops(run, signature, variants)
+        ops = _Ops(run, dispatcher)
         has_inputs = any(arg.is_input and not arg.is_optional for arg in signature.arrays)
         self.op = ops.define(name, makes_outputs=has_inputs)
         self.out_op = ops.define(f"{name}_out", makes_outputs=False) if ops.made and has_inputs else self.op
         self._positional, self._optional, self._outputs = ops.positional, ops.optional, ops.outputs
-        self._arrays, self._type_names = [arg.name for arg in signature.arrays], list(variants[0].dtypes)
+        self._arrays, self._type_names = [arg.name for arg in signature.arrays], dispatcher.tables.types
         self._outs, self._nullable = [arg.name for arg in ops.made], list(signature.optional)
         # With no input to take a device from, the outputs have to be passed.
         self._made = self._outs if has_inputs else []
+        is_plain = self._made == self._outputs and not self._nullable
+        self._plain_count = len(self._positional) - len(self._made) if is_plain else None
+        """How many values a call has that the op takes and answers just as they are."""
 
     def __copy__(self) -> Self:
         return self
@@ -155,6 +209,8 @@ class TorchOp:
         return unpickle, (self._kernel, self._chosen_name)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if len(args) == self._plain_count and not kwargs and not any(map(_needs_a_look, args)):
+            return self.op(*args)
         given = self.arranged(args, kwargs)
         needed = [name for name in self._positional if name not in self._nullable]
         absent = [name for name in needed if given is None or given.get(name) is None]
@@ -214,6 +270,10 @@ class TorchOp:
 
     def _results(self, given: Mapping[str, Any]) -> Any:
         return _one_or_many([given[name] for name in self._outputs])
+
+
+def _needs_a_look(value: Any) -> bool:
+    return value is None or wants_gradient(value)
 
 
 def _as_torch_has_it(dtype: Any) -> Any:

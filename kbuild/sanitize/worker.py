@@ -17,7 +17,6 @@ from kbuild.backends.devices import Device
 from kbuild.backends.emitting import Emitted
 from kbuild.backends.shared.devices.packing import plan_of
 from kbuild.core import json_records
-from kbuild.core import plan as plans
 from kbuild.core.errors import ArgumentError, Error
 from kbuild.core.folder import BuildFolder
 from kbuild.core.hardware import Target
@@ -31,6 +30,7 @@ from kbuild.probe.checking import Checker
 from kbuild.probe.problems import Array, Problem
 from kbuild.probe.user_code import OracleError
 from kbuild.runtime.executable import Executable
+from kbuild.runtime.schedules import resolve
 from kbuild.sanitize.messages import MARK, Step, Task
 from kbuild.sanitize.problems import small_problems
 from kbuild.sanitize.shadow import Shadowed, host_machine
@@ -67,9 +67,7 @@ class _Runner:
         has_run = False
         for problem, inputs in self._problems(variant):
             with suppress(ArgumentError):
-                executable = Executable(
-                    self.device, module, twin, plans.resolve(plan_of(twin), problem.values)
-                )
+                executable = Executable(self.device, module, twin, resolve(plan_of(twin), problem.values))
                 nbytes = {arg.name: problem.nbytes(arg) for arg in problem.arrays}
                 nbytes |= executable.schedule.scratch_bytes
                 if shadowed:
@@ -135,7 +133,7 @@ class _Runner:
             else:
                 device.fill(buffer, b"\0")
         self._allow(1)
-        executable.run(buffers, {})
+        executable.run(buffers)
         device.synchronize()
         for buffer in buffers.values():
             device.free(buffer)

@@ -13,7 +13,7 @@ from kbuild import backends
 from kbuild.backends.devices import VIEW_ALIGNMENT_BYTES, Trial
 from kbuild.core.errors import DeviceError, Unavailable
 from kbuild.core.instance import NativeStep
-from kbuild.core.plan import resolve
+from kbuild.runtime.schedules import resolve
 
 everywhere = pytest.mark.parametrize("backend", RUNNING)
 # The tests of these two backends cover the same with fewer runs of their compilers.

@@ -9,8 +9,8 @@ from kbuild.backends.shared.compilers import call_graph
 from kbuild.backends.shared.text import framing
 from kbuild.core.errors import ArgumentError
 from kbuild.core.instance import NativeStep
-from kbuild.core.plan import resolve
 from kbuild.core.sources import Sources
+from kbuild.runtime.schedules import resolve
 
 KERNEL = "__global__ void k() {}\n"
 

@@ -19,7 +19,7 @@ from kbuild.core.dtypes import DTYPES
 from kbuild.core.errors import CompileError, DeviceError, SourceError
 from kbuild.core.info import Allocation
 from kbuild.core.instance import NativeStep
-from kbuild.core.plan import resolve
+from kbuild.runtime.schedules import resolve
 
 FLOATS = ("f16", "bf16", "f32", "f64")
 TRANSPOSE = """

@@ -12,7 +12,7 @@ from support.exports import BAD_ARGUMENT, LIBRARIES, OK, Exported, compile_expor
 from support.shipping import FIRST_FORMAT
 
 import kbuild
-from kbuild.core.plan import resolve
+from kbuild.runtime.schedules import resolve
 
 REFERENCES = runpy.run_path(Path(__file__).with_name("specs") / "references.py")
 RNG = np.random.default_rng(0)

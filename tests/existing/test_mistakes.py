@@ -16,7 +16,7 @@ from kbuild.core.errors import CompileError
 from kbuild.core.hardware import Target
 from kbuild.core.sources import Sources
 from kbuild.graph.emit import emit
-from kbuild.runtime.call import arrange
+from kbuild.runtime.arguments import arrange
 from kbuild.spec.schemas import spec_schema
 from kbuild.spec.variants import expand
 

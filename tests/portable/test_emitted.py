@@ -20,7 +20,7 @@ from support.portable import (
 from kbuild import backends
 from kbuild.backends.compiling import Options
 from kbuild.core.errors import ArgumentError, SourceError, Unsupported
-from kbuild.core.plan import resolve
+from kbuild.runtime.schedules import resolve
 
 ARGS = "n: i32; x: in f32[n]; y: inout f32[n]"
 GROUP = "for (int g = 0; g < n; ++g; @outer)"

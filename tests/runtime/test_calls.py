@@ -11,8 +11,7 @@ from support.native import device
 from support.shipping import RUNNING
 
 import kbuild
-from kbuild.runtime import call_site
-from kbuild.runtime.prepared import Prepared
+from kbuild.runtime import sites
 
 
 @pytest.fixture(scope="module", params=RUNNING)
@@ -209,19 +208,19 @@ def test_more_than_two_to_the_31_elements_are_right_on_the_cpu(on_cpu):
     assert np.count_nonzero(x) == x.size
 
 
-def test_only_the_latest_layouts_are_kept_and_a_forgotten_one_is_prepared_again(built, monkeypatch):
-    prepared = []
+def test_only_the_latest_launchers_are_kept_and_a_forgotten_one_is_made_again(built, monkeypatch):
+    made, launcher = [], type(device("wgpu")).launcher
 
-    def prepare(call, *rest):
-        prepared.append(call.values["n"])
-        return Prepared(call, *rest)
+    def counting(own, module, variant, dispatch):
+        made.append(dispatch.grid[0])
+        return launcher(own, module, variant, dispatch)
 
-    monkeypatch.setattr(call_site, "MAX_PREPARED", 2)
-    monkeypatch.setattr(call_site, "Prepared", prepare)
-    add_one, arrays = built("cpu").load()["add_one"], floats(3)
-    for count in (1, 2, 1, 2, 3, 2, 3, 1):
-        assert_array_equal(add_one(arrays[:count]), arrays[:count] + 1)
-    assert prepared == [1, 2, 3, 1]
+    monkeypatch.setattr(sites, "KEPT_LAUNCHERS", 2)
+    monkeypatch.setattr(type(device("wgpu")), "launcher", counting)
+    ramp = built("wgpu").load()["ramp"]
+    for groups in (1, 2, 1, 2, 3, 2, 3, 1):
+        assert_array_equal(ramp(0, n=64 * groups), np.arange(64 * groups))
+    assert made == [1, 2, 3, 1]
 
 
 def test_a_library_is_a_mapping_that_suggests_names(on_cpu):

@@ -9,12 +9,12 @@ from support import kernel_generator as generator
 from support.native import device, toolchain
 from support.portable import variant
 
-from kbuild.core import plan as plans
 from kbuild.core.manifest import Variant
 from kbuild.core.sources import Sources
 from kbuild.ir.program import Machine
 from kbuild.okl import translate
 from kbuild.runtime.executable import Executable
+from kbuild.runtime.schedules import resolve
 from kbuild.sanitize.shadow import Shadowed, host_machine
 
 N, SLOTS = 200, 128
@@ -32,9 +32,9 @@ def run(text, instance, values, arrays):
         translate("k.okl", text, "k", instance, machine, Sources()), instance, machine, toolchain("cpu")
     )
     record = Variant("k", "k", "cpu", {}, {}, {}, "built", plan=shadowed.plan)
-    executable = Executable(device("cpu"), shadowed.module, record, plans.resolve(shadowed.plan, values))
+    executable = Executable(device("cpu"), shadowed.module, record, resolve(shadowed.plan, values))
     shadowed.bind({name: array.nbytes for name, array in arrays.items()})
-    executable.launch([arrays[param.name].ctypes.data for param in executable.open_params], 0)
+    executable.launch([arrays[param.name].ctypes.data for param in executable.array_params], 0)
     return shadowed.new_findings("n")
 
 

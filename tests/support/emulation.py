@@ -15,7 +15,7 @@ import pytest
 from kbuild.backends.emitting import Emitted
 from kbuild.backends.shared.devices import packing, shared_library
 from kbuild.backends.shared.text.c_names import C_TYPES
-from kbuild.core.plan import resolve
+from kbuild.runtime.schedules import resolve
 
 HEADERS = Path(__file__).with_name("emulated")
 LANGUAGES = {"hip": "hip.h", "metal": "metal_stdlib"}

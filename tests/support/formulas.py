@@ -15,11 +15,12 @@ from kbuild.backends.shared.devices import packing
 from kbuild.core.dtypes import DTYPES
 from kbuild.core.evaluate import evaluate
 from kbuild.core.hardware import Target
-from kbuild.core.plan import Require, resolve
+from kbuild.core.plan import Require
 from kbuild.core.sources import Sources
 from kbuild.graph import check, declarative, emit
 from kbuild.graph.python_files import PythonFiles
 from kbuild.passes import verifier
+from kbuild.runtime.schedules import resolve
 from kbuild.spec import variants
 from kbuild.tensor.schedules import lowering
 from support import emulation, portable

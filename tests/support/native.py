@@ -17,9 +17,9 @@ from kbuild.core.errors import Unavailable
 from kbuild.core.info import Info
 from kbuild.core.instance import Instance, NativeStep
 from kbuild.core.manifest import EntryPoint, Variant
-from kbuild.core.plan import resolve
 from kbuild.core.signature import Argument
 from kbuild.core.sources import Sources
+from kbuild.runtime.schedules import resolve
 
 RUNNING = ["cpu", "wgpu", "opencl", "sycl", pytest.param("cuda", marks=pytest.mark.gpu)]
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from kbuild.backends.cpu import host, macho
-from kbuild.backends.devices import Launcher, device_index
+from kbuild.backends.devices import UNLIMITED, Direct, Launcher, device_index
 from kbuild.backends.shared.devices import packing, shared_library
 from kbuild.backends.shared.devices.environment import defaulted
 from kbuild.backends.shared.devices.host_memory import HostMemoryDevice
@@ -40,11 +40,14 @@ class CpuDevice(HostMemoryDevice):
         with defaulted("GOMP_SPINCOUNT", SPIN_COUNT, "OMP_WAIT_POLICY"):
             return shared_library.load(binary)
 
+    def direct(self) -> Direct | None:
+        return None if forks.has_stale_openmp else Direct()
+
+    def entry_point(self, module: ctypes.CDLL, name: str) -> tuple[int, int, int]:
+        return packing.function_address(_function(module, name)), UNLIMITED, 0
+
     def launcher(self, module: ctypes.CDLL, variant: Variant, dispatch: Dispatch) -> Launcher:
-        try:
-            function = module[dispatch.entry]
-        except AttributeError:
-            raise DeviceError(f"the library has no entry point {dispatch.entry}") from None
+        function = _function(module, dispatch.entry)
         function.restype = None
         pack = packing.struct_packer(variant)
 
@@ -56,6 +59,13 @@ class CpuDevice(HostMemoryDevice):
                 function(pack(*values))
 
         return launch
+
+
+def _function(module: ctypes.CDLL, name: str) -> Any:
+    try:
+        return module[name]
+    except AttributeError:
+        raise DeviceError(f"the library has no entry point {name}") from None
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from ctypes import byref, c_int, c_size_t, c_uint32, c_uint64, c_void_p
 from functools import cache, partial
 from typing import Any
 
-from kbuild.backends.devices import Buffer, device_index, require_within
+from kbuild.backends.devices import Buffer, Direct, device_index, require_within
 from kbuild.backends.hip import runtime_library
 from kbuild.backends.shared.devices import driver_api
 from kbuild.backends.shared.devices.driver_api import Api, Array, Call, DriverDevice, Function, Limits, Module
@@ -22,6 +22,7 @@ RENAMED = {
     "EventCreate": "hipEventCreateWithFlags",
     "GetErrorName": "hipDrvGetErrorName",
     "GetErrorString": "hipDrvGetErrorString",
+    "LaunchKernel": "hipModuleLaunchKernel",
 }
 # The hardware counts a launch's threads, and not its groups, in 32 bits.
 MAX_AXIS_THREADS = 2**32 - 1
@@ -84,12 +85,15 @@ class HipDevice(DriverDevice):
         self._images.append(binary)
         return super().load(variant, binary)
 
+    def direct(self) -> Direct:
+        return super().direct()._replace(axis_threads=MAX_AXIS_THREADS)
+
     def launch_call(self, function: Function, dispatch: Dispatch, memory: Array, pointers: Array) -> Call:
         threads = [groups * size for groups, size in zip(dispatch.grid, dispatch.group, strict=True)]
         require_within("threads", threads, [MAX_AXIS_THREADS] * 3)
         shape = map(c_uint32, (*dispatch.grid, *dispatch.group, dispatch.shared_bytes))
         stream = c_void_p.from_buffer(memory, driver_api.STREAM_OFFSET)
-        launch = self.api.function("ModuleLaunchKernel")
+        launch = self.api.function("LaunchKernel")
         return partial(launch, function.handle, *shape, stream, pointers, None)
 
     def best_launch(self, grid: c_int, group: c_int, function: c_void_p, dynamic_shared_bytes: int) -> None:

@@ -1,5 +1,7 @@
 // Variants mostly refuse a call for the same few reasons.
 const SHOWN_REFUSALS = 3;
+// As in the core, whose selection.c and plans.c give the reasons.
+const [DISTANCE_STEPS, MANY_ROWS, EXTRA_ROWS_WEIGHT, MAX_LOOP_TURNS] = [1e6, 256, 0.25, 1e6];
 
 function lack(device, variant) {
   const feature = variant.features.find((name) => !device.features.has(name));
@@ -9,8 +11,7 @@ function lack(device, variant) {
 }
 
 function logSize(size, countsRows) {
-  const { manyRows, extraRowsWeight } = TABLES;
-  if (countsRows && size > manyRows) return Math.log(manyRows) + extraRowsWeight * Math.log(size / manyRows);
+  if (countsRows && size > MANY_ROWS) return Math.log(MANY_ROWS) + EXTRA_ROWS_WEIGHT * Math.log(size / MANY_ROWS);
   return Math.log(Math.max(1, size));
 }
 
@@ -22,7 +23,7 @@ function ordered({ kernel, chosen, values }, hardware) {
       const countsRows = kernel.rowCounts.includes(name);
       return logSize(sizes[place], countsRows) - logSize(Number(values.get(name)), countsRows);
     });
-    return Math.floor(apart.reduce((sum, one) => sum + one * one, 0) * TABLES.distanceSteps);
+    return Math.floor(apart.reduce((sum, one) => sum + one * one, 0) * DISTANCE_STEPS);
   };
   const cost = (place) => Number(evaluateOr(Infinity, chosen.variants[place].cost, values));
   const byCost = (places) => places.sort((a, b) => cost(a) - cost(b) || 0);
@@ -50,7 +51,7 @@ function resolve(variant, given, limits) {
     },
     while(step) {
       for (; holds(step); run(step.body)) {
-        if (++turns > TABLES.maxLoopTurns) throw new ArgumentError(`a host loop runs over ${TABLES.maxLoopTurns} times`);
+        if (++turns > MAX_LOOP_TURNS) throw new ArgumentError(`a host loop runs over ${MAX_LOOP_TURNS} times`);
       }
     },
     launch(step) {

@@ -11,8 +11,8 @@ from numpy.testing import assert_array_equal
 import kbuild
 from kbuild.backends.devices import Trial
 from kbuild.backends.hip import device as driver
-from kbuild.core.plan import resolve
 from kbuild.runtime.library import open_catalog
+from kbuild.runtime.schedules import resolve
 
 X = np.arange(1000, dtype=np.float32)
 kernels = kbuild.load("build", "hip")

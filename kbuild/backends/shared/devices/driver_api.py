@@ -10,7 +10,7 @@ from ctypes import byref, c_float, c_int, c_size_t, c_uint64, c_void_p
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
-from kbuild.backends.devices import Buffer, Device, Launcher, Trial, require_within
+from kbuild.backends.devices import Buffer, Device, Direct, Launcher, Trial, require_within
 from kbuild.backends.shared.devices import packing
 from kbuild.core.errors import DeviceError
 from kbuild.core.info import Info
@@ -100,8 +100,7 @@ class DriverDevice(Device):
         self.limits = limits
 
     @abstractmethod
-    def current(self) -> AbstractContextManager[None]:
-        """Makes this device the calling thread's own, and then puts back what was."""
+    def current(self) -> AbstractContextManager[None]: ...
 
     @abstractmethod
     def current_check(self) -> tuple[Callable[[Any], int], int]:
@@ -145,6 +144,18 @@ class DriverDevice(Device):
                 module.functions[entry] = Function(handle, threads, static)
         return module.functions[entry]
 
+    def direct(self) -> Direct:
+        (read_current, ours), limits = self.current_check(), self.limits
+        functions = map(packing.function_address, (self.api.function("LaunchKernel"), read_current))
+        return Direct(next(functions), next(functions), ours, limits.grid, limits.group, limits.shared_bytes)
+
+    def entry_point(self, module: Module, name: str) -> tuple[int, int, int]:
+        function = self.function(module, name)
+        return function.handle.value or 0, function.max_threads, function.static_shared_bytes
+
+    def launch_error(self, entry: str, status: int) -> DeviceError:
+        return self.api.error(f"launching {entry}", status)
+
     def lacks(self, variant: Variant) -> str | None:
         needed = max((entry.info.shared_memory.total_bytes or 0 for entry in variant.entry_points), default=0)
         if needed > self.limits.shared_bytes:
@@ -183,7 +194,7 @@ class DriverDevice(Device):
                     status = call()
             frames.append(frame)
             if status:
-                raise self.api.error(f"launching {dispatch.entry}", status)
+                raise self.launch_error(dispatch.entry, status)
 
         return launch
 

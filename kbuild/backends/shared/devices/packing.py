@@ -3,6 +3,7 @@
 import ctypes
 import struct
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from kbuild.core.dtypes import DTYPES
 from kbuild.core.errors import DeviceError
@@ -28,6 +29,11 @@ def struct_packer(variant: Variant) -> Callable[..., bytes]:
 
 def offsets(codes: str) -> list[int]:
     return [struct.calcsize(f"{codes[:index]}0{code}") for index, code in enumerate(codes)]
+
+
+def function_address(function: Any) -> int:
+    """Of a function that ctypes found in a library."""
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
 class _PyBuffer(ctypes.Structure):
