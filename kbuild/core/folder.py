@@ -171,8 +171,8 @@ class BuildFolder:
         """A kernel as it was built, before any device saw it."""
         inputs = (item for batch in kernel.batches for item in self.summary(batch).inputs.items())
         sources = {path: sha256 for path, sha256 in sorted(inputs, key=lambda item: item[0]) if sha256}
-        variants = tuple(self.variants(kernel.signature.name, kernel.batches))
-        return KernelRecord(kernel.signature, kernel.spec_sha256, sources, variants)
+        variants = self.variants(kernel.signature.name, kernel.batches)
+        return KernelRecord(kernel.signature, kernel.spec_sha256, sources, ()).with_variants(variants)
 
     def manifests(self) -> list[Manifest]:
         return [load_manifest(self.read(path), path) for path in self.manifest_paths()]

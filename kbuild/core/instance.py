@@ -37,6 +37,8 @@ class Instance:
     """These two are as in a `Signature`."""
     presence: dict[str, str] = field(default_factory=dict)
     """In a portable body, the derived scalar that says whether each optional array is given."""
+    strides: tuple[str, ...] = ()
+    """Those of the sizes that say where elements lie, and may be negative."""
 
     def entry_names(self, count: int) -> tuple[str, ...]:
         return (self.name,) if count == 1 else tuple(f"{self.name}_k{index}" for index in range(count))

@@ -3,6 +3,7 @@
 Manifests written by a release must open in every later one. Add fields with defaults; rename none.
 """
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
@@ -83,7 +84,7 @@ class Variant:
     is_for_views: bool = False
     """Whether it takes the calls in which some array is not contiguous, and only those. It is never timed."""
     twin_of: str = ""
-    """The entry point with the same schedule for contiguous arrays, whose timings stand for its own."""
+    """The `debug_name` of the variant with its schedule for contiguous arrays, whose timings it takes."""
 
     @property
     def is_usable(self) -> bool:
@@ -148,35 +149,47 @@ class KernelRecord:
     winners: tuple[Winner, ...] = ()
     skipped_workloads: tuple[SkippedWorkload, ...] = ()
     weaknesses: tuple[Weakness, ...] = ()
+    view_variants: tuple[Variant, ...] = ()
+    """They stand apart, since a reader that knows nothing of views must never choose one."""
+
+    @property
+    def every_variant(self) -> tuple[Variant, ...]:
+        return (*self.variants, *self.view_variants)
+
+    def with_variants(self, variants: Iterable[Variant]) -> "KernelRecord":
+        """Of both kinds."""
+        every = list(variants)
+        own, for_views = (tuple(one for one in every if one.is_for_views == kind) for kind in (False, True))
+        return replace(self, variants=own, view_variants=for_views)
 
     def restricted_to(self, built: "KernelRecord") -> "KernelRecord":
         """What still holds of this record for a later build: all about the variants with the same code."""
-        now = {variant.key: variant for variant in built.variants if variant.is_usable}
+        now = {variant.key: variant for variant in built.every_variant if variant.is_usable}
         kept = [
             replace(one, binary=now[one.key].binary, binary_sha256=now[one.key].binary_sha256)
-            for one in self.variants
+            for one in self.every_variant
             if one.key in now
         ]
-        targets = {variant.target for variant in self.variants}
-        kept += [one for one in built.variants if not one.is_usable and one.target in targets]
+        targets = {variant.target for variant in self.every_variant}
+        kept += [one for one in built.every_variant if not one.is_usable and one.target in targets]
         names = {(variant.target, variant.entrypoint_name) for variant in kept if variant.is_usable}
         winners = tuple(one for one in self.winners if (one.target, one.entrypoint_name) in names)
         return replace(
-            built,
-            variants=tuple(kept),
+            built.with_variants(kept),
             winners=winners,
             skipped_workloads=self.skipped_workloads,
             weaknesses=self.weaknesses,
         )
 
-    def as_probed(self, manifests: Iterable["Manifest"]) -> list[Variant]:
+    def as_probed(self, manifests: Iterable["Manifest"], *, with_views: bool = False) -> list[Variant]:
         """The variants with the manifests' verdicts. Of several, a failure counts first, then a pass."""
         name = self.signature.name
         records = (one.kernels[name].restricted_to(self) for one in manifests if name in one.kernels)
-        seen = [variant for record in records for variant in record.variants]
+        seen = [variant for record in records for variant in record.every_variant]
         seen.sort(key=lambda one: (one.status == "failed", one.status == "ok"))
         verdicts = {one.key: one for one in seen}
-        return [verdicts.get(one.key, one) if one.is_usable else one for one in self.variants]
+        own = self.every_variant if with_views else self.variants
+        return [verdicts.get(one.key, one) if one.is_usable else one for one in own]
 
 
 @dataclass(frozen=True)
@@ -220,6 +233,11 @@ class Manifest:
     kernels: dict[str, KernelRecord]
     driver: str = ""
     caches: Literal["cold", "warm"] = "cold"
+
+
+def counted_statuses(variants: Iterable[Variant]) -> Counter[str]:
+    """A variant for views counts only if it failed."""
+    return Counter(one.status for one in variants if not one.is_for_views or one.status == "failed")
 
 
 def schema_for(signature: Signature, variants: Iterable[Variant] = ()) -> int:

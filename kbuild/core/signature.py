@@ -50,6 +50,12 @@ class Argument:
         return f"[{'...' * (self.leading_axes == 'any')}{', '.join(self.shape)}]"
 
     @property
+    def span(self) -> str:
+        """An expression that no element's distance from the first exceeds."""
+        pairs = zip(self.stride_names, self.shape, strict=False)
+        return " + ".join(f"abs({stride}) * ({axis})" for stride, axis in pairs) or self.count
+
+    @property
     def count(self) -> str:
         """An expression for the number of elements."""
         if len(self.shape) == 1:
@@ -93,6 +99,11 @@ class Signature:
         return tuple(arg.name for arg in self.args if arg.is_optional)
 
     @property
+    def strides(self) -> tuple[str, ...]:
+        """Of the `strided` arrays. Source has them as it has sizes, and no workload gives them."""
+        return tuple(name for arg in self.args for name in arg.stride_names)
+
+    @property
     def shown_values(self) -> tuple[str, ...]:
         """What tells its workloads apart in a report."""
         return *self.sizes, *self.optional
@@ -123,5 +134,6 @@ class Signature:
 
     @property
     def scalars(self) -> tuple[Argument, ...]:
-        """The scalars that are not sizes."""
-        return tuple(arg for arg in self.args if not arg.is_array and arg.name not in self.sizes)
+        """The scalars that are not sizes or strides."""
+        sizes = (*self.sizes, *self.strides)
+        return tuple(arg for arg in self.args if not arg.is_array and arg.name not in sizes)

@@ -5,7 +5,10 @@ the caller's may also jump: it adds `subscript / period * gap` for each of its p
 """
 
 import itertools
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 from kbuild.core import expr
 from kbuild.core.signature import Argument, Signature
@@ -37,6 +40,7 @@ class Layouts:
         return (*dict.fromkeys(own), self.levels, self.reach)
 
 
+@lru_cache(maxsize=256)
 def layouts(signature: Signature) -> Layouts:
     """Of the `strided` arrays, and if the kernel takes views, of all that have an axis."""
     taken = [*(arg.name for arg in signature.all_args), *signature.sizes, *signature.specialize]
@@ -54,6 +58,18 @@ def layouts(signature: Signature) -> Layouts:
                 tuple(f"{prefix}{arg.name}_gap{level}" for level in levels),
             )
     return Layouts(arrays, f"{prefix}levels", f"{prefix}reach")
+
+
+def contiguous_values(signature: Signature, shapes: Mapping[str, Sequence[int]]) -> dict[str, int]:
+    """What they are for contiguous arrays of these shapes. One that is not among them is empty."""
+    found = layouts(signature)
+    values = dict.fromkeys(found.names, 0) | {found.levels: 1}
+    for name, layout in found.arrays.items():
+        shape = shapes.get(name, (0,) * len(layout.strides))
+        values |= {stride: math.prod(shape[axis + 1 :]) for axis, stride in enumerate(layout.strides)}
+        values |= {period: max(values[period], shape[0], 1) for period in layout.periods}
+        values[found.reach] = max(values[found.reach], math.prod(shape) * len(shape))
+    return values
 
 
 def is_flat(signature: Signature, arg: Argument) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from kbuild.core.folder import BuildFolder
-from kbuild.core.manifest import Manifest, Variant, Weakness
+from kbuild.core.manifest import Manifest, Variant, Weakness, counted_statuses
 from kbuild.driver.events import Listener, Probed, Refused
 from kbuild.probe.machine import MachineResult
 
@@ -123,8 +123,13 @@ def _weaknesses(manifests: Sequence[Manifest]) -> Iterator[str]:
 def _statuses(folder: BuildFolder, name: str, manifests: Sequence[Manifest]) -> Counter[str]:
     kernel = folder.index.kernels[name]
     if manifests or folder.findings:
-        return Counter(variant.status for variant in folder.record(kernel).as_probed(manifests))
+        return counted_statuses(folder.record(kernel).as_probed(manifests, with_views=True))
     return sum((Counter(folder.summary(batch).statuses) for batch in kernel.batches), Counter())
+
+
+def _is_told(variant: Variant) -> bool:
+    """Nobody asked for a variant for views, so one that was skipped is no news."""
+    return bool(variant.reason) and not (variant.is_for_views and variant.status == "skipped")
 
 
 def _refused(folder: BuildFolder, manifests: Sequence[Manifest]) -> Iterator[tuple[str, str | None, Variant]]:
@@ -135,12 +140,12 @@ def _refused(folder: BuildFolder, manifests: Sequence[Manifest]) -> Iterator[tup
             for batch in kernel.batches
             if folder.findings or folder.summary(batch).statuses.keys() & {"failed", "skipped"}
         ]
-        unbuilt = [variant for variant in folder.variants(name, troubled) if variant.reason]
+        unbuilt = [variant for variant in folder.variants(name, troubled) if _is_told(variant)]
         yield from ((name, None, variant) for variant in unbuilt)
         known = {(variant.target, variant.entrypoint_name) for variant in unbuilt}
         for manifest in (one for one in manifests if name in one.kernels):
-            for variant in manifest.kernels[name].variants:
-                if variant.reason and (variant.target, variant.entrypoint_name) not in known:
+            for variant in manifest.kernels[name].every_variant:
+                if _is_told(variant) and (variant.target, variant.entrypoint_name) not in known:
                     yield name, manifest.hardware.id, variant
 
 

@@ -72,7 +72,7 @@ def _probed(
     for manifest in folder.manifests():
         for name in (one for one in manifest.kernels if one in kernels):
             record = manifest.kernels[name].restricted_to(folder.record(kernels[name]))
-            for variant in record.variants:
+            for variant in record.every_variant:
                 if not targets or {variant.target, Target.parse(variant.target).backend} & {*targets}:
                     yield manifest, record, variant
 

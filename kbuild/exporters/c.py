@@ -151,7 +151,7 @@ def _functions(tables: Tables, place: int) -> Iterator[_Function]:
         kinds = {name: f"{spelling.scalar_type(dtype)} " for name, dtype in numbers.items()}
         for arg in (arg for arg in args if arg.is_array):
             kinds[arg.name] = f"{'' if arg.is_output else 'const '}{spelling.element_type(arg.dtype)} *"
-        order = dict.fromkeys([*(arg.name for arg in args), *signature.sizes, *signature.specialize])
+        order = dict.fromkeys([*(arg.name for arg in args), *tables.sizes, *signature.specialize])
         yield _Function(
             "_".join([signature.name, *types]),
             f"{signature.name}({', '.join(map(declaration, args))})",

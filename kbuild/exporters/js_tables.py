@@ -119,6 +119,7 @@ class Tables:
                 "isInput": arg.is_input,
                 "isOutput": arg.is_output,
                 "isOptional": arg.is_optional,
+                "strides": arg.stride_names,
             }
             for arg in signature.arrays
         ]

@@ -4,7 +4,6 @@ A variant's failure is data in the result. Only trouble with the machine fails t
 """
 
 import re
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import chdir, suppress
 from dataclasses import dataclass, replace
@@ -18,7 +17,7 @@ from kbuild.backends.shared.compilers import constants
 from kbuild.core import files, json_records
 from kbuild.core.errors import CompileError, Crashed, FormatError, Interrupted, Unsupported
 from kbuild.core.folder import BatchSummary, BatchVariants, BuildFolder
-from kbuild.core.manifest import EntryPoint, Variant
+from kbuild.core.manifest import EntryPoint, Variant, counted_statuses
 from kbuild.core.sources import Sources
 from kbuild.graph import compilers, probe_batches
 from kbuild.graph.budget import over_budget
@@ -80,7 +79,7 @@ class Batch:
             inputs=dict(sorted(self.sources.digests.items())),
             sources=(*(variant.source for variant in variants if variant.source), *sorted(copies)),
             binaries={one.binary: one.binary_sha256 for one in variants if one.binary and one.binary_sha256},
-            statuses=dict(Counter(variant.status for variant in variants)),
+            statuses=dict(counted_statuses(variants)),
             variants_sha256=files.digest(second_line),
             has_crashed=self.has_crashed,
             unfilled_constants=tuple(sorted({name for one in variants for name in constants.unfilled(one)})),
@@ -138,7 +137,7 @@ class Batch:
                 done += self._compile(self.job.toolchain, units, options)
         by_name = {variant.debug_name: variant for variant in done}
         return [
-            [over_budget(by_name[choice.debug_name], work.body.budget) for choice in choices]
+            [_excused(over_budget(by_name[choice.debug_name], work.body.budget)) for choice in choices]
             for work, choices in parts
         ]
 
@@ -156,6 +155,8 @@ class Batch:
             cost=choice.cost,
             fast_math=work.body.fast_math,
             is_picked=bool(choice.knobs),
+            is_for_views=choice.is_for_views,
+            twin_of=choice.twin_of,
         )
         try:
             emitted = emit(work.signature, work.body, choice, job.target, self.sources, plain=job.is_oracle)
@@ -215,7 +216,7 @@ class Batch:
 
     def _compile(self, toolchain: Toolchain, units: Sequence[_Unit], options: Options) -> list[Variant]:
         emitted = [unit.emitted for unit in units]
-        self.compiled.update(unit.key for unit in units)
+        self.compiled.update(unit.key for unit in units if not unit.variant.is_for_views)
         try:
             compiled = (self.elsewhere or compilers.compile)(self.backend, toolchain, emitted, options)
         except (CompileError, Crashed, Unsupported) as error:
@@ -255,6 +256,12 @@ class Batch:
             return replace(variant, plan=constants.linked(unit.emitted.plan, infos))
         except (CompileError, Unsupported) as error:
             return _refused(variant, error, unit.emitted)
+
+
+def _excused(variant: Variant) -> Variant:
+    """Nobody asked for a variant for views, so one that compiles and is over some limit fails no build."""
+    is_over_limit = variant.is_for_views and variant.status == "failed" and variant.binary
+    return replace(variant, status="skipped") if is_over_limit else variant
 
 
 def _refused(

@@ -44,6 +44,9 @@ class Batcher:
         for build in targets:
             items, spares = self._items(kernel, build)
             names += self._add(kernel.name, items, build, build.target.folder, spares=spares)
+            names += self._add(
+                f"{kernel.name}-views", self._for_views(kernel, items, build), build, build.target.folder
+            )
         return tuple(names)
 
     def add_probes(self, kernels: Sequence[KernelSpec], targets: Sequence[BuildTarget]) -> tuple[str, ...]:
@@ -89,6 +92,16 @@ class Batcher:
                 message = f"'{kernel.name}' and '{owner.name}' both have a variant named {choice.name}"
                 raise SpecError(Diagnostic(message, kernel.span, "rename one of them"))
         return [(kernel, choice) for choice in choices], spares
+
+    def _for_views(self, kernel: KernelSpec, items: Sequence[_Item], build: BuildTarget) -> list[_Item]:
+        """A backend that takes no addresses is given copies of views, or buffers that have no strides."""
+        backend = backends.get(build.target.backend)
+        if not (kernel.signature.takes_views and backend.dlpack_device):
+            return []
+        from kbuild.graph.declarative import view_proposer
+
+        propose = view_proposer(kernel, backend.portable().machine(build.target.arch))
+        return [(kernel, one) for one in variants.for_views(kernel, [one for _, one in items], propose)]
 
     def _add(
         self,

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from kbuild import ir
 from kbuild.backends.cpu.host import usable_cores
+from kbuild.core import views
 from kbuild.core.dtypes import DTYPES
 from kbuild.core.formula import Formula
 from kbuild.core.probing import ProbeSpec, Workload, confined
@@ -13,6 +14,7 @@ from kbuild.ir.program import Machine
 from kbuild.spec import variants
 from kbuild.spec.kernel import DEFAULT_INNER_DIMS, Body, Choice, KernelSpec
 from kbuild.tensor.front import read_program
+from kbuild.tensor.fusion.strides import View
 from kbuild.tensor.program import Case, Program
 from kbuild.tensor.schedules import candidates, costs, lowering
 from kbuild.tensor.schedules.lowering import Lowered
@@ -23,6 +25,10 @@ from kbuild.tensor.workloads import default_sizes
 CHECKED_SIZE = 19
 FIRST_CHECKED_SCALAR = 0.375
 PROGRAMS_KEPT = 256
+# Each is a parameter of the kernel, and CUDA has 4 KiB for all of those.
+MAX_LAYOUT_VALUES = 256
+# Above any estimate, so that a variant for any strides runs only what no other takes.
+LAST_RESORT_COST = 10**18
 
 _PROGRAMS: dict[str, Program] = {}
 
@@ -60,6 +66,21 @@ def proposer(kernel: KernelSpec, machine: Machine) -> variants.Propose:
         )
         for one in (candidates.GENERAL, *candidates.propose(plan.stages, machine)):
             cost = costs.estimate(plan.stages, one, machine)
+            yield variants.Proposal(one.vector, one.threads, one.knobs, cost)
+
+    return propose
+
+
+def view_proposer(kernel: KernelSpec, machine: Machine) -> variants.Propose:
+    def propose(body: Body, first: Choice) -> Iterator[variants.Proposal]:
+        if len(views.layouts(kernel.signature).names) > MAX_LAYOUT_VALUES:
+            return
+        case = case_of(body, first, machine.index_type)
+        program = program_of(kernel.signature, body, case)
+        stages = lowering.plan_for(program, kernel.signature, case, narrow=False).stages
+        for one in candidates.for_views(stages, machine):
+            last_resort = str(LAST_RESORT_COST * (2 - one.is_narrow))
+            cost = costs.estimate(stages, one, machine) if one.view == View.ROWS else last_resort
             yield variants.Proposal(one.vector, one.threads, one.knobs, cost)
 
     return propose

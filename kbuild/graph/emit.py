@@ -52,6 +52,7 @@ def emit(
             # The procedure fills its own outputs, and keeps a spec's scratch arrays where it likes.
             args = tuple(replace(arg, fill=None) for arg in signature.args if arg.role != "scratch")
             instance = instance_of(replace(signature, args=args + lowered.scratch), body, choice)
+            instance = replace(instance, sizes=signature.sizes + lowered.strides, strides=lowered.strides)
             if choice.knobs and lowered.only_streams:
                 instance = replace(instance, evict_inputs=body.evict_inputs or "first")
             program = lower(lowered.procedure, instance, machine, after)
@@ -96,7 +97,8 @@ def instance_of(signature: Signature, body: Body, choice: Choice) -> Instance:
         name=choice.name,
         debug_name=choice.debug_name,
         args=tuple(map(concrete, signature.all_args)),
-        sizes=signature.sizes,
+        sizes=signature.sizes + signature.strides,
+        strides=signature.strides,
         types=types,
         constants=constants,
         defines=body.defines,

@@ -31,7 +31,9 @@ def define_arithmetic(procedure: ir.Procedure, instance: Instance, machine: Mach
     for var in procedure.params:
         if var.name in instance.sizes and var.type.is_integer:
             known = anything(var.type, Origin.SIZE)
-            definer.known[var] = known if var.name in scalars - lengths else known._replace(low=0)
+            definer.known[var] = (
+                known if var.name in (*(scalars - lengths), *instance.strides) else known._replace(low=0)
+            )
     return replace(procedure, body=definer.host(procedure.body))
 
 

@@ -56,7 +56,7 @@ def _passed_as(var: ir.Var) -> ir.Var:
 
 
 def _index_checks(arrays: list[ir.Var], instance: Instance) -> list[plan.Step]:
-    counts = {arg.name: arg.count for arg in instance.args}
+    counts = {arg.name: arg.span for arg in instance.args}
     checks: dict[str, plan.Step] = {}
     for array in arrays:
         count = bind(counts[array.name], instance.constants, instance.types)

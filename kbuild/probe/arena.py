@@ -128,13 +128,16 @@ class Arena:
     def buffers(self, executable: Executable) -> dict[str, Buffer]:
         return {name: guarded.data for name, guarded in (self.live | self.scratch(executable)).items()}
 
-    def run_afresh(self, executable: Executable) -> None:
-        """Runs with outputs and scratch poisoned, and every input as it was at first."""
+    def refreshed(self, executable: Executable) -> dict[str, Buffer]:
+        """The buffers, with outputs and scratch poisoned, and every input as it was at first."""
         for guarded in self.scratch(executable).values():
             guarded.write(self.bench, poison_byte("f32", self.problem.inputs))
+        self.restore(*self.live)
+        return self.buffers(executable)
+
+    def run_afresh(self, executable: Executable) -> None:
         with self.bench.device.gathering():
-            self.restore(*self.live)
-            executable.run(self.buffers(executable))
+            executable.run(self.refreshed(executable))
 
     def small_arrays(self, executable: Executable) -> dict[str, Array]:
         """The bytes of each, with its guards. They come in one transfer, since each waits for the device."""

@@ -37,7 +37,7 @@ class Bottleneck:
 
 def bottleneck(manifest: Manifest, signature: Signature, variant: Variant, winner: Winner) -> Bottleneck:
     problem = Problem.of(signature, variant, winner.workload)
-    grids = [one.grid for one in resolve(plan_of(variant), problem.values).dispatches]
+    grids = [one.grid for one in resolve(plan_of(variant), problem.values_for(variant)).dispatches]
     is_host = manifest.hardware.runtime == backends.HOST.name
     groups = None if is_host else max((x * y * z for x, y, z in grids), default=0)
     suspects = tuple(_suspects(variant, groups, manifest.hardware.parallelism)) or ("unknown",)

@@ -51,7 +51,10 @@ class CaseProbe:
         self.kernel = bench.folder.index.kernels[ask.kernel]
         wanted, built = set(ask.variant_ids), bench.folder.variants(ask.kernel, self.kernel.batches)
         self.all = [one for one in built if variant_id(one) in wanted]
-        self.variants = sorted((one for one in self.all if not self.device.lacks(one)), key=prior)
+        self.variants = sorted(
+            (one for one in self.all if not self.device.lacks(one)),
+            key=lambda one: (one.is_for_views, prior(one)),
+        )
         self.checker = Checker(bench, self.kernel, self.variants, ask.options.timeout_seconds, report)
         self.hard = HardChecks(self.checker, ask.verdicts)
         self.timings: dict[str, list[Timing]] = {}
@@ -97,7 +100,7 @@ class CaseProbe:
             for problem in workloads:
                 memory.close()
                 arena = self.checker.check(problem, self.variants, memory)
-            self.hard.run([one for one in self.variants if self._has_passed(one)], base, workloads)
+            self.hard.run(self._contenders(), base, workloads)
             for left, problem in reversed(list(enumerate(workloads, start=1))):
                 self._time(problem, arena, memory, left)
                 arena = None
@@ -147,7 +150,7 @@ class CaseProbe:
         self.skipped.append(SkippedWorkload(self.all[0].dtypes, self.all[0].specialize, workload, reason))
 
     def _time(self, problem: Problem, arena: Arena | None, memory: ExitStack, workloads_left: int) -> None:
-        passed = [one for one in self.variants if self._has_passed(one)]
+        passed = self._contenders()
         candidates = {variant_id(one): one for one in passed if problem.refusal(one) is None}
         if not candidates:
             if passed:
@@ -184,7 +187,7 @@ class CaseProbe:
 
     def _trial(self, arena: Arena, variant: Variant) -> Trial | None:
         try:
-            executable = self.bench.executable(variant, arena.problem.values)
+            executable = self.bench.executable(variant, arena.problem.values_for(variant))
         except ArgumentError:  # the check has noted why
             return None
         work = self.bench.work(executable, arena.buffers(executable))
@@ -219,6 +222,10 @@ class CaseProbe:
             flops=flops,
             untimed=untimed,
         )
+
+    def _contenders(self) -> list[Variant]:
+        """A variant for views has the arithmetic of one of these, and runs only what none of them takes."""
+        return [one for one in self.variants if self._has_passed(one) and not one.is_for_views]
 
     def _has_passed(self, variant: Variant) -> bool:
         return variant_id(variant) in self.checker.oracles and variant_id(variant) not in self.checker.faults

@@ -19,6 +19,7 @@ from kbuild.probe.hard_inputs import class_of, hard_inputs
 from kbuild.probe.inputs import SEED, in_domain, ordinary_inputs
 from kbuild.probe.messages import Activity, Fault, Report, variant_id
 from kbuild.probe.oracles import Oracles
+from kbuild.probe.placements import placement
 from kbuild.probe.problems import Array, Problem
 from kbuild.probe.run_checks import RunChecker
 from kbuild.probe.tolerance import Tolerances, reduction_length
@@ -145,12 +146,17 @@ class Checker:
         tolerances = {name: tuple(one) for name, one in runs.tolerances.items()}
         check = replace(runs.problem.check, tolerances=tolerances)
         self.announce("running", runs.problem, variant_id(variant), check=check)
-        key = (variant.key, *runs.problem.values.values())
-        executable = self._executables.get(key) or self.bench.executable(variant, runs.problem.values)
+        placed = placement(runs.problem, variant, self.bench.device.info.backend)
+        values = placed.values if placed else runs.problem.values_for(variant)
+        key = (variant.key, *values.values())
+        executable = self._executables.get(key) or self.bench.executable(variant, values)
         if runs.problem.is_hard:  # whose few sizes come again and again
             self._executables[key] = executable
-        runs.arena.run_afresh(executable)
-        return Fault(reason, check) if (reason := runs.fault(executable)) else None
+        if placed is None:
+            runs.arena.run_afresh(executable)
+        elif strayed := placed.run(self.bench, executable, runs.arena.refreshed(executable)):
+            return Fault(f"it writes between the elements of '{strayed}' at {runs.problem}{placed}", check)
+        return Fault(f"{reason}{placed or ''}", check) if (reason := runs.fault(executable)) else None
 
 
 def _cut(whole: dict[str, Array], problem: Problem) -> dict[str, Array]:

@@ -112,13 +112,13 @@ class HardwareProbe:
 
     def _record(self, name: str, targets: tuple[str, ...]) -> KernelRecord:
         record = self.folder.record(self.folder.index.kernels[name])
-        return replace(record, variants=tuple(one for one in record.variants if one.target in targets))
+        return record.with_variants(one for one in record.every_variant if one.target in targets)
 
     def _cases(self, record: KernelRecord, is_sampled: bool) -> Iterator[_Case]:
         name = record.signature.name
         kernel = self.folder.index.kernels[name]
         by_case: dict[tuple[tuple[str, object], ...], list[Variant]] = {}
-        for variant in (one for one in record.variants if one.is_usable):
+        for variant in (one for one in record.every_variant if one.is_usable):
             by_case.setdefault(variant.case, []).append(variant)
         testing = replace(kernel.testing, workloads={"": kernel.testing.workloads[self.device.kind]})
         oracles = list(self.folder.variants(name, kernel.oracle_batches))
@@ -226,13 +226,12 @@ class HardwareProbe:
         outcomes = {name: outcome for result in results for name, outcome in result.outcomes.items()}
         variants = (
             outcome.applied_to(one) if (outcome := outcomes.get(variant_id(one))) else one
-            for one in record.variants
+            for one in record.every_variant
         )
         skipped = tuple(one for result in results for one in result.skipped_workloads)
         weaknesses = tuple(one for result in results for one in result.weaknesses)
         return replace(
-            record,
-            variants=tuple(variants),
+            record.with_variants(variants),
             winners=tuple(winners),
             skipped_workloads=skipped,
             weaknesses=weaknesses,

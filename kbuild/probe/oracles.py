@@ -152,7 +152,7 @@ class Oracles:
         }
         with ExitStack() as memory:
             runs = RunChecker(Arena(bench, problem, inputs, memory))
-            executable = bench.executable(variant, problem.values)
+            executable = bench.executable(variant, problem.values_for(variant))
             runs.arena.run_afresh(executable)
             outputs = runs.outputs()
             fault = runs.fault(executable) or _unwritten(runs, outputs)

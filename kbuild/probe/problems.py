@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kbuild.backends.shared.devices.packing import plan_of
-from kbuild.core import expr
+from kbuild.core import expr, views
 from kbuild.core import plan as plans
 from kbuild.core.dtypes import DTYPES, Number, with_accumulator
 from kbuild.core.errors import ArgumentError
@@ -83,12 +83,13 @@ class Problem:
 
     @property
     def derived(self) -> dict[str, Number]:
-        """The derived scalars that are the same in all variants, and have a value here."""
-        values = dict(self.values)
+        """The derived scalars that are the same in all variants and have a value here, and the strides."""
+        values = self.launch_values if self.signature.strides else dict(self.values)
         for step in plans.derivations(self.signature.derived, {}, self.types):
             with suppress(expr.ExprError):
                 values[step.name] = evaluate(step.value, values)
-        return {name: value for name, value in values.items() if name not in self.values}
+        own = (*(arg.name for arg in self.signature.derived), *self.signature.strides)
+        return {name: value for name, value in values.items() if name in own}
 
     def cut(self, name: str, start: int, length: int) -> "Problem":
         """The part that has only these places along one size."""
@@ -122,10 +123,18 @@ class Problem:
     def footprint_bytes(self) -> int:
         return sum(map(self.nbytes, self.arrays))
 
-    def refusal(self, variant: Variant) -> str | None:
+    @property
+    def launch_values(self) -> dict[str, Number]:
+        """With what tells a variant that the arrays are contiguous."""
+        return self.values | views.contiguous_values(self.signature, self.shapes)
+
+    def values_for(self, variant: Variant) -> dict[str, Number]:
+        return self.launch_values if variant.is_for_views or self.signature.strides else self.values
+
+    def refusal(self, variant: Variant, values: Mapping[str, Number] | None = None) -> str | None:
         """Why the variant does not take this problem, if it does not."""
         try:
-            resolve(plan_of(variant), self.values)
+            resolve(plan_of(variant), values or self.values_for(variant))
         except ArgumentError as error:
             return str(error)
         return None

@@ -36,7 +36,7 @@ class RunChecker:
         self, arena: Arena, wanted: Wanted | None = None, tolerances: Mapping[str, Tolerance] | None = None
     ) -> None:
         self.arena, self.bench, self.problem = arena, arena.bench, arena.problem
-        self.wanted, self.tolerances = wanted or Wanted("unverified"), tolerances or {}
+        self.wanted, self.tolerances = wanted or Wanted("unverified", {}), tolerances or {}
         self._on_device: dict[str, Guarded] = {}
 
     @cached_property

@@ -36,8 +36,9 @@ def arrange(
     signature: Signature, type_names: Sequence[str], positional: int, keywords: Sequence[str]
 ) -> tuple[str, ...]:
     """The name of each value passed: the positional ones, then the keywords."""
-    visible = [arg for arg in signature.args if arg.role != "scratch" and arg.name not in signature.sizes]
-    known = [*(arg.name for arg in visible), *signature.sizes, *signature.specialize, *type_names]
+    sizes = (*signature.sizes, *signature.strides)
+    visible = [arg for arg in signature.args if arg.role != "scratch" and arg.name not in sizes]
+    known = [*(arg.name for arg in visible), *sizes, *signature.specialize, *type_names]
     for name in keywords:
         if name not in known:
             hint = did_you_mean(name, known) or f"it takes {', '.join(known)}"

@@ -40,7 +40,7 @@ def make_bundle(catalogs: Sequence[Catalog]) -> bytes:
         built = {
             one.key: (catalog, one)
             for catalog in catalogs
-            for one in records[catalog].variants
+            for one in records[catalog].every_variant
             if one.is_usable
         }
         sizes = records[catalogs[0]].signature.sizes
@@ -51,7 +51,7 @@ def make_bundle(catalogs: Sequence[Catalog]) -> bytes:
             binaries[_member_for(variant)] = catalog.binary(variant)
         sources = dict(sorted(item for record in records.values() for item in record.sources.items()))
         variants = tuple(replace(one, source=None, binary=_member_for(one)) for one in kept)
-        record = replace(records[catalogs[0]], sources=sources, variants=variants)
+        record = replace(records[catalogs[0]], sources=sources).with_variants(variants)
         kernels.append(record)
         for hardware_id, (_, own) in tuned.items():
             probed[hardware_id][name] = own.restricted_to(record)
@@ -68,10 +68,8 @@ def make_bundle(catalogs: Sequence[Catalog]) -> bytes:
 def excerpt(catalog: Catalog, name: str) -> bytes:
     """A bundle of one kernel with all of its usable variants, so that every call selects as it did."""
     built = catalog.record(name)
-    usable = [one for one in built.variants if one.is_usable]
-    record = replace(
-        built, variants=tuple(replace(one, source=None, binary=_member_for(one)) for one in usable)
-    )
+    usable = [one for one in built.every_variant if one.is_usable]
+    record = built.with_variants(replace(one, source=None, binary=_member_for(one)) for one in usable)
     manifests = [
         replace(one, kernels={name: one.kernels[name].restricted_to(record)})
         for one in catalog.manifests
@@ -107,7 +105,7 @@ def _worth_shipping(
     built: Sequence[Variant], tuned: Sequence[tuple[Manifest, KernelRecord]], sizes: Sequence[str]
 ) -> list[Variant]:
     probed = [(manifest.hardware, record) for manifest, record in tuned]
-    failed = {one.key for _, record in probed for one in record.variants if one.status == "failed"}
+    failed = {one.key for _, record in probed for one in record.every_variant if one.status == "failed"}
     kept: set[str] = set()
     for variants in _grouped(built, lambda one: (one.case, one.is_for_views)):
         for hardware, _ in probed:

@@ -65,7 +65,7 @@ class Catalog(ABC):
 def _findings(probed: KernelRecord, built: KernelRecord) -> KernelRecord:
     """Only what a device found out is taken from a manifest. What runs is always the built variant."""
     record = probed.restricted_to(built)
-    usable = {variant.key: variant for variant in built.variants if variant.is_usable}
+    usable = {variant.key: variant for variant in built.every_variant if variant.is_usable}
 
     def with_findings(found: Variant) -> Variant:
         own = usable.get(found.key, found)
@@ -80,7 +80,7 @@ def _findings(probed: KernelRecord, built: KernelRecord) -> KernelRecord:
             entry_points=tuple(infos.get(entry.name, entry) for entry in own.entry_points),
         )
 
-    return replace(record, variants=tuple(map(with_findings, record.variants)))
+    return record.with_variants(map(with_findings, record.every_variant))
 
 
 class FolderCatalog(Catalog):

@@ -54,7 +54,7 @@ class Dispatcher:
 
     @cached_property
     def usable(self) -> list[Variant]:
-        if usable := [variant for variant in self.record.variants if variant.is_usable]:
+        if usable := [variant for variant in self.record.every_variant if variant.is_usable]:
             return usable
         reason = next((f": {variant.reason}" for variant in self.record.variants if variant.reason), "")
         raise Unavailable(f"{self._catalog.origin} has no usable variant of '{self.name}'{reason}")

@@ -17,7 +17,7 @@ VERSION = 1
 
 
 def runnable_from_c(record: KernelRecord) -> list[Variant]:
-    usable = (one for one in record.variants if one.is_usable)
+    usable = (one for one in record.every_variant if one.is_usable)
     known = (one for one in usable if Target.parse(one.target).backend in backends.BACKENDS)
     return [one for one in known if backends.get(Target.parse(one.target).backend).is_exportable]
 

@@ -85,10 +85,10 @@ def rank(variants: Sequence[Variant], hardware: Hardware, probed: Probed) -> Ran
     """A variant that failed anywhere is left out, unless it passed on this hardware."""
     record = next((own for other, own in probed if other == hardware), None)
     keys = {variant.key for variant in variants}
-    found = {one.key: one for one in (record.variants if record else ()) if one.status == "ok"}
-    failed = {one.key for _, other in probed for one in other.variants if one.status == "failed"}
+    found = {one.key: one for one in (record.every_variant if record else ()) if one.status == "ok"}
+    failed = {one.key for _, other in probed for one in other.every_variant if one.status == "failed"}
     winners = [(one.workload, one.target, one.entrypoint_name) for one in (record.winners if record else ())]
-    by_name = {(one.target, one.entrypoint_name): one for one in found.values()}
+    by_name = {(one.target, one.debug_name): one for one in found.values()}
     timed: dict[tuple[tuple[str, Number], ...], list[tuple[bool, float, Variant]]] = {}
     for variant in (one for one in found.values() if one.key in keys):
         model = by_name.get((variant.target, variant.twin_of), variant)

@@ -38,7 +38,7 @@ def _faults(record: KernelRecord, name: str) -> Iterator[str]:
         yield "an argument with no axes has leading ones"
     if any(arg.is_optional and arg.role != "in" for arg in signature.args):
         yield "an optional argument is not an `in` array"
-    for variant in record.variants:
+    for variant in record.every_variant:
         if (*variant.dtypes, *variant.specialize) != (*record.variants[0].dtypes, *signature.specialize):
             yield f"{variant.entrypoint_name} binds other names than the kernel has"
         yield from (f"{variant.entrypoint_name} {fault}" for fault in _variant_faults(signature, variant))

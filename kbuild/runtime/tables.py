@@ -185,8 +185,7 @@ class Tables:
         """The variants of each, on every target."""
         self.types = list(self.cases[0][0].dtypes)
         self.arrays = [arg.name for arg in signature.arrays]
-        strides = [name for arg in signature.arrays for name in arg.stride_names]
-        self.sizes = [*(name for name in signature.sizes if name not in strides), *strides]
+        self.sizes = [*signature.sizes, *signature.strides]
         self.stated = [*self.sizes, *signature.specialize, *(arg.name for arg in signature.scalars)]
         """The values that a caller may give."""
         self._plain = [*self.stated, *signature.optional]
@@ -199,7 +198,7 @@ class Tables:
 
     def of_kernel(self) -> bytes:
         signature, writer, values = self.signature, _Writer(), _Numbering(self.values)
-        strides, rows = {name for arg in signature.arrays for name in arg.stride_names}, row_counts(signature)
+        strides, rows = signature.strides, row_counts(signature)
         kinds = (
             _STRIDE if name in strides else _ROW_COUNT if name in rows else _LENGTH for name in self.sizes
         )

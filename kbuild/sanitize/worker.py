@@ -67,7 +67,9 @@ class _Runner:
         has_run = False
         for problem, inputs in self._problems(variant):
             with suppress(ArgumentError):
-                executable = Executable(self.device, module, twin, resolve(plan_of(twin), problem.values))
+                executable = Executable(
+                    self.device, module, twin, resolve(plan_of(twin), problem.values_for(twin))
+                )
                 nbytes = {arg.name: problem.nbytes(arg) for arg in problem.arrays}
                 nbytes |= executable.schedule.scratch_bytes
                 if shadowed:

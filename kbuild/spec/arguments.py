@@ -20,7 +20,7 @@ from kbuild.spec.kernel import INNER_NAMES, numeric_defines
 from kbuild.spec.models import KernelModel
 
 _ROLES = ("in", "out", "inout", "scratch")
-_MANNERS = ("optional", "constant")
+_MANNERS = ("optional", "constant", "strided")
 _ARGUMENT = re.compile(
     r"\s*(?:(?P<role>\w+)\s+(?P<manner>(?:\w+\s+)*))?(?P<dtype>\w+)\s*"
     r"(?:\[(?P<shape>[^\[\]]*)\]\s*)?(?:=(?P<fill>.+))?",
@@ -62,9 +62,19 @@ def read_signature(model: KernelModel, context: Context) -> Signature:
     scalars = derived.Scalars(read, declared, lambda dtype: dtypes_behind(dtype, model))
     args = [_with_derived_axes(arg, scalars, model, declared[arg.name]) for arg in read if not arg.value]
     sizes = [name for arg in args for name in _sizes_in(arg, model)]
+    strides = {name: arg.name for arg in args for name in arg.stride_names}
+    taken = {
+        *sizes,
+        *tuning_names(model),
+        *model.specialize,
+        *model.defines,
+        *(one.name for one in read if one.value),
+    }
+    for name in (name for name in strides if name in taken):
+        declared[strides[name]].error(f"'{name}' is this array's stride, so nothing else can have that name")
     for arg in args:
         is_integer = not arg.is_array and arg.dtype in DTYPES and DTYPES[arg.dtype].is_integer
-        if arg.name in sizes and not is_integer:
+        if arg.name in (*sizes, *strides) and not is_integer:
             declared[arg.name].error(f"'{arg.name}' is a size, so it must be an integer scalar")
     for name in dict.fromkeys(one.name for one in parameters if one.fields and one.name in sizes):
         context.at("args", name).error(f"'{name}' is a size, so it cannot be a struct")
@@ -74,7 +84,9 @@ def read_signature(model: KernelModel, context: Context) -> Signature:
     bodies = [own.params for own in model.implementations] or [{}]
     constants = ["VEC", *INNER_NAMES, *model.specialize, *model.params]
     constants += [name for name in bodies[0] if all(name in own for own in bodies)]
-    in_order = scalars.checked([*sizes, *constants], numeric_defines(model.defines), type_names(model))
+    in_order = scalars.checked(
+        [*sizes, *strides, *constants], numeric_defines(model.defines), type_names(model)
+    )
     if len(context.errors) > errors_before:
         context.unsound.add("args")
     if context.is_sound("args") and not any(arg.is_output for arg in args):
@@ -176,9 +188,14 @@ def _read_argument(name: str, context: Context, model: KernelModel) -> Argument 
         return None
     if role == "scalar":
         return Argument(name, "scalar", dtype, value=match["fill"] or "")
-    errors_before, manner = len(context.errors), _read_manner(role, match, context)
+    errors_before, manners = len(context.errors), _read_manners(role, match, context)
     arg = Argument(
-        name, cast(Role, role), dtype, is_optional=manner == "optional", is_constant=manner == "constant"
+        name,
+        cast(Role, role),
+        dtype,
+        is_optional="optional" in manners,
+        is_constant="constant" in manners,
+        is_strided="strided" in manners,
     )
     shape = tuple(_read_shape(arg, match["shape"] or "", match.start("shape"), model, context))
     fill = _read_fill(arg, match["fill"], model, context) if match["fill"] else None
@@ -189,16 +206,22 @@ def _read_argument(name: str, context: Context, model: KernelModel) -> Argument 
     return replace(arg, shape=shape, fill=fill) if len(context.errors) == errors_before else None
 
 
-def _read_manner(role: str, match: re.Match[str], context: Context) -> str:
+def _read_manners(role: str, match: re.Match[str], context: Context) -> list[str]:
     text = match["manner"].rstrip()
-    manner, span = text.lower(), context.span_of(match.start("manner"), len(text))
-    if manner and manner not in _MANNERS:
-        hint = did_you_mean(manner, _MANNERS) if manner.isidentifier() else None
-        hint = hint or "an `in` array may be `optional` or `constant`, and not both"
+    manners, span = text.lower().split(), context.span_of(match.start("manner"), len(text))
+    if manners[1:] and sorted(manners) != ["optional", "strided"]:
+        hint = "an `in` array may be `optional` or `constant`, and not both; `optional` may go with `strided`"
         context.error(f"cannot read '{text}' between the role and the dtype", hint, span)
-    elif manner and role != "in":
-        context.error(f"only an `in` array can be {manner}", span=span)
-    return manner
+    elif manners and manners[0] not in _MANNERS:
+        hint = did_you_mean(manners[0], _MANNERS) or "an array may be `optional`, `constant` or `strided`"
+        context.error(f"cannot read '{text}' between the role and the dtype", hint, span)
+    elif role != "in" and (others := [one for one in manners if one != "strided"]):
+        context.error(f"only an `in` array can be {others[0]}", span=span)
+    elif manners and role == "scratch":
+        context.error("a `scratch` array is kbuild's own, so it cannot be strided", span=span)
+    elif manners == ["strided"] and match["fill"]:
+        context.error("a strided array cannot be filled", "have the kernel set its elements", span)
+    return manners
 
 
 def _read_shape(arg: Argument, text: str, offset: int, model: KernelModel, context: Context) -> Iterator[str]:

@@ -80,7 +80,7 @@ class _Reader:
     def expression(self, text: str, context: Context) -> str:
         signature = self.signature
         scalars = [arg.name for arg in (*signature.scalars, *signature.derived)]
-        known = [*signature.sizes, *scalars, *signature.optional, *self.constants]
+        known = [*signature.sizes, *signature.strides, *scalars, *signature.optional, *self.constants]
         errors_before = len(context.errors)
         context.expression(text, known, arguments.type_names(self.kernel))
         if len(context.errors) > errors_before:
@@ -264,7 +264,11 @@ class _Reader:
     def step_args(self, step: StepModel, context: Context) -> tuple[str, ...] | None:
         for index, name in enumerate(step.args or () if context.is_sound("args") else ()):
             if name not in self.kernel.args:
-                hint = f"add `{name}: i32` to them" if name in self.signature.sizes else None
+                hint = (
+                    f"add `{name}: i32` to them"
+                    if name in (*self.signature.sizes, *self.signature.strides)
+                    else None
+                )
                 message = f"'{name}' is not one of the kernel's `args`"
                 context.at(index).error(message, hint or did_you_mean(name, self.kernel.args))
         return None if step.args is None else tuple(step.args)

@@ -109,6 +109,12 @@ class Choice:
     """The rest of a schedule that kbuild picked. Source does not see these."""
     cost: str = ""
     """Of a schedule that kbuild picked: its estimated time, as an expression in the sizes."""
+    twin_of: str = ""
+    """As in a `Variant`."""
+
+    @property
+    def is_for_views(self) -> bool:
+        return "VIEW" in self.knobs
 
     @property
     def types(self) -> dict[str, str]:

@@ -134,7 +134,7 @@ class KernelModel(BodyModel):
     name: Identifier = key("The kernel's name, and its function's unless `entry` gives another.", ...)
     args: Named[Declaration] = key(
         "`DTYPE` for a scalar, `DTYPE = expression` for a derived one, a mapping of fields for a struct, "
-        "else `in|in optional|in constant|out|inout|scratch DTYPE[...rows, size]`.",
+        "else `in|out|inout|scratch [optional|constant|strided] DTYPE[...rows, size]`.",
         ...,
     )
     description: Text | None = key("For people to read.")
@@ -154,6 +154,7 @@ class KernelModel(BodyModel):
     tolerance: Annotated[ToleranceModel, BeforeValidator(_tolerance, Amount | ToleranceModel)] | None = key(
         "The relative error allowed, or `rtol` and `atol`. The default goes by dtype."
     )
+    views: bool | None = key("With `false`, a declarative body takes only contiguous arrays.")
     flops: Expression | None = key("Floating-point operations in one call.")
     bytes: Expression | None = key("Bytes that one call must move. The default is the arrays' sizes.")
 

@@ -222,9 +222,10 @@ def _read_kernel(path: Path, context: Context) -> KernelSpec | None:
     formulas = (found.body.formula for found in implementations)
     if any(formula and formula.form != "compute" for formula in formulas):
         signature = with_extra_leading_axes(signature)
+    takes_views = model.views is not False and any(found.body.formula for found in implementations)
     spans = {str(key): node.span for key, node in context.node.children.items()}
     return KernelSpec(
-        signature=replace(signature, in_place=in_place),
+        signature=replace(signature, in_place=in_place, takes_views=takes_views),
         root=str(context.settings.root),
         file=context.relative(path),
         spans=dict.fromkeys(("name", "reference", "inputs"), context.node.span) | spans,

@@ -80,6 +80,26 @@ def expand(
     return _capped(kernel, choices, kernel.max_variants) if capped and kernel.max_variants else choices
 
 
+def for_views(kernel: KernelSpec, chosen: Sequence[Choice], propose: Propose) -> Iterator[Choice]:
+    """For each case among `chosen`, the variants of its first declarative body that take views."""
+
+    def schedule(choice: Choice) -> tuple[object, ...]:
+        knobs = (item for item in choice.knobs.items() if item[0] != "VIEW")
+        return choice.implementation, choice.case, *choice.tuning.values(), *knobs
+
+    declarative = [one for one in chosen if kernel.implementations[one.implementation].body.formula]
+    names = {schedule(one): one.debug_name for one in declarative if one.knobs}
+    for first in reversed({one.case: one for one in reversed(declarative)}.values()):
+        space = _Space(kernel, first.implementation, "")
+        params = [first.tuning[name] for name in space.own.params]
+        for vector_size, bound, knobs, cost in propose(space.own.body, first):
+            # The spec's constraints on build values were written for its own variants, and may leave none.
+            if choice := space.choice(first.case, (vector_size, bound, *params), vector_size > 1, knobs):
+                yield replace(
+                    choice, cost=cost, twin_of=names.get(schedule(choice), "") * (knobs["VIEW"] == 1)
+                )
+
+
 def spares(
     kernel: KernelSpec, implementations: Sequence[int], chosen: Sequence[Choice], propose: Propose | None
 ) -> list[Choice]:

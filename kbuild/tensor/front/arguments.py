@@ -31,6 +31,7 @@ class Arguments:
         self.real = ir.F64 if widest.bits == ir.F64.bits else ir.F32
         """The type of float literals, and of maths on integers."""
         self.scalars = {name: graph.node("size", self.index_type, (), name) for name in signature.sizes}
+        self.scalars |= {name: graph.node("scalar", self.index_type, (), name) for name in signature.strides}
         for arg in (*signature.scalars, *signature.derived):
             dtype = DTYPES[self.args[arg.name].dtype]
             is_real = dtype.is_float and widest.is_float

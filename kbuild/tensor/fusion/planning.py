@@ -6,12 +6,13 @@ from functools import lru_cache
 
 from kbuild import ir
 from kbuild.tensor import graph, polynomial
-from kbuild.tensor.fusion import grouping, reductions, stages, unrolling
+from kbuild.tensor.fusion import grouping, reductions, stages, strides, unrolling
 from kbuild.tensor.fusion.bounds import guard_accesses
 from kbuild.tensor.fusion.buffers import Buffers, assign_buffers, live
 from kbuild.tensor.fusion.grouping import Group, MustStore
 from kbuild.tensor.fusion.narrowing import LIMIT, Narrowing
 from kbuild.tensor.fusion.stages import Stage, Store
+from kbuild.tensor.fusion.strides import Accesses
 from kbuild.tensor.graph import Node, Range
 from kbuild.tensor.program import Assign, Program, Tensor
 
@@ -35,8 +36,8 @@ class Plan:
     """The temporaries that are never stored."""
 
 
-@lru_cache(maxsize=16)
-def plan(program: Program, taken: frozenset[str], *, narrow: bool) -> Plan:
+@lru_cache(maxsize=32)
+def plan(program: Program, taken: frozenset[str], *, narrow: bool, accesses: Accesses) -> Plan:
     """All of a case's schedules start from one of two plans, and `narrow` asks for that with 32-bit indices.
 
     `taken` are the names that no scratch array may have.
@@ -60,7 +61,7 @@ def plan(program: Program, taken: frozenset[str], *, narrow: bool) -> Plan:
             (old for old, new in pairs if grouping.overwritten_too_soon(groups, buffers, old, new)), None
         )
         if early is None:
-            return _Flattener(program, buffers, stored, taken, narrow).plan(groups)
+            return _Flattener(program, buffers, stored, taken, narrow, accesses).plan(groups)
         program = _with_copy(program, early)
         copies.append(program.assigns[0].tensor)
         stored[copies[-1]] = "its old elements are read after others are overwritten"
@@ -96,7 +97,9 @@ class _Flattener:
         stored: dict[Tensor, str],
         taken: Iterable[str],
         narrow: bool,
+        accesses: Accesses,
     ) -> None:
+        self.accesses, self.arrays = accesses, {**program.inputs, **program.outputs}
         self.buffers, self.stored, self.taken = buffers, stored, set(taken)
         self.names = {tensor: name for name, tensor in (*program.inputs.items(), *program.outputs.items())}
         self.scratch: list[Scratch] = []
@@ -104,11 +107,23 @@ class _Flattener:
         self.type = ir.I32 if self.narrowing else program.index_type
 
     def plan(self, groups: Sequence[Group]) -> Plan:
-        made = tuple(unrolling.reshaped(stages.merge_ranges(self.stage(one))) for one in groups)
+        made = tuple(
+            self.by_lines(unrolling.reshaped(stages.merge_ranges(self.stage(one)))) for one in groups
+        )
         kept = {one.tensor.name for each in groups for one in each.assigns} | {*self.names.values()}
         inlined = dict.fromkeys(one.name for each in groups for one in each.inlined if one.name not in kept)
         limited = tuple(self.narrowing.bounds()) if self.narrowing else ()
         return Plan(made, tuple(self.scratch), self.type, limited, tuple(inlined))
+
+    def by_lines(self, stage: Stage) -> Stage:
+        """A reduction is split along its first range, and a view with any strides may have just one line."""
+        for name, access in self.accesses.arrays:
+            if access.is_flat and access.periods:
+                length, is_in_rows = self.extent(self.arrays[name].shape[0]), access.strides[0] is None
+                stage = strides.by_lines(
+                    stage, access, length, self.accesses.levels, in_reductions=is_in_rows
+                )
+        return stage
 
     def buffer(self, tensor: Tensor) -> str:
         home = self.buffers.homes.get(tensor, tensor)
@@ -125,6 +140,10 @@ class _Flattener:
         return graph.cast(self.narrowing.least(extent) if self.narrowing else extent, self.type)
 
     def offset(self, tensor: Tensor, subscripts: Sequence[Node]) -> Node:
+        name = self.names.get(self.buffers.homes.get(tensor, tensor), "")
+        if subscripts and (access := dict(self.accesses.arrays).get(name)):
+            own = [graph.cast(one, self.type) for one in subscripts]
+            return polynomial.normal(strides.offset(own, access, self.accesses.levels))
         offset = graph.const(0, self.type)
         for subscript, extent in zip(subscripts, tensor.shape, strict=True):
             offset = offset * self.extent(extent) + graph.cast(subscript, self.type)

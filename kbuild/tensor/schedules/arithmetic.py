@@ -122,3 +122,26 @@ def _emulated(value: ir.Expr, machine: Machine) -> ir.Expr:
 def _with_library(function: ir.Function, machine: Machine) -> ir.Function:
     """A body is read once for all machines, so its maths is not yet any machine's."""
     return replace(function, body=rewrite.everywhere(function.body, lambda one: _emulated(one, machine)))
+
+
+def reciprocal(division: Node) -> tuple[Node, Node] | None:
+    """The factor and the shift that stand for a u32 divisor, if the host knows it and it is never 0.
+
+    This is the method of Granlund and Montgomery, which is exact for every dividend.
+    """
+    if division.kind != "binary" or division.data != "/" or division.type != ir.U32 or division.is_uniform:
+        return None
+    divisor = division.args[1]
+    is_positive = divisor.kind == "call" and divisor.data == "max" and graph.is_const(divisor.args[1], 1)
+    if not (is_positive and divisor.is_uniform) or graph.find("scalar", divisor):
+        return None
+    wide, bits = graph.cast(divisor, ir.I64), graph.call("log2", [graph.cast(divisor, ir.F64)], ir.F64)
+    shift = graph.cast(graph.call("ceil", [bits], ir.F64), ir.I64)
+    factor = (graph.binary("<<", graph.const(1, ir.I64), shift) - wide) * 2**ir.U32.bits // wide + 1
+    return graph.cast(factor, ir.U32), graph.cast(shift, ir.U32)
+
+
+def times_reciprocal(dividend: Node, factor: Node, shift: Node) -> Node:
+    wide = graph.cast(dividend, ir.U64)
+    high = graph.binary(">>", wide * graph.cast(factor, ir.U64), ir.U32.bits)
+    return graph.cast(graph.binary(">>", high + wide, graph.binary("&", shift, ir.U64.bits - 1)), ir.U32)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from kbuild.ir.program import MAX_VECTOR_BYTES, Machine
 from kbuild.tensor import graph, polynomial
 from kbuild.tensor.fusion.stages import Stage
+from kbuild.tensor.fusion.strides import View
 from kbuild.tensor.schedules import arithmetic, splitting, tables, totals
 from kbuild.tensor.schedules.schedule import LOADS_IN_FLIGHT, Schedule
 
@@ -65,6 +66,14 @@ def propose(stages: Sequence[Stage], machine: Machine) -> list[Schedule]:
     fitting = (one for one in found if one.group_size <= machine.max_threads or machine.serial)
     usable = (one if splitting.can_split(main) else replace(one, split=0) for one in fitting)
     return list(dict.fromkeys(replace(one, is_narrow=True) for one in usable))
+
+
+def for_views(stages: Sequence[Stage], machine: Machine) -> list[Schedule]:
+    """Each candidate again for views of rows, and the general one for any. A GPU's is narrow too."""
+    twins = [replace(one, view=View.ROWS) for one in propose(stages, machine) if not one.table]
+    general = replace(GENERAL, view=View.ANY)
+    narrow = replace(completed(main_stage(stages), general, machine), is_narrow=True, is_ragged=False, tile=0)
+    return [*twins, *[narrow] * (not machine.serial), general]
 
 
 def _for_gpus(stage: Stage, machine: Machine) -> list[Schedule]:

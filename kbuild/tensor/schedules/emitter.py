@@ -40,6 +40,8 @@ class Frame:
     at_most: dict[Node, int] = field(default_factory=dict)
     vectors: dict[str, int] = field(default_factory=dict)
     """For each array, the most elements that it is accessed at once."""
+    multiplies_to_divide: bool = False
+    """Whether the host works out reciprocals, which pays where each access has several divisions."""
 
     def allows_multiple(self, value: Node, of: int) -> bool:
         """Not if it contradicts what is required already, as `n + 1` does `n`."""
@@ -248,14 +250,20 @@ class Emitter:
             part.kind != "scalar" and not part.type.is_float and not part.free for part in graph.walk(one)
         )
 
+    def named(self, name: str, one: Node) -> ir.Expr:
+        """Its value, in a variable that is declared once."""
+        if not isinstance(value := self.value(one), ir.Load):
+            value = self.known[one] = build.load(self.declare(name, value))
+        return value
+
     def _computed(self, one: Node) -> ir.Expr:
         if one.kind in ("size", "scalar"):
             return build.cast(build.load(self.frame.variables[one.data]), one.type)
         if self.host and self._is_hosts(one):
-            value = self.host.value(one)
-            if not isinstance(value, ir.Load):
-                value = self.host.known[one] = build.load(self.host.declare("quotient", value))
-            return value
+            return self.host.named("quotient", one)
+        if self.host and self.frame.multiplies_to_divide and (parts := arithmetic.reciprocal(one)):
+            factor, shift = map(self.leaf, map(self.host.named, ("reciprocal", "shift"), parts))
+            return self.value(arithmetic.times_reciprocal(one.args[0], factor, shift))
         if plainer := arithmetic.expansion(one, self.machine):
             return self.value(plainer)
         value = arithmetic.operation(one, [self.known[arg] for arg in one.args], self.machine)

@@ -4,18 +4,23 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from kbuild import ir
+from kbuild.core import views
 from kbuild.core.dtypes import DTYPES
 from kbuild.core.signature import Argument, Signature
 from kbuild.ir.program import MAX_VECTOR_BYTES, Machine
 from kbuild.tensor import graph, polynomial
-from kbuild.tensor.fusion import narrowing, planning
+from kbuild.tensor.fusion import narrowing, planning, strides
 from kbuild.tensor.fusion.planning import Plan, Scratch
 from kbuild.tensor.fusion.stages import Stage
+from kbuild.tensor.fusion.strides import Accesses, View
 from kbuild.tensor.graph import Node
 from kbuild.tensor.program import Case, Program
 from kbuild.tensor.schedules import approximation, candidates, serial, splitting, threaded, totals
 from kbuild.tensor.schedules.emitter import Emitter, Frame
 from kbuild.tensor.schedules.schedule import LOADS_IN_FLIGHT, Schedule
+
+# Groups share the lines of a view, and not one line. A longer one might leave most of a GPU idle.
+MAX_WHOLE_LINE = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -33,6 +38,8 @@ class Lowered:
     preconditions: tuple[str, ...]
     plan: Plan
     launches: tuple[Launch, ...]
+    strides: tuple[str, ...]
+    """The values that say where elements lie."""
 
     @property
     def only_streams(self) -> bool:
@@ -46,29 +53,42 @@ class Lowered:
         return is_once and not (later or stage.inner) and len(totals.passes(stage.reductions)) == 1
 
 
-def plan_for(program: Program, signature: Signature, case: Case, *, narrow: bool) -> Plan:
-    return planning.plan(program, frozenset(_names(signature, case)), narrow=narrow)
+def plan_for(
+    program: Program, signature: Signature, case: Case, *, narrow: bool, view: View = View.NONE
+) -> Plan:
+    accesses = strides.accesses(signature, view, narrow=narrow)
+    return planning.plan(program, frozenset(_names(signature, case)), narrow=narrow, accesses=accesses)
 
 
 def _names(signature: Signature, case: Case) -> set[str]:
     args = (*signature.all_args, *signature.presence.values())
-    return {*(arg.name for arg in args), *signature.sizes, *case.constants}
+    return {*(arg.name for arg in args), *signature.sizes, *case.constants, *views.layouts(signature).names}
 
 
 def lower(
     program: Program, signature: Signature, case: Case, schedule: Schedule, machine: Machine
 ) -> Lowered:
-    plan = plan_for(program, signature, case, narrow=schedule.is_narrow)
-    return _Lowering(plan, signature, case, machine, program).run(schedule)
+    plan = plan_for(program, signature, case, narrow=schedule.is_narrow, view=schedule.view)
+    accesses = strides.accesses(signature, schedule.view, narrow=schedule.is_narrow)
+    return _Lowering(plan, signature, case, machine, program, accesses).run(schedule)
 
 
 class _Lowering:
     def __init__(
-        self, plan: Plan, signature: Signature, case: Case, machine: Machine, program: Program
+        self,
+        plan: Plan,
+        signature: Signature,
+        case: Case,
+        machine: Machine,
+        program: Program,
+        accesses: Accesses,
     ) -> None:
+        self.accesses, self.strides = accesses, tuple(dict.fromkeys([*signature.strides, *accesses.names]))
         self.plan, self.machine, self.scratch = plan, machine, list(plan.scratch)
         self.taken = _names(signature, case) | {one.name for one in plan.scratch}
-        variables = {name: ir.Var(name, plan.offset_type, "param") for name in signature.sizes}
+        variables = {
+            name: ir.Var(name, plan.offset_type, "param") for name in (*signature.sizes, *self.strides)
+        }
         variables |= {
             one.data: ir.Var(one.data, one.type, "param") for one in graph.find("scalar", *program.nodes)
         }
@@ -88,6 +108,7 @@ class _Lowering:
     def run(self, schedule: Schedule) -> Lowered:
         span, frame = self.plan.stages[-1].span, self.frame
         host, launches = Emitter(frame, span), []
+        frame.multiplies_to_divide = schedule.view != View.NONE
         for stage, own in self.scheduled(schedule):
             frame.vectors = {}
             self.launch(host, stage, own)
@@ -102,9 +123,19 @@ class _Lowering:
             for one in (*conditions, *(value <= most for value, most in limits.items()))
             if one is not graph.TRUE
         ]
+        is_narrow = self.plan.offset_type == ir.I32 and self.accesses.reach
+        texts[:0] = [
+            *self.accesses.conditions,
+            *[f"{self.accesses.reach} <= {narrowing.LIMIT}"] * bool(is_narrow),
+        ]
         procedure = ir.Procedure(tuple(frame.variables.values()), host.block, span)
         return Lowered(
-            procedure, scratch, tuple(texts), replace(self.plan, scratch=tuple(self.scratch)), tuple(launches)
+            procedure,
+            scratch,
+            tuple(texts),
+            replace(self.plan, scratch=tuple(self.scratch)),
+            tuple(launches),
+            self.strides,
         )
 
     def scheduled(self, schedule: Schedule) -> Iterator[tuple[Stage, Schedule]]:
@@ -120,6 +151,10 @@ class _Lowering:
             if not (own.split and splitting.can_split(stage)):
                 yield stage, own
                 continue
+            if schedule.view == View.ROWS and not (stage.outer or self.machine.serial):
+                for line in (one.high for each in stage.reductions for one in each.ranges[1:]):
+                    if line.kind == "size" and line.data in self.strides:
+                        self.frame.require_at_most(line, MAX_WHOLE_LINE)
             if stage.kind == "column":
                 each = serial.block_size(stage, own) if self.machine.serial else own.threads[0] * own.vector
                 granule = own.group_size // own.threads[0] * (own.keep or LOADS_IN_FLIGHT)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from kbuild.core.dtypes import Number
+from kbuild.tensor.fusion.strides import View
 
 # The loads that a thread asks for before it needs the first. With 4 vectors, one wave saturates an H200.
 LOADS_IN_FLIGHT = 4
@@ -28,6 +29,7 @@ class Schedule:
     """Whether its indices have 32 bits."""
     table: int = 0
     """The most elements of a scatter's target, of which each group then has a copy in shared memory."""
+    view: View = View.NONE
 
     @property
     def group_size(self) -> int:
@@ -37,7 +39,7 @@ class Schedule:
     def knobs(self) -> dict[str, int]:
         """What `vector_sizes` and `max_inner_dims` do not say, as a variant's name and `tuning` show it."""
         knobs = {"KEEP": self.keep, "SPLIT": self.split, "RAGGED": self.is_ragged, "TILE": self.tile}
-        knobs |= {"TABLE": self.table, "NARROW": self.is_narrow}
+        knobs |= {"TABLE": self.table, "NARROW": self.is_narrow, "VIEW": self.view}
         return {name: int(value) for name, value in knobs.items() if value}
 
     @classmethod
@@ -45,4 +47,14 @@ class Schedule:
         keep, split, ragged, tile, narrow, table = (
             int(knobs.get(name, 0)) for name in ("KEEP", "SPLIT", "RAGGED", "TILE", "NARROW", "TABLE")
         )
-        return cls(vector, threads, keep, split, bool(ragged), tile, bool(narrow), table)
+        return cls(
+            vector,
+            threads,
+            keep,
+            split,
+            bool(ragged),
+            tile,
+            bool(narrow),
+            table,
+            View(int(knobs.get("VIEW", 0))),
+        )

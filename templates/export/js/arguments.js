@@ -164,6 +164,11 @@ function examine(kernel, args) {
   for (const { name } of kernel.arrays.filter((one) => one.isOptional)) values.set(name, BigInt(given.has(name)));
 
   const arrays = present.map((one) => measure(one, dtypes[one.name], given.get(one.name), values));
+  // Arrays here are contiguous, even for source that takes strides.
+  for (const { name, strides } of kernel.arrays) {
+    const shape = arrays.find((one) => one.name === name)?.shape ?? [];
+    strides.forEach((stride, axis) => values.set(stride, BigInt(shape.slice(axis + 1).reduce((a, b) => a * b, 1))));
+  }
   checkOverlap(kernel, arrays);
   return { kernel, chosen, values, arrays };
 }

@@ -111,7 +111,7 @@ def index_limits(instance: Instance) -> tuple[Require, ...]:
     if not sizes or any(DTYPES[arg.dtype].bits > 32 for arg in sizes):
         return ()
     counts = {
-        arg.name: bind(arg.count, instance.constants, instance.types) for arg in instance.args if arg.is_array
+        arg.name: bind(arg.span, instance.constants, instance.types) for arg in instance.args if arg.is_array
     }
     return tuple(
         Require(
