@@ -54,8 +54,8 @@ def test_any_dlpack_array_is_used_where_it_lies(built):
     x, y = np.arange(9, dtype=np.float32), np.ones(8, np.float32)
     axpy(2, Foreign(x[1:]), Foreign(y))
     assert_array_equal(y, 2 * x[1:] + 1)
-    with pytest.raises(kbuild.ArgumentError, match="'x' is not contiguous"):
-        axpy(2, Foreign(x[::2]), Foreign(y[:5]))
+    axpy(-2, Foreign(x[:0:-1]), Foreign(y[::-1]))
+    assert_array_equal(y, np.ones(8))
     y.flags.writeable = False
     with pytest.raises(kbuild.ArgumentError, match="'y' is read-only"):
         axpy(2, Foreign(x[1:]), Foreign(y))
@@ -117,7 +117,7 @@ def test_a_call_after_many_like_it_is_still_checked(kernels, torch, place):
         "'x' and 'y' overlap": ((1.0, x, memory[4:20]), {}),
         "'y' has the shape": ((1.0, x, y[:12]), {}),
         "'y' has the dtype": ((1.0, x, y.int()), {}),
-        "'y' is not contiguous": ((1.0, x, memory[32::2]), {}),
+        "elements of 'y' overlap": ((1.0, x, memory[32].expand(16)), {}),
         "'y' is on another device": ((1.0, x, y.to("meta")), {}),
         "'y' takes": ((1.0, x, None), {}),
         "'alpha' takes a number": (("1", x, y), {}),

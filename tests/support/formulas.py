@@ -59,9 +59,13 @@ def machine_of(backend):
     return backends.get(backend).portable().machine(target_of(backend).arch)
 
 
-def emit_variants(kernel, backend, pick=list):
+def emit_variants(kernel, backend, pick=list, *, for_views=False):
     body, target = kernel.implementations[0].body, target_of(backend)
     choices = variants.expand(kernel, [0], propose=declarative.proposer(kernel, machine_of(backend)))
+    if for_views:
+        choices = list(
+            variants.for_views(kernel, choices, declarative.view_proposer(kernel, machine_of(backend)))
+        )
     return {
         choice.name: emit.emit(kernel.signature, body, choice, target, Sources(), after=verifier())
         for choice in pick(choices)
@@ -101,7 +105,29 @@ def poisoned(shape, dtype):
     return np.full(math.prod(shape) * dtype.itemsize, POISON, np.uint8).view(dtype).reshape(shape)
 
 
-def run(loaded, arrays, values):
+def run_on_views(loaded, arrays, placement):
+    """As `run`, with the arrays laid out as the probe would."""
+    blocks, starts = dict(arrays), {}
+    for name, one in placement.placed.items():
+        blocks[name], starts[name] = (
+            poisoned((one.count,), arrays[name].dtype),
+            one.start * arrays[name].itemsize,
+        )
+        one.within(_bits(blocks[name]))[...] = _bits(arrays[name]).reshape(one.shape)
+    after = run(loaded, blocks, placement.values, starts)
+    for name, one in placement.placed.items():
+        elements = one.within(_bits(after[name])).copy()
+        one.within(_bits(blocks[name]))[...] = elements
+        assert blocks[name].tobytes() == after[name].tobytes(), f"it writes between the elements of '{name}'"
+        after[name] = elements.view(arrays[name].dtype).reshape(arrays[name].shape)
+    return after
+
+
+def _bits(array):
+    return array.view(f"u{array.itemsize}")
+
+
+def run(loaded, arrays, values, starts=None):
     """The arrays after a run on copies of them. A write beside any array, scratch included, fails."""
     built, module = loaded
     schedule = resolve(built.unit.plan, values)
@@ -112,10 +138,11 @@ def run(loaded, arrays, values):
         name: np.pad(one, (GUARD_BYTES, GUARD_BYTES + -one.size % 16), constant_values=POISON)
         for name, one in contents.items()
     }
+    starts = {name: GUARD_BYTES + (starts or {}).get(name, 0) for name in contents}
     if module is None:
-        _emulate(built, schedule, guarded)
+        _emulate(built, schedule, guarded, starts)
     else:
-        _launch(built, module, schedule, guarded, {name: one.size for name, one in contents.items()})
+        _launch(built, module, schedule, guarded, starts, {name: one.size for name, one in contents.items()})
     for name, one in contents.items():
         before, contents[name], after = np.split(guarded[name], [GUARD_BYTES, GUARD_BYTES + one.size])
         assert (before == POISON).all(), f"it writes before '{name}'"
@@ -123,22 +150,22 @@ def run(loaded, arrays, values):
     return {name: contents[name].view(array.dtype).reshape(array.shape) for name, array in arrays.items()}
 
 
-def _emulate(built, schedule, guarded):
+def _emulate(built, schedule, guarded, starts):
     params = built.unit.plan.params
     for dispatch in schedule.dispatches:
-        named = dispatch.scalars | {name: one.ctypes.data + GUARD_BYTES for name, one in guarded.items()}
+        named = dispatch.scalars | {name: one.ctypes.data + starts[name] for name, one in guarded.items()}
         packed = struct.pack(packing.struct_codes(params), *(named[param.name] for param in params))
         shape = struct.pack("6I", *dispatch.grid, *dispatch.group)
         assert emulation.load(built.library)[f"run_{dispatch.entry}"](packed, shape), "a barrier diverges"
 
 
-def _launch(built, module, schedule, guarded, lengths):
+def _launch(built, module, schedule, guarded, starts, lengths):
     dev = device(built.backend)
     with ExitStack() as stack:
         buffers = {name: to_device(dev, one) for name, one in guarded.items()}
         for buffer in buffers.values():
             stack.callback(dev.free, buffer)
-        views = {name: dev.argument(one.view(GUARD_BYTES, lengths[name])) for name, one in buffers.items()}
+        views = {name: dev.argument(one.view(starts[name], lengths[name])) for name, one in buffers.items()}
         for dispatch in schedule.dispatches:
             named = dispatch.scalars | views
             dev.launcher(module, built.variant, dispatch)(

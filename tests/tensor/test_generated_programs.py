@@ -15,7 +15,10 @@ from support.program_generator import MAX_POINTS, SCALARS, Generated
 from support.sampling import few
 
 from kbuild import backends
+from kbuild.core.manifest import Variant
 from kbuild.graph import declarative
+from kbuild.probe.placements import placement
+from kbuild.probe.problems import Problem
 from kbuild.tensor import workloads
 from kbuild.tensor.oracle import evaluator
 from kbuild.tensor.oracle.subscripts import subscript_inputs
@@ -137,6 +140,29 @@ def check_variants(backend, generated, variants):
                     assert got[kept].tobytes() == inputs[kept].tobytes(), f"it changes '{kept}'"
 
 
+def check_views(backend, generated):
+    kernel = formulas.read(generated.spec(f"g{generated.seed}"))
+    units = formulas.emit_variants(kernel, backend, partial(few, backend, count=3), for_views=True)
+    program, runs = formulas.program_of(kernel), 0
+    variants = formulas.compile_variants(backend, units)
+    for sizes in (*generated.small_sizes(), *generated.larger_sizes(EMULATED_POINTS)):
+        inputs, values = generated.inputs(sizes), sizes | SCALAR_VALUES
+        wanted = evaluator.evaluate(program, inputs, values)
+        arrays = {name: formulas.poisoned(one.shape, one.dtype) for name, one in wanted.items()} | inputs
+        for name, one in variants.items():
+            dtypes = {key: own[0] for key, own in kernel.implementations[0].dtypes.items()}
+            variant = Variant(
+                name, name, backend, dtypes, {}, {}, "built", plan=units[name].plan, is_for_views=True
+            )
+            placed = placement(Problem.of(kernel.signature, variant, values), variant, backend)
+            if placed and (one.module or formulas.threads(units[name], placed.values) <= EMULATED_THREADS):
+                with blaming(f"{name} at {sizes}{placed}"):
+                    got = formulas.run_on_views(one, arrays, placed)
+                    assert_alike(got, wanted, evaluator.evaluate_inexactly(program, inputs, values))
+                runs += 1
+    assert runs
+
+
 def check(backend, seeds):
     units = {one: emit_variants(backend, one) for one in map(generate, seeds)}
     built = formulas.compile_variants(
@@ -170,3 +196,11 @@ def test_any_program_gets_workloads_that_fit_and_inputs_for_its_subscripts(first
 def test_every_variant_gives_what_the_evaluator_gives(backend, first):
     numbers = range(first, min(first + BATCH, PROGRAMS))
     check(backend, [FIRST_SEEDS[backend] + 2 * number + (number % 8 == 7) for number in numbers])
+
+
+@pytest.mark.parametrize("number", range(PROGRAMS))
+@pytest.mark.parametrize("backend", ["cpu", "hip", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_every_variant_for_views_gives_what_the_evaluator_gives(backend, number):
+    generated = generate(FIRST_SEEDS[backend] + 50_000 + 2 * number + (number % 8 == 7))
+    with blaming(generated.spec(f"g{generated.seed}")):
+        check_views(backend, generated)

@@ -1,7 +1,9 @@
 /* ---- Walking a plan. It only records what is to be done, so every check comes before the first launch. ---- */
 
 /* A host loop that never ends must become an error, not a hang. */
-enum { KB_MAX_LOOP_TURNS = 1000000 };
+#ifndef KB_MAX_LOOP_TURNS
+#define KB_MAX_LOOP_TURNS 1000000
+#endif
 typedef struct { kb_call *call; const kb_plan *plan; kb_value *values; kb_scope scope; int turns; } kb_walk;
 
 KB_INLINE size_t kb_action_bytes(const kb_plan *plan) { return sizeof(kb_action) + (size_t)plan->param_count * sizeof(uint64_t); }

@@ -1,0 +1,2 @@
+def row_sums(x):
+    return x.sum(axis=1)
