@@ -12,13 +12,13 @@ step() {
   case $1 in
     tests) $python -m pytest -q -m gpu -n 8 ;;
     build) $python -m kbuild specs/ -B "$build" $targets ;;
-    kernels | retime) $python "benchmarks/$1.py" "$build" ;;
+    kernels | retime | views) $python "benchmarks/$1.py" "$build" ;;
     *) $python "benchmarks/$1.py" ;;
   esac
 }
 
 status=0
-for name in ${*:-tests build kernels retime peaks tuning launch build_speed fleet}; do
+for name in ${*:-tests build kernels views retime peaks tuning launch build_speed fleet}; do
   echo "== $name"
   step "$name" || status=1
 done

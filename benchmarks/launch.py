@@ -1,10 +1,11 @@
-"""What a launch from a bundle costs, beside Triton, CuPy and the bare driver.
+"""What a call costs the host, beside PyTorch's own ops, Triton, CuPy and the bare driver.
 
-    python benchmarks/launch.py
+    python benchmarks/launch.py [--cpu]
 
-It needs an NVIDIA GPU, PyTorch, Triton, CuPy and a C compiler. To start from a build made on a machine with
-no GPU, run `kbuild benchmarks/launch_parts --target cuda:sm_90 --no-probe -B DIR` there, and pass
-`--from-build DIR` here. Either way the build is probed, bundled and run with no kernel compiler in reach.
+It needs an NVIDIA GPU, PyTorch, Triton, CuPy and a C compiler. With `--cpu` it needs no GPU, and runs only
+the comparison with PyTorch, on one thread. To start from a build made on a machine with no GPU, run
+`kbuild benchmarks/launch_parts --target cuda:sm_90 --no-probe -B DIR` there, and pass `--from-build DIR`
+here. Either way the build is probed, bundled and run with no kernel compiler in reach.
 """
 
 import argparse
@@ -158,14 +159,23 @@ def main():
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--from-build", type=Path, metavar="DIR", help="a folder compiled elsewhere")
-    from_build = parser.parse_args().from_build
+    parser.add_argument("--cpu", action="store_true", help="compare on the processor")
+    arguments = parser.parse_args()
+    if arguments.cpu:
+        os.environ["OMP_NUM_THREADS"] = "1"
+    from launch_parts import shapes
+
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
+        if arguments.cpu:
+            run(*KBUILD, PARTS, "--target", "cpu", "-B", folder / "build")
+            return shapes.show(shapes.measure(folder / "build", "cpu"))
         bare_env = without_compilers(folder)
-        bundle = make_bundle(folder, from_build, bare_env)
+        bundle = make_bundle(folder, arguments.from_build, bare_env)
         ms = first_results(bundle)
         us, card, variant = python_launches(bundle)
         show(card, us | c_launches(folder, bundle, variant, bare_env), ms)
+        return shapes.show(shapes.measure(bundle, "cuda"))
 
 
 if __name__ == "__main__":

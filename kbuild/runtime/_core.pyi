@@ -20,6 +20,8 @@ def configure(
 ) -> None: ...
 def configure_torch(
     is_watched: tuple[Callable[[], object], ...],
+    has_function_mode: Callable[[], bool],
+    is_before_dispatch: Callable[[], bool],
     forward_ad: ModuleType,
     is_grad_enabled: Callable[[], bool],
     mark_written: Callable[[Sequence[Any]], object],

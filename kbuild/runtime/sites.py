@@ -73,6 +73,7 @@ class Site:
             with forks.setup_lock:
                 return device.launcher(module(place), variants[place], Dispatch(*shape, scalars={}))  # type: ignore[misc]
 
+        self._scratch: dict[int, Buffer] = {}
         self._module, self._launcher = module, launcher
         self._copier = lru_cache(KEPT_LAUNCHERS)(lambda place, *rest: device.copier(module(place), *rest))
 
@@ -101,10 +102,11 @@ class Site:
             return self.device.entry_point(self._module(place), entry)
 
     def allocate(self, nbytes: int, stream: int) -> int:
-        return int(self.device.allocate(nbytes, stream).handle)
+        buffer = self.device.allocate(nbytes, stream)
+        return int(self._scratch.setdefault(buffer.handle, buffer).handle)
 
     def free(self, address: int, stream: int) -> None:
-        self.device.free(Buffer(address, 0), stream)
+        self.device.free(self._scratch.pop(address), stream)
 
     def fill(self, address: int, element: bytes, count: int, stream: int) -> None:
         self.device.fill(Buffer(address, count * len(element)), element, stream)

@@ -16,7 +16,8 @@ from kbuild.runtime.arguments import positional_order
 from kbuild.runtime.arrays import dtype_name
 from kbuild.runtime.dispatch import Dispatcher, Stage
 from kbuild.runtime.dlpack import ArrayInfo
-from kbuild.runtime.torch_state import wants_gradient, warn_of_gradient
+from kbuild.runtime.extension import core
+from kbuild.runtime.torch_state import is_op_observed, wants_gradient, warn_of_gradient
 
 _NUMBERS = (type(None), int, float, torch.SymInt, torch.SymFloat, torch.SymBool, torch.fx.Proxy)
 _FIRST_FIELDS = frozenset(
@@ -195,9 +196,10 @@ class TorchOp:
         self._outs, self._nullable = [arg.name for arg in ops.made], list(signature.optional)
         # With no input to take a device from, the outputs have to be passed.
         self._made = self._outs if has_inputs else []
-        is_plain = self._made == self._outputs and not self._nullable
-        self._plain_count = len(self._positional) - len(self._made) if is_plain else None
-        """How many values a call has that the op takes and answers just as they are."""
+        self._dispatcher, self._input_count = dispatcher, len(self._positional) - len(self._outs)
+        self._has_only_inputs = bool(self._made or not self._outs) and not self._nullable
+        inputs = [name for name in self._positional if name not in self._outs]
+        self._tensor_places = [place for place, name in enumerate(inputs) if name in self._arrays]
 
     def __copy__(self) -> Self:
         return self
@@ -209,8 +211,11 @@ class TorchOp:
         return unpickle, (self._kernel, self._chosen_name)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if len(args) == self._plain_count and not kwargs and not any(map(_needs_a_look, args)):
-            return self.op(*args)
+        if (
+            not torch.compiler.is_dynamo_compiling()
+            and (result := self._unobserved(args, kwargs)) is not None
+        ):
+            return result
         given = self.arranged(args, kwargs)
         needed = [name for name in self._positional if name not in self._nullable]
         absent = [name for name in needed if given is None or given.get(name) is None]
@@ -220,6 +225,18 @@ class TorchOp:
         if getattr(self.op if absent else self.out_op, "_backward_fn", None) is None:
             self._warn(given)
         return self._results({**given, **self._run(given, absent)})
+
+    def _unobserved(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Goes round PyTorch's dispatcher, which takes thrice as long as a launch, if nothing could tell."""
+        if kwargs or len(args) != self._input_count or not self._has_only_inputs or is_op_observed(args):
+            return None
+        for place in self._tensor_places:
+            if not isinstance(args[place], torch.Tensor):
+                return None
+        try:
+            return core.call(self._dispatcher.kernel, self._dispatcher, args, kwargs, False)
+        except ArgumentError:  # the op takes more, such as meta tensors, and says the same of the rest
+            return None
 
     def arranged(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any] | None:
         """The values by name, unless one is unknown, missing or given twice."""
@@ -270,10 +287,6 @@ class TorchOp:
 
     def _results(self, given: Mapping[str, Any]) -> Any:
         return _one_or_many([given[name] for name in self._outputs])
-
-
-def _needs_a_look(value: Any) -> bool:
-    return value is None or wants_gradient(value)
 
 
 def _as_torch_has_it(dtype: Any) -> Any:

@@ -30,14 +30,34 @@ _IS_WATCHED = (
     torch._C._len_torch_dispatch_stack,
     torch._C._is_tracing,
     torch._C._are_functorch_transforms_active,
-    partial(torch._C._dispatch_tls_is_dispatch_key_included, torch._C.DispatchKey.PreDispatch),
 )
-core.configure_torch(_IS_WATCHED, forward_ad, torch.is_grad_enabled, _mark_written, torch.empty_like)
+# This takes as long as all of those. It holds only under a function mode, so the core asks for one first.
+_is_before_dispatch = partial(
+    torch._C._dispatch_tls_is_dispatch_key_included, torch._C.DispatchKey.PreDispatch
+)
+core.configure_torch(
+    _IS_WATCHED,
+    torch._C._is_torch_function_mode_enabled,
+    _is_before_dispatch,
+    forward_ad,
+    torch.is_grad_enabled,
+    _mark_written,
+    torch.empty_like,
+)
 
 
 def is_intercepted(tensors: Iterable[Any]) -> bool:
     """Whether one of those, or a subclass, has to see each operation on these."""
-    return any(ask() for ask in _IS_WATCHED) or any(map(has_own_dispatch, tensors))
+    return any(ask() for ask in (*_IS_WATCHED, _is_before_dispatch)) or any(map(has_own_dispatch, tensors))
+
+
+def is_op_observed(values: Sequence[Any]) -> bool:
+    """Whether an op would be seen by more than what `is_intercepted` asks about."""
+    return bool(
+        torch.overrides.has_torch_function(values)
+        or torch.autograd._profiler_enabled()
+        or torch._C._is_any_autocast_enabled()
+    )
 
 
 def wants_gradient(value: Any) -> bool:

@@ -24,7 +24,7 @@ static int kb_find_library(kb_library **found) {
   return status;
 }
 
-typedef struct { kb_library *library; kb_listed_kernel *kernel; const kb_driver *driver; kb_call *call; } kb_request;
+typedef struct { kb_library *library; kb_listed_kernel *kernel; const kb_driver *driver; kb_call *call; kb_room room; } kb_request;
 
 /* `likely` is the kernel's place in the bundle that was exported. */
 static int kb_start(kb_request *request, int backend, const char *name, int likely) {
@@ -37,7 +37,7 @@ static int kb_start(kb_request *request, int backend, const char *name, int like
     for (at = 0; at < library->kernel_count && strcmp(library->kernels[at].core.name, name);) ++at;
   if (at == library->kernel_count) return kb_fail(KB_UNAVAILABLE, "the bundle has no kernel '%s' that C can run", name);
   request->library = library, request->kernel = &library->kernels[at], request->driver = kb_drivers[backend];
-  return (request->call = kb_begin(&request->kernel->core, NULL)) ? KB_OK : kb_fail(KB_DEVICE_ERROR, "out of memory");
+  return (request->call = kb_begin(&request->kernel->core, NULL, &request->room)) ? KB_OK : kb_fail(KB_DEVICE_ERROR, "out of memory");
 }
 
 static int kb_give_array(const kb_request *request, int place, const void *data) {

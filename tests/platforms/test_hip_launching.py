@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 from support import emulation
-from support.exports import run
+from support.exports import Exported, run
 from support.platforms import installed
 from support.projects import Project, need
 from support.shipping import SPECS
@@ -94,7 +94,11 @@ def machine(tmp_path_factory):
     copies.torch.parents[1].joinpath("__init__.py").write_text(TORCH)
 
     def application(*arguments, has_torch=False):
-        folders = [*[str(copies.torch.parents[2])] * has_torch, os.environ.get("PYTHONPATH", "")]
+        folders = [
+            *[str(copies.torch.parents[2])] * has_torch,
+            str(HERE.parents[1]),
+            os.environ.get("PYTHONPATH", ""),
+        ]
         project.env = {"ROCM_PATH": str(root / "rocm"), "HIP_STAND_IN": str(root)}
         project.env["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
         project.run([sys.executable, HERE / "application.py", *arguments])
@@ -105,6 +109,12 @@ def machine(tmp_path_factory):
 def test_properties_memory_timing_and_launches_follow_hips_headers(machine):
     application, copies = machine
     application("alone", copies.system)
+
+
+def test_exported_c_launches_on_the_threads_device_and_stream(machine, tmp_path):
+    application, copies = machine
+    Exported(copies.system.parents[2] / "build", tmp_path)
+    application("exported", copies.other, tmp_path)
 
 
 def test_pytorchs_copy_is_used_though_another_was_loaded_before_it(machine):

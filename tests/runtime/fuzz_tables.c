@@ -30,7 +30,7 @@ static const kb_backend nothing = {load};
 static long selected, read_whole;
 
 static void try_call(const kb_kernel *kernel, kb_site *site, const kb_case *own) {
-  kb_call *const call = kb_begin(kernel, NULL);
+  kb_call *const call = kb_begin(kernel, NULL, NULL);
   const int64_t length = any_number();
   int status;
   for (int i = 0; i < kernel->array_count; ++i) {

@@ -1,13 +1,19 @@
 """PyTorch, JAX and other DLPack arrays, on the host and on CUDA."""
 
+import ctypes
 import os
 import random
+import struct
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from support.shipping import FIRST_FORMAT
 
 import kbuild
+from kbuild.backends.cpu.device import CpuDevice
+from kbuild.backends.devices import Direct
+from kbuild.backends.shared.devices import packing
 
 # JAX would otherwise take most of the GPU's memory from the other tests.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -128,6 +134,65 @@ def test_a_call_after_many_like_it_is_still_checked(kernels, torch, place):
             kernels["axpy"](1.0, x, y, **dict.fromkeys(kwargs, 16))
         with pytest.raises(kbuild.ArgumentError, match=f"^axpy: {message}"):
             kernels["axpy"](*args, **kwargs)
+
+
+def test_a_driver_is_launched_through_with_scratch_from_pytorch(built, monkeypatch):
+    """The host poses as a device behind a driver, whose launch function is a callback."""
+    torch, scratch = pytest.importorskip("torch"), []
+    kernel = built("cpu").load()["shifted_total"]
+    params = kernel.variants[0].plan.params
+
+    @ctypes.CFUNCTYPE(
+        ctypes.c_int,
+        ctypes.c_void_p,
+        *[ctypes.c_uint] * 7,
+        ctypes.c_void_p,
+        *[ctypes.POINTER(ctypes.c_void_p)] * 2,
+    )
+    def launch(function, *rest):
+        codes = packing.struct_codes(params)
+        values = [
+            struct.unpack(code, ctypes.string_at(rest[-2][at], struct.calcsize(code)))[0]
+            for at, code in enumerate(codes)
+        ]
+        scratch.append(values[[one.name for one in params].index("shifted")])
+        ctypes.CFUNCTYPE(None, ctypes.c_char_p)(function)(struct.pack(codes, *values))
+        return 0
+
+    read_current = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(lambda _: 0)
+    x = torch.arange(300, dtype=torch.int32) << 8
+    for current in (0, 1):
+        direct = Direct(*map(packing.function_address, (launch, read_current)), current)
+        monkeypatch.setattr(CpuDevice, "direct", lambda _, direct=direct: direct)
+        kernel = built("cpu").load()["shifted_total"]
+        with torch.profiler.profile(profile_memory=True) as profile:
+            assert kernel(x, torch.zeros((), dtype=torch.int32)) == 7 + sum(range(300))
+        assert max(event.cpu_memory_usage for event in profile.events()) >= x.nbytes
+        assert kernel(x.numpy()) == 7 + sum(range(300))
+    assert len(scratch) == 8 and all(scratch)
+
+
+def test_an_op_is_seen_by_whatever_watches_ops(built):
+    torch = pytest.importorskip("torch")
+    op, x, seen = built("cpu").load()["add_one"].torch_op(), torch.zeros(3), []
+
+    class Watching(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            seen.append(str(function))
+            return function(*args, **kwargs or {})
+
+    with Watching():
+        op(x)
+    with torch.profiler.profile() as profile:
+        assert op(x).tolist() == [1, 1, 1]
+    assert any("add_one" in name for name in seen)
+    assert any("add_one" in event.name for event in profile.events())
+    assert op(x.to("meta")).is_meta
+
+
+def test_an_op_of_the_first_format_keeps_the_name_that_saved_graphs_have():
+    pytest.importorskip("torch")
+    assert kbuild.load(FIRST_FORMAT)["axpy"].torch_op().op._qualname.startswith("kbuild::axpy_07c7be27")
 
 
 def test_host_tensors_are_copied_to_a_backend_that_cannot_reach_them(built):

@@ -33,9 +33,9 @@ def mock_cuda_driver(folder):
     return folder
 
 
-def compile_export(source, folder, *flags):
+def compile_export(source, folder, *flags, embed=True):
     """Writes k.h and k.c, and gives the object file."""
-    c.export(open_catalog(source), "k", folder)
+    c.export(open_catalog(source), "k", folder, embed=embed)
     run("cc", *STRICT, *flags, "-fPIC", "-c", folder / "k.c", "-o", folder / "k.o")
     return folder / "k.o"
 
@@ -66,9 +66,23 @@ class Queue(ctypes.Structure):
 class Exported:
     """The exported functions, called from Python. A plain int is an int64_t and a plain float a float."""
 
-    def __init__(self, source, folder, *flags):
-        run("cc", "-shared", compile_export(source, folder, *flags), "-o", folder / "k.so", *LIBRARIES)
+    def __init__(self, source, folder, *flags, embed=True):
+        run(
+            "cc",
+            "-shared",
+            compile_export(source, folder, *flags, embed=embed),
+            "-o",
+            folder / "k.so",
+            *LIBRARIES,
+        )
         self.library = ctypes.CDLL(folder / "k.so")
+
+    @classmethod
+    def already_in(cls, folder):
+        """For another process than the one that compiled it."""
+        own = cls.__new__(cls)
+        own.library = ctypes.CDLL(folder / "k.so")
+        return own
 
     def queue(self, backend, *stream):
         function = self.library[f"k_{backend}"]

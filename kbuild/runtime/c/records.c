@@ -185,7 +185,7 @@ struct kb_call {
   size_t action_bytes, action_room;
   int launch_count, fill_count;
   int64_t *scratch_bytes;
-  int scratch_room;
+  int scratch_room, is_in_room;
 };
 
 struct kb_run { const kb_call *call; void *stream, *context; };

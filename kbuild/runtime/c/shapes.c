@@ -7,16 +7,21 @@ enum { KB_FIRST_ACTION_BYTES = 1024, KB_FIRST_SCRATCH_ARRAYS = 8 };
 KB_INLINE char *kb_first_actions(kb_call *call) { return (char *)(call + 1); }
 KB_INLINE int64_t *kb_first_scratch(kb_call *call) { return (int64_t *)(void *)(kb_first_actions(call) + KB_FIRST_ACTION_BYTES); }
 
-/* A call with no array given and no value known. NULL if there is no memory for it. */
-static kb_call *kb_begin(const kb_kernel *kernel, void *context) {
+/* On the stack, this holds a call with a dozen arrays. */
+typedef struct __attribute__((aligned(16))) { char bytes[16384]; } kb_room;
+
+/* A call with no array given and no value known, in the room if there is one and it fits. NULL with no memory. */
+static kb_call *kb_begin(const kb_kernel *kernel, void *context, kb_room *room) {
   const size_t values = (size_t)kernel->value_count * sizeof(kb_value), types = (size_t)kernel->type_count * sizeof(char *);
-  kb_call *const call = malloc(sizeof *call + KB_FIRST_ACTION_BYTES + KB_FIRST_SCRATCH_ARRAYS * sizeof(int64_t) + values +
-                               types + (size_t)kernel->array_count * sizeof(kb_array));
+  const size_t bytes = sizeof(kb_call) + KB_FIRST_ACTION_BYTES + KB_FIRST_SCRATCH_ARRAYS * sizeof(int64_t) + values + types +
+                       (size_t)kernel->array_count * sizeof(kb_array);
+  const int is_in_room = room && bytes <= sizeof *room;
+  kb_call *const call = is_in_room ? (void *)room : malloc(bytes);
   int i;
   kb_message[0] = 0;
   if (!call) return NULL;
   memset(call, 0, sizeof *call);
-  call->kernel = kernel, call->context = context;
+  call->kernel = kernel, call->context = context, call->is_in_room = is_in_room;
   call->actions = kb_first_actions(call), call->action_room = KB_FIRST_ACTION_BYTES;
   call->scratch_bytes = kb_first_scratch(call), call->scratch_room = KB_FIRST_SCRATCH_ARRAYS;
   call->values = memset(call->scratch_bytes + KB_FIRST_SCRATCH_ARRAYS, 0, values + types);
@@ -29,7 +34,7 @@ static kb_call *kb_begin(const kb_kernel *kernel, void *context) {
 static void kb_end(kb_call *call) {
   if (call && call->actions != kb_first_actions(call)) free(call->actions);
   if (call && call->scratch_bytes != kb_first_scratch(call)) free(call->scratch_bytes);
-  free(call);
+  if (call && !call->is_in_room) free(call);
 }
 
 /* A call's demands on its case are its stated dtypes, its arrays' dtypes, and its specialisation, in that order. */

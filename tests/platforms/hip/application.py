@@ -2,11 +2,13 @@
 
 import ctypes
 import sys
+from pathlib import Path
 
 import cupy
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from support.exports import DEVICE_ERROR, Exported
 
 import kbuild
 from kbuild.backends.devices import Trial
@@ -23,7 +25,7 @@ def launches_on_the_frameworks_streams(library):
     for index, stream in enumerate(cupy.streams):
         with cupy.Device(index):
             x, y = cupy.asarray(X), cupy.asarray(np.ones_like(X))
-        for _ in range(4):  # the last of these take the fast path
+        for _ in range(4):
             kernels["add_to"](0.5, x, y)
         assert_array_equal(y.host, 2 * X + 1)
         assert library.stand_in_launches(stream) == 4
@@ -67,6 +69,27 @@ def alone(path):
     assert hip.stand_in_held() == 0
     _constants(hip)
     _captures_and_refusals(hip)
+
+
+def exported(path, folder):
+    hip, c = ctypes.CDLL(path), Exported.already_in(Path(folder))
+    cupy.start(hip)
+    for index, stream in enumerate(cupy.streams):
+        with cupy.Device(index):
+            queue = c.queue("hip", stream.value)
+            x, y, counts, total = map(
+                cupy.asarray, (X, X, np.full(100, 512, np.int32), np.zeros(1, np.int32))
+            )
+            pointers = [ctypes.c_void_p(one.data.ptr) for one in (x, y, counts, total)]
+            held = hip.stand_in_held()
+            assert c("add_to", 0.5, *pointers[:2], X.size, queue=queue) == 0, c.last("error")
+            assert c("shifted_total", *pointers[2:], 100, queue=queue) == 0, c.last("error")
+            assert c("weighted", *pointers[:2], queue=queue) == 0, c.last("error")
+        assert_array_equal(y.host, 1.5 * X)
+        assert (total.host[0], hip.stand_in_launches(stream), hip.stand_in_held()) == (207, 4, held)
+    assert ctypes.string_at(ctypes.c_void_p.in_dll(hip, "stand_in_variable"), 16) == X[:4].tobytes()
+    assert c("add_to", 0.5, *pointers[:2], X.size, queue=queue) == DEVICE_ERROR  # another device's stream
+    assert "hipErrorInvalidHandle" in c.last("error")
 
 
 def _host_arrays():

@@ -28,7 +28,7 @@ typedef struct { int two, rank; char kind; int item_bytes, flags; const Py_ssize
 enum { NO_ARRAY, DESCRIBED, NUMPY, TENSOR, TRACED };
 typedef struct { PyObject *object; int manner, is_immutable, has_streams, lends_scratch, is_plain_tensor; const dlpack_exchange *exchange; } kind;
 static PyObject *kinds, *numpy_dtypes;
-static struct { PyObject *is_watched, *forward_ad, *is_grad_enabled, *mark_written, *empty_like; } torch;
+static struct { PyObject *is_watched, *has_function_mode, *is_before_dispatch, *forward_ad, *is_grad_enabled, *mark_written, *empty_like; } torch;
 
 static const kind *kind_of(PyObject *value) {
   static const kind no_array;
@@ -124,6 +124,7 @@ static int is_torch_concerned(PyObject *const *values, const kind *const *own, i
     if (own[i] && own[i]->manner == TENSOR) answer = truth(PyObject_GetAttr(values[i], names.requires_grad));
   if (answer > 0) answer = truth(PyObject_CallNoArgs(torch.is_grad_enabled));
   for (at = 0; at < PyTuple_Size(torch.is_watched) && !answer; ++at) answer = truth(PyObject_CallNoArgs(PyTuple_GetItem(torch.is_watched, at)));
+  if (!answer && (answer = truth(PyObject_CallNoArgs(torch.has_function_mode))) > 0) answer = truth(PyObject_CallNoArgs(torch.is_before_dispatch));
   if (answer || !(level = PyObject_GetAttr(torch.forward_ad, names._current_level))) return answer ? answer : -1;
   answer = PyLong_AsLong(level) >= 0;
   Py_DECREF(level);

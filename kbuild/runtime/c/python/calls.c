@@ -17,18 +17,18 @@ static void end_call(call *own) {
   Py_XDECREF(own->job);
   Py_XDECREF(own->site);
   Py_DECREF(own->kernel);
-  free(own);
+  PyMem_Free(own);
 }
 
-static call *begin_call(PyObject *capsule) {
+static call *begin_call(PyObject *capsule, kb_room *room) {
   const kernel *const of = PyCapsule_GetPointer(capsule, "kernel");
   const int slots = of ? of->core.array_count + given_value_count(&of->core) + of->core.type_count : 0;
-  call *const own = of ? calloc(1, sizeof *own + 3 * (size_t)slots * sizeof(void *)) : NULL;
+  call *const own = of ? PyMem_Calloc(1, sizeof *own + 3 * (size_t)slots * sizeof(void *)) : NULL;
   if (!own) return of ? (call *)PyErr_NoMemory() : NULL;
   own->kernel = Py_NewRef(capsule), own->slot_count = slots, own->generation = generation, own->like = KB_NONE;
   own->given = (PyObject **)(own + 1), own->buffers = own->given + slots, own->kinds = (const kind **)(own->buffers + slots);
   own->where.type = DLPACK_CPU;
-  if ((own->core = kb_begin(&of->core, own))) return own;
+  if ((own->core = kb_begin(&of->core, own, room))) return own;
   return end_call(own), (call *)PyErr_NoMemory();
 }
 
@@ -288,7 +288,8 @@ static PyObject *run_for_result(const call *own) {
 
 static PyObject *call_kernel(KB_UNUSED PyObject *module, PyObject *const *given, Py_ssize_t count) {
   const int is_sound = count == 5 && PyTuple_Check(given[2]) && PyDict_Check(given[3]);
-  call *const own = is_sound ? begin_call(given[0]) : NULL;
+  kb_room room;
+  call *const own = is_sound ? begin_call(given[0], &room) : NULL;
   const int status = own ? prepare(own, given[1], given[2], given[3], given[4] == Py_True, TO_OUTPUTS) : KB_INTERRUPTED;
   PyObject *const result = status == DECLINED ? Py_NewRef(Py_None) : status ? raise_status(status) : run_for_result(own);
   if (!is_sound) PyErr_BadArgument();
@@ -302,7 +303,7 @@ static PyObject *prepare_call(KB_UNUSED PyObject *module, PyObject *given) {
   PyObject *of, *dispatcher, *args, *kwargs, *capsule;
   call *own;
   int stage, status;
-  if (!PyArg_ParseTuple(given, "OOO!O!i", &of, &dispatcher, &PyTuple_Type, &args, &PyDict_Type, &kwargs, &stage) || !(own = begin_call(of)))
+  if (!PyArg_ParseTuple(given, "OOO!O!i", &of, &dispatcher, &PyTuple_Type, &args, &PyDict_Type, &kwargs, &stage) || !(own = begin_call(of, NULL)))
     return NULL;
   capsule = (status = prepare(own, dispatcher, args, kwargs, 1, stage)) ? raise_status(status) : PyCapsule_New(own, "call", close_call);
   if (!capsule) end_call(own);

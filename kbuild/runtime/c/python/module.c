@@ -28,7 +28,7 @@ static PyObject *configure(KB_UNUSED PyObject *module, PyObject *args) {
 }
 
 static PyObject *configure_torch(KB_UNUSED PyObject *module, PyObject *args) {
-  if (!PyArg_ParseTuple(args, "O!OOOO", &PyTuple_Type, &torch.is_watched, &torch.forward_ad, &torch.is_grad_enabled,
+  if (!PyArg_ParseTuple(args, "O!OOOOOO", &PyTuple_Type, &torch.is_watched, &torch.has_function_mode, &torch.is_before_dispatch, &torch.forward_ad, &torch.is_grad_enabled,
                         &torch.mark_written, &torch.empty_like))
     return NULL;
   Py_INCREF(args);

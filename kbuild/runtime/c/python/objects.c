@@ -95,7 +95,7 @@ static PyObject *resolve_plan(KB_UNUSED PyObject *module, PyObject *args) {
   if (!PyArg_ParseTuple(args, "y#y#O!", &kernel_table, &kernel_bytes, &site_table, &site_bytes, &PyTuple_Type, &values)) return NULL;
   kb_message[0] = 0;
   if (!(status = kb_read_kernel(kernel_table, (size_t)kernel_bytes, &kernel)) &&
-      !(status = kb_read_site(site_table, (size_t)site_bytes, &kernel, &site)) && !(call = kb_begin(&kernel, NULL)))
+      !(status = kb_read_site(site_table, (size_t)site_bytes, &kernel, &site)) && !(call = kb_begin(&kernel, NULL, NULL)))
     status = kb_fail(KB_DEVICE_ERROR, "out of memory");
   for (i = 0; !status && i < kernel.value_count && i < PyTuple_Size(values); ++i)
     status = read_number(PyTuple_GetItem(values, i), &call->values[i]);
