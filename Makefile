@@ -1,4 +1,4 @@
-# `make run` and `make test` need Python 3.11 or later, make and cc. They set up all else in .venv.
+# `make run` and `make test` need Python 3.11 or later with its headers, make and cc. They set up all else in .venv.
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin

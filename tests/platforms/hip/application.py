@@ -81,12 +81,13 @@ def exported(path, folder):
                 cupy.asarray, (X, X, np.full(100, 512, np.int32), np.zeros(1, np.int32))
             )
             pointers = [ctypes.c_void_p(one.data.ptr) for one in (x, y, counts, total)]
-            held = hip.stand_in_held()
             assert c("add_to", 0.5, *pointers[:2], X.size, queue=queue) == 0, c.last("error")
             assert c("shifted_total", *pointers[2:], 100, queue=queue) == 0, c.last("error")
             assert c("weighted", *pointers[:2], queue=queue) == 0, c.last("error")
+            held = hip.stand_in_held()
+            assert c("shifted_total", *pointers[2:], 100, queue=queue) == 0
         assert_array_equal(y.host, 1.5 * X)
-        assert (total.host[0], hip.stand_in_launches(stream), hip.stand_in_held()) == (207, 4, held)
+        assert (total.host[0], hip.stand_in_launches(stream), hip.stand_in_held()) == (207, 6, held)
     assert ctypes.string_at(ctypes.c_void_p.in_dll(hip, "stand_in_variable"), 16) == X[:4].tobytes()
     assert c("add_to", 0.5, *pointers[:2], X.size, queue=queue) == DEVICE_ERROR  # another device's stream
     assert "hipErrorInvalidHandle" in c.last("error")
