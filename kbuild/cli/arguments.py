@@ -109,7 +109,7 @@ def _percent(text: str) -> float:
     raise argparse.ArgumentTypeError(f"'{text}' is not a percentage of 0 or more")
 
 
-def make_parser() -> tuple[argparse.ArgumentParser, list[str]]:
+def make_parser() -> tuple[argparse.ArgumentParser, dict[str, _Parser]]:
     raw = argparse.RawDescriptionHelpFormatter
     about = "Builds, checks and tunes GPU kernels from YAML specs."
     parser = _Parser("kbuild", description=about, epilog=EXAMPLES, formatter_class=raw)
@@ -218,7 +218,7 @@ def make_parser() -> tuple[argparse.ArgumentParser, list[str]]:
     cache = add("cache", "machine", "show or clear the per-user cache")
     cache.add_argument("action", nargs="?", choices=["info", "clear"], default="info")
 
-    return parser, list(commands.choices)
+    return parser, dict(commands.choices)
 
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
@@ -230,7 +230,14 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     if argv[0] not in (*commands, "-h", "--help", "--version"):
         if argv[0].rstrip("/") == "specs" and not os.path.lexists("specs"):
             raise UsageError("there is no specs/ here; `kbuild init` starts a project")
-        if argv[0].isalpha() and not os.path.lexists(argv[0]) and (hint := did_you_mean(argv[0], commands)):
+        if (
+            argv[0].isalpha()
+            and not os.path.lexists(argv[0])
+            and (hint := did_you_mean(argv[0], list(commands)))
+        ):
             parser.error(f"'{argv[0]}' is no command, file or folder; {hint}")
         argv = ["build", *argv]
-    return parser.parse_args(argv)
+    # Options may stand among the paths. That way of parsing loses a `--`.
+    if argv[0] not in commands or "--" in argv:
+        return parser.parse_args(argv)
+    return commands[argv[0]].parse_intermixed_args(argv[1:])

@@ -13,7 +13,8 @@ def bundle(arguments: Namespace, console: Console) -> int:
         made,
         f"{made.bundle}: {text.size(made.bytes)}, {text.count(len(made.kernels), 'kernel')}, "
         f"{text.count(made.variants, 'variant')}\n"
-        f"  built for {', '.join(made.targets)}\n  tuned on {', '.join(made.hardware) or 'no hardware'}",
+        f"  built for {', '.join(made.targets)}\n  tuned on {', '.join(made.hardware) or 'no hardware'}"
+        + "".join(f"\n  {note}" for note in made.notes),
     )
     return 0
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from kbuild.cli.drafts.drafting import FINDERS, Names, draft_file
 from kbuild.cli.drafts.options import Options
-from kbuild.core import files, json_records, templates
+from kbuild.core import files, installation, json_records
 from kbuild.core.errors import UsageError
 from kbuild.report.console import Console
 
@@ -28,7 +28,7 @@ def init(arguments: Namespace, console: Console) -> int:
         raise UsageError("-D, -I and --include are for drafting from source; name its file")
     else:
         built = [folder or Path(SPECS)]
-        starters = sorted(path for path in (templates.TEMPLATES_DIR / "init").iterdir() if path.is_file())
+        starters = sorted(path for path in (installation.TEMPLATES_DIR / "init").iterdir() if path.is_file())
         wanted = {built[0] / path.name: path.read_text(encoding="utf-8") for path in starters}
         advice = "Build, check and tune it:"
     if taken := [str(path) for path in wanted if os.path.lexists(path)]:

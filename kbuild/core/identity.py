@@ -4,7 +4,7 @@ from functools import cache
 from pathlib import Path
 
 from kbuild.core import files
-from kbuild.core.templates import DATA_DIR, PACKAGE_DIR, TEMPLATES_DIR
+from kbuild.core.installation import DATA_DIR, PACKAGE_DIR, TEMPLATES_DIR
 
 
 @cache

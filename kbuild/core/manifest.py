@@ -19,6 +19,7 @@ from kbuild.core.signature import Signature
 SCHEMA = 2
 """The latest format. A file is labelled with the earliest that holds it, so that more readers open it."""
 _DTYPES_OF_FORMAT_2 = frozenset({"bool", "f8e4m3", "f8e5m2"})
+_BINARY_FIELDS = ("binary", "binary_sha256", "binary_variants")
 
 Status = Literal["ok", "built", "generated", "skipped", "failed"]
 Oracle = Literal["reference", "portable", "variants", "unverified"]
@@ -85,6 +86,8 @@ class Variant:
     """Whether it takes the calls in which some array is not contiguous, and only those. It is never timed."""
     twin_of: str = ""
     """The `debug_name` of the variant with its schedule for contiguous arrays, whose timings it takes."""
+    binary_variants: int = 1
+    """How many variants its binary holds."""
 
     @property
     def is_usable(self) -> bool:
@@ -166,7 +169,7 @@ class KernelRecord:
         """What still holds of this record for a later build: all about the variants with the same code."""
         now = {variant.key: variant for variant in built.every_variant if variant.is_usable}
         kept = [
-            replace(one, binary=now[one.key].binary, binary_sha256=now[one.key].binary_sha256)
+            replace(one, **{name: getattr(now[one.key], name) for name in _BINARY_FIELDS})
             for one in self.every_variant
             if one.key in now
         ]

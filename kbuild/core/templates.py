@@ -1,17 +1,12 @@
 """Finds and renders kbuild's own templates."""
 
 from functools import cache
-from pathlib import Path
 from typing import TYPE_CHECKING
+
+from kbuild.core.installation import DATA_DIR, TEMPLATES_DIR
 
 if TYPE_CHECKING:
     import jinja2
-
-PACKAGE_DIR = Path(__file__).parent.parent
-# A wheel carries the checkout's templates/ and build.ninja.in inside the package.
-IS_CHECKOUT = not (PACKAGE_DIR / "_data").is_dir()
-DATA_DIR = PACKAGE_DIR.parent if IS_CHECKOUT else PACKAGE_DIR / "_data"
-TEMPLATES_DIR = DATA_DIR / "templates"
 
 
 @cache

@@ -193,9 +193,8 @@ class Batch:
 
     def _recall(self, unit: _Unit) -> Built | None:
         if (earlier := self.earlier.get(unit.variant.key)) is not None:
-            built = Built(
-                str(earlier.binary_sha256), PurePath(str(earlier.binary)).suffix, earlier.entry_points
-            )
+            suffix = PurePath(str(earlier.binary)).suffix
+            built = Built(str(earlier.binary_sha256), suffix, earlier.entry_points, earlier.binary_variants)
             if self._place(built):
                 return built
         cached = self.cache.lookup(unit.key)
@@ -235,6 +234,7 @@ class Batch:
                 sha256,
                 compiled.suffix,
                 tuple(EntryPoint(one.name, infos[one.name]) for one in unit.emitted.entries),
+                len(units),
             )
             for unit in units
         }
@@ -248,6 +248,7 @@ class Batch:
             status="built",
             binary=self._binary_path(built),
             binary_sha256=built.binary_sha256,
+            binary_variants=built.binary_variants,
             entry_points=built.entry_points,
         )
         infos = [entry.info for entry in built.entry_points]

@@ -32,6 +32,7 @@ class Built:
     binary_sha256: str
     suffix: str
     entry_points: tuple[EntryPoint, ...]
+    binary_variants: int = 1
 
 
 @dataclass(frozen=True)

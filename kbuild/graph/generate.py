@@ -9,8 +9,8 @@ from kbuild.core import files, json_records
 from kbuild.core.errors import UsageError
 from kbuild.core.folder import BuildFolder, Index, IndexedKernel
 from kbuild.core.identity import code_files, code_sha256
+from kbuild.core.installation import TEMPLATES_DIR
 from kbuild.core.manifest import schema_for
-from kbuild.core.templates import TEMPLATES_DIR
 from kbuild.graph import ninja, unchanged
 from kbuild.graph.batching import Batcher
 from kbuild.graph.check import check_bodies, read_specs

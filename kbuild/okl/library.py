@@ -8,8 +8,8 @@ from functools import cache
 
 from kbuild import ir
 from kbuild.core.errors import Span
+from kbuild.core.installation import TEMPLATES_DIR
 from kbuild.core.sources import Sources
-from kbuild.core.templates import TEMPLATES_DIR
 from kbuild.ir.program import Machine
 from kbuild.okl import bodies, prelude, syntax
 from kbuild.okl.context import Helper, Overloads, Scope

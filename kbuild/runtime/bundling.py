@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import PurePosixPath
 
 from kbuild.backends.shared.devices.packing import plan_of
+from kbuild.core import files
 from kbuild.core import plan as plans
 from kbuild.core.errors import UsageError
 from kbuild.core.hardware import Target
@@ -20,7 +21,11 @@ GROUP_THREADS_STEPS = (256,)
 COUNT_BOUNDS_FROM = 2**30
 
 
-def make_bundle(catalogs: Sequence[Catalog]) -> bytes:
+Trim = Callable[[Catalog, Sequence[Sequence[Variant]]], Sequence[bytes | None]]
+"""Gives, where it can, a binary for each group of variants that holds no others."""
+
+
+def make_bundle(catalogs: Sequence[Catalog], trim: Trim | None = None) -> bytes:
     for catalog in catalogs[1:]:
         _check_same_sources(catalogs[0], catalog)
     # Where two folders probed the same hardware, the one named last counts.
@@ -28,7 +33,7 @@ def make_bundle(catalogs: Sequence[Catalog]) -> bytes:
         manifest.hardware.id: (catalog, manifest) for catalog in catalogs for manifest in catalog.manifests
     }
     kernels: list[KernelRecord] = []
-    binaries: dict[str, bytes] = {}
+    origins: dict[str, tuple[Catalog, Variant]] = {}
     probed: dict[str, dict[str, KernelRecord]] = {hardware_id: {} for hardware_id in manifests}
     for name in sorted(catalogs[0].names):
         records = {catalog: catalog.record(name) for catalog in catalogs}
@@ -47,22 +52,45 @@ def make_bundle(catalogs: Sequence[Catalog]) -> bytes:
         kept = _worth_shipping([one for _, one in built.values()], list(tuned.values()), sizes)
         if not kept:
             raise UsageError(f"'{name}' has no usable variant to ship; `kbuild info {name}` says why")
-        for catalog, variant in (built[variant.key] for variant in kept):
-            binaries[_member_for(variant)] = catalog.binary(variant)
+        origins |= {variant.key: built[variant.key] for variant in kept}
         sources = dict(sorted(item for record in records.values() for item in record.sources.items()))
-        variants = tuple(replace(one, source=None, binary=_member_for(one)) for one in kept)
-        record = replace(records[catalogs[0]], sources=sources).with_variants(variants)
-        kernels.append(record)
+        kernels.append(replace(records[catalogs[0]], sources=sources).with_variants(kept))
         for hardware_id, (_, own) in tuned.items():
-            probed[hardware_id][name] = own.restricted_to(record)
+            probed[hardware_id][name] = own
+    placed, binaries = _with_binaries(origins.values(), trim)
+    kernels = [record.with_variants(placed[one.key] for one in record.every_variant) for record in kernels]
+    by_name = dict(zip(sorted(catalogs[0].names), kernels, strict=True))
     shipped = [
-        replace(manifest, kernels=probed[hardware_id]) for hardware_id, (_, manifest) in manifests.items()
+        replace(one, kernels={name: own.restricted_to(by_name[name]) for name, own in probed[key].items()})
+        for key, (_, one) in manifests.items()
     ]
     for_c = library_tables.library_table(
         (record, [(one.hardware, one.kernels[name]) for one in shipped if name in one.kernels])
-        for name, record in zip(sorted(catalogs[0].names), kernels, strict=True)
+        for name, record in by_name.items()
     )
     return bundle.pack(kernels, shipped, binaries | {library_tables.MEMBER: for_c})
+
+
+def _with_binaries(
+    origins: Iterable[tuple[Catalog, Variant]], trim: Trim | None
+) -> tuple[dict[str, Variant], dict[str, bytes]]:
+    """The variants as they are shipped, by key, and their binaries by member."""
+    held: dict[Catalog, list[Variant]] = {}
+    for catalog, variant in origins:
+        held.setdefault(catalog, []).append(variant)
+    placed, binaries = {}, {}
+    for catalog, variants in held.items():
+        groups = {_member_for(one[0]): one for one in _grouped(variants, _member_for)}
+        whole = {member: catalog.binary(group[0]) for member, group in groups.items()}
+        excess = {member: one for member, one in groups.items() if len(one) < one[0].binary_variants}
+        trimmed = dict(zip(excess, trim(catalog, [*excess.values()]), strict=True)) if trim and excess else {}
+        for member, group in groups.items():
+            for variant in group:
+                if binary := trimmed.get(member):
+                    variant = replace(variant, binary_sha256=files.digest(binary), binary_variants=len(group))
+                placed[variant.key] = replace(variant, source=None, binary=_member_for(variant))
+                binaries[_member_for(variant)] = binary or whole[member]
+    return placed, binaries
 
 
 def excerpt(catalog: Catalog, name: str) -> bytes:

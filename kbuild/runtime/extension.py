@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from kbuild.core.errors import ArgumentError, DeviceError, FormatError, Unavailable
-from kbuild.core.templates import IS_CHECKOUT
+from kbuild.core.installation import IS_CHECKOUT
 from kbuild.runtime import arrays, dlpack
 
 __all__ = ["core"]

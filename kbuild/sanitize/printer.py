@@ -8,8 +8,8 @@ from kbuild import ir
 from kbuild.backends.cpu.emit_portable import CpuPrinter
 from kbuild.backends.shared.text.printing import ATOM
 from kbuild.core.errors import Span
+from kbuild.core.installation import TEMPLATES_DIR
 from kbuild.core.instance import Instance
-from kbuild.core.templates import TEMPLATES_DIR
 from kbuild.ir.program import MAX_VECTOR_BYTES, Entry, Program
 from kbuild.passes.barriers import is_leader_store
 from kbuild.passes.races import kind_of

@@ -12,7 +12,7 @@ from jsonschema import Draft202012Validator
 from support.projects import DOUBLE, KBUILD, Project, need
 
 import kbuild
-from kbuild.cli.arguments import make_parser
+from kbuild.cli.arguments import make_parser, parse
 from kbuild.cli.main import main
 
 # For each command, arguments that suit the `built` project.
@@ -177,3 +177,13 @@ def test_python_gets_a_specs_mistakes_as_an_error(project):
     project.write("k.yaml", DOUBLE.replace("f32", "f23"))
     with pytest.raises(kbuild.Error, match=r"k\.yaml:2:10: error: unknown dtype"):
         kbuild.build(project.specs, build_dir=project.build_dir)
+
+
+def test_options_may_stand_among_the_paths():
+    arguments = parse(["init", "kernels", "-D", "N=4", "a.cu", "--json", "b.cu"])
+    assert ([str(one) for one in arguments.paths], arguments.defines) == (
+        ["kernels", "a.cu", "b.cu"],
+        ["N=4"],
+    )
+    assert parse(["a.yaml", "-j", "2", "b.yaml"]).specs == ["a.yaml", "b.yaml"]
+    assert parse(["build", "--", "-a.yaml"]).specs == ["-a.yaml"]

@@ -56,6 +56,7 @@ workloads: [{n: 100000, factor: 3}]
 EVERY_KEY = """\
 name: scan
 description: Every key at once.
+views: false
 dtypes: {T: [f16], U: [f32, i32]}
 vector_sizes: [1, 4]
 max_inner_dims: [16, 32]

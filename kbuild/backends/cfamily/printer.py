@@ -12,8 +12,8 @@ from kbuild.backends.shared.text.framing import comment, line_directive
 from kbuild.backends.shared.text.pieces import OWN_PREFIX, render_piece
 from kbuild.backends.shared.text.printing import legal_characters, rows_of, updates_in_place
 from kbuild.core.errors import GENERATED, Span
+from kbuild.core.installation import TEMPLATES_DIR
 from kbuild.core.instance import Instance
-from kbuild.core.templates import TEMPLATES_DIR
 from kbuild.ir import build, effects, formats, total
 from kbuild.ir.program import MAX_VECTOR_BYTES, Entry, Program
 

@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from kbuild.core.templates import TEMPLATES_DIR
+from kbuild.core.installation import TEMPLATES_DIR
 
 # All that device code uses of these is built in.
 _BUILT_IN = ("cuda.h", "cuda_runtime.h", "cuda_runtime_api.h", "device_launch_parameters.h", "stdbool.h")

@@ -111,6 +111,8 @@ def finish(command: Sequence[str], folder: Path | None = None) -> subprocess.Com
     """Runs a tool to its end, whatever its status."""
     # Messages are matched and stored in manifests, so they must not depend on the user's language.
     environment = {**os.environ, "LC_ALL": "C", **({"TMPDIR": str(folder)} if folder else {})}
+    # A compiler finds its assembler and linker beside it, whatever the path is now.
+    environment["PATH"] = os.pathsep.join(filter(None, [*os.get_exec_path(), os.path.dirname(command[0])]))  # noqa: PTH120
     try:
         return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, env=environment)
     except (FileNotFoundError, PermissionError) as error:

@@ -16,7 +16,7 @@ from clang import cindex
 
 from kbuild.backends.shared.front import libclang
 from kbuild.core.errors import CompileError
-from kbuild.core.templates import TEMPLATES_DIR
+from kbuild.core.installation import TEMPLATES_DIR
 
 PRELUDE = "/kbuild/prelude.h"
 # A header that is missing does not end the parse.

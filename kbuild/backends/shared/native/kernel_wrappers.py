@@ -18,10 +18,10 @@ from kbuild.backends.shared.native.reading import Language, Reading
 from kbuild.backends.shared.native.source_info import entries_of
 from kbuild.backends.shared.text.c_names import C_TYPES
 from kbuild.core.dtypes import DTYPES
+from kbuild.core.installation import TEMPLATES_DIR
 from kbuild.core.instance import NativeStep
 from kbuild.core.plan import Launch
 from kbuild.core.signature import Argument, Parameter
-from kbuild.core.templates import TEMPLATES_DIR
 
 SPELLINGS = {**C_TYPES, "u32": "unsigned int", "f16": "__half"}
 _LIBC_MACROS = frozenset(re.findall(r"#define (\w+)", (TEMPLATES_DIR / "native/cuda_libc.h").read_text()))
