@@ -4,7 +4,8 @@ from dataclasses import replace
 
 from kbuild.core.instance import Instance
 from kbuild.core.sources import Sources
-from kbuild.ir.program import Machine, Program
+from kbuild.ir import Atomic, walk
+from kbuild.ir.program import Entry, Machine, Program
 from kbuild.okl import translate
 from kbuild.passes import Observer, lower
 
@@ -28,4 +29,11 @@ def compile_kernel(
     if plain:
         machine = replace(machine, emulated=frozenset(), vectorise=False)
     kernel = translate(path, text, entry, instance, machine, sources)
-    return lower(kernel, instance, machine, after)
+    program = lower(kernel, instance, machine, after)
+    return replace(program, entries=tuple(map(_repeatable, program.entries))) if plain else program
+
+
+def _repeatable(entry: Entry) -> Entry:
+    """Atomics on several cores round differently in each run, and an oracle's own noise excuses errors."""
+    bodies = [entry.body, *(function.body for function in walk.functions(entry.body))]
+    return replace(entry, is_ordered=any(walk.contains(body, Atomic) for body in bodies))

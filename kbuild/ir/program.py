@@ -86,6 +86,8 @@ class Entry:
     """On a serial machine, how many groups to run."""
     sized_by: ir.Cause | None = None
     """What decides the number of threads."""
+    is_ordered: bool = False
+    """On a serial machine, whether the groups must run one after another."""
 
 
 @dataclass(frozen=True)

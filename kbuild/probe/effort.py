@@ -55,5 +55,6 @@ def is_too_much(device: DeviceInfo, variants: Iterable[Variant]) -> bool:
 
 def sample(case: Sequence[Variant], *, is_last: bool) -> list[Variant]:
     """What the spec asks for, the general schedule, and in a kernel's last case the likeliest pick."""
-    likeliest = min((one for one in case if one.is_picked and is_last), key=prior, default=None)
+    picked = (one for one in case if one.is_picked and is_last and not one.is_for_views)
+    likeliest = min(picked, key=prior, default=None)
     return [one for one in case if one is likeliest or not one.is_picked] or list(case)

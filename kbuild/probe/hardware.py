@@ -100,7 +100,11 @@ class HardwareProbe:
             self.options.caches,
         )
         self.folder.write_manifest(manifest)
-        left_out = sum(len(case.variants) - len(self.results[case.name].outcomes) for case in cases)
+        left_out = sum(
+            not one.is_for_views and variant_id(one) not in self.results[case.name].outcomes
+            for case in cases
+            for one in case.variants
+        )
         return Probed(manifest, self.timed, self.peaks_problem, left_out)
 
     def _targets(self) -> tuple[str, ...]:

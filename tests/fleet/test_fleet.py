@@ -203,7 +203,7 @@ def test_a_job_that_crashes_a_compiler_or_its_worker_costs_few_workers(copy, clu
     if deaths:
         cluster.start_worker("spare")
         cluster.wait_for_workers()
-    copy.edit("double.yaml", "double_it", name)
+    copy.edit("double.yaml", "double_it", f"{name}\nviews: false")
     assert copy.build(*on(cluster), probe=False)["statuses"] == {"built": VARIANTS}
     assert {job["by"] for job in cluster.records.take("compiles")} == {"client"}
     dead = [worker for worker, process in cluster.processes.items() if process.poll() is not None]

@@ -126,4 +126,6 @@ def test_removed_variants_leave_the_manifest_and_the_folder(timed):
     assert timed.build()["compiled"] == 0
     names = tree(timed.build_dir)
     assert not [name for name in names if "portable" in name or "doubled_f32_v4" in name or "python" in name]
-    assert {name for name in names if name.startswith("bin/")} == {one["binary"] for one in timed.info()}
+    for_views = kernels["doubled"]["view_variants"]
+    binaries = {one["binary"] for one in (*timed.info(), *for_views)}
+    assert {name for name in names if name.startswith("bin/")} == binaries

@@ -10,6 +10,8 @@ import pytest
 from support.graphs import ARGS, FACTORS, VARIANTS
 from support.projects import NINJA
 
+from kbuild.runtime.library import open_catalog
+
 
 def test_specs_that_change_appear_and_go_rebuild_only_themselves(built):
     assert built.is_settled()
@@ -70,7 +72,8 @@ def test_the_systems_ninja_and_pypis_take_turns_in_one_folder(built):
 def test_each_of_the_compile_commands_runs(built):
     assert built.compiled() == 0
     commands = json.loads((built.build_dir / "compile_commands.json").read_text())
-    assert len(commands) == VARIANTS
+    for_views = open_catalog(built.build_dir).record("doubled").view_variants
+    assert len(commands) == VARIANTS + len(for_views)
     built.root = built.specs
     for command in commands:
         assert Path(command["directory"]) == built.specs

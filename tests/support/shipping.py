@@ -62,7 +62,7 @@ def made_up_manifest(record, hardware, microseconds, target=None):
             )
             status = "failed" if times is None else "ok"
             variants.append(replace(_aligned(variant), status=status, timings=timings))
-    kernels = {record.signature.name: replace(record, variants=tuple(variants))}
+    kernels = {record.signature.name: record.with_variants(variants)}
     return Manifest(SCHEMA, hardware, None, kernels)
 
 
@@ -73,7 +73,7 @@ def write_bundle(path, build_dir, name, manifests=(), target=None):
     variants = (
         replace(_aligned(one), target=target or one.target) for one in record.variants if one.is_usable
     )
-    record = replace(record, variants=tuple(variants))
+    record = record.with_variants(variants)
     binaries = {variant.binary: catalog.binary(variant) for variant in record.variants}
     path.write_bytes(bundle.pack([record], manifests, binaries))
     return path

@@ -76,7 +76,8 @@ class CpuPrinter(CPrinter):
             self.names.update({var: f"kb_args->{name}" for var, name in names.items()})
             few = MIN_PARALLEL_STATEMENTS // max(1, _statements_run(entry.body))
             self.line(f"const long long kb_groups = {self.expr(entry.groups)};")
-            self.line(f"#pragma omp parallel for schedule(static) if (kb_groups > {max(1, few)})")
+            if not entry.is_ordered:
+                self.line(f"#pragma omp parallel for schedule(static) if (kb_groups > {max(1, few)})")
             self.line("for (long long kb_group = 0; kb_group < kb_groups; ++kb_group)")
             self.line(f"  {group}({', '.join(['kb_group', *(self.names[var] for var in variables)])});")
         self.line("}")
