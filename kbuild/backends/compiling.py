@@ -35,6 +35,7 @@ class Options:
     flags: tuple[str, ...] = ()
     include_dirs: tuple[str, ...] = ()
     fast_math: bool = False
+    is_for_views: bool = False
 
 
 @dataclass(frozen=True)

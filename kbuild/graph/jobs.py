@@ -23,8 +23,9 @@ class Work:
         return *self.choices, *self.spares
 
     def options(self, target: Target) -> Options:
-        body = self.body
-        return Options(target.arch, body.flags.get(target.backend, ()), body.include_dirs, body.fast_math)
+        body, is_for_views = self.body, all(one.is_for_views for one in self.choices)
+        flags = body.flags.get(target.backend, ())
+        return Options(target.arch, flags, body.include_dirs, body.fast_math, is_for_views)
 
 
 @dataclass(frozen=True)

@@ -80,6 +80,8 @@ class CaseProbe:
     def _check_and_time(self) -> None:
         testing = self.kernel.testing
         own = [one for one in testing.workloads[self.device.info.kind] if problems.applies(one, self.all[0])]
+        if self.ask.is_sample:
+            del own[1:-1]
         base = (own or testing.workloads[self.device.info.kind])[0]
         self._check_edges(base)
         checks = [one for one in testing.checks if problems.applies(one, self.all[0])]

@@ -245,7 +245,7 @@ class HardwareProbe:
 def _answer(station: Station, ask: AskCase, case: _Case) -> CaseResult:
     """A sample stands for its case only if all of it passes, since no call then reaches the rest."""
     if len(case.sample) < len(case.variants):
-        result = station.ask(replace(ask, variant_ids=tuple(map(variant_id, case.sample))))
+        result = station.ask(replace(ask, variant_ids=tuple(map(variant_id, case.sample)), is_sample=True))
         if not result.weaknesses and all(outcome.status == "ok" for outcome in result.outcomes.values()):
             return result
     return station.ask(ask)

@@ -75,6 +75,8 @@ class AskCase(Ask["CaseResult"]):
     earlier_winners: tuple[Winner, ...] = ()
     verdicts: tuple[Verdict, ...] = ()
     """What an earlier child found out."""
+    is_sample: bool = False
+    """Whether they stand for the rest of the case, and so meet only the first and last workloads."""
 
 
 @dataclass(frozen=True)

@@ -31,6 +31,8 @@ MACH_O_LINK_FLAGS = ("-bundle", "-Wl,-S")
 OPENMP, OPENMP_SIMD = "-fopenmp", "-fopenmp-simd"
 CLANG_FLAGS = ("-fno-semantic-interposition", "-fstack-usage")
 GCC_FLAGS = (*CLANG_FLAGS, "-fcallgraph-info")
+# gcc would copy each loop for strides of 1, which other variants take. That nearly doubles its time.
+GCC_VIEW_FLAGS = ("-fno-version-loops-for-strides",)
 REPORT_SUFFIXES = (".su", ".ci")
 # Types that a compiler may lack, or only store, with the names that its errors have for them.
 OPTIONAL_TYPES = {"_Float16": r"_Float16", "__bf16": r"__bf16|bfloat16_t"}
@@ -123,6 +125,11 @@ def _arguments(toolchain: Toolchain, options: Options, text: str = "") -> list[s
         *shlex.split(toolchain.settings["flags"]),
         *([f"-march={options.arch}"] if options.arch in host.X86_LEVELS else []),
         *(FAST_MATH_FLAGS if options.fast_math else ()),
+        *(
+            GCC_VIEW_FLAGS
+            if options.is_for_views and "-fcallgraph-info" in toolchain.settings["flags"]
+            else ()
+        ),
         *tools.include_flags(options.include_dirs, text),
     ]
 
