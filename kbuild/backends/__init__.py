@@ -1,11 +1,11 @@
 """The registry of backends. A backend's modules are imported when they are asked for, and no sooner."""
 
-from dataclasses import dataclass
 from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, cast
 
 from kbuild.core.errors import UsageError, did_you_mean
+from kbuild.core.records import frozen
 
 if TYPE_CHECKING:
     from kbuild.backends.compiling import Chooser, Compiler, Inspector
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 DLPACK_CPU, DLPACK_CUDA, DLPACK_ROCM = 1, 2, 10
 
 
-@dataclass(frozen=True)
+@frozen
 class Backend:
     name: str
     source_suffix: str

@@ -4,7 +4,6 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 from kbuild.core import forks
@@ -13,6 +12,7 @@ from kbuild.core.hardware import DeviceInfo, Target
 from kbuild.core.info import Info
 from kbuild.core.manifest import Variant
 from kbuild.core.plan import Dispatch
+from kbuild.core.records import frozen
 
 # A view of a buffer may start at any multiple of this, on every device.
 VIEW_ALIGNMENT_BYTES = 4096
@@ -25,7 +25,7 @@ scalar. It may be called from any thread, and on a backend with streams it neith
 """
 
 
-@dataclass(frozen=True)
+@frozen
 class Buffer:
     handle: Any
     """An address on a backend with a `dlpack_device`, else the API's own object."""
@@ -38,7 +38,7 @@ class Buffer:
         return Buffer(self.handle, nbytes, self.offset + offset, self.owner)
 
 
-@dataclass(frozen=True)
+@frozen
 class Trial:
     """Device work to time, and work to do first that is not timed."""
 

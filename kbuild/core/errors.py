@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 
 from kbuild.core.encoding import decode
+from kbuild.core.records import frozen
 
 GENERATED = "<kbuild>"
 """The file name that kbuild's own lines carry."""
@@ -17,7 +17,7 @@ _EXCERPT_BYTES = 4 << 20
 _CONTROLS = dict.fromkeys([*range(10), *range(11, 32), *range(127, 160)], " ")
 
 
-@dataclass(frozen=True)
+@frozen
 class Span:
     """A place in a user's file. Lines and columns count from 1."""
 
@@ -27,7 +27,7 @@ class Span:
     length: int = 1
 
 
-@dataclass(frozen=True)
+@frozen
 class Diagnostic:
     """One mistake, with where it is and the likely fix."""
 

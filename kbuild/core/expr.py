@@ -7,26 +7,26 @@ maths functions, so that they can hold the scalars that portable source computes
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from functools import lru_cache
 
 from kbuild.core.dtypes import Number
 from kbuild.core.errors import Error
+from kbuild.core.records import frozen
 
 MAX_DEPTH = 100
 
 
-@dataclass(frozen=True)
+@frozen
 class Literal:
     value: Number
 
 
-@dataclass(frozen=True)
+@frozen
 class Name:
     name: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Apply:
     """An operator (`-` may have one operand, `?:` has three) or a function, with its operands."""
 

@@ -1,11 +1,12 @@
 """Binary floating-point formats, and exact conversion between their bits and Python's floats."""
 
 import math
-from dataclasses import dataclass
 from functools import cached_property
 
+from kbuild.core.records import frozen
 
-@dataclass(frozen=True)
+
+@frozen
 class FloatFormat:
     """IEEE 754's layout, with subnormals. An encoding's `magnitude` is its bits without the sign."""
 

@@ -1,15 +1,16 @@
 """What a device is, and the name of its manifest."""
 
 import re
-from dataclasses import dataclass
 from typing import Literal, Self
+
+from kbuild.core.records import frozen
 
 
 def _file_safe(text: str) -> str:
     return re.sub(r"[^A-Za-z0-9]", "-", text)
 
 
-@dataclass(frozen=True)
+@frozen
 class Hardware:
     """All that decides which variant wins. The slot and the memory size do not, so they are left out."""
 
@@ -31,7 +32,7 @@ class Hardware:
         return f"{self.runtime}_{self.fingerprint}_{self.name}_mem{memory_bytes}_par{self.parallelism}"
 
 
-@dataclass(frozen=True)
+@frozen
 class DeviceInfo:
     """One device of this machine, as its driver describes it."""
 
@@ -57,7 +58,7 @@ class DeviceInfo:
         return self.hardware.runtime
 
 
-@dataclass(frozen=True)
+@frozen
 class Target:
     backend: str
     arch: str = ""

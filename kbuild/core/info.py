@@ -1,9 +1,11 @@
 """What an entry point uses. A figure that its backend cannot know is None, never 0 or a guess."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
+
+from kbuild.core.records import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Allocation:
     name: str
     element_type: str | None
@@ -11,13 +13,13 @@ class Allocation:
     bytes: int
 
 
-@dataclass(frozen=True)
+@frozen
 class SharedMemory:
     total_bytes: int | None = None
     allocations: tuple[Allocation, ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class FunctionInfo:
     name: str
     local_memory_bytes: int | None = None
@@ -26,7 +28,7 @@ class FunctionInfo:
     recursive: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class ConstantVariable:
     """A variable in constant memory."""
 
@@ -38,7 +40,7 @@ class ConstantVariable:
     has_initializer: bool | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Info:
     registers: int | None = None
     spill_bytes: int | None = None

@@ -5,7 +5,7 @@ Manifests written by a release must open in every later one. Add fields with def
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any, Literal
 
 from kbuild.core import json_records
@@ -14,6 +14,7 @@ from kbuild.core.errors import FormatError
 from kbuild.core.hardware import Hardware
 from kbuild.core.info import Info
 from kbuild.core.plan import Plan
+from kbuild.core.records import frozen
 from kbuild.core.signature import Signature
 
 SCHEMA = 2
@@ -25,13 +26,13 @@ Status = Literal["ok", "built", "generated", "skipped", "failed"]
 Oracle = Literal["reference", "portable", "variants", "unverified"]
 
 
-@dataclass(frozen=True)
+@frozen
 class EntryPoint:
     name: str
     info: Info = field(default_factory=Info)
 
 
-@dataclass(frozen=True)
+@frozen
 class Timing:
     workload: dict[str, Number]
     median_us: float
@@ -40,7 +41,7 @@ class Timing:
     samples: int
 
 
-@dataclass(frozen=True)
+@frozen
 class Check:
     """All that it takes to run one check again."""
 
@@ -54,7 +55,7 @@ class Check:
     """Each output's `rtol` and `atol`."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Variant:
     entrypoint_name: str
     debug_name: str
@@ -99,7 +100,7 @@ class Variant:
         return (*self.dtypes.items(), *self.specialize.items())
 
 
-@dataclass(frozen=True)
+@frozen
 class Winner:
     dtypes: dict[str, str]
     specialize: dict[str, Number]
@@ -119,7 +120,7 @@ class Winner:
     """The winner, perhaps this one, that outran the probes and so sets the roof of `roofline_share`."""
 
 
-@dataclass(frozen=True)
+@frozen
 class SkippedWorkload:
     dtypes: dict[str, str]
     specialize: dict[str, Number]
@@ -127,7 +128,7 @@ class SkippedWorkload:
     reason: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Weakness:
     """A class of hard input on which no variant of a case is right."""
 
@@ -141,7 +142,7 @@ class Weakness:
     """Whether all that is known is that the variants disagree, with no oracle to say which is right."""
 
 
-@dataclass(frozen=True)
+@frozen
 class KernelRecord:
     signature: Signature
     spec_sha256: str
@@ -195,7 +196,7 @@ class KernelRecord:
         return [verdicts.get(one.key, one) if one.is_usable else one for one in own]
 
 
-@dataclass(frozen=True)
+@frozen
 class ArithmeticPeak:
     dtype: str
     unit: Literal["vector", "tensor"]
@@ -203,7 +204,7 @@ class ArithmeticPeak:
     vector_size: int
 
 
-@dataclass(frozen=True)
+@frozen
 class MemoryPoint:
     """Bandwidth over one working set. Copies count the bytes read and the bytes written."""
 
@@ -218,7 +219,7 @@ class MemoryPoint:
     cold_update_gb_per_s: float = 0.0
 
 
-@dataclass(frozen=True)
+@frozen
 class Peaks:
     read_gb_per_s: float
     write_gb_per_s: float
@@ -228,7 +229,7 @@ class Peaks:
     memory_curve: tuple[MemoryPoint, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class Manifest:
     schema: int
     hardware: Hardware

@@ -4,16 +4,17 @@ Expressions are text in the language of `expr.py`. They see the call's sizes and
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
 
 from kbuild.core.dtypes import DTYPES, Number
 from kbuild.core.evaluate import bind
 from kbuild.core.expr import unparse
+from kbuild.core.records import frozen
 from kbuild.core.signature import Argument
 
 
-@dataclass(frozen=True)
+@frozen
 class Param:
     """One parameter of the compiled code: an array that it reads or writes, or a scalar."""
 
@@ -23,7 +24,7 @@ class Param:
     dtype: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Let:
     name: str
     value: str
@@ -40,7 +41,7 @@ def derivations(
         yield Let(arg.name, value if dtype.name == "u64" else f"{cast}({value})")
 
 
-@dataclass(frozen=True)
+@frozen
 class Require:
     """A precondition. A call that breaks it goes to another variant, or fails before anything runs."""
 
@@ -49,7 +50,7 @@ class Require:
     op: Literal["require"] = "require"
 
 
-@dataclass(frozen=True)
+@frozen
 class Scratch:
     array: str
     dtype: str
@@ -57,7 +58,7 @@ class Scratch:
     op: Literal["scratch"] = "scratch"
 
 
-@dataclass(frozen=True)
+@frozen
 class Fill:
     array: str
     dtype: str
@@ -66,7 +67,7 @@ class Fill:
     op: Literal["fill"] = "fill"
 
 
-@dataclass(frozen=True)
+@frozen
 class Copy:
     """Copies an array among the params to a variable of the binary, such as one in constant memory."""
 
@@ -78,7 +79,7 @@ class Copy:
     op: Literal["copy"] = "copy"
 
 
-@dataclass(frozen=True)
+@frozen
 class Launch:
     """Runs an entry point. With no groups on some axis, it does nothing."""
 
@@ -90,7 +91,7 @@ class Launch:
     op: Literal["launch"] = "launch"
 
 
-@dataclass(frozen=True)
+@frozen
 class If:
     condition: str
     then: tuple["Step", ...]
@@ -98,7 +99,7 @@ class If:
     op: Literal["if"] = "if"
 
 
-@dataclass(frozen=True)
+@frozen
 class While:
     condition: str
     body: tuple["Step", ...]
@@ -108,7 +109,7 @@ class While:
 Step = Let | Require | Scratch | Fill | Copy | Launch | If | While
 
 
-@dataclass(frozen=True)
+@frozen
 class Plan:
     params: tuple[Param, ...]
     """Every entry point of a variant takes all of these, in this order."""
@@ -126,7 +127,7 @@ def walk(steps: Sequence[Step]) -> Iterator[Step]:
             yield from walk(step.body)
 
 
-@dataclass(frozen=True)
+@frozen
 class Dispatch:
     """A launch with every number worked out."""
 
@@ -138,7 +139,7 @@ class Dispatch:
     """The scalar parameters, ready to pack with their dtype's `struct_code`."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Schedule:
     """A plan worked out for one call: allocate, fill, copy, then launch."""
 

@@ -1,14 +1,16 @@
 """What a caller passes to a kernel."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal, Self
+
+from kbuild.core.records import frozen
 
 Role = Literal["scalar", "in", "out", "inout", "scratch"]
 LeadingAxes = Literal["none", "any", "extra"]
 
 
-@dataclass(frozen=True)
+@frozen
 class Argument:
     name: str
     role: Role
@@ -66,7 +68,7 @@ class Argument:
         return replace(self, dtype=types.get(self.dtype, self.dtype))
 
 
-@dataclass(frozen=True)
+@frozen
 class Parameter:
     """What native source takes in one place: an argument, a derived scalar, or a struct of such."""
 
@@ -78,7 +80,7 @@ class Parameter:
         yield from (name for one in self.fields for name in one.leaves()) if self.fields else [self.name]
 
 
-@dataclass(frozen=True)
+@frozen
 class Signature:
     name: str
     args: tuple[Argument, ...]

@@ -7,17 +7,17 @@ the caller's may also jump: it adds `subscript / period * gap` for each of its p
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 
 from kbuild.core import expr
+from kbuild.core.records import frozen
 from kbuild.core.signature import Argument, Signature
 
 # The most parts of a first axis, when those that lie evenly in memory count as one. The core has it too.
 MAX_LEVELS = 6
 
 
-@dataclass(frozen=True)
+@frozen
 class Layout:
     strides: tuple[str, ...]
     periods: tuple[str, ...] = ()
@@ -25,7 +25,7 @@ class Layout:
     gaps: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class Layouts:
     arrays: dict[str, Layout]
     levels: str

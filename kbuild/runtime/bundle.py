@@ -7,11 +7,11 @@ import io
 import re
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
 from kbuild.core import files, json_records
 from kbuild.core.errors import FormatError
 from kbuild.core.manifest import KernelRecord, Manifest, Variant, check_schema, schema_of
+from kbuild.core.records import frozen
 from kbuild.runtime.catalog import Catalog
 from kbuild.runtime.soundness import check_record
 
@@ -22,7 +22,7 @@ _MEMBER_NAME = re.compile(r"[\w-][\w.-]*(/[\w-][\w.-]*)*", re.ASCII)
 _SEAL_BYTES = 64
 
 
-@dataclass(frozen=True)
+@frozen
 class Contents:
     """What bundle.json holds."""
 

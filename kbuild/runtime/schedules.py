@@ -1,13 +1,14 @@
 """A plan worked out for one call, for what Python launches itself."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import lru_cache
 from typing import Any
 
 from kbuild.core import plan as plans
 from kbuild.core.dtypes import DTYPES, Number
 from kbuild.core.plan import Dispatch, Plan, Schedule
+from kbuild.core.records import frozen
 from kbuild.runtime import tables
 from kbuild.runtime.extension import core
 
@@ -16,7 +17,7 @@ _WORD_BYTES = 8
 KEPT_TABLES = 512
 
 
-@dataclass(frozen=True)
+@frozen
 class _ByIdentity:
     """A plan takes as long to hash as to walk."""
 

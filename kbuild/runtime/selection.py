@@ -3,13 +3,13 @@
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from kbuild.core.dtypes import DTYPES, Number
 from kbuild.core.hardware import Hardware
 from kbuild.core.info import Info
 from kbuild.core.manifest import KernelRecord, Variant
+from kbuild.core.records import frozen
 from kbuild.core.signature import Signature
 
 Probed = Sequence[tuple[Hardware, KernelRecord]]
@@ -20,7 +20,7 @@ LIKELY_VECTOR_BYTES = 16
 LIKELY_GROUP_SIZE = 256
 
 
-@dataclass(frozen=True)
+@frozen
 class Selection:
     """The variant that a call runs."""
 
