@@ -1,14 +1,26 @@
 /* ---- A bundle's file, which is a ZIP archive. zlib is opened when one is first loaded. ---- */
 
 enum {
-  KB_ZIP_END_BYTES = 22, KB_ZIP_ENTRY_BYTES = 46, KB_ZIP_HEADER_BYTES = 30, KB_ZIP_DEFLATED = 8,
-  KB_ZLIB_FINISH = 4, KB_ZLIB_STREAM_END = 1, KB_ZLIB_RAW_WINDOW_BITS = -15, KB_ZLIB_MOST_GROWTH = 1032
+  KB_ZIP_END_BYTES = 22,
+  KB_ZIP_ENTRY_BYTES = 46,
+  KB_ZIP_HEADER_BYTES = 30,
+  KB_ZIP_DEFLATED = 8,
+  KB_ZLIB_FINISH = 4,
+  KB_ZLIB_STREAM_END = 1,
+  KB_ZLIB_RAW_WINDOW_BITS = -15,
+  KB_ZLIB_MOST_GROWTH = 1032
 };
 /* zlib's z_stream. */
 typedef struct {
-  const void *next_in; unsigned avail_in; unsigned long total_in;
-  void *next_out; unsigned avail_out; unsigned long total_out;
-  void *message, *state, *allocate, *release, *opaque; int data_type; unsigned long adler, reserved;
+  const void *next_in;
+  unsigned avail_in;
+  unsigned long total_in;
+  void *next_out;
+  unsigned avail_out;
+  unsigned long total_out;
+  void *message, *state, *allocate, *release, *opaque;
+  int data_type;
+  unsigned long adler, reserved;
 } kb_zlib_stream;
 static struct {
   int (*start)(kb_zlib_stream *, int, const char *, int);
@@ -25,8 +37,10 @@ static int kb_open_zlib(void) {
   const char *const name = "libz.so.1";
 #endif
   void *const library = kb_zlib.crc32 ? NULL : dlopen(name, RTLD_NOW | RTLD_LOCAL);
-  if (kb_zlib.crc32 || (library && kb_find_function(library, "inflateInit2_", &kb_zlib.start) && kb_find_function(library, "inflate", &kb_zlib.inflate) &&
-                        kb_find_function(library, "inflateEnd", &kb_zlib.end) && kb_find_function(library, "crc32", &kb_zlib.crc32)))
+  if (kb_zlib.crc32 ||
+      (library && kb_find_function(library, "inflateInit2_", &kb_zlib.start) &&
+       kb_find_function(library, "inflate", &kb_zlib.inflate) &&
+       kb_find_function(library, "inflateEnd", &kb_zlib.end) && kb_find_function(library, "crc32", &kb_zlib.crc32)))
     return KB_OK;
   return kb_fail(KB_UNAVAILABLE, "reading a bundle needs zlib (%s)", name);
 }
@@ -44,7 +58,8 @@ static size_t kb_zip_entry(const kb_binary *archive, const char *name) {
   size_t at = archive->bytes < KB_ZIP_END_BYTES ? 0 : archive->bytes - KB_ZIP_END_BYTES;
   while (at && kb_zip_number(archive, at, 4) != 0x06054b50) --at;
   for (at = at ? kb_zip_number(archive, at + 16, 4) : 0; at && kb_zip_number(archive, at, 4) == 0x02014b50;
-       at += KB_ZIP_ENTRY_BYTES + kb_zip_number(archive, at + 28, 2) + kb_zip_number(archive, at + 30, 2) + kb_zip_number(archive, at + 32, 2))
+       at += KB_ZIP_ENTRY_BYTES + kb_zip_number(archive, at + 28, 2) + kb_zip_number(archive, at + 30, 2) +
+             kb_zip_number(archive, at + 32, 2))
     if (kb_zip_number(archive, at + 28, 2) == length && at + KB_ZIP_ENTRY_BYTES + length <= archive->bytes &&
         !memcmp((const char *)archive->data + at + KB_ZIP_ENTRY_BYTES, name, length))
       return at;
@@ -56,10 +71,11 @@ static int kb_unpack(kb_library *library, kb_binary *member) {
   const kb_binary *const archive = &library->archive;
   const size_t entry = kb_zip_entry(archive, member->name), header = kb_zip_number(archive, entry + 42, 4);
   const size_t packed = kb_zip_number(archive, entry + 20, 4), bytes = kb_zip_number(archive, entry + 24, 4);
-  const size_t start = header + KB_ZIP_HEADER_BYTES + kb_zip_number(archive, header + 26, 2) + kb_zip_number(archive, header + 28, 2);
+  const size_t start =
+      header + KB_ZIP_HEADER_BYTES + kb_zip_number(archive, header + 26, 2) + kb_zip_number(archive, header + 28, 2);
   kb_zlib_stream stream;
-  int is_whole = entry && kb_zip_number(archive, entry + 10, 2) == KB_ZIP_DEFLATED && start + packed <= archive->bytes &&
-                 bytes / KB_ZLIB_MOST_GROWTH <= packed;
+  int is_whole = entry && kb_zip_number(archive, entry + 10, 2) == KB_ZIP_DEFLATED &&
+                 start + packed <= archive->bytes && bytes / KB_ZLIB_MOST_GROWTH <= packed;
   void *const data = is_whole ? calloc(bytes + 1, 1) : NULL;
   memset(&stream, 0, sizeof stream);
   if ((is_whole = data && !kb_zlib.start(&stream, KB_ZLIB_RAW_WINDOW_BITS, "1", (int)sizeof stream))) {
@@ -82,7 +98,9 @@ static int kb_read_file(const char *path, kb_binary *contents) {
   const int reason = errno;
   is_read = is_read && fread(data, 1, (size_t)about.st_size, file) == (size_t)about.st_size;
   if (file) fclose(file);
-  if (!is_read) return free(data), kb_fail(KB_UNAVAILABLE, "it cannot be read: %s", file ? "it is no plain file" : strerror(reason));
+  if (!is_read)
+    return free(data),
+           kb_fail(KB_UNAVAILABLE, "it cannot be read: %s", file ? "it is no plain file" : strerror(reason));
   contents->data = data, contents->bytes = (size_t)about.st_size;
   return KB_OK;
 }
@@ -93,8 +111,10 @@ static int kb_load_bundle(const char *path) {
   kb_binary tables = {KB_TABLES_MEMBER, NULL, 0};
   int status = library ? kb_read_file(path, &library->archive) : kb_fail(KB_UNAVAILABLE, "out of memory");
   if (!status && !kb_zip_entry(&library->archive, tables.name))
-    status = kb_fail(KB_UNAVAILABLE, "it is no bundle, is cut short, or has no tables for C, which `kbuild bundle OLD -o NEW` adds");
-  if (!status && !(status = kb_open_zlib()) && !(status = kb_unpack(library, &tables))) status = kb_read_library(&tables, library);
+    status = kb_fail(KB_UNAVAILABLE,
+                     "it is no bundle, is cut short, or has no tables for C, which `kbuild bundle OLD -o NEW` adds");
+  if (!status && !(status = kb_open_zlib()) && !(status = kb_unpack(library, &tables)))
+    status = kb_read_library(&tables, library);
   if (status) {
     free((void *)tables.data);
     if (library) free((void *)library->archive.data);

@@ -1,6 +1,11 @@
-/* ---- A bundle's kernels, and the devices that they have met. Nothing here is ever freed once a call can see it. ---- */
+/* ---- A bundle's kernels, and the devices that they have met. Nothing here is ever freed once a call can see it. ----
+ */
 
-typedef struct { const char *name; const void *data; size_t bytes; } kb_binary;
+typedef struct {
+  const char *name;
+  const void *data;
+  size_t bytes;
+} kb_binary;
 
 /* A backend keeps more of its own after this. */
 typedef struct {
@@ -17,11 +22,20 @@ typedef struct {
   int (*preference)(const kb_device *, const char *arch); /* Below 0 where the arch must not run. */
   int (*load_module)(kb_device *, const kb_binary *, void **module);
   int (*find_entry)(kb_device *, void *module, kb_entry *, void **handle);
-  int (*measure)(const void *handle, int64_t *bytes);     /* Only where arrays are handles, and not addresses. */
+  int (*measure)(const void *handle, int64_t *bytes); /* Only where arrays are handles, and not addresses. */
 } kb_driver;
 
-typedef struct kb_module { const kb_device *device; const char *name; void *handle; struct kb_module *next; } kb_module;
-typedef struct { int case_place; const char *backend; kb_binary table; } kb_site_table;
+typedef struct kb_module {
+  const kb_device *device;
+  const char *name;
+  void *handle;
+  struct kb_module *next;
+} kb_module;
+typedef struct {
+  int case_place;
+  const char *backend;
+  kb_binary table;
+} kb_site_table;
 typedef struct kb_library kb_library;
 
 typedef struct kb_open_site {
@@ -68,7 +82,9 @@ static void kb_before_fork(void) {
   pthread_mutex_lock(&kb_lock);
 }
 static void kb_after_fork(void) { pthread_mutex_unlock(&kb_lock); }
-__attribute__((constructor)) static void kb_watch_forks(void) { pthread_atfork(kb_before_fork, kb_after_fork, kb_after_fork); }
+__attribute__((constructor)) static void kb_watch_forks(void) {
+  pthread_atfork(kb_before_fork, kb_after_fork, kb_after_fork);
+}
 
 /* Gives whether the library has the function. */
 static int kb_find_function(void *library, const char *symbol, void *function) {
@@ -103,7 +119,8 @@ static int kb_read_library(const kb_binary *table, kb_library *library) {
   const int version = kb_read_within(reader, 1, INT32_MAX);
   int i, j;
   if (version > KB_TABLES_VERSION)
-    return kb_fail(KB_UNAVAILABLE, "its tables have version %d, and this program reads up to %d; export it again with a newer kbuild",
+    return kb_fail(KB_UNAVAILABLE,
+                   "its tables have version %d, and this program reads up to %d; export it again with a newer kbuild",
                    version, KB_TABLES_VERSION);
   library->kernel_count = kb_read_count(reader, INT32_MAX);
   library->kernels = kb_new(reader, library->kernel_count, sizeof *library->kernels);
@@ -131,7 +148,8 @@ static int kb_read_library(const kb_binary *table, kb_library *library) {
 static kb_module *kb_module_of(const kb_call *call) {
   const kb_open_site *const site = (const kb_open_site *)call->site;
   kb_module *module = __atomic_load_n(&site->library->modules, __ATOMIC_ACQUIRE);
-  while (module && (module->device != site->device || strcmp(module->name, call->variant->binary))) module = module->next;
+  while (module && (module->device != site->device || strcmp(module->name, call->variant->binary)))
+    module = module->next;
   return module;
 }
 
@@ -145,7 +163,8 @@ static int kb_load_with_lock(kb_call *call, kb_entry *entry) {
     KB_TRY(site->library->find_binary(site->library, &binary));
     KB_TRY(site->driver->load_module(site->device, &binary, &handle));
     if (!(module = malloc(sizeof *module))) return kb_fail(KB_DEVICE_ERROR, "out of memory");
-    module->device = site->device, module->name = binary.name, module->handle = handle, module->next = site->library->modules;
+    module->device = site->device, module->name = binary.name, module->handle = handle,
+    module->next = site->library->modules;
     __atomic_store_n(&site->library->modules, module, __ATOMIC_RELEASE);
   }
   entry->max_threads = INT64_MAX;
@@ -179,10 +198,12 @@ static int kb_add_site(kb_listed_kernel *kernel, const kb_open_site *wanted) {
   while (table < kernel->tables + kernel->table_count &&
          (&kernel->core.cases[table->case_place] != wanted->own || strcmp(table->backend, wanted->driver->name)))
     ++table;
-  if (table == kernel->tables + kernel->table_count) return kb_fail(KB_UNAVAILABLE, "it was not built for %s", wanted->driver->name);
+  if (table == kernel->tables + kernel->table_count)
+    return kb_fail(KB_UNAVAILABLE, "it was not built for %s", wanted->driver->name);
   if (!(site = malloc(sizeof *site))) return kb_fail(KB_DEVICE_ERROR, "out of memory");
   *site = *wanted;
-  if (kb_read_site(table->table.data, table->table.bytes, &kernel->core, &site->core)) return free(site), KB_UNAVAILABLE;
+  if (kb_read_site(table->table.data, table->table.bytes, &kernel->core, &site->core))
+    return free(site), KB_UNAVAILABLE;
   for (i = 0; i < site->core.variant_count; ++i) {
     const char *const colon = strchr(site->core.variants[i].target, ':');
     site->core.variants[i].preference = site->driver->preference(site->device, colon ? colon + 1 : "");
@@ -195,8 +216,8 @@ static int kb_add_site(kb_listed_kernel *kernel, const kb_open_site *wanted) {
   return KB_OK;
 }
 
-static int kb_find_site(kb_library *library, kb_listed_kernel *kernel, const kb_case *own, const kb_driver *driver, void *stream,
-                        kb_open_site **site) {
+static int kb_find_site(kb_library *library, kb_listed_kernel *kernel, const kb_case *own, const kb_driver *driver,
+                        void *stream, kb_open_site **site) {
   kb_device *device;
   int status = KB_OK;
   KB_TRY(driver->open(stream, &device));

@@ -1,27 +1,78 @@
-/* ---- Expressions. They mean what core/evaluate.py says, and runtime/tables.py has the operations in this order. ---- */
+/* ---- Expressions. They mean what core/evaluate.py says, and runtime/tables.py has the operations in this order. ----
+ */
 
 enum {
-  KB_LITERAL, KB_NAME, KB_INVALID,
+  KB_LITERAL,
+  KB_NAME,
+  KB_INVALID,
   /* One operand */
-  KB_CAST, KB_NEGATE, KB_INVERT, KB_NOT, KB_ABS, KB_WRAPPING_ABS,
-  KB_SQRT, KB_EXP, KB_LOG, KB_LOG2, KB_LOG10, KB_SIN, KB_COS, KB_TAN, KB_ASIN, KB_ACOS, KB_ATAN, KB_TANH, KB_FLOOR,
-  KB_CEIL, KB_TRUNC, KB_FABS,
+  KB_CAST,
+  KB_NEGATE,
+  KB_INVERT,
+  KB_NOT,
+  KB_ABS,
+  KB_WRAPPING_ABS,
+  KB_SQRT,
+  KB_EXP,
+  KB_LOG,
+  KB_LOG2,
+  KB_LOG10,
+  KB_SIN,
+  KB_COS,
+  KB_TAN,
+  KB_ASIN,
+  KB_ACOS,
+  KB_ATAN,
+  KB_TANH,
+  KB_FLOOR,
+  KB_CEIL,
+  KB_TRUNC,
+  KB_FABS,
   /* Two operands */
-  KB_BOTH, KB_EITHER, KB_ADD, KB_SUBTRACT, KB_MULTIPLY, KB_DIVIDE, KB_POWER, KB_CEIL_DIV, KB_MIN, KB_MAX,
-  KB_EQUAL, KB_UNEQUAL, KB_LESS, KB_AT_MOST, KB_GREATER, KB_AT_LEAST, KB_POW, KB_ATAN2, KB_FMOD,
+  KB_BOTH,
+  KB_EITHER,
+  KB_ADD,
+  KB_SUBTRACT,
+  KB_MULTIPLY,
+  KB_DIVIDE,
+  KB_POWER,
+  KB_CEIL_DIV,
+  KB_MIN,
+  KB_MAX,
+  KB_EQUAL,
+  KB_UNEQUAL,
+  KB_LESS,
+  KB_AT_MOST,
+  KB_GREATER,
+  KB_AT_LEAST,
+  KB_POW,
+  KB_ATAN2,
+  KB_FMOD,
   /* Two whole operands */
-  KB_REMAINDER, KB_LEFT, KB_RIGHT, KB_AND, KB_OR, KB_XOR,
-  KB_TOTAL_DIVIDE, KB_TOTAL_REMAINDER, KB_TOTAL_LEFT, KB_TOTAL_RIGHT, KB_WRAPPING_ADD, KB_WRAPPING_SUBTRACT,
+  KB_REMAINDER,
+  KB_LEFT,
+  KB_RIGHT,
+  KB_AND,
+  KB_OR,
+  KB_XOR,
+  KB_TOTAL_DIVIDE,
+  KB_TOTAL_REMAINDER,
+  KB_TOTAL_LEFT,
+  KB_TOTAL_RIGHT,
+  KB_WRAPPING_ADD,
+  KB_WRAPPING_SUBTRACT,
   KB_WRAPPING_MULTIPLY,
   /* Three operands */
-  KB_CHOICE, KB_SATURATE, KB_OPERATIONS
+  KB_CHOICE,
+  KB_SATURATE,
+  KB_OPERATIONS
 };
 
 KB_INLINE int kb_operand_count(int op) { return (op >= KB_CAST) + (op >= KB_BOTH) + (op >= KB_CHOICE); }
 
 static kb_value kb_of_one(kb_scope *scope, const kb_node *node, kb_value a) {
-  static double (*const maths[])(double) = {sqrt, exp, log, log2, log10, sin, cos, tan, asin, acos, atan, tanh, floor,
-                                            ceil, trunc, fabs};
+  static double (*const maths[])(double) = {sqrt, exp,  log,  log2, log10, sin,  cos,   tan,
+                                            asin, acos, atan, tanh, floor, ceil, trunc, fabs};
   const kb_wide x = kb_whole(a);
   switch (node->op) {
     case KB_CAST: return kb_cast(scope, node->dtype, a);
@@ -62,7 +113,9 @@ KB_INLINE kb_value kb_of_two(kb_scope *scope, int op, kb_value a, kb_value b) {
     case KB_SUBTRACT: return is_real ? kb_real(kb_double(a) - kb_double(b)) : kb_checked(scope, x - y);
     case KB_MULTIPLY: return kb_multiply(scope, a, b);
     case KB_DIVIDE:
-      return is_real ? kb_real(kb_double(a) / kb_double(b)) : y ? kb_checked(scope, kb_quotient(x, y)) : kb_by_zero(scope);
+      return is_real ? kb_real(kb_double(a) / kb_double(b))
+             : y     ? kb_checked(scope, kb_quotient(x, y))
+                     : kb_by_zero(scope);
     case KB_POWER: return kb_power(scope, a, b);
     case KB_CEIL_DIV: return kb_ceil_div(scope, a, b);
     case KB_MIN: return kb_result(scope, kb_compare(b, a) < 0 ? b : a);
@@ -86,7 +139,8 @@ static kb_value kb_apply(kb_scope *scope, const kb_node *node);
 KB_INLINE kb_value kb_evaluate(kb_scope *scope, const kb_node *node) {
   if (node->op == KB_LITERAL) return node->literal;
   if (node->op != KB_NAME) return kb_apply(scope, node);
-  return scope->values[node->value].kind ? scope->values[node->value] : kb_fault(scope, "uses a name that has no value");
+  return scope->values[node->value].kind ? scope->values[node->value]
+                                         : kb_fault(scope, "uses a name that has no value");
 }
 
 static kb_value kb_apply(kb_scope *scope, const kb_node *node) {

@@ -5,7 +5,9 @@ enum { KB_SHOWN_REFUSALS = 3 };
 
 static __thread char kb_message[KB_MESSAGE_BYTES];
 /* A piece of a message, returned by value so that several can be a function's arguments. */
-typedef struct { char text[KB_MESSAGE_BYTES / 4]; } kb_phrase;
+typedef struct {
+  char text[KB_MESSAGE_BYTES / 4];
+} kb_phrase;
 
 KB_PRINTF(2) static void kb_append(kb_phrase *phrase, const char *format, ...) {
   const size_t used = strlen(phrase->text);
@@ -50,7 +52,8 @@ static kb_phrase kb_number(kb_value a) {
   int digits;
   if (a.kind == KB_LARGE) kb_append(&phrase, "%llu", (unsigned long long)a.bits);
   else if (!kb_is_real(a)) kb_append(&phrase, "%lld", (long long)a.bits);
-  for (digits = 15; kb_is_real(a) && digits <= 17 && (digits == 15 || strtod(phrase.text, NULL) != kb_double(a)); ++digits)
+  for (digits = 15; kb_is_real(a) && digits <= 17 && (digits == 15 || strtod(phrase.text, NULL) != kb_double(a));
+       ++digits)
     snprintf(phrase.text, sizeof phrase.text, "%.*g", digits, kb_double(a));
   return phrase;
 }

@@ -3,8 +3,13 @@
 /* The general question is NP-hard, and slices of real arrays take a handful of steps. Past this, they may overlap. */
 enum { KB_MAX_OVERLAP_STEPS = 1 << 16, KB_MAX_TERMS = 2 * KB_MAX_RANK + 2 };
 /* A multiple of `step`, from 0 to `most` times. */
-typedef struct { int64_t step, most; } kb_term;
-typedef struct { int count, steps; kb_term terms[KB_MAX_TERMS]; } kb_sum;
+typedef struct {
+  int64_t step, most;
+} kb_term;
+typedef struct {
+  int count, steps;
+  kb_term terms[KB_MAX_TERMS];
+} kb_sum;
 
 KB_INLINE int64_t kb_magnitude(int64_t a) { return a < 0 ? -a : a; }
 
@@ -24,7 +29,9 @@ static int kb_first_terms_reach(kb_sum *sum, int count, int64_t target, int64_t 
   largest -= term->step * term->most;
   for (times = target / term->step < term->most ? target / term->step : term->most;
        times >= 0 && target - times * term->step <= largest; --times)
-    if (++sum->steps > KB_MAX_OVERLAP_STEPS || kb_first_terms_reach(sum, count - 1, target - times * term->step, largest)) return 1;
+    if (++sum->steps > KB_MAX_OVERLAP_STEPS ||
+        kb_first_terms_reach(sum, count - 1, target - times * term->step, largest))
+      return 1;
   return 0;
 }
 
@@ -38,8 +45,7 @@ static int kb_reaches(kb_sum *sum, int64_t target) {
     largest += term.step * term.most;
     if (kept && term.step % last->step == 0 && term.step / last->step <= last->most + 1)
       last->most += term.step / last->step * term.most;
-    else
-      sum->terms[kept++] = term;
+    else sum->terms[kept++] = term;
   }
   sum->steps = 0;
   return target >= 0 && kb_first_terms_reach(sum, kept, target, largest);

@@ -4,11 +4,19 @@
 #ifndef KB_MAX_LOOP_TURNS
 #define KB_MAX_LOOP_TURNS 1000000
 #endif
-typedef struct { kb_call *call; const kb_plan *plan; kb_value *values; kb_scope scope; int turns; } kb_walk;
+typedef struct {
+  kb_call *call;
+  const kb_plan *plan;
+  kb_value *values;
+  kb_scope scope;
+  int turns;
+} kb_walk;
 
-KB_INLINE size_t kb_action_bytes(const kb_plan *plan) { return sizeof(kb_action) + (size_t)plan->param_count * sizeof(uint64_t); }
+KB_INLINE size_t kb_action_bytes(const kb_plan *plan) {
+  return sizeof(kb_action) + (size_t)plan->param_count * sizeof(uint64_t);
+}
 KB_INLINE uint64_t *kb_params_of(kb_action *action) { return (uint64_t *)(action + 1); }
-#define KB_EACH_ACTION(action, call, plan) \
+#define KB_EACH_ACTION(action, call, plan)                                                                     \
   for (action = (kb_action *)(void *)(call)->actions; (char *)action < (call)->actions + (call)->action_bytes; \
        action = (kb_action *)(void *)((char *)action + kb_action_bytes(plan)))
 
@@ -54,7 +62,8 @@ KB_INLINE int kb_pack_scalar(kb_walk *walk, const kb_param *param, uint64_t *wor
   if (param->dtype->kind == 'f') return *word = kb_float_bits(param->dtype, kb_double(value)), KB_OK;
   whole = kb_is_real(value) && !is_beyond ? (kb_wide)kb_double(value) : kb_whole(value);
   if (is_beyond || kb_wrap(param->dtype, whole) != whole)
-    return kb_refuse(walk->call, "'%s' is %s, which overflows the kernel's %s", param->name, kb_number(value).text, param->dtype->name);
+    return kb_refuse(walk->call, "'%s' is %s, which overflows the kernel's %s", param->name, kb_number(value).text,
+                     param->dtype->name);
   return *word = (uint64_t)whole, KB_OK;
 }
 
@@ -108,11 +117,13 @@ static int kb_walk_steps(kb_walk *walk, kb_steps steps) {
     }
     KB_TRY(kb_value_of(walk, step->expressions, &value));
     if (step->op == KB_LET) walk->values[step->index] = value;
-    if (step->op == KB_REQUIRE && !kb_true(value)) return walk->call->explains ? kb_broken_constraint(walk, step) : KB_BAD_ARGUMENT;
+    if (step->op == KB_REQUIRE && !kb_true(value))
+      return walk->call->explains ? kb_broken_constraint(walk, step) : KB_BAD_ARGUMENT;
     if (step->op == KB_IF) KB_TRY(kb_walk_steps(walk, kb_true(value) ? step->then : step->otherwise));
     while (step->op == KB_WHILE && kb_true(value)) {
       if (++walk->turns > KB_MAX_LOOP_TURNS)
-        return kb_refuse(walk->call, "the host loop on %s runs over %d times", step->expressions->text, KB_MAX_LOOP_TURNS);
+        return kb_refuse(walk->call, "the host loop on %s runs over %d times", step->expressions->text,
+                         KB_MAX_LOOP_TURNS);
       KB_TRY(kb_walk_steps(walk, step->then));
       KB_TRY(kb_value_of(walk, step->expressions, &value));
     }
@@ -126,7 +137,8 @@ static int kb_walk_plan(kb_call *call, const kb_plan *plan) {
   kb_walk walk = {call, plan, values, {values, NULL}, 0};
   int i;
   if (scratch_count > call->scratch_room) {
-    int64_t *const grown = kb_grow(call->scratch_bytes, kb_first_scratch(call), 0, (size_t)scratch_count * sizeof *grown);
+    int64_t *const grown =
+        kb_grow(call->scratch_bytes, kb_first_scratch(call), 0, (size_t)scratch_count * sizeof *grown);
     if (!grown) return KB_DEVICE_ERROR;
     call->scratch_bytes = grown, call->scratch_room = scratch_count;
   }

@@ -3,7 +3,11 @@
 #define KB_UNUSED __attribute__((unused))
 #define KB_INLINE static inline KB_UNUSED
 #define KB_PRINTF(text) __attribute__((format(printf, text, text + 1), noinline, cold, unused))
-#define KB_TRY(call) do { const int kb_status = (call); if (kb_status) return kb_status; } while (0)
+#define KB_TRY(call)                 \
+  do {                               \
+    const int kb_status = (call);    \
+    if (kb_status) return kb_status; \
+  } while (0)
 
 /* KB_INTERRUPTED is for a binding whose own language has an exception on its way. */
 enum { KB_OK, KB_BAD_ARGUMENT, KB_UNAVAILABLE, KB_DEVICE_ERROR, KB_INTERRUPTED };
@@ -13,7 +17,10 @@ enum { KB_MAX_LEVELS = 6 };
 
 /* A number, in two registers. KB_LARGE is a u64 that no i64 holds. */
 enum { KB_UNKNOWN, KB_WHOLE, KB_LARGE, KB_REAL };
-typedef struct { int64_t bits; int kind; } kb_value;
+typedef struct {
+  int64_t bits;
+  int kind;
+} kb_value;
 
 /* `kind` is f, s, u or b. `overflow` and `nan` are a narrow float's bits, and `beyond` is what rounding past
  * `largest` gives. Other types have no `mantissa_bits`. */
@@ -31,29 +38,44 @@ typedef struct kb_node {
   const kb_dtype *dtype;
   const struct kb_node *operands;
 } kb_node;
-typedef struct { const char *text; kb_node root; } kb_expression;
-typedef struct { int count; const int *items; } kb_indices;
+typedef struct {
+  const char *text;
+  kb_node root;
+} kb_expression;
+typedef struct {
+  int count;
+  const int *items;
+} kb_indices;
 
 /* What the tables say of a kernel. */
 
-typedef struct { kb_expression length; kb_indices values; } kb_axis;
+typedef struct {
+  kb_expression length;
+  kb_indices values;
+} kb_axis;
 enum { KB_NO_LEADING_AXES, KB_ANY_LEADING_AXES, KB_EXTRA_LEADING_AXES };
 
 typedef struct {
   const char *name, *spelled_shape;
   int is_input, is_output, is_strided, leading_axes;
-  int presence;        /* The value that says whether an optional array is given. */
-  int group, twin;     /* The first array with the same first axis, and the first with the same shape. */
-  int strides;         /* The first of the values that hold its strides, one an axis. */
-  int periods, gaps;   /* If its first axis may have several parts, the first of the values that describe them. */
+  int presence;      /* The value that says whether an optional array is given. */
+  int group, twin;   /* The first array with the same first axis, and the first with the same shape. */
+  int strides;       /* The first of the values that hold its strides, one an axis. */
+  int periods, gaps; /* If its first axis may have several parts, the first of the values that describe them. */
   int rank;
   const kb_axis *axes;
 } kb_parameter;
 
 /* One choice of dtypes and specialisation. */
-typedef struct { const kb_dtype **types, **arrays, **scalars; const kb_value *specialize; } kb_case;
+typedef struct {
+  const kb_dtype **types, **arrays, **scalars;
+  const kb_value *specialize;
+} kb_case;
 
-typedef struct kb_block { struct kb_block *next; size_t used, room, unused; } kb_block;
+typedef struct kb_block {
+  struct kb_block *next;
+  size_t used, room, unused;
+} kb_block;
 
 /* A call's values are its sizes, its specialisation, its scalars, and then those that the core works out. */
 typedef struct {
@@ -63,7 +85,7 @@ typedef struct {
   const char **value_names, **type_names;
   const int *size_kinds;
   int in_place, takes_views;
-  int levels, reach;   /* Values that describe a call's views as a whole. */
+  int levels, reach; /* Values that describe a call's views as a whole. */
   const kb_parameter *arrays;
   const kb_case *cases;
 } kb_kernel;
@@ -73,10 +95,13 @@ enum { KB_LENGTH, KB_ROW_COUNT, KB_STRIDE };
 
 enum { KB_LET, KB_REQUIRE, KB_SCRATCH, KB_FILL, KB_COPY, KB_LAUNCH, KB_IF, KB_WHILE, KB_STEPS };
 enum { KB_LAUNCH_EXPRESSIONS = 7 }; /* The grid, the group, and the bytes of shared memory. */
-typedef struct { int count; const struct kb_step *items; } kb_steps;
+typedef struct {
+  int count;
+  const struct kb_step *items;
+} kb_steps;
 typedef struct kb_step {
-  int op, index;       /* The value, the array or the entry point. */
-  const char *text;    /* The message, or the symbol. */
+  int op, index;    /* The value, the array or the entry point. */
+  const char *text; /* The message, or the symbol. */
   const kb_dtype *dtype;
   uint64_t element;
   const kb_expression *expressions;
@@ -84,8 +109,16 @@ typedef struct kb_step {
 } kb_step;
 
 /* `index` is of a value, or with no `dtype` of an array. Scratch arrays come after the caller's. */
-typedef struct { const char *name; const kb_dtype *dtype; int index; } kb_param;
-typedef struct { const char *name; void *handle; int64_t max_threads, static_shared_bytes; } kb_entry;
+typedef struct {
+  const char *name;
+  const kb_dtype *dtype;
+  int index;
+} kb_param;
+typedef struct {
+  const char *name;
+  void *handle;
+  int64_t max_threads, static_shared_bytes;
+} kb_entry;
 
 typedef struct {
   int given_values, value_count, given_arrays, array_count, param_count, entry_count;
@@ -101,12 +134,18 @@ typedef struct {
   kb_expression cost;
   const int *alignments;
   kb_plan plan;
-  int preference;      /* Below 0 if it must not run on the site's device. */
+  int preference; /* Below 0 if it must not run on the site's device. */
   int failed_to_load;
 } kb_variant;
 
-typedef struct { const char *fingerprint, *name; int parallelism; } kb_hardware;
-typedef struct { const double *log_sizes; kb_indices best_first; } kb_workload;
+typedef struct {
+  const char *fingerprint, *name;
+  int parallelism;
+} kb_hardware;
+typedef struct {
+  const double *log_sizes;
+  kb_indices best_first;
+} kb_workload;
 
 /* The order of the variants on one tuned hardware. The last has no fingerprint, and is for any other. */
 typedef struct {
@@ -116,11 +155,17 @@ typedef struct {
   kb_indices passed, unchecked;
 } kb_ranking;
 
-typedef struct { int64_t grid[3], group[3], shared_bytes; } kb_shape;
+typedef struct {
+  int64_t grid[3], group[3], shared_bytes;
+} kb_shape;
 typedef struct kb_call kb_call;
 typedef struct kb_run kb_run;
 /* One step of a plan, with its numbers worked out. A launch has a word for each parameter after it. */
-typedef struct { const kb_step *step; kb_shape shape; int64_t count; } kb_action;
+typedef struct {
+  const kb_step *step;
+  kb_shape shape;
+  int64_t count;
+} kb_action;
 
 /* Each of these returns a status, and gives its reason through `kb_fail` or `kb_refuse`. */
 typedef struct {
@@ -143,25 +188,25 @@ typedef struct {
   const kb_backend *backend;
   kb_shape limits;
   int64_t max_axis_threads;
-  int is_staged;       /* Arrays are copied for the device, so any alignment and any strides will do. */
-  int takes_handles;   /* A kernel is given an array's `owner`, and not its address. */
+  int is_staged;     /* Arrays are copied for the device, so any alignment and any strides will do. */
+  int takes_handles; /* A kernel is given an array's `owner`, and not its address. */
 } kb_site;
 
 /* A call. */
 
 enum {
-  KB_ABSENT,           /* An optional array that was left out, or an output that is still to be made. */
+  KB_ABSENT, /* An optional array that was left out, or an output that is still to be made. */
   KB_SHAPED,
-  KB_FLAT,             /* A buffer, of which only the `capacity` is known. */
-  KB_BARE              /* A pointer. */
+  KB_FLAT, /* A buffer, of which only the `capacity` is known. */
+  KB_BARE  /* A pointer. */
 };
 
 typedef struct {
   int form, is_writable, rank;
-  const char *dtype;   /* NULL if it has none. */
+  const char *dtype; /* NULL if it has none. */
   uint64_t address;
-  const void *owner;   /* Addresses of different owners have nothing to do with each other. */
-  int64_t capacity;    /* The bytes that a buffer holds. 0 for any other array. */
+  const void *owner; /* Addresses of different owners have nothing to do with each other. */
+  int64_t capacity;  /* The bytes that a buffer holds. 0 for any other array. */
   /* The core sets these, and the shape and strides of an array that came with none. */
   int is_present, is_view;
   int64_t bytes, lowest, highest; /* Of its elements, and how far from `address` its first and last byte lie. */
@@ -172,8 +217,8 @@ struct kb_call {
   const kb_kernel *kernel;
   kb_array *arrays;
   kb_value *values;
-  const char **types;  /* The dtypes that the caller states. */
-  void *context;       /* The binding's own. */
+  const char **types; /* The dtypes that the caller states. */
+  void *context;      /* The binding's own. */
   /* What `kb_find_case`, `kb_find_shapes`, `kb_check_memory` and `kb_select` find, in that order. */
   const kb_case *own;
   kb_site *site;
@@ -188,4 +233,7 @@ struct kb_call {
   int scratch_room, is_in_room;
 };
 
-struct kb_run { const kb_call *call; void *stream, *context; };
+struct kb_run {
+  const kb_call *call;
+  void *stream, *context;
+};

@@ -9,7 +9,8 @@
 #define KB_EXTRA_ROWS_WEIGHT 0.25
 
 static double kb_log_size(double size, int kind) {
-  if (kind == KB_ROW_COUNT && size > KB_MANY_ROWS) return log(KB_MANY_ROWS) + KB_EXTRA_ROWS_WEIGHT * log(size / KB_MANY_ROWS);
+  if (kind == KB_ROW_COUNT && size > KB_MANY_ROWS)
+    return log(KB_MANY_ROWS) + KB_EXTRA_ROWS_WEIGHT * log(size / KB_MANY_ROWS);
   return kind != KB_STRIDE && size > 1 ? log(size) : 0;
 }
 
@@ -22,7 +23,8 @@ static void kb_identify(kb_site *site, const kb_hardware *hardware) {
     const kb_hardware *const tuned = &site->rankings[i].hardware;
     const int64_t apart = kb_magnitude((int64_t)tuned->parallelism - hardware->parallelism) +
                           (strcmp(tuned->name, hardware->name) ? KB_OTHER_NAME : 0);
-    if (!strcmp(tuned->fingerprint, hardware->fingerprint) && apart < least) least = apart, site->ranking = &site->rankings[i];
+    if (!strcmp(tuned->fingerprint, hardware->fingerprint) && apart < least)
+      least = apart, site->ranking = &site->rankings[i];
   }
   site->match = least ? "fingerprint" : "exact";
 }
@@ -32,15 +34,18 @@ static int kb_past_limit(kb_call *call, int64_t amount, int64_t limit, const cha
   kb_phrase given = {""};
   int i;
   if (!call->explains) return KB_BAD_ARGUMENT;
-  for (i = 0; i < kernel->size_count; ++i) kb_append(&given, "%s=%s, ", kernel->value_names[i], kb_number(call->values[i]).text);
-  return kb_explain_refusal(call, "%s%sthe call needs %s %s%s%.1s; the device's limit is %s", given.text[0] ? "with " : "", given.text,
-                            kb_amount(amount).text, what, axis ? " along " : "", &axis, kb_amount(limit).text);
+  for (i = 0; i < kernel->size_count; ++i)
+    kb_append(&given, "%s=%s, ", kernel->value_names[i], kb_number(call->values[i]).text);
+  return kb_explain_refusal(call, "%s%sthe call needs %s %s%s%.1s; the device's limit is %s",
+                            given.text[0] ? "with " : "", given.text, kb_amount(amount).text, what,
+                            axis ? " along " : "", &axis, kb_amount(limit).text);
 }
 
 KB_INLINE int64_t kb_saturated(kb_wide whole) { return whole < INT64_MAX ? (int64_t)whole : INT64_MAX; }
 
 static int kb_check_launch(kb_call *call, kb_entry *entry, const kb_shape *shape) {
-#define KB_WITHIN(amount, limit, what, axis) if ((amount) > (limit)) return kb_past_limit(call, amount, limit, what, axis)
+#define KB_WITHIN(amount, limit, what, axis) \
+  if ((amount) > (limit)) return kb_past_limit(call, amount, limit, what, axis)
   const kb_site *const site = call->site;
   int64_t threads = 1;
   int at;
@@ -52,7 +57,8 @@ static int kb_check_launch(kb_call *call, kb_entry *entry, const kb_shape *shape
     threads = kb_saturated((kb_wide)threads * shape->group[at]);
   }
   KB_WITHIN(threads, entry->max_threads, "threads in a group", 0);
-  KB_WITHIN(kb_saturated((kb_wide)shape->shared_bytes + entry->static_shared_bytes), site->limits.shared_bytes, "bytes of shared memory", 0);
+  KB_WITHIN(kb_saturated((kb_wide)shape->shared_bytes + entry->static_shared_bytes), site->limits.shared_bytes,
+            "bytes of shared memory", 0);
 #undef KB_WITHIN
   return KB_OK;
 }
@@ -68,17 +74,23 @@ static int kb_try_variant(kb_call *call, kb_variant *variant) {
       return kb_refuse(call, "'%s' is not aligned to %d bytes", call->kernel->arrays[i].name, variant->alignments[i]);
   KB_TRY(kb_walk_plan(call, &variant->plan));
   if (backend->load) KB_EACH_ACTION(action, call, &variant->plan)
-    if (action->step->op == KB_LAUNCH) KB_TRY(kb_check_launch(call, &variant->plan.entries[action->step->index], &action->shape));
+  if (action->step->op == KB_LAUNCH)
+    KB_TRY(kb_check_launch(call, &variant->plan.entries[action->step->index], &action->shape));
   return backend->accept ? backend->accept(call) : KB_OK;
 }
 
-typedef struct { kb_call *call; char *is_tried; int status; } kb_search;
+typedef struct {
+  kb_call *call;
+  char *is_tried;
+  int status;
+} kb_search;
 
 /* One that a driver turned down, such as PTX that is newer than it is, is offered again only as a last resort. */
 KB_INLINE int kb_is_candidate(const kb_search *search, int place) {
   const kb_call *const call = search->call;
   const kb_variant *const variant = &call->site->variants[place];
-  return !search->is_tried[place] && variant->preference >= 0 && variant->shared_bytes <= call->site->limits.shared_bytes &&
+  return !search->is_tried[place] && variant->preference >= 0 &&
+         variant->shared_bytes <= call->site->limits.shared_bytes &&
          variant->is_for_views == (call->has_views && !call->site->is_staged) &&
          (call->explains || !__atomic_load_n(&variant->failed_to_load, __ATOMIC_RELAXED));
 }
@@ -105,9 +117,11 @@ static int kb_ends_with_timed(kb_search *search, const kb_ranking *ranking) {
   for (i = 0; i < count; ++i) distances[i] = 0;
   for (at = 0; at < kernel->size_count && count > 1; ++at) {
     const double own = kb_log_size(kb_double(search->call->values[at]), kernel->size_kinds[at]);
-    for (i = 0; i < count; ++i) distances[i] += (ranking->workloads[i].log_sizes[at] - own) * (ranking->workloads[i].log_sizes[at] - own);
+    for (i = 0; i < count; ++i)
+      distances[i] += (ranking->workloads[i].log_sizes[at] - own) * (ranking->workloads[i].log_sizes[at] - own);
   }
-  for (i = 0; i < count; ++i) distances[i] = distances[i] < 1e9 ? (double)(int64_t)(distances[i] * KB_DISTANCE_STEPS) : 1e15;
+  for (i = 0; i < count; ++i)
+    distances[i] = distances[i] < 1e9 ? (double)(int64_t)(distances[i] * KB_DISTANCE_STEPS) : 1e15;
   for (turn = 0; turn < count; ++turn) {
     for (at = 0, i = 1; i < count; ++i) at = distances[i] < distances[at] ? i : at;
     distances[at] = INFINITY;
@@ -126,7 +140,8 @@ static int kb_ends_with_untimed(kb_search *search, kb_indices places) {
   do {
     int most = 0;
     for (i = 0; i < places.count; ++i)
-      if (kb_is_candidate(search, places.items[i]) && variants[places.items[i]].preference > most) most = variants[places.items[i]].preference;
+      if (kb_is_candidate(search, places.items[i]) && variants[places.items[i]].preference > most)
+        most = variants[places.items[i]].preference;
     for (best = KB_NONE, i = 0; i < places.count; ++i) {
       const kb_variant *const variant = &variants[places.items[i]];
       if (variant->preference != most || !kb_is_candidate(search, places.items[i])) continue;

@@ -5,16 +5,21 @@
 enum { KB_FIRST_ACTION_BYTES = 1024, KB_FIRST_SCRATCH_ARRAYS = 8 };
 
 KB_INLINE char *kb_first_actions(kb_call *call) { return (char *)(call + 1); }
-KB_INLINE int64_t *kb_first_scratch(kb_call *call) { return (int64_t *)(void *)(kb_first_actions(call) + KB_FIRST_ACTION_BYTES); }
+KB_INLINE int64_t *kb_first_scratch(kb_call *call) {
+  return (int64_t *)(void *)(kb_first_actions(call) + KB_FIRST_ACTION_BYTES);
+}
 
 /* On the stack, this holds a call with a dozen arrays. */
-typedef struct __attribute__((aligned(16))) { char bytes[16384]; } kb_room;
+typedef struct __attribute__((aligned(16))) {
+  char bytes[16384];
+} kb_room;
 
 /* A call with no array given and no value known, in the room if there is one and it fits. NULL with no memory. */
 static kb_call *kb_begin(const kb_kernel *kernel, void *context, kb_room *room) {
-  const size_t values = (size_t)kernel->value_count * sizeof(kb_value), types = (size_t)kernel->type_count * sizeof(char *);
-  const size_t bytes = sizeof(kb_call) + KB_FIRST_ACTION_BYTES + KB_FIRST_SCRATCH_ARRAYS * sizeof(int64_t) + values + types +
-                       (size_t)kernel->array_count * sizeof(kb_array);
+  const size_t values = (size_t)kernel->value_count * sizeof(kb_value),
+               types = (size_t)kernel->type_count * sizeof(char *);
+  const size_t bytes = sizeof(kb_call) + KB_FIRST_ACTION_BYTES + KB_FIRST_SCRATCH_ARRAYS * sizeof(int64_t) + values +
+                       types + (size_t)kernel->array_count * sizeof(kb_array);
   const int is_in_room = room && bytes <= sizeof *room;
   kb_call *const call = is_in_room ? (void *)room : malloc(bytes);
   int i;
@@ -76,8 +81,9 @@ static int kb_settle_dtypes(kb_call *call, char *is_left) {
     for (i = 0; i < kernel->case_count; ++i)
       fits[i] = is_left[i] && !strcmp(kb_offered_dtype(kernel, &kernel->cases[i], demand)->name, dtype);
     if (!kb_narrow(call, is_left, fits))
-      return kb_mistake("'%s' has the dtype %s, and must be %s", place < 0 ? kernel->type_names[demand] : kernel->arrays[place].name,
-                        dtype, kb_offers(kernel, is_left, demand, " or ").text);
+      return kb_mistake("'%s' has the dtype %s, and must be %s",
+                        place < 0 ? kernel->type_names[demand] : kernel->arrays[place].name, dtype,
+                        kb_offers(kernel, is_left, demand, " or ").text);
   }
   for (demand = 0; demand < kernel->type_count; ++demand)
     for (i = 0; i < kernel->case_count; ++i)
@@ -96,7 +102,8 @@ static int kb_settle_specialization(kb_call *call, char *is_left) {
     const char *const name = kernel->value_names[kernel->size_count + at];
     kb_value *const given = &call->values[kernel->size_count + at];
     const kb_value wanted = given->kind ? *given : call->own->specialize[at];
-    for (i = 0; i < kernel->case_count; ++i) fits[i] = is_left[i] && kb_compare(kernel->cases[i].specialize[at], wanted) == 0;
+    for (i = 0; i < kernel->case_count; ++i)
+      fits[i] = is_left[i] && kb_compare(kernel->cases[i].specialize[at], wanted) == 0;
     if (!given->kind && memcmp(fits, is_left, sizeof fits))
       return kb_mistake("'%s' is missing; pass one of %s", name, kb_offers(kernel, is_left, demand, ", ").text);
     if (!kb_narrow(call, is_left, fits))
@@ -108,7 +115,9 @@ static int kb_settle_specialization(kb_call *call, char *is_left) {
 }
 
 /* How many of an array's own axes stand for the first that the spec declares. */
-KB_INLINE int kb_leading_count(const kb_parameter *declared, const kb_array *array) { return array->rank - declared->rank + 1; }
+KB_INLINE int kb_leading_count(const kb_parameter *declared, const kb_array *array) {
+  return array->rank - declared->rank + 1;
+}
 
 KB_INLINE int64_t kb_product(const int64_t *lengths, int count) {
   int64_t product = 1;
@@ -215,8 +224,10 @@ static int kb_check_leading_axes(const kb_call *call, int place) {
   const kb_parameter *const declared = call->kernel->arrays;
   const kb_array *const arrays = call->arrays;
   const int first = kb_leads(call, place) ? kb_leader(call, place) : place;
-  const int count = kb_leading_count(&declared[place], &arrays[place]), wanted = kb_leading_count(&declared[first], &arrays[first]);
-  if (first == place || (count == wanted && !memcmp(arrays[place].shape, arrays[first].shape, (size_t)count * sizeof(int64_t))))
+  const int count = kb_leading_count(&declared[place], &arrays[place]),
+            wanted = kb_leading_count(&declared[first], &arrays[first]);
+  if (first == place ||
+      (count == wanted && !memcmp(arrays[place].shape, arrays[first].shape, (size_t)count * sizeof(int64_t))))
     return KB_OK;
   return kb_mistake("'%s' has the leading axes %s and '%s' has %s; both stand for '%s', so they must be the same",
                     declared[place].name, kb_tuple(arrays[place].shape, count).text, declared[first].name,
@@ -242,7 +253,8 @@ static int kb_check_sizes(kb_call *call) {
     const char *const name = call->kernel->value_names[i];
     if (call->kernel->size_kinds[i] == KB_STRIDE) continue;
     if (!call->values[i].kind && kb_is_size_in_use(call, i) == 0) call->values[i] = kb_int(0);
-    if (!call->values[i].kind) return kb_mistake("the size '%s' cannot be inferred from the arrays; pass %s=...", name, name);
+    if (!call->values[i].kind)
+      return kb_mistake("the size '%s' cannot be inferred from the arrays; pass %s=...", name, name);
     if (call->values[i].bits < 0) return kb_mistake("the size '%s' is negative", name);
   }
   return KB_OK;
@@ -255,10 +267,12 @@ static int kb_give_shape(kb_call *call, int place, const int64_t *wanted) {
   const int leader = declared->leading_axes ? kb_leader(call, place) : KB_NONE;
   int from = leader, taken = 0, skipped = 0, i;
   for (i = 0; i < call->kernel->array_count && from == KB_NONE && declared->rank == 1; ++i)
-    if (call->kernel->arrays[i].twin == declared->twin && call->arrays[i].form == KB_SHAPED && !kb_leads(call, i)) from = i;
+    if (call->kernel->arrays[i].twin == declared->twin && call->arrays[i].form == KB_SHAPED && !kb_leads(call, i))
+      from = i;
   if (from != KB_NONE && call->kernel->arrays[from].rank && kb_length(call, from, 0) == wanted[0])
     taken = kb_leading_count(&call->kernel->arrays[from], &call->arrays[from]), skipped = 1;
-  if (taken + declared->rank - skipped > KB_MAX_RANK) return kb_mistake("'%s' would have too many axes", declared->name);
+  if (taken + declared->rank - skipped > KB_MAX_RANK)
+    return kb_mistake("'%s' would have too many axes", declared->name);
   for (i = 0; i < taken; ++i) array->shape[i] = call->arrays[from].shape[i];
   for (array->rank = taken; skipped < declared->rank; ++skipped) array->shape[array->rank++] = wanted[skipped];
   return KB_OK;
@@ -272,20 +286,24 @@ static int kb_check_shape(kb_call *call, int place) {
   int is_negative = 0, is_too_large = 0, differs = 0, at;
   for (at = 0; at < declared->rank; ++at) {
     wanted[at] = kb_truncated(&scope, kb_evaluate(&scope, &declared->axes[at].length.root));
-    if (scope.fault) return kb_mistake("the shape of '%s' %s: %s", declared->name, scope.fault, declared->axes[at].length.text);
+    if (scope.fault)
+      return kb_mistake("the shape of '%s' %s: %s", declared->name, scope.fault, declared->axes[at].length.text);
     is_negative |= wanted[at] < 0;
     is_too_large |= __builtin_mul_overflow(nonzero, wanted[at] ? wanted[at] : 1, &nonzero);
     differs |= array->form == KB_SHAPED && wanted[at] != kb_length(call, place, at);
   }
-  if (is_negative) return kb_mistake("the shape of '%s' would be %s", declared->name, kb_tuple(wanted, declared->rank).text);
+  if (is_negative)
+    return kb_mistake("the shape of '%s' would be %s", declared->name, kb_tuple(wanted, declared->rank).text);
   if (differs) {
     kb_phrase given = {""};
     for (at = 0; at < declared->rank; ++at) kb_list_names(&given, &declared->axes[at].length.root, call->values);
-    return kb_mistake("'%s' has the shape %s, but %s%s%s is %s", declared->name, kb_tuple(array->shape, array->rank).text,
-                      declared->spelled_shape, given.text[0] ? " with " : "", given.text, kb_tuple(wanted, declared->rank).text);
+    return kb_mistake("'%s' has the shape %s, but %s%s%s is %s", declared->name,
+                      kb_tuple(array->shape, array->rank).text, declared->spelled_shape, given.text[0] ? " with " : "",
+                      given.text, kb_tuple(wanted, declared->rank).text);
   }
   if (is_too_large)
-    return kb_mistake("the shape of '%s' overflows 64 bits: it would be %s", declared->name, kb_tuple(wanted, declared->rank).text);
+    return kb_mistake("the shape of '%s' overflows 64 bits: it would be %s", declared->name,
+                      kb_tuple(wanted, declared->rank).text);
   array->bytes = kb_product(wanted, declared->rank) * call->own->arrays[place]->bytes;
   return array->form == KB_SHAPED ? KB_OK : kb_give_shape(call, place, wanted);
 }
@@ -316,7 +334,8 @@ static int kb_find_shapes(kb_call *call) {
   KB_TRY(kb_check_sizes(call));
   for (pass = 0; pass < 2; ++pass)
     for (place = 0; place < call->kernel->array_count; ++place)
-      if (call->arrays[place].is_present && (call->arrays[place].form != KB_SHAPED) == pass) KB_TRY(kb_check_shape(call, place));
+      if (call->arrays[place].is_present && (call->arrays[place].form != KB_SHAPED) == pass)
+        KB_TRY(kb_check_shape(call, place));
   return KB_OK;
 }
 

@@ -3,9 +3,15 @@
 /* Wide enough for every i64 and every u64 that a caller may pass. */
 __extension__ typedef __int128 kb_wide;
 /* Where an expression finds its names, and says why it had no value. */
-typedef struct { const kb_value *values; const char *fault; } kb_scope;
+typedef struct {
+  const kb_value *values;
+  const char *fault;
+} kb_scope;
 
-KB_INLINE kb_value kb_int(int64_t whole) { const kb_value value = {whole, KB_WHOLE}; return value; }
+KB_INLINE kb_value kb_int(int64_t whole) {
+  const kb_value value = {whole, KB_WHOLE};
+  return value;
+}
 KB_INLINE kb_value kb_unsigned(uint64_t whole) {
   const kb_value value = {(int64_t)whole, whole > INT64_MAX ? KB_LARGE : KB_WHOLE};
   return value;
@@ -85,7 +91,8 @@ static kb_value kb_power(kb_scope *scope, kb_value a, kb_value b) {
   if (exponent < 0) return kb_fault(scope, "raises a whole number to a negative power");
   if (exponent >= 64 && (base > 1 || base < -1)) return kb_overflow(scope);
   /* Only -1, 0 and 1 get here with a large exponent, of which just the parity matters. */
-  for (turns = (int)(exponent < 64 ? exponent : 2 + exponent % 2); turns > 0; --turns) power = kb_multiply(scope, power, a);
+  for (turns = (int)(exponent < 64 ? exponent : 2 + exponent % 2); turns > 0; --turns)
+    power = kb_multiply(scope, power, a);
   return power;
 }
 
@@ -120,8 +127,14 @@ static uint64_t kb_narrow_magnitude(const kb_dtype *dtype, double rounded) {
 }
 
 KB_INLINE uint64_t kb_float_bits(const kb_dtype *dtype, double real) {
-  const union { double real; uint64_t bits; } wide = {kb_round(dtype, real)};
-  const union { float real; uint32_t bits; } single = {(float)wide.real};
+  const union {
+    double real;
+    uint64_t bits;
+  } wide = {kb_round(dtype, real)};
+  const union {
+    float real;
+    uint32_t bits;
+  } single = {(float)wide.real};
   if (!dtype->mantissa_bits) return dtype->bytes == sizeof(float) ? single.bits : wide.bits;
   return wide.bits >> 63 << (8 * dtype->bytes - 1) | kb_narrow_magnitude(dtype, wide.real);
 }

@@ -48,7 +48,8 @@ static int kb_not_contiguous(const kb_parameter *declared) {
 static int kb_is_same_view(const kb_array *a, const kb_array *b) {
   const size_t bytes = (size_t)a->rank * sizeof(int64_t);
   if (a->address != b->address || a->bytes != b->bytes || a->is_view != b->is_view) return 0;
-  return !a->is_view || (a->rank == b->rank && !memcmp(a->shape, b->shape, bytes) && !memcmp(a->strides, b->strides, bytes));
+  return !a->is_view ||
+         (a->rank == b->rank && !memcmp(a->shape, b->shape, bytes) && !memcmp(a->strides, b->strides, bytes));
 }
 
 static int kb_check_array(kb_call *call, int place) {
@@ -67,7 +68,8 @@ static int kb_check_array(kb_call *call, int place) {
   if (declared[place].is_output && !array->is_writable)
     return kb_mistake("'%s' is read-only, and the kernel writes it", declared[place].name);
   if (!array->bytes) return KB_OK;
-  if (is_buffer && array->lowest) return kb_mistake("'%s' is a buffer, so no stride may be negative", declared[place].name);
+  if (is_buffer && array->lowest)
+    return kb_mistake("'%s' is a buffer, so no stride may be negative", declared[place].name);
   if (is_buffer && array->capacity <= array->highest)
     return kb_mistake("'%s' holds %lld bytes, and needs %lld", declared[place].name, (long long)array->capacity,
                       (long long)array->highest + 1);
@@ -77,7 +79,8 @@ static int kb_check_array(kb_call *call, int place) {
     const kb_array *const earlier = &call->arrays[other];
     const int written = declared[other].is_output + declared[place].is_output;
     if (!written || earlier->form == KB_ABSENT || !earlier->bytes) continue;
-    if (call->kernel->in_place && written == 1 && earlier->owner == array->owner && kb_is_same_view(earlier, array)) continue;
+    if (call->kernel->in_place && written == 1 && earlier->owner == array->owner && kb_is_same_view(earlier, array))
+      continue;
     if (kb_overlap(earlier, call->own->arrays[other]->bytes, array, element_bytes))
       return kb_mistake("'%s' and '%s' overlap in memory, and the kernel writes one of them", declared[other].name,
                         declared[place].name);
@@ -93,7 +96,10 @@ static int kb_check_memory(kb_call *call) {
 }
 
 /* The periods at which a first axis with several parts jumps in memory, in rising order. */
-typedef struct { int count; int64_t items[KB_MAX_LEVELS]; } kb_periods;
+typedef struct {
+  int count;
+  int64_t items[KB_MAX_LEVELS];
+} kb_periods;
 
 /* Adds an array's own. They have to divide each other, and not be too many. */
 static int kb_add_periods(kb_periods *periods, const kb_array *array, int leading, int most) {
@@ -117,7 +123,8 @@ static int kb_add_periods(kb_periods *periods, const kb_array *array, int leadin
 
 static int64_t kb_offset_at(const kb_array *array, int leading, int64_t position) {
   int64_t offset = 0;
-  for (; leading > 0; position /= array->shape[leading]) --leading, offset += position % array->shape[leading] * array->strides[leading];
+  for (; leading > 0; position /= array->shape[leading])
+    --leading, offset += position % array->shape[leading] * array->strides[leading];
   return offset;
 }
 
@@ -128,7 +135,9 @@ static int kb_find_periods(const kb_call *call, int place, kb_periods *periods) 
   periods->count = 0;
   for (i = 0; i < call->kernel->array_count; ++i) {
     const kb_array *const array = &call->arrays[i];
-    if (!array->is_view || !declared[i].rank || (i != place && !(folds && declared[i].periods == declared[place].periods))) continue;
+    if (!array->is_view || !declared[i].rank ||
+        (i != place && !(folds && declared[i].periods == declared[place].periods)))
+      continue;
     if (!kb_add_periods(periods, array, kb_leading_count(&declared[i], array), folds ? KB_MAX_LEVELS - 1 : 0))
       return kb_mistake("the axes of '%s' that stand for '%s' lie too unevenly in memory, at the strides %s; copy it",
                         declared[i].name, declared[i].axes[0].length.text, kb_tuple(array->strides, array->rank).text);
@@ -141,7 +150,9 @@ static void kb_raise_to(kb_call *call, int value, kb_wide least) {
     call->values[value] = kb_int(least < KB_MAX_SIZE ? (int64_t)least : KB_MAX_SIZE);
 }
 
-KB_INLINE int kb_is_packed(const kb_call *call, int place) { return call->site->is_staged && call->arrays[place].form == KB_SHAPED; }
+KB_INLINE int kb_is_packed(const kb_call *call, int place) {
+  return call->site->is_staged && call->arrays[place].form == KB_SHAPED;
+}
 
 /* Sets one array's strides, and the periods and gaps of its first axis. */
 static int kb_describe_layout(kb_call *call, int place) {
@@ -171,7 +182,8 @@ static int kb_describe_layout(kb_call *call, int place) {
   for (at = 0; at < KB_MAX_LEVELS - 1 && declared->periods != KB_NONE; ++at) {
     const int jumps = at < periods.count && periods.items[at] < length;
     const int64_t period = at < periods.count ? periods.items[at] : length ? length : 1;
-    const int64_t next = jumps ? kb_offset_at(array, leading, period) : 0, gap = jumps ? next - offset * (period / before) : 0;
+    const int64_t next = jumps ? kb_offset_at(array, leading, period) : 0,
+                  gap = jumps ? next - offset * (period / before) : 0;
     /* An array that was left out does not know the length. */
     if (array->is_present || !values[declared->periods + at].kind) values[declared->periods + at] = kb_int(period);
     values[declared->gaps + at] = kb_int(gap);
@@ -188,13 +200,17 @@ static int kb_describe_layouts(kb_call *call) {
   for (place = 0; place < call->kernel->array_count; ++place) {
     const kb_parameter *const declared = &call->kernel->arrays[place];
     kb_value stated[KB_MAX_RANK];
-    if (!declared->rank || declared->strides == KB_NONE || !(declared->is_strided || (call->has_views && !call->site->is_staged))) continue;
+    if (!declared->rank || declared->strides == KB_NONE ||
+        !(declared->is_strided || (call->has_views && !call->site->is_staged)))
+      continue;
     memcpy(stated, call->values + declared->strides, (size_t)declared->rank * sizeof *stated);
     KB_TRY(kb_describe_layout(call, place));
     for (at = 0; at < declared->rank && call->arrays[place].bytes && !kb_is_packed(call, place); ++at)
-      if (stated[at].kind && stated[at].bits != call->values[declared->strides + at].bits && kb_length(call, place, at) > 1)
-        return kb_mistake("'%s' is %lld, and '%s' has the strides %s", call->kernel->value_names[declared->strides + at],
-                          (long long)stated[at].bits, declared->name, kb_tuple(call->arrays[place].strides, call->arrays[place].rank).text);
+      if (stated[at].kind && stated[at].bits != call->values[declared->strides + at].bits &&
+          kb_length(call, place, at) > 1)
+        return kb_mistake("'%s' is %lld, and '%s' has the strides %s",
+                          call->kernel->value_names[declared->strides + at], (long long)stated[at].bits, declared->name,
+                          kb_tuple(call->arrays[place].strides, call->arrays[place].rank).text);
   }
   return KB_OK;
 }

@@ -2,7 +2,9 @@
 
 /* DLPack 1.x: a tensor, and the functions that a type offers as `__dlpack_c_exchange_api__`. */
 enum { DLPACK_CPU = 1, DLPACK_CUDA = 2, DLPACK_CODES = 32 };
-typedef struct { int32_t type, index; } place;
+typedef struct {
+  int32_t type, index;
+} place;
 typedef struct {
   void *data;
   place device;
@@ -22,62 +24,85 @@ static const char *dlpack_dtypes[DLPACK_CODES][9];
 
 /* NumPy's array interface. Its strides count bytes. */
 enum { NUMPY_WRITEABLE = 0x400 };
-typedef struct { int two, rank; char kind; int item_bytes, flags; const Py_ssize_t *shape, *strides; void *data; } numpy_interface;
+typedef struct {
+  int two, rank;
+  char kind;
+  int item_bytes, flags;
+  const Py_ssize_t *shape, *strides;
+  void *data;
+} numpy_interface;
 
 /* How the values of one type are read. `arrays.py` decides. */
 enum { NO_ARRAY, DESCRIBED, NUMPY, TENSOR, TRACED };
-typedef struct { PyObject *object; int manner, is_immutable, has_streams, lends_scratch, is_plain_tensor; const dlpack_exchange *exchange; } kind;
+typedef struct {
+  PyObject *object;
+  int manner, is_immutable, has_streams, lends_scratch, is_plain_tensor;
+  const dlpack_exchange *exchange;
+} kind;
 static PyObject *kinds, *numpy_dtypes;
-static struct { PyObject *is_watched, *has_function_mode, *is_before_dispatch, *forward_ad, *is_grad_enabled, *mark_written, *empty_like; } torch;
+static struct {
+  PyObject *is_watched, *has_function_mode, *is_before_dispatch, *forward_ad, *is_grad_enabled, *mark_written,
+      *empty_like;
+} torch;
 
 static const kind *kind_of(PyObject *value) {
   static const kind no_array;
   PyObject *found, *row, *exchange;
   kind own;
   if (value == Py_None || PyFloat_CheckExact(value) || PyLong_CheckExact(value)) return &no_array;
-  if ((found = PyDict_GetItemWithError(kinds, (PyObject *)Py_TYPE(value)))) return (const kind *)(void *)PyByteArray_AsString(found);
+  if ((found = PyDict_GetItemWithError(kinds, (PyObject *)Py_TYPE(value))))
+    return (const kind *)(void *)PyByteArray_AsString(found);
   if (PyErr_Occurred() || !(row = PyObject_CallMethod(helpers.arrays, "traits", "(O)", value))) return NULL;
   /* The row is never released, so what `own` borrows from it lasts. */
-  if (!PyArg_ParseTuple(row, "OippppO", &own.object, &own.manner, &own.is_immutable, &own.has_streams, &own.lends_scratch,
-                        &own.is_plain_tensor, &exchange))
+  if (!PyArg_ParseTuple(row, "OippppO", &own.object, &own.manner, &own.is_immutable, &own.has_streams,
+                        &own.lends_scratch, &own.is_plain_tensor, &exchange))
     return NULL;
-  own.exchange = PyCapsule_IsValid(exchange, "dlpack_exchange_api") ? PyCapsule_GetPointer(exchange, "dlpack_exchange_api") : NULL;
+  own.exchange =
+      PyCapsule_IsValid(exchange, "dlpack_exchange_api") ? PyCapsule_GetPointer(exchange, "dlpack_exchange_api") : NULL;
   if (own.exchange && (own.exchange->major != 1 || !own.exchange->describe)) own.exchange = NULL;
   found = PyByteArray_FromStringAndSize((const char *)&own, sizeof own);
   if (!found || PyDict_SetItem(kinds, (PyObject *)Py_TYPE(value), found)) return NULL;
   return (const kind *)(void *)PyByteArray_AsString(found);
 }
 
-/* Each of the quick readers gives 1, or 0 for an array that it leaves to `arrays.describe`, which also says what is wrong. */
+/* Each of the quick readers gives 1, or 0 for an array that it leaves to `arrays.describe`, which also says what is
+ * wrong. */
 
 static int read_tensor(PyObject *value, const kind *own, kb_array *array, place *where) {
   dlpack_tensor tensor;
   int i;
   if (own->exchange->describe(value, &tensor)) return PyErr_Clear(), 0;
-  if (!tensor.data || tensor.rank > KB_MAX_RANK || tensor.code >= DLPACK_CODES || tensor.bits > 64 || tensor.bits % 8 || tensor.lanes != 1 ||
-      !(array->dtype = dlpack_dtypes[tensor.code][tensor.bits / 8]) || (tensor.rank && !tensor.strides))
+  if (!tensor.data || tensor.rank > KB_MAX_RANK || tensor.code >= DLPACK_CODES || tensor.bits > 64 || tensor.bits % 8 ||
+      tensor.lanes != 1 || !(array->dtype = dlpack_dtypes[tensor.code][tensor.bits / 8]) ||
+      (tensor.rank && !tensor.strides))
     return 0;
   array->address = (uintptr_t)tensor.data + tensor.byte_offset, array->is_writable = 1;
-  for (i = 0, array->rank = tensor.rank; i < tensor.rank; ++i) array->shape[i] = tensor.shape[i], array->strides[i] = tensor.strides[i];
+  for (i = 0, array->rank = tensor.rank; i < tensor.rank; ++i)
+    array->shape[i] = tensor.shape[i], array->strides[i] = tensor.strides[i];
   *where = tensor.device;
   if (where->type == DLPACK_CPU) where->index = 0;
   return 1;
 }
 
 static int read_numpy(PyObject *value, kb_array *array, place *where) {
-  PyObject *const dtype = PyObject_GetAttr(value, names.dtype), *name = dtype ? PyDict_GetItemWithError(numpy_dtypes, dtype) : NULL;
+  PyObject *const dtype = PyObject_GetAttr(value, names.dtype),
+                  *name = dtype ? PyDict_GetItemWithError(numpy_dtypes, dtype) : NULL;
   PyObject *capsule = NULL;
   const numpy_interface *interface = NULL;
   int is_read, i;
   if (dtype && !name && !PyErr_Occurred() && (name = PyObject_CallMethod(helpers.arrays, "dtype_name", "(O)", dtype)))
     PyDict_SetItem(numpy_dtypes, dtype, name);
-  if (name && (capsule = PyObject_GetAttr(value, names.__array_struct__))) interface = PyCapsule_GetPointer(capsule, NULL);
-  is_read = interface && interface->item_bytes && interface->rank <= KB_MAX_RANK && (array->dtype = PyUnicode_AsUTF8AndSize(name, NULL));
+  if (name && (capsule = PyObject_GetAttr(value, names.__array_struct__)))
+    interface = PyCapsule_GetPointer(capsule, NULL);
+  is_read = interface && interface->item_bytes && interface->rank <= KB_MAX_RANK &&
+            (array->dtype = PyUnicode_AsUTF8AndSize(name, NULL));
   for (i = 0; is_read && i < interface->rank; ++i) {
     array->shape[i] = interface->shape[i], array->strides[i] = interface->strides[i] / interface->item_bytes;
     is_read = interface->strides[i] % interface->item_bytes == 0;
   }
-  if (is_read) array->rank = interface->rank, array->address = (uintptr_t)interface->data, array->is_writable = interface->flags & NUMPY_WRITEABLE;
+  if (is_read)
+    array->rank = interface->rank, array->address = (uintptr_t)interface->data,
+    array->is_writable = interface->flags & NUMPY_WRITEABLE;
   else PyErr_Clear();
   where->type = DLPACK_CPU, where->index = 0;
   Py_XDECREF(capsule);
@@ -86,13 +111,15 @@ static int read_numpy(PyObject *value, kb_array *array, place *where) {
 }
 
 static int read_described(PyObject *value, const kind *own, const char *name, kb_array *array, place *where) {
-  PyObject *const info = PyObject_CallMethod(helpers.arrays, "describe", "OsO", own->object, name, value), *shape, *strides, *dtype;
+  PyObject *const info = PyObject_CallMethod(helpers.arrays, "describe", "OsO", own->object, name, value), *shape,
+                  *strides, *dtype;
   unsigned long long address;
   int i;
-  if (info && PyArg_ParseTuple(info, "KO!OU(ii)p", &address, &PyTuple_Type, &shape, &strides, &dtype, &where->type, &where->index,
-                               &array->is_writable)) {
+  if (info && PyArg_ParseTuple(info, "KO!OU(ii)p", &address, &PyTuple_Type, &shape, &strides, &dtype, &where->type,
+                               &where->index, &array->is_writable)) {
     array->address = address, array->dtype = lasting_text(dtype), array->rank = (int)PyTuple_Size(shape);
-    if (array->rank > KB_MAX_RANK) array->rank = 0, PyErr_Format(helpers.argument_error, "'%s' has more than %d axes", name, KB_MAX_RANK);
+    if (array->rank > KB_MAX_RANK)
+      array->rank = 0, PyErr_Format(helpers.argument_error, "'%s' has more than %d axes", name, KB_MAX_RANK);
     for (i = 0; i < array->rank && !PyErr_Occurred(); ++i) {
       PyObject *const stride = strides == Py_None ? NULL : PyTuple_GetItem(strides, i);
       array->shape[i] = PyLong_AsLongLong(PyTuple_GetItem(shape, i));
@@ -123,8 +150,10 @@ static int is_torch_concerned(PyObject *const *values, const kind *const *own, i
   for (i = 0; i < count && !answer; ++i)
     if (own[i] && own[i]->manner == TENSOR) answer = truth(PyObject_GetAttr(values[i], names.requires_grad));
   if (answer > 0) answer = truth(PyObject_CallNoArgs(torch.is_grad_enabled));
-  for (at = 0; at < PyTuple_Size(torch.is_watched) && !answer; ++at) answer = truth(PyObject_CallNoArgs(PyTuple_GetItem(torch.is_watched, at)));
-  if (!answer && (answer = truth(PyObject_CallNoArgs(torch.has_function_mode))) > 0) answer = truth(PyObject_CallNoArgs(torch.is_before_dispatch));
+  for (at = 0; at < PyTuple_Size(torch.is_watched) && !answer; ++at)
+    answer = truth(PyObject_CallNoArgs(PyTuple_GetItem(torch.is_watched, at)));
+  if (!answer && (answer = truth(PyObject_CallNoArgs(torch.has_function_mode))) > 0)
+    answer = truth(PyObject_CallNoArgs(torch.is_before_dispatch));
   if (answer || !(level = PyObject_GetAttr(torch.forward_ad, names._current_level))) return answer ? answer : -1;
   answer = PyLong_AsLong(level) >= 0;
   Py_DECREF(level);
@@ -133,7 +162,8 @@ static int is_torch_concerned(PyObject *const *values, const kind *const *own, i
 
 /* A tensor with the dtype and device of another. PyTorch reads separate lengths sooner than a tuple of them. */
 static PyObject *new_empty(PyObject *like, const int64_t *shape, int rank) {
-  PyObject *const method = PyObject_GetAttr(like, names.new_empty), *const lengths = method ? int_tuple(shape, rank) : NULL;
+  PyObject *const method = PyObject_GetAttr(like, names.new_empty), *const lengths =
+                                                                        method ? int_tuple(shape, rank) : NULL;
   PyObject *const made = lengths ? PyObject_CallObject(method, lengths) : NULL;
   Py_XDECREF(lengths);
   Py_XDECREF(method);
@@ -148,7 +178,8 @@ static int current_stream(const kind *own, place where, void **stream) {
   PyObject *number;
   *stream = NULL;
   if (!own || where.type == DLPACK_CPU) return KB_OK;
-  if (own->exchange && where.type == DLPACK_CUDA) return own->exchange->current_stream(where.type, where.index, stream) ? KB_INTERRUPTED : KB_OK;
+  if (own->exchange && where.type == DLPACK_CUDA)
+    return own->exchange->current_stream(where.type, where.index, stream) ? KB_INTERRUPTED : KB_OK;
   if ((number = PyObject_CallMethod(own->object, "stream", "i", where.index))) *stream = PyLong_AsVoidPtr(number);
   Py_XDECREF(number);
   return PyErr_Occurred() ? KB_INTERRUPTED : KB_OK;

@@ -26,7 +26,8 @@ static call *begin_call(PyObject *capsule, kb_room *room) {
   call *const own = of ? PyMem_Calloc(1, sizeof *own + 3 * (size_t)slots * sizeof(void *)) : NULL;
   if (!own) return of ? (call *)PyErr_NoMemory() : NULL;
   own->kernel = Py_NewRef(capsule), own->slot_count = slots, own->generation = generation, own->like = KB_NONE;
-  own->given = (PyObject **)(own + 1), own->buffers = own->given + slots, own->kinds = (const kind **)(own->buffers + slots);
+  own->given = (PyObject **)(own + 1), own->buffers = own->given + slots,
+  own->kinds = (const kind **)(own->buffers + slots);
   own->where.type = DLPACK_CPU;
   if ((own->core = kb_begin(&of->core, own, room))) return own;
   return end_call(own), (call *)PyErr_NoMemory();
@@ -48,19 +49,24 @@ static PyObject *arrangement(kernel *of, PyObject *dispatcher, Py_ssize_t positi
   return slots;
 }
 
-/* Unless the call `is_vetted`, a value that a framework is tracing declines it. So does a tensor in a number's place. */
+/* Unless the call `is_vetted`, a value that a framework is tracing declines it. So does a tensor in a number's place.
+ */
 static int take_arguments(call *own, PyObject *dispatcher, PyObject *args, PyObject *kwargs, int is_vetted) {
   const Py_ssize_t positional = PyTuple_Size(args);
   PyObject *const slots = arrangement((kernel *)own->core->kernel, dispatcher, positional, kwargs), *value = NULL;
   Py_ssize_t at = 0, i;
   int status = slots ? KB_OK : KB_INTERRUPTED, concerned;
-  for (i = 0; !status && (i < positional ? (value = PyTuple_GetItem(args, i)) != NULL : PyDict_Next(kwargs, &at, NULL, &value)); ++i) {
+  for (i = 0; !status &&
+              (i < positional ? (value = PyTuple_GetItem(args, i)) != NULL : PyDict_Next(kwargs, &at, NULL, &value));
+       ++i) {
     const kind *const found = kind_of(value);
     int32_t slot;
     memcpy(&slot, PyBytes_AsString(slots) + i * 4, sizeof slot);
     own->given[slot] = Py_NewRef(value), own->kinds[slot] = found;
     if (!found) status = KB_INTERRUPTED;
-    else if (!is_vetted && (found->manner == TRACED || (found->manner == TENSOR && slot >= own->core->kernel->array_count))) status = DECLINED;
+    else if (!is_vetted &&
+             (found->manner == TRACED || (found->manner == TENSOR && slot >= own->core->kernel->array_count)))
+      status = DECLINED;
     else own->has_tensors |= found->manner == TENSOR;
   }
   Py_XDECREF(slots);
@@ -74,13 +80,15 @@ static int is_given(const call *own, int slot) { return own->given[slot] && own-
 /* A device API's own untyped buffer. */
 static int adopt_buffer(call *own, PyObject *dispatcher, int slot, kb_array *array) {
   PyObject *const row = PyObject_CallMethod(dispatcher, "adopt", "sO", own->core->kernel->arrays[slot].name,
-                                            own->given[slot] ? own->given[slot] : Py_None), *buffer, *handle;
+                                            own->given[slot] ? own->given[slot] : Py_None),
+                  *buffer, *handle;
   unsigned long long offset;
   long long capacity;
   const int is_read = row && PyArg_ParseTuple(row, "OOKL", &buffer, &handle, &offset, &capacity);
   if (is_read) {
     own->buffers[slot] = Py_NewRef(buffer);
-    array->form = KB_FLAT, array->owner = handle, array->address = offset, array->capacity = capacity, array->is_writable = 1;
+    array->form = KB_FLAT, array->owner = handle, array->address = offset, array->capacity = capacity,
+    array->is_writable = 1;
   }
   Py_XDECREF(row);
   return is_read ? KB_OK : KB_INTERRUPTED;
@@ -89,7 +97,8 @@ static int adopt_buffer(call *own, PyObject *dispatcher, int slot, kb_array *arr
 /* An `inout` array that cannot be changed is copied, and the copy is returned. */
 static int is_copied(const call *own, int slot) {
   const kb_parameter *const declared = &own->core->kernel->arrays[slot];
-  return own->core->arrays[slot].form == KB_SHAPED && own->kinds[slot]->is_immutable && declared->is_input && declared->is_output;
+  return own->core->arrays[slot].form == KB_SHAPED && own->kinds[slot]->is_immutable && declared->is_input &&
+         declared->is_output;
 }
 
 static int read_arrays(call *own, PyObject *dispatcher) {
@@ -124,9 +133,12 @@ static int read_arrays(call *own, PyObject *dispatcher) {
 static int read_value(call *own, PyObject *dispatcher, int index, const char *dtype, kb_value *value) {
   PyObject *const given = own->given[own->core->kernel->array_count + index], *number;
   int beyond, status;
-  if (given && PyLong_CheckExact(given) && (*value = kb_int(PyLong_AsLongLongAndOverflow(given, &beyond)), !beyond)) return KB_OK;
-  if (given && PyFloat_CheckExact(given) && dtype && (dtype[0] == 'f' || dtype[1] == 'f')) return read_number(given, value);
-  number = PyObject_CallMethod(dispatcher, "number", "szO", own->core->kernel->value_names[index], dtype, given ? given : Py_None);
+  if (given && PyLong_CheckExact(given) && (*value = kb_int(PyLong_AsLongLongAndOverflow(given, &beyond)), !beyond))
+    return KB_OK;
+  if (given && PyFloat_CheckExact(given) && dtype && (dtype[0] == 'f' || dtype[1] == 'f'))
+    return read_number(given, value);
+  number = PyObject_CallMethod(dispatcher, "number", "szO", own->core->kernel->value_names[index], dtype,
+                               given ? given : Py_None);
   status = number ? read_number(number, value) : KB_INTERRUPTED;
   Py_XDECREF(number);
   return status;
@@ -136,12 +148,14 @@ static int read_stated(call *own, PyObject *dispatcher) {
   const kb_kernel *const of = own->core->kernel;
   int i;
   for (i = 0; i < of->size_count + of->specialize_count; ++i)
-    if (is_given(own, of->array_count + i)) KB_TRY(read_value(own, dispatcher, i, i < of->size_count ? "i64" : NULL, &own->core->values[i]));
+    if (is_given(own, of->array_count + i))
+      KB_TRY(read_value(own, dispatcher, i, i < of->size_count ? "i64" : NULL, &own->core->values[i]));
   for (i = 0; i < of->type_count; ++i) {
     const int slot = of->array_count + given_value_count(of) + i;
     if (!is_given(own, slot)) continue;
     own->buffers[slot] = PyObject_CallMethod(helpers.arrays, "dtype_name", "(O)", own->given[slot]);
-    if (!own->buffers[slot] || !(own->core->types[i] = PyUnicode_AsUTF8AndSize(own->buffers[slot], NULL))) return KB_INTERRUPTED;
+    if (!own->buffers[slot] || !(own->core->types[i] = PyUnicode_AsUTF8AndSize(own->buffers[slot], NULL)))
+      return KB_INTERRUPTED;
   }
   return KB_OK;
 }
@@ -151,7 +165,8 @@ static int read_scalars(call *own, PyObject *dispatcher) {
   kb_value value;
   int i;
   for (i = 0; i < of->scalar_count; ++i) {
-    KB_TRY(read_value(own, dispatcher, of->size_count + of->specialize_count + i, own->core->own->scalars[i]->name, &value));
+    KB_TRY(read_value(own, dispatcher, of->size_count + of->specialize_count + i, own->core->own->scalars[i]->name,
+                      &value));
     KB_TRY(kb_set_scalar(own->core, i, value));
   }
   return KB_OK;
@@ -164,7 +179,9 @@ static int select_variant(call *own, PyObject *dispatcher) {
     Py_XDECREF(own->site);
     own->site = find_site((kernel *)own->core->kernel, dispatcher, own, turn, said);
     if (!own->site) status = KB_INTERRUPTED;
-    else kb_message[0] = 0, status = kb_select(own->core, (kb_site *)(own->chosen = PyCapsule_GetPointer(own->site, "site")));
+    else
+      kb_message[0] = 0,
+      status = kb_select(own->core, (kb_site *)(own->chosen = PyCapsule_GetPointer(own->site, "site")));
     if (status == KB_UNAVAILABLE && kb_message[0] && !said && !(said = message())) status = KB_INTERRUPTED;
   }
   Py_XDECREF(said);
@@ -178,15 +195,20 @@ static PyObject *new_output(const call *own, PyObject *dispatcher, int slot) {
   int alike = KB_NONE, i;
   for (i = 0; i < core->kernel->array_count; ++i) {
     const kb_array *const array = &core->arrays[i];
-    if (array->form != KB_SHAPED || !own->kinds[i]->is_plain_tensor || own->waits || core->own->arrays[i] != core->own->arrays[slot]) continue;
-    if (!array->is_view && array->rank == wanted->rank && !memcmp(array->shape, wanted->shape, (size_t)array->rank * sizeof(int64_t)))
+    if (array->form != KB_SHAPED || !own->kinds[i]->is_plain_tensor || own->waits ||
+        core->own->arrays[i] != core->own->arrays[slot])
+      continue;
+    if (!array->is_view && array->rank == wanted->rank &&
+        !memcmp(array->shape, wanted->shape, (size_t)array->rank * sizeof(int64_t)))
       return PyObject_CallFunctionObjArgs(torch.empty_like, own->given[i], NULL);
     alike = i;
   }
   if (alike != KB_NONE && wanted->rank) return new_empty(own->given[alike], wanted->shape, wanted->rank);
   if (own->like != KB_NONE)
-    return new_array(own->given[own->like], own->kinds[own->like], wanted->shape, wanted->rank, core->own->arrays[slot]->name);
-  return PyObject_CallMethod(dispatcher, "allocate", "ONs", own->chosen->object, int_tuple(wanted->shape, wanted->rank), core->own->arrays[slot]->name);
+    return new_array(own->given[own->like], own->kinds[own->like], wanted->shape, wanted->rank,
+                     core->own->arrays[slot]->name);
+  return PyObject_CallMethod(dispatcher, "allocate", "ONs", own->chosen->object, int_tuple(wanted->shape, wanted->rank),
+                             core->own->arrays[slot]->name);
 }
 
 static int make_outputs(call *own, PyObject *dispatcher) {
@@ -200,8 +222,9 @@ static int make_outputs(call *own, PyObject *dispatcher) {
     own->given[i] = array->form == KB_ABSENT ? new_output(own, dispatcher, i) : PyObject_CallMethod(old, "copy", NULL);
     Py_XDECREF(old);
     if (!own->given[i] || !(own->kinds[i] = kind_of(own->given[i]))) return KB_INTERRUPTED;
-    KB_TRY(own->kinds[i]->manner == NO_ARRAY ? adopt_buffer(own, dispatcher, i, &made)
-                                             : read_array(own->given[i], own->kinds[i], of->arrays[i].name, 1, &made, &where));
+    KB_TRY(own->kinds[i]->manner == NO_ARRAY
+               ? adopt_buffer(own, dispatcher, i, &made)
+               : read_array(own->given[i], own->kinds[i], of->arrays[i].name, 1, &made, &where));
     array->address = made.address;
   }
   return KB_OK;
@@ -212,7 +235,8 @@ static int prepare(call *own, PyObject *dispatcher, PyObject *args, PyObject *kw
   KB_TRY(take_arguments(own, dispatcher, args, kwargs, is_vetted));
   if ((status = read_arrays(own, dispatcher))) {
     /* A tensor with no memory to read may be one that PyTorch has a meaning for. */
-    if (is_vetted || !own->has_tensors || status != KB_INTERRUPTED || !PyErr_ExceptionMatches(helpers.argument_error)) return status;
+    if (is_vetted || !own->has_tensors || status != KB_INTERRUPTED || !PyErr_ExceptionMatches(helpers.argument_error))
+      return status;
     return PyErr_Clear(), DECLINED;
   }
   KB_TRY(read_stated(own, dispatcher));
@@ -245,9 +269,13 @@ static PyObject *run_when_current(PyObject *capsule, PyObject *stream) {
 /* `Site.surround` makes the device the thread's own, and waits where it has to. */
 static int run_surrounded(const call *own, void *stream) {
   static PyMethodDef definition = {"run", run_when_current, METH_O, NULL};
-  PyObject *const capsule = PyCapsule_New((void *)own, "call", NULL), *const run = capsule ? PyCFunction_New(&definition, capsule) : NULL;
+  PyObject *const capsule = PyCapsule_New((void *)own, "call", NULL), *const run = capsule ? PyCFunction_New(
+                                                                                                 &definition, capsule)
+                                                                                           : NULL;
   Py_XDECREF(capsule);
-  return run ? done(PyObject_CallMethod(own->chosen->object, "surround", "NNi", run, PyLong_FromVoidPtr(stream), own->waits)) : KB_INTERRUPTED;
+  return run ? done(PyObject_CallMethod(own->chosen->object, "surround", "NNi", run, PyLong_FromVoidPtr(stream),
+                                        own->waits))
+             : KB_INTERRUPTED;
 }
 
 static int run(const call *own) {
@@ -280,7 +308,9 @@ static PyObject *run_for_result(const call *own) {
   int status = run(own);
   if (!status && own->has_tensors) {
     PyObject *const written = outputs_of(own, 1);
-    status = !written ? KB_INTERRUPTED : PyTuple_Size(written) ? done(PyObject_CallFunctionObjArgs(torch.mark_written, written, NULL)) : KB_OK;
+    status = !written                ? KB_INTERRUPTED
+             : PyTuple_Size(written) ? done(PyObject_CallFunctionObjArgs(torch.mark_written, written, NULL))
+                                     : KB_OK;
     Py_XDECREF(written);
   }
   return status ? raise_status(status) : outputs_of(own, 0);
@@ -291,7 +321,9 @@ static PyObject *call_kernel(KB_UNUSED PyObject *module, PyObject *const *given,
   kb_room room;
   call *const own = is_sound ? begin_call(given[0], &room) : NULL;
   const int status = own ? prepare(own, given[1], given[2], given[3], given[4] == Py_True, TO_OUTPUTS) : KB_INTERRUPTED;
-  PyObject *const result = status == DECLINED ? Py_NewRef(Py_None) : status ? raise_status(status) : run_for_result(own);
+  PyObject *const result = status == DECLINED ? Py_NewRef(Py_None)
+                           : status           ? raise_status(status)
+                                              : run_for_result(own);
   if (!is_sound) PyErr_BadArgument();
   end_call(own);
   return result;
@@ -303,9 +335,11 @@ static PyObject *prepare_call(KB_UNUSED PyObject *module, PyObject *given) {
   PyObject *of, *dispatcher, *args, *kwargs, *capsule;
   call *own;
   int stage, status;
-  if (!PyArg_ParseTuple(given, "OOO!O!i", &of, &dispatcher, &PyTuple_Type, &args, &PyDict_Type, &kwargs, &stage) || !(own = begin_call(of, NULL)))
+  if (!PyArg_ParseTuple(given, "OOO!O!i", &of, &dispatcher, &PyTuple_Type, &args, &PyDict_Type, &kwargs, &stage) ||
+      !(own = begin_call(of, NULL)))
     return NULL;
-  capsule = (status = prepare(own, dispatcher, args, kwargs, 1, stage)) ? raise_status(status) : PyCapsule_New(own, "call", close_call);
+  capsule = (status = prepare(own, dispatcher, args, kwargs, 1, stage)) ? raise_status(status)
+                                                                        : PyCapsule_New(own, "call", close_call);
   if (!capsule) end_call(own);
   return capsule;
 }
@@ -317,21 +351,27 @@ static PyObject *describe_call(KB_UNUSED PyObject *module, PyObject *capsule) {
   PyObject *values, *shapes, *arrays;
   int i;
   if (!own) return NULL;
-  values = PyTuple_New(core->kernel->value_count), shapes = PyTuple_New(core->kernel->array_count), arrays = PyTuple_New(core->kernel->array_count);
+  values = PyTuple_New(core->kernel->value_count), shapes = PyTuple_New(core->kernel->array_count),
+  arrays = PyTuple_New(core->kernel->array_count);
   for (i = 0; i < core->kernel->value_count; ++i) put(&values, i, number_object(core->values[i]));
   for (i = 0; i < core->kernel->array_count; ++i) {
-    put(&shapes, i, core->arrays[i].is_present ? int_tuple(core->arrays[i].shape, core->arrays[i].rank) : Py_NewRef(Py_None));
+    put(&shapes, i,
+        core->arrays[i].is_present ? int_tuple(core->arrays[i].shape, core->arrays[i].rank) : Py_NewRef(Py_None));
     put(&arrays, i, Py_NewRef(own->given[i] ? own->given[i] : Py_None));
   }
-  return Py_BuildValue("iNNNN", (int)(core->own - core->kernel->cases), values, shapes, arrays, !own->chosen ? Py_NewRef(Py_None) :
-                       PyObject_CallMethod(own->chosen->object, "selection", "iis", variant_place(core),
-                                           (int)(core->site->ranking - core->site->rankings), core->match));
+  return Py_BuildValue("iNNNN", (int)(core->own - core->kernel->cases), values, shapes, arrays,
+                       !own->chosen
+                           ? Py_NewRef(Py_None)
+                           : PyObject_CallMethod(own->chosen->object, "selection", "iis", variant_place(core),
+                                                 (int)(core->site->ranking - core->site->rankings), core->match));
 }
 
 /* Runs a call that was prepared to its outputs. None if a plain call has to be made instead. */
 static PyObject *repeat_call(KB_UNUSED PyObject *module, PyObject *capsule) {
   const call *const own = PyCapsule_GetPointer(capsule, "call");
-  const int concerned = !own ? -1 : own->has_tensors ? is_torch_concerned(own->given, own->kinds, own->core->kernel->array_count) : 0;
+  const int concerned = !own               ? -1
+                        : own->has_tensors ? is_torch_concerned(own->given, own->kinds, own->core->kernel->array_count)
+                                           : 0;
   if (concerned < 0) return NULL;
   kb_message[0] = 0;
   return concerned || own->generation != generation || !own->chosen ? Py_NewRef(Py_None) : run_for_result(own);

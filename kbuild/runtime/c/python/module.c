@@ -15,8 +15,8 @@
 static PyObject *configure(KB_UNUSED PyObject *module, PyObject *args) {
   PyObject *dtypes, *key, *name;
   Py_ssize_t at = 0;
-  if (!PyArg_ParseTuple(args, "OOOOO!", &helpers.argument_error, &helpers.device_error, &helpers.format_error, &helpers.arrays,
-                        &PyDict_Type, &dtypes))
+  if (!PyArg_ParseTuple(args, "OOOOO!", &helpers.argument_error, &helpers.device_error, &helpers.format_error,
+                        &helpers.arrays, &PyDict_Type, &dtypes))
     return NULL;
   Py_INCREF(args);
   while (PyDict_Next(dtypes, &at, &key, &name)) {
@@ -28,8 +28,9 @@ static PyObject *configure(KB_UNUSED PyObject *module, PyObject *args) {
 }
 
 static PyObject *configure_torch(KB_UNUSED PyObject *module, PyObject *args) {
-  if (!PyArg_ParseTuple(args, "O!OOOOOO", &PyTuple_Type, &torch.is_watched, &torch.has_function_mode, &torch.is_before_dispatch, &torch.forward_ad, &torch.is_grad_enabled,
-                        &torch.mark_written, &torch.empty_like))
+  if (!PyArg_ParseTuple(args, "O!OOOOOO", &PyTuple_Type, &torch.is_watched, &torch.has_function_mode,
+                        &torch.is_before_dispatch, &torch.forward_ad, &torch.is_grad_enabled, &torch.mark_written,
+                        &torch.empty_like))
     return NULL;
   Py_INCREF(args);
   Py_RETURN_NONE;
@@ -38,20 +39,22 @@ static PyObject *configure_torch(KB_UNUSED PyObject *module, PyObject *args) {
 static void note_fork(void) { ++generation; }
 
 static PyMethodDef functions[] = {
-  {"configure", configure, METH_VARARGS, NULL},
-  {"configure_torch", configure_torch, METH_VARARGS, NULL},
-  {"open_kernel", open_kernel, METH_O, NULL},
-  {"call", (PyCFunction)(void (*)(void))call_kernel, METH_FASTCALL, NULL},
-  {"prepare", prepare_call, METH_VARARGS, NULL},
-  {"describe", describe_call, METH_O, NULL},
-  {"repeat", repeat_call, METH_O, NULL},
-  {"resolve", resolve_plan, METH_VARARGS, NULL},
-  {NULL, NULL, 0, NULL},
+    {"configure", configure, METH_VARARGS, NULL},
+    {"configure_torch", configure_torch, METH_VARARGS, NULL},
+    {"open_kernel", open_kernel, METH_O, NULL},
+    {"call", (PyCFunction)(void (*)(void))call_kernel, METH_FASTCALL, NULL},
+    {"prepare", prepare_call, METH_VARARGS, NULL},
+    {"describe", describe_call, METH_O, NULL},
+    {"repeat", repeat_call, METH_O, NULL},
+    {"resolve", resolve_plan, METH_VARARGS, NULL},
+    {NULL, NULL, 0, NULL},
 };
-static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_core", KB_SOURCES, -1, functions, NULL, NULL, NULL, NULL};
+static struct PyModuleDef definition = {
+    PyModuleDef_HEAD_INIT, "_core", KB_SOURCES, -1, functions, NULL, NULL, NULL, NULL};
 
 PyMODINIT_FUNC PyInit__core(void) {
-#define INTERN(name) if (!(names.name = PyUnicode_InternFromString(#name))) return NULL;
+#define INTERN(name) \
+  if (!(names.name = PyUnicode_InternFromString(#name))) return NULL;
   NAMES(INTERN)
   if (!(kinds = PyDict_New()) || !(numpy_dtypes = PyDict_New()) || !(lasting_texts = PyDict_New())) return NULL;
   pthread_atfork(NULL, NULL, note_fork);

@@ -19,7 +19,11 @@ static PyObject *message(void) { return PyUnicode_DecodeUTF8(kb_message, (Py_ssi
 
 static PyObject *raise_status(int status) {
   PyObject *const text = status == KB_INTERRUPTED ? NULL : message();
-  if (text) PyErr_SetObject(status == KB_BAD_ARGUMENT ? helpers.argument_error : status == KB_DEVICE_ERROR ? helpers.device_error : helpers.format_error, text);
+  if (text)
+    PyErr_SetObject(status == KB_BAD_ARGUMENT   ? helpers.argument_error
+                    : status == KB_DEVICE_ERROR ? helpers.device_error
+                                                : helpers.format_error,
+                    text);
   Py_XDECREF(text);
   return NULL;
 }
@@ -74,14 +78,20 @@ static PyObject *schedule_object(const kb_call *call, const kb_plan *plan) {
     const kb_step *const step = action->step;
     if (!rows) break;
     if (step->op == KB_LAUNCH)
-      put(&rows, at++, Py_BuildValue("siNNLy#", "launch", step->index, int_tuple(action->shape.grid, 3), int_tuple(action->shape.group, 3),
-                                     (long long)action->shape.shared_bytes, kb_params_of(action), (Py_ssize_t)(8 * plan->param_count)));
+      put(&rows, at++,
+          Py_BuildValue("siNNLy#", "launch", step->index, int_tuple(action->shape.grid, 3),
+                        int_tuple(action->shape.group, 3), (long long)action->shape.shared_bytes, kb_params_of(action),
+                        (Py_ssize_t)(8 * plan->param_count)));
     else if (step->op == KB_FILL)
-      put(&rows, at++, Py_BuildValue("siy#L", "fill", step->index, &step->element, (Py_ssize_t)step->dtype->bytes, (long long)action->count));
+      put(&rows, at++,
+          Py_BuildValue("siy#L", "fill", step->index, &step->element, (Py_ssize_t)step->dtype->bytes,
+                        (long long)action->count));
     else
-      put(&rows, at++, Py_BuildValue("sisL", "copy", step->index, step->text, (long long)(action->count * step->dtype->bytes)));
+      put(&rows, at++,
+          Py_BuildValue("sisL", "copy", step->index, step->text, (long long)(action->count * step->dtype->bytes)));
   }
-  return rows ? Py_BuildValue("NN", int_tuple(call->scratch_bytes, plan->array_count - plan->given_arrays), rows) : NULL;
+  return rows ? Py_BuildValue("NN", int_tuple(call->scratch_bytes, plan->array_count - plan->given_arrays), rows)
+              : NULL;
 }
 
 static PyObject *resolve_plan(KB_UNUSED PyObject *module, PyObject *args) {
@@ -92,10 +102,12 @@ static PyObject *resolve_plan(KB_UNUSED PyObject *module, PyObject *args) {
   Py_ssize_t kernel_bytes, site_bytes, i;
   PyObject *values, *schedule;
   int status;
-  if (!PyArg_ParseTuple(args, "y#y#O!", &kernel_table, &kernel_bytes, &site_table, &site_bytes, &PyTuple_Type, &values)) return NULL;
+  if (!PyArg_ParseTuple(args, "y#y#O!", &kernel_table, &kernel_bytes, &site_table, &site_bytes, &PyTuple_Type, &values))
+    return NULL;
   kb_message[0] = 0;
   if (!(status = kb_read_kernel(kernel_table, (size_t)kernel_bytes, &kernel)) &&
-      !(status = kb_read_site(site_table, (size_t)site_bytes, &kernel, &site)) && !(call = kb_begin(&kernel, NULL, NULL)))
+      !(status = kb_read_site(site_table, (size_t)site_bytes, &kernel, &site)) &&
+      !(call = kb_begin(&kernel, NULL, NULL)))
     status = kb_fail(KB_DEVICE_ERROR, "out of memory");
   for (i = 0; !status && i < kernel.value_count && i < PyTuple_Size(values); ++i)
     status = read_number(PyTuple_GetItem(values, i), &call->values[i]);

@@ -10,15 +10,15 @@ typedef struct {
   kb_site core;
   PyObject *object, *table;
   int is_direct;
-  kb_driver_launcher launch;           /* NULL on the host. */
-  int (*read_current)(void *);         /* Writes the thread's context or device, which is `current` for this one. */
+  kb_driver_launcher launch;   /* NULL on the host. */
+  int (*read_current)(void *); /* Writes the thread's context or device, which is `current` for this one. */
   uint64_t current;
 } site;
 
 /* One call. Its slots are the kernel's arrays, then the values that a caller may give, and then the dtype names. */
 typedef struct {
   kb_call *core;
-  PyObject *kernel, *site, *job;       /* Two capsules, and what `Site.accept` made of the call. */
+  PyObject *kernel, *site, *job; /* Two capsules, and what `Site.accept` made of the call. */
   const site *chosen;
   place where;
   int slot_count, generation, like, has_tensors, waits;
@@ -42,7 +42,8 @@ static PyObject *open_kernel(KB_UNUSED PyObject *module, PyObject *table) {
   int status = KB_INTERRUPTED;
   if (!capsule) return free(own), PyErr_Occurred() ? NULL : PyErr_NoMemory();
   own->table = Py_NewRef(table), own->generation = generation, kb_message[0] = 0;
-  if ((own->arrangements = PyDict_New()) && (own->sites = PyDict_New())) status = kb_read_kernel(bytes, (size_t)PyBytes_Size(table), &own->core);
+  if ((own->arrangements = PyDict_New()) && (own->sites = PyDict_New()))
+    status = kb_read_kernel(bytes, (size_t)PyBytes_Size(table), &own->core);
   return status ? Py_DecRef(capsule), raise_status(status) : capsule;
 }
 
@@ -54,7 +55,8 @@ static int status_of_exception(kb_call *core) {
   if (!is_refusal && !PyErr_ExceptionMatches(helpers.device_error)) return KB_INTERRUPTED;
   PyErr_Fetch(&type, &error, &traceback);
   reason = (text = PyObject_Str(error)) ? PyUnicode_AsUTF8AndSize(text, NULL) : NULL;
-  if (reason && core->explains) (void)(is_refusal ? kb_explain_refusal(core, "%s", reason) : kb_fail(KB_DEVICE_ERROR, "%s", reason));
+  if (reason && core->explains)
+    (void)(is_refusal ? kb_explain_refusal(core, "%s", reason) : kb_fail(KB_DEVICE_ERROR, "%s", reason));
   Py_XDECREF(text);
   Py_XDECREF(type);
   Py_XDECREF(error);
@@ -71,10 +73,13 @@ static PyObject *memory_objects(const call *own) {
   int i;
   for (i = 0; i < own->core->kernel->array_count && rows; ++i) {
     const kb_array *const array = &own->core->arrays[i];
-    put(&rows, i, !array->is_present ? Py_NewRef(Py_None) :
-        Py_BuildValue("KLLNNO", (unsigned long long)array->address, (long long)array->bytes, (long long)(array->bytes ? array->highest + 1 : 0),
-                      int_tuple(array->shape, array->rank), array->is_view ? int_tuple(array->strides, array->rank) : Py_NewRef(Py_None),
-                      own->buffers[i] ? own->buffers[i] : Py_None));
+    put(&rows, i,
+        !array->is_present
+            ? Py_NewRef(Py_None)
+            : Py_BuildValue("KLLNNO", (unsigned long long)array->address, (long long)array->bytes,
+                            (long long)(array->bytes ? array->highest + 1 : 0), int_tuple(array->shape, array->rank),
+                            array->is_view ? int_tuple(array->strides, array->rank) : Py_NewRef(Py_None),
+                            own->buffers[i] ? own->buffers[i] : Py_None));
   }
   return rows;
 }
@@ -107,16 +112,17 @@ static int load_entry(kb_call *core, kb_entry *entry) {
 }
 
 static int launch_on_host(kb_run *run, const kb_entry *entry, const kb_shape *shape, uint64_t *params) {
-  Py_BEGIN_ALLOW_THREADS
-  kb_host_launch(run, entry, shape, params);
-  Py_END_ALLOW_THREADS
-  return KB_OK;
+  Py_BEGIN_ALLOW_THREADS kb_host_launch(run, entry, shape, params);
+  Py_END_ALLOW_THREADS return KB_OK;
 }
 
-static const kb_backend on_host = {load_entry, NULL, kb_host_allocate, kb_host_release, kb_host_fill, NULL, launch_on_host};
+static const kb_backend on_host = {load_entry,   NULL, kb_host_allocate, kb_host_release,
+                                   kb_host_fill, NULL, launch_on_host};
 
 /* A framework's allocator is faster than the driver's, and adds no nodes to a captured graph. */
-static int borrows_scratch(const call *own) { return own->like != KB_NONE && own->kinds[own->like]->lends_scratch && !own->waits; }
+static int borrows_scratch(const call *own) {
+  return own->like != KB_NONE && own->kinds[own->like]->lends_scratch && !own->waits;
+}
 
 /* The run's context is a list of what was borrowed. */
 static int allocate_on_device(kb_run *run, int64_t bytes, uint64_t *address) {
@@ -126,7 +132,8 @@ static int allocate_on_device(kb_run *run, int64_t bytes, uint64_t *address) {
   place where;
   int status;
   if (!borrows_scratch(own)) {
-    if ((made = PyObject_CallMethod(site_object(run->call), "allocate", "LK", (long long)bytes, (unsigned long long)(uintptr_t)run->stream)))
+    if ((made = PyObject_CallMethod(site_object(run->call), "allocate", "LK", (long long)bytes,
+                                    (unsigned long long)(uintptr_t)run->stream)))
       *address = PyLong_AsUnsignedLongLong(made);
     return done(made);
   }
@@ -137,8 +144,9 @@ static int allocate_on_device(kb_run *run, int64_t bytes, uint64_t *address) {
     made = new_array(own->given[own->like], own->kinds[own->like], &bytes, 1, "u8");
   }
   if (made && !run->context) run->context = PyList_New(0);
-  status = made && run->context && !PyList_Append(run->context, made) && kind_of(made) ? read_array(made, kind_of(made), "scratch", 1, &array, &where)
-                                                                                       : KB_INTERRUPTED;
+  status = made && run->context && !PyList_Append(run->context, made) && kind_of(made)
+               ? read_array(made, kind_of(made), "scratch", 1, &array, &where)
+               : KB_INTERRUPTED;
   if (!status) *address = array.address;
   Py_XDECREF(made);
   return status;
@@ -148,30 +156,34 @@ static void release_on_device(kb_run *run, uint64_t address) {
   PyObject *type, *error, *traceback;
   if (borrows_scratch(run->call->context)) return;
   PyErr_Fetch(&type, &error, &traceback);
-  done(PyObject_CallMethod(site_object(run->call), "free", "KK", (unsigned long long)address, (unsigned long long)(uintptr_t)run->stream));
+  done(PyObject_CallMethod(site_object(run->call), "free", "KK", (unsigned long long)address,
+                           (unsigned long long)(uintptr_t)run->stream));
   if (type) PyErr_Restore(type, error, traceback);
 }
 
 static int fill_on_device(kb_run *run, uint64_t address, uint64_t element, int element_bytes, int64_t count) {
-  return done(PyObject_CallMethod(site_object(run->call), "fill", "Ky#LK", (unsigned long long)address, &element, (Py_ssize_t)element_bytes,
-                                  (long long)count, (unsigned long long)(uintptr_t)run->stream));
+  return done(PyObject_CallMethod(site_object(run->call), "fill", "Ky#LK", (unsigned long long)address, &element,
+                                  (Py_ssize_t)element_bytes, (long long)count,
+                                  (unsigned long long)(uintptr_t)run->stream));
 }
 
 static int copy_on_device(kb_run *run, const char *symbol, uint64_t address, int64_t bytes) {
-  return done(PyObject_CallMethod(site_object(run->call), "copy", "isKLK", variant_place(run->call), symbol, (unsigned long long)address,
-                                  (long long)bytes, (unsigned long long)(uintptr_t)run->stream));
+  return done(PyObject_CallMethod(site_object(run->call), "copy", "isKLK", variant_place(run->call), symbol,
+                                  (unsigned long long)address, (long long)bytes,
+                                  (unsigned long long)(uintptr_t)run->stream));
 }
 
 /* A launch waits when the driver's queue is full. */
 static int launch_on_device(kb_run *run, const kb_entry *entry, const kb_shape *shape, uint64_t *params) {
   int status;
-  Py_BEGIN_ALLOW_THREADS
-  status = kb_driver_launch(((const site *)run->call->site)->launch, run, entry, shape, params);
-  Py_END_ALLOW_THREADS
-  return status ? done(PyObject_CallMethod(site_object(run->call), "fail", "si", entry->name, status)) : KB_OK;
+  Py_BEGIN_ALLOW_THREADS status = kb_driver_launch(((const site *)run->call->site)->launch, run, entry, shape, params);
+  Py_END_ALLOW_THREADS return status
+      ? done(PyObject_CallMethod(site_object(run->call), "fail", "si", entry->name, status))
+      : KB_OK;
 }
 
-static const kb_backend on_device = {load_entry, NULL, allocate_on_device, release_on_device, fill_on_device, copy_on_device, launch_on_device};
+static const kb_backend on_device = {load_entry,     NULL,           allocate_on_device, release_on_device,
+                                     fill_on_device, copy_on_device, launch_on_device};
 
 static void close_site(PyObject *capsule) {
   site *const own = PyCapsule_GetPointer(capsule, "site");
@@ -189,9 +201,10 @@ static int set_up_site(site *own, const kb_kernel *of, PyObject *settings) {
   unsigned long long launch, read_current, current;
   long long limits[8];
   int i;
-  if (!PyArg_ParseTuple(settings, "S(ssi)O!pp(KKK(LLL)(LLL)LL)", &own->table, &hardware.fingerprint, &hardware.name, &hardware.parallelism,
-                        &PyTuple_Type, &preferences, &core->is_staged, &own->is_direct, &launch, &read_current, &current, limits, limits + 1,
-                        limits + 2, limits + 3, limits + 4, limits + 5, limits + 6, limits + 7))
+  if (!PyArg_ParseTuple(settings, "S(ssi)O!pp(KKK(LLL)(LLL)LL)", &own->table, &hardware.fingerprint, &hardware.name,
+                        &hardware.parallelism, &PyTuple_Type, &preferences, &core->is_staged, &own->is_direct, &launch,
+                        &read_current, &current, limits, limits + 1, limits + 2, limits + 3, limits + 4, limits + 5,
+                        limits + 6, limits + 7))
     return own->table = NULL, KB_INTERRUPTED;
   Py_INCREF(own->table);
   KB_TRY(kb_read_site(PyBytes_AsString(own->table), (size_t)PyBytes_Size(own->table), of, core));
@@ -199,7 +212,8 @@ static int set_up_site(site *own, const kb_kernel *of, PyObject *settings) {
     core->variants[i].preference = (int)PyLong_AsLong(PyTuple_GetItem(preferences, i));
   for (i = 0; i < 3; ++i) core->limits.grid[i] = limits[i], core->limits.group[i] = limits[3 + i];
   core->limits.shared_bytes = limits[6], core->max_axis_threads = limits[7];
-  own->launch = (kb_driver_launcher)(uintptr_t)launch, own->read_current = (int (*)(void *))(uintptr_t)read_current, own->current = current;
+  own->launch = (kb_driver_launcher)(uintptr_t)launch, own->read_current = (int (*)(void *))(uintptr_t)read_current,
+  own->current = current;
   core->backend = !own->is_direct ? &through_python : launch ? &on_device : &on_host;
   kb_identify(core, &hardware);
   return PyErr_Occurred() ? KB_INTERRUPTED : KB_OK;
@@ -220,13 +234,15 @@ static PyObject *open_site(const kb_kernel *of, PyObject *object) {
 /* The capsule of the device to try at that turn. When there are no more, the dispatcher raises, and quotes `said`. */
 static PyObject *find_site(kernel *of, PyObject *dispatcher, const call *own, int turn, PyObject *said) {
   const int case_place = (int)(own->core->own - of->core.cases);
-  PyObject *const key = PyLong_FromLongLong((((long long)own->where.index * 256 + (own->where.type & 255)) * 256 + turn) * KB_MAX_CHOICES + case_place);
+  PyObject *const key = PyLong_FromLongLong(
+      (((long long)own->where.index * 256 + (own->where.type & 255)) * 256 + turn) * KB_MAX_CHOICES + case_place);
   PyObject *capsule, *object;
   if (!key) return NULL;
   if (of->generation != generation) of->generation = generation, PyDict_Clear(of->sites);
   if (!(capsule = Py_XNewRef(PyDict_GetItemWithError(of->sites, key))) && !PyErr_Occurred() &&
-      (object = PyObject_CallMethod(dispatcher, "site", "i(ii)isO", case_place, own->where.type, own->where.index, turn,
-                                    own->like == KB_NONE ? "" : of->core.arrays[own->like].name, said ? said : Py_None)) &&
+      (object =
+           PyObject_CallMethod(dispatcher, "site", "i(ii)isO", case_place, own->where.type, own->where.index, turn,
+                               own->like == KB_NONE ? "" : of->core.arrays[own->like].name, said ? said : Py_None)) &&
       (capsule = open_site(&of->core, object)) && PyDict_SetItem(of->sites, key, capsule))
     Py_CLEAR(capsule);
   Py_DECREF(key);
