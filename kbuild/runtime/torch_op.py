@@ -264,12 +264,19 @@ class TorchOp:
     def as_plain_call(self, given: dict[str, Any]) -> Any:
         """As when it is not traced, autograd sees nothing, and any of the outputs may be passed."""
         self._warn(given)
-        passed = {name: given[name].detach() for name in self._arrays if given.get(name) is not None}
-        absent = [name for name in self._made if name not in passed]
+        present = [name for name in self._arrays if given.get(name) is not None]
+        absent = [name for name in self._made if name not in present]
+        passed, copies = {}, {}
+        for name in present:
+            # If an op writes a detached view, Inductor loses track of what it aliases.
+            if name not in self._outputs:
+                passed[name] = given[name].detach()
+            elif wants_gradient(given[name]) and not (absent and name in self._made):
+                passed[name] = copies[name] = given[name].detach().clone()
         made = self._run({**given, **passed}, self._made if absent else [])
-        for name in made:
-            if name in passed:
-                passed[name].copy_(made[name].view_as(passed[name]))
+        for name, result in {**made, **copies}.items():
+            if name in present:
+                given[name].detach().copy_(result.view_as(given[name]))
         return self._results({**given, **{name: made[name] for name in absent}})
 
     def _warn(self, given: Mapping[str, Any]) -> None:

@@ -52,24 +52,32 @@ static size_t kb_zip_number(const kb_binary *archive, size_t at, size_t bytes) {
   return number;
 }
 
-/* Where the central directory describes the member, or 0. */
+/* Where the central directory describes the member after `entry`, or after 0 the first. It is 0 at the end. */
+static size_t kb_zip_next(const kb_binary *archive, size_t entry) {
+  size_t at = archive->bytes < KB_ZIP_END_BYTES ? 0 : archive->bytes - KB_ZIP_END_BYTES;
+  if (entry) {
+    at = entry + KB_ZIP_ENTRY_BYTES + kb_zip_number(archive, entry + 28, 2) + kb_zip_number(archive, entry + 30, 2) +
+         kb_zip_number(archive, entry + 32, 2);
+  } else {
+    while (at && kb_zip_number(archive, at, 4) != 0x06054b50) --at;
+    at = at ? kb_zip_number(archive, at + 16, 4) : 0;
+  }
+  return kb_zip_number(archive, at, 4) == 0x02014b50 ? at : 0;
+}
+
 static size_t kb_zip_entry(const kb_binary *archive, const char *name) {
   const size_t length = strlen(name);
-  size_t at = archive->bytes < KB_ZIP_END_BYTES ? 0 : archive->bytes - KB_ZIP_END_BYTES;
-  while (at && kb_zip_number(archive, at, 4) != 0x06054b50) --at;
-  for (at = at ? kb_zip_number(archive, at + 16, 4) : 0; at && kb_zip_number(archive, at, 4) == 0x02014b50;
-       at += KB_ZIP_ENTRY_BYTES + kb_zip_number(archive, at + 28, 2) + kb_zip_number(archive, at + 30, 2) +
-             kb_zip_number(archive, at + 32, 2))
+  size_t at = 0;
+  while ((at = kb_zip_next(archive, at)))
     if (kb_zip_number(archive, at + 28, 2) == length && at + KB_ZIP_ENTRY_BYTES + length <= archive->bytes &&
         !memcmp((const char *)archive->data + at + KB_ZIP_ENTRY_BYTES, name, length))
-      return at;
-  return 0;
+      break;
+  return at;
 }
 
 /* A zero byte follows the member, to end any text. */
-static int kb_unpack(kb_library *library, kb_binary *member) {
-  const kb_binary *const archive = &library->archive;
-  const size_t entry = kb_zip_entry(archive, member->name), header = kb_zip_number(archive, entry + 42, 4);
+static int kb_unpack_entry(const kb_binary *archive, size_t entry, kb_binary *member) {
+  const size_t header = kb_zip_number(archive, entry + 42, 4);
   const size_t packed = kb_zip_number(archive, entry + 20, 4), bytes = kb_zip_number(archive, entry + 24, 4);
   const size_t start =
       header + KB_ZIP_HEADER_BYTES + kb_zip_number(archive, header + 26, 2) + kb_zip_number(archive, header + 28, 2);
@@ -87,6 +95,20 @@ static int kb_unpack(kb_library *library, kb_binary *member) {
   }
   if (!is_whole) return free(data), kb_fail(KB_DEVICE_ERROR, "the bundle is damaged: %s cannot be read", member->name);
   member->data = data, member->bytes = bytes;
+  return KB_OK;
+}
+
+static int kb_unpack(kb_library *library, kb_binary *member) {
+  return kb_unpack_entry(&library->archive, kb_zip_entry(&library->archive, member->name), member);
+}
+
+static int kb_check_members(const kb_binary *archive) {
+  kb_binary member = {"a member", NULL, 0};
+  size_t entry = 0;
+  while ((entry = kb_zip_next(archive, entry))) {
+    KB_TRY(kb_unpack_entry(archive, entry, &member));
+    free((void *)member.data);
+  }
   return KB_OK;
 }
 
@@ -113,7 +135,8 @@ static int kb_load_bundle(const char *path) {
   if (!status && !kb_zip_entry(&library->archive, tables.name))
     status = kb_fail(KB_UNAVAILABLE,
                      "it is no bundle, is cut short, or has no tables for C, which `kbuild bundle OLD -o NEW` adds");
-  if (!status && !(status = kb_open_zlib()) && !(status = kb_unpack(library, &tables)))
+  if (!status && !(status = kb_open_zlib()) && !(status = kb_check_members(&library->archive)) &&
+      !(status = kb_unpack(library, &tables)))
     status = kb_read_library(&tables, library);
   if (status) {
     free((void *)tables.data);

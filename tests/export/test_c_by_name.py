@@ -129,7 +129,11 @@ def test_a_bundle_that_cannot_be_used_says_why_and_changes_nothing(embedded, bun
     (tmp_path / "flipped").write_bytes(
         whole.replace(part := whole[whole.index(b"tables.bin") + 40 :][:20], part[::-1])
     )
+    data = bytearray(bundles[1].read_bytes())
+    data[data.index(b".so") + 100] ^= 1
+    (tmp_path / "bad_binary").write_bytes(data)
     for path, message in [
+        (tmp_path / "bad_binary", "damaged"),
         (tmp_path / "absent", "No such file"),
         (tmp_path, "cannot be read"),
         (tmp_path / "short", "cut short"),

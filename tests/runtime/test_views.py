@@ -162,6 +162,29 @@ def test_a_traced_call_takes_views_too(kernels):
     assert torch.equal(kernels["dense_only"].torch_op()(x.T), x.T + 1)
 
 
+def test_inductor_keeps_writes_to_several_views_of_one_tensor(kernels):
+    torch = pytest.importorskip("torch")
+
+    def step(x, fused):
+        kernels["blend"](x, x, y=fused[0, :, 0])
+        kernels["blend"](x, 2 * x, y=fused[0, :, 1])
+
+    x, wanted, got = torch.arange(20.0).reshape(4, 5), torch.ones(3, 4, 2, 5), torch.ones(3, 4, 2, 5)
+    step(x, wanted)
+    torch.compile(step, fullgraph=True)(x, got)
+    assert torch.equal(got, wanted)
+
+
+def test_a_bound_call_follows_a_tensor_that_moves(kernels):
+    torch = pytest.importorskip("torch")
+    x = torch.ones(1 << 18)
+    bound = kernels["blend"].bind(x, x)
+    x.share_memory_().fill_(2)
+    assert torch.equal(bound(), 3 * x)
+    x.data = torch.full_like(x, 5)
+    assert torch.equal(bound(), 3 * x)
+
+
 def test_a_contiguous_call_never_runs_a_variant_for_views(kernels, viewing):
     x = np.zeros((4, 32), np.float32)
     assert not kernels["blend"].select(x[:1, :5], x[:1, 1:6]).variant.is_for_views

@@ -60,6 +60,7 @@ static const kind *kind_of(PyObject *value) {
   own.exchange =
       PyCapsule_IsValid(exchange, "dlpack_exchange_api") ? PyCapsule_GetPointer(exchange, "dlpack_exchange_api") : NULL;
   if (own.exchange && (own.exchange->major != 1 || !own.exchange->describe)) own.exchange = NULL;
+  /* Nor is this, since another thread may have met the type meanwhile, and its entry is replaced here. */
   found = PyByteArray_FromStringAndSize((const char *)&own, sizeof own);
   if (!found || PyDict_SetItem(kinds, (PyObject *)Py_TYPE(value), found)) return NULL;
   return (const kind *)(void *)PyByteArray_AsString(found);
@@ -142,6 +143,24 @@ static int read_array(PyObject *value, const kind *own, const char *name, int is
   return read_described(value, own, name, array, where);
 }
 
+/* Whether a tensor has left the memory that was read, as after `share_memory_`. Below 0 for an exception. */
+static int has_moved(PyObject *value, const kind *own, const kb_array *before) {
+  kb_array now;
+  place where;
+  int i;
+  if (!own->exchange) {
+    PyObject *const address = PyObject_CallMethodObjArgs(value, names.data_ptr, NULL);
+    const int differs = address && PyLong_AsUnsignedLongLong(address) != before->address;
+    Py_XDECREF(address);
+    return PyErr_Occurred() ? -1 : differs;
+  }
+  if (!read_tensor(value, own, &now, &where) || now.address != before->address) return 1;
+  if (before->form != KB_SHAPED) return 0;
+  for (i = 0; i < now.rank && now.rank == before->rank; ++i)
+    if (now.shape[i] != before->shape[i] || (now.shape[i] > 1 && now.strides[i] != before->strides[i])) return 1;
+  return now.rank != before->rank;
+}
+
 /* Whether PyTorch has to see the call, or the caller has to be warned. Below 0 for an exception. */
 static int is_torch_concerned(PyObject *const *values, const kind *const *own, int count) {
   PyObject *level;
@@ -162,8 +181,8 @@ static int is_torch_concerned(PyObject *const *values, const kind *const *own, i
 
 /* A tensor with the dtype and device of another. PyTorch reads separate lengths sooner than a tuple of them. */
 static PyObject *new_empty(PyObject *like, const int64_t *shape, int rank) {
-  PyObject *const method = PyObject_GetAttr(like, names.new_empty), *const lengths =
-                                                                        method ? int_tuple(shape, rank) : NULL;
+  PyObject *const method = PyObject_GetAttr(like, names.new_empty);
+  PyObject *const lengths = method ? int_tuple(shape, rank) : NULL;
   PyObject *const made = lengths ? PyObject_CallObject(method, lengths) : NULL;
   Py_XDECREF(lengths);
   Py_XDECREF(method);

@@ -269,9 +269,8 @@ static PyObject *run_when_current(PyObject *capsule, PyObject *stream) {
 /* `Site.surround` makes the device the thread's own, and waits where it has to. */
 static int run_surrounded(const call *own, void *stream) {
   static PyMethodDef definition = {"run", run_when_current, METH_O, NULL};
-  PyObject *const capsule = PyCapsule_New((void *)own, "call", NULL), *const run = capsule ? PyCFunction_New(
-                                                                                                 &definition, capsule)
-                                                                                           : NULL;
+  PyObject *const capsule = PyCapsule_New((void *)own, "call", NULL);
+  PyObject *const run = capsule ? PyCFunction_New(&definition, capsule) : NULL;
   Py_XDECREF(capsule);
   return run ? done(PyObject_CallMethod(own->chosen->object, "surround", "NNi", run, PyLong_FromVoidPtr(stream),
                                         own->waits))
@@ -369,9 +368,11 @@ static PyObject *describe_call(KB_UNUSED PyObject *module, PyObject *capsule) {
 /* Runs a call that was prepared to its outputs. None if a plain call has to be made instead. */
 static PyObject *repeat_call(KB_UNUSED PyObject *module, PyObject *capsule) {
   const call *const own = PyCapsule_GetPointer(capsule, "call");
-  const int concerned = !own               ? -1
-                        : own->has_tensors ? is_torch_concerned(own->given, own->kinds, own->core->kernel->array_count)
-                                           : 0;
+  const int count = own && own->has_tensors ? own->core->kernel->array_count : 0;
+  int concerned = !own ? -1 : count ? is_torch_concerned(own->given, own->kinds, count) : 0, i;
+  for (i = 0; i < count && !concerned; ++i)
+    if (own->kinds[i] && own->kinds[i]->manner == TENSOR && own->core->arrays[i].bytes)
+      concerned = has_moved(own->given[i], own->kinds[i], &own->core->arrays[i]);
   if (concerned < 0) return NULL;
   kb_message[0] = 0;
   return concerned || own->generation != generation || !own->chosen ? Py_NewRef(Py_None) : run_for_result(own);
