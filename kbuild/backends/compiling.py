@@ -1,15 +1,16 @@
 """What a backend's `compile`, `choose` and `inspect` modules provide."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Protocol
 
 from kbuild.backends.emitting import Emitted
 from kbuild.core.hardware import DeviceInfo
 from kbuild.core.info import Info
+from kbuild.core.records import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Toolchain:
     """A compiler that was found. Finding is done once a build; each Ninja edge gets this record."""
 
@@ -22,14 +23,14 @@ class Toolchain:
     """Of a second compiler, for native source that the first cannot take. It keys native variants alone."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Choice:
     toolchain: Toolchain
     mismatch: str | None = None
     """Why the devices here cannot run what it would build for them, and the fix."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Options:
     arch: str
     flags: tuple[str, ...] = ()
@@ -38,7 +39,7 @@ class Options:
     is_for_views: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Compiled:
     binary: bytes
     suffix: str

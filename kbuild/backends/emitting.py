@@ -1,13 +1,14 @@
 """What a backend's `emit_portable` and `emit_native` modules provide. Neither needs a toolchain."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Literal, Protocol
 
 from kbuild.core.errors import Diagnostic, Span, Unsupported
 from kbuild.core.info import Info, SharedMemory
 from kbuild.core.instance import Instance, NativeStep
 from kbuild.core.plan import Plan
+from kbuild.core.records import frozen
 
 if TYPE_CHECKING:
     from kbuild.backends.shared.native.native_prelude import NativeSource
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 Resource = Literal["threads", "shared memory"]
 
 
-@dataclass(frozen=True)
+@frozen
 class EmittedEntry:
     name: str
     group: tuple[int, ...] | None
@@ -32,7 +33,7 @@ class EmittedEntry:
         return replace(self.info.shared_memory, total_bytes=total)
 
 
-@dataclass(frozen=True)
+@frozen
 class Demand:
     """Where portable source asks for one entry point's threads or shared memory."""
 
@@ -43,7 +44,7 @@ class Demand:
     hint: str
 
 
-@dataclass(frozen=True)
+@frozen
 class SharedVariable:
     """As native source declares it."""
 
@@ -78,7 +79,7 @@ class OverLimit(Unsupported):
         return Unsupported(str(Diagnostic(self.message, cause.span, cause.hint)))
 
 
-@dataclass(frozen=True)
+@frozen
 class Emitted:
     text: str
     """A whole source file. Its first line is a comment with the variant's debug name."""

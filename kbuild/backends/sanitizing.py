@@ -1,13 +1,14 @@
 """What a backend's `sanitize` module provides, if an outside tool can watch its kernels run."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Protocol
 
 from kbuild.backends.compiling import Toolchain
 from kbuild.backends.devices import Device
+from kbuild.core.records import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Tool:
     """It watches a process that compiles variants anew and runs them."""
 

@@ -7,7 +7,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from kbuild import backends
@@ -16,6 +16,7 @@ from kbuild.core import json_records
 from kbuild.core.errors import Error, Interrupted
 from kbuild.core.hardware import DeviceInfo, Target
 from kbuild.core.process import Child
+from kbuild.core.records import frozen
 
 TIMEOUT_SECONDS = 120
 TOOLCHAIN, DEVICES = "toolchain", "devices"
@@ -23,7 +24,7 @@ TOOLCHAIN, DEVICES = "toolchain", "devices"
 _KILLS, _INTERRUPTED = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT), os.EX_TEMPFAIL
 
 
-@dataclass(frozen=True)
+@frozen
 class Survey:
     backend: str
     toolchain: Toolchain | None = None

@@ -4,7 +4,7 @@ Every path stored here is relative to the folder, so a folder can be moved.
 """
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from kbuild.core import files, json_records
 from kbuild.core.errors import FormatError, UsageError
 from kbuild.core.manifest import KernelRecord, Manifest, Variant, check_schema, load_manifest
 from kbuild.core.probing import ProbeSpec, PythonFunction
+from kbuild.core.records import frozen
 from kbuild.core.signature import Signature
 from kbuild.core.sources import Copies
 
@@ -21,7 +22,7 @@ INTERNAL = "internal"
 _FINDINGS = "findings.json"
 
 
-@dataclass(frozen=True)
+@frozen
 class IndexedKernel:
     signature: Signature
     spec_sha256: str
@@ -31,7 +32,7 @@ class IndexedKernel:
     oracle_batches: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class Index:
     schema: int
     targets: tuple[str, ...]
@@ -51,7 +52,7 @@ class Index:
         return [function for one in testings for function in (one.reference, one.inputs) if function]
 
 
-@dataclass(frozen=True)
+@frozen
 class BatchSummary:
     """The first line of a batch's result. It is enough to know that nothing changed."""
 
@@ -68,7 +69,7 @@ class BatchSummary:
     unfilled_constants: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class BatchVariants:
     """The second line."""
 

@@ -1,15 +1,16 @@
 """A declarative body as the spec wrote it. A build folder stores it, so that probing needs no specs."""
 
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Literal
 
 from kbuild.core.errors import Span
+from kbuild.core.records import frozen
 
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
 
 
-@dataclass(frozen=True)
+@frozen
 class Snippet:
     """C written inside a spec, and where its first character stands."""
 
@@ -17,14 +18,14 @@ class Snippet:
     span: Span
 
 
-@dataclass(frozen=True)
+@frozen
 class Reduction:
     name: str
     op: Literal["sum", "max", "min"]
     operand: Snippet
 
 
-@dataclass(frozen=True)
+@frozen
 class Formula:
     form: Literal["compute", "elementwise", "reduce"]
     statements: Snippet | None = None

@@ -1,15 +1,16 @@
 """One variant on its way to source: every choice made, nothing emitted yet."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
 
 from kbuild.core.dtypes import Number
+from kbuild.core.records import frozen
 from kbuild.core.signature import Argument, Parameter
 
 Eviction = Literal["first", "last"]
 
 
-@dataclass(frozen=True)
+@frozen
 class Instance:
     name: str
     """The entry point's name, or the stem of their names where there are several."""
@@ -44,7 +45,7 @@ class Instance:
         return (self.name,) if count == 1 else tuple(f"{self.name}_k{index}" for index in range(count))
 
 
-@dataclass(frozen=True)
+@frozen
 class NativeStep:
     """One launch of native source. Its expressions may use the instance's constants and `sizeof`."""
 

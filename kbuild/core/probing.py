@@ -1,11 +1,12 @@
 """How a kernel is checked and timed. A build folder stores this, so that probing needs no specs."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
 
 from kbuild.core.dtypes import Number
 from kbuild.core.formula import Formula
+from kbuild.core.records import frozen
 
 Workload = dict[str, Number]
 Domain = dict[str, tuple[Number, ...]]
@@ -33,13 +34,13 @@ def confined(workload: Workload, domain: Domain) -> Workload:
     return {name: moved(value, *domain.get(name, EVERYWHERE)) for name, value in workload.items()}
 
 
-@dataclass(frozen=True)
+@frozen
 class PythonFunction:
     path: str
     name: str
 
 
-@dataclass(frozen=True)
+@frozen
 class ProbeSpec:
     workloads: dict[str, tuple[Workload, ...]]
     """By the kind of device."""
@@ -55,7 +56,7 @@ class ProbeSpec:
     domain: Domain = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
+@frozen
 class ProbeOptions:
     budget_seconds: float | None = None
     """For all timing on one device. None gives each workload a default share."""

@@ -1,4 +1,4 @@
-"""Frozen dataclasses that are quick to define. Loading a bundle defines fifty, which is much of its time."""
+"""Frozen dataclasses that are quick to define. That is much of the time that kbuild takes to start."""
 
 from dataclasses import dataclass, field, fields
 from operator import attrgetter

@@ -1,7 +1,6 @@
 """Why a kernel is as it is: what the compiler made of it, what limits it, and what last rebuilt it."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
 
 from kbuild import backends
 from kbuild.core import json_records
@@ -11,6 +10,7 @@ from kbuild.core.folder import BuildFolder
 from kbuild.core.hardware import Target
 from kbuild.core.identity import code_sha256
 from kbuild.core.manifest import EntryPoint, KernelRecord, Manifest, Status, Variant
+from kbuild.core.records import frozen
 from kbuild.graph import declarative
 from kbuild.graph.jobs import Job
 from kbuild.graph.rebuilds import Rebuild, last_rebuilds
@@ -22,7 +22,7 @@ _Key = tuple[str, str]
 """A variant's target and debug name."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Win:
     hardware: str
     workload: dict[str, Number]
@@ -32,7 +32,7 @@ class Win:
     bottleneck: Bottleneck
 
 
-@dataclass(frozen=True)
+@frozen
 class ExplainedVariant:
     entrypoint_name: str
     target: str
@@ -44,7 +44,7 @@ class ExplainedVariant:
     """For a declarative body."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Explanation:
     kernel: str
     rebuilds: tuple[Rebuild, ...]

@@ -2,17 +2,17 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from kbuild.core.folder import BuildFolder
 from kbuild.core.manifest import Manifest, Variant, Weakness, counted_statuses
+from kbuild.core.records import frozen
 from kbuild.driver.events import Listener, Probed, Refused
 from kbuild.probe.machine import MachineResult
 
 SUCCESS, VARIANT_FAILED, BAD_USAGE = 0, 1, 2
 
 
-@dataclass(frozen=True)
+@frozen
 class Failure:
     kernel: str
     entrypoint_name: str
@@ -22,7 +22,7 @@ class Failure:
     """None where it failed to build, or under a sanitizer."""
 
 
-@dataclass(frozen=True)
+@frozen
 class BuildResult:
     """What `kbuild --json` prints, and what `kbuild.build` returns."""
 

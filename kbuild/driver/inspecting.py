@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from itertools import pairwise
 
@@ -14,13 +13,14 @@ from kbuild.core.hardware import Target
 from kbuild.core.identity import code_sha256
 from kbuild.core.info import Info
 from kbuild.core.manifest import EntryPoint, Status
+from kbuild.core.records import frozen
 from kbuild.core.sources import Copies
 from kbuild.graph.jobs import Job, Work
 from kbuild.probe.machine import manifests_from_here
 from kbuild.spec.kernel import Choice
 
 
-@dataclass(frozen=True)
+@frozen
 class EntryRecord:
     kernel: str
     target: str
@@ -39,7 +39,7 @@ class EntryRecord:
         )
 
 
-@dataclass(frozen=True)
+@frozen
 class Stage:
     name: str
     text: str | None

@@ -3,7 +3,6 @@
 import zipfile
 from collections.abc import Collection, Iterator
 from contextlib import closing
-from dataclasses import dataclass
 from pathlib import Path
 
 from kbuild import backends
@@ -13,12 +12,13 @@ from kbuild.core.folder import BuildFolder
 from kbuild.core.hardware import Target
 from kbuild.core.manifest import KernelRecord, Manifest, Variant
 from kbuild.core.probing import ProbeOptions
+from kbuild.core.records import frozen
 from kbuild.graph.request import Request
 from kbuild.probe.messages import AskReplay, variant_id
 from kbuild.probe.supervisor import Supervisor, WorkerLost
 
 
-@dataclass(frozen=True)
+@frozen
 class Replayed:
     exit_status: int
     entrypoint_name: str

@@ -2,13 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
 from kbuild.core import files
 from kbuild.core.errors import UsageError, system_errors
 from kbuild.core.manifest import Variant
+from kbuild.core.records import frozen
 from kbuild.exporters import c, js
 from kbuild.exporters.result import ExportResult
 from kbuild.runtime.bundle import BundleCatalog
@@ -19,7 +20,7 @@ from kbuild.runtime.library import open_catalog
 AnyPath = str | PathLike[str]
 
 
-@dataclass(frozen=True)
+@frozen
 class BundleResult:
     bundle: str
     bytes: int

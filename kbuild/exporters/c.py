@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from kbuild import backends
@@ -11,6 +11,7 @@ from kbuild.core import files, templates
 from kbuild.core.dtypes import DTYPES
 from kbuild.core.errors import UsageError
 from kbuild.core.hardware import Target
+from kbuild.core.records import frozen
 from kbuild.exporters import spelling
 from kbuild.exporters.result import ExportResult
 from kbuild.runtime import compiling, library_tables
@@ -32,7 +33,7 @@ _OWN_NAMES = (
 _INTERNAL_PREFIX = "kb"
 
 
-@dataclass(frozen=True)
+@frozen
 class _Function:
     """A function as its callers see it, and how it hands its parameters on."""
 

@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 from kbuild.core import files, templates
@@ -11,6 +10,7 @@ from kbuild.core.dtypes import DTYPES
 from kbuild.core.errors import UsageError
 from kbuild.core.hardware import Target
 from kbuild.core.manifest import KernelRecord
+from kbuild.core.records import frozen
 from kbuild.core.signature import Signature
 from kbuild.exporters.js_tables import BACKEND, Json, Tables, array_class, browsers_lack, wgsl_variants
 from kbuild.exporters.result import ExportResult
@@ -18,7 +18,7 @@ from kbuild.runtime.arguments import declaration
 from kbuild.runtime.catalog import Catalog
 
 
-@dataclass(frozen=True)
+@frozen
 class _Member:
     name: str
     type: str
@@ -26,7 +26,7 @@ class _Member:
     note: str
 
 
-@dataclass(frozen=True)
+@frozen
 class _Declared:
     name: str
     members: list[_Member]

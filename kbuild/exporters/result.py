@@ -1,9 +1,9 @@
 """What an export reports."""
 
-from dataclasses import dataclass
+from kbuild.core.records import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class ExportResult:
     files: tuple[str, ...]
     functions: tuple[str, ...]

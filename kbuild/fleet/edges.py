@@ -10,7 +10,7 @@ import re
 import socket
 import tempfile
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import cast
 
@@ -21,6 +21,7 @@ from kbuild.backends.emitting import Emitted
 from kbuild.core import files
 from kbuild.core.errors import Crashed
 from kbuild.core.process import machine_lock
+from kbuild.core.records import frozen
 from kbuild.fleet import channel
 from kbuild.fleet.messages import CompileInputs, CompileJob
 from kbuild.graph import compilers, workers
@@ -29,7 +30,7 @@ from kbuild.graph import compilers, workers
 _LOCAL_FLAG = re.compile(r"=native$|^-L|^@|\.(?:a|o|so)$")
 
 
-@dataclass(frozen=True)
+@frozen
 class _Sender:
     link: socket.socket
     backends: Collection[str]

@@ -1,12 +1,13 @@
 """What the parts of a fleet tell each other. They run the same kbuild, so the records travel as pickles."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, Literal
 
 from kbuild.backends.compiling import Options, Toolchain
 from kbuild.backends.emitting import Emitted
 from kbuild.backends.survey import Survey
 from kbuild.core.hardware import DeviceInfo
+from kbuild.core.records import frozen
 from kbuild.probe.machine import by_identity
 from kbuild.probe.messages import Ask
 
@@ -14,7 +15,7 @@ Questions = dict[str, tuple[str, ...]]
 """What each worker is asked about each backend, as `survey` takes it."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Place:
     """One physical device, however many workers see it."""
 
@@ -24,7 +25,7 @@ class Place:
     slot: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Report:
     """What a worker says of its machine."""
 
@@ -46,7 +47,7 @@ class Report:
         }
 
 
-@dataclass(frozen=True)
+@frozen
 class Member:
     """A worker that runs the same kbuild."""
 
@@ -56,7 +57,7 @@ class Member:
     report: Report
 
 
-@dataclass(frozen=True)
+@frozen
 class Roll:
     """The workers, as they are now."""
 
@@ -66,7 +67,7 @@ class Roll:
     """How many compile jobs each has finished, by its label."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Connect:
     address: str
     questions: Questions
@@ -74,7 +75,7 @@ class Connect:
     """Dask's settings in the calling program, which may have changed them."""
 
 
-@dataclass(frozen=True)
+@frozen
 class CompileInputs:
     units: tuple[Emitted, ...]
     options: Options
@@ -82,7 +83,7 @@ class CompileInputs:
     """By their paths from the project's folder."""
 
 
-@dataclass(frozen=True)
+@frozen
 class CompileJob:
     backend: str
     identity: str
@@ -90,7 +91,7 @@ class CompileJob:
     """Pickled `CompileInputs`, which only the compiler's process has need to open."""
 
 
-@dataclass(frozen=True)
+@frozen
 class ProbeJob:
     place: Place
     about: Ask[Any]

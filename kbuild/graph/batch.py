@@ -6,7 +6,7 @@ A variant's failure is data in the result. Only trouble with the machine fails t
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import chdir, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path, PurePath
 
@@ -18,6 +18,7 @@ from kbuild.core import files, json_records
 from kbuild.core.errors import CompileError, Crashed, FormatError, Interrupted, Unsupported
 from kbuild.core.folder import BatchSummary, BatchVariants, BuildFolder
 from kbuild.core.manifest import EntryPoint, Variant, counted_statuses
+from kbuild.core.records import frozen
 from kbuild.core.sources import Sources
 from kbuild.graph import compilers, probe_batches
 from kbuild.graph.budget import over_budget
@@ -34,7 +35,7 @@ Compile = Callable[[backends.Backend, Toolchain, Sequence[Emitted], Options], Co
 """Stands in for a backend's `compile`, to have it done elsewhere."""
 
 
-@dataclass(frozen=True)
+@frozen
 class _Unit:
     """A variant that has source and waits for a binary."""
 

@@ -9,13 +9,13 @@ import re
 import shutil
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
 from kbuild.core import files, json_records
 from kbuild.core.errors import FormatError, UsageError
 from kbuild.core.manifest import EntryPoint
+from kbuild.core.records import frozen
 
 LIMIT_VARIABLE = "KBUILD_CACHE_LIMIT"
 DEFAULT_LIMIT = "4G"
@@ -25,7 +25,7 @@ TRIM_TO = 0.8
 _Record = TypeVar("_Record")
 
 
-@dataclass(frozen=True)
+@frozen
 class Built:
     """What a compiler made of one variant. Its binary may hold others too."""
 
@@ -35,7 +35,7 @@ class Built:
     binary_variants: int = 1
 
 
-@dataclass(frozen=True)
+@frozen
 class Finished:
     """What a whole batch left in a build folder, but for its binaries."""
 
@@ -43,7 +43,7 @@ class Finished:
     sources: dict[str, str]
 
 
-@dataclass(frozen=True)
+@frozen
 class Usage:
     path: str
     variants: int

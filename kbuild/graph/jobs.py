@@ -1,14 +1,13 @@
 """What one Ninja edge is asked to do. A job is a file, so Ninja sees a change to it as to any input."""
 
-from dataclasses import dataclass
-
 from kbuild.backends.compiling import Options, Toolchain
 from kbuild.core.hardware import Target
+from kbuild.core.records import frozen
 from kbuild.core.signature import Signature
 from kbuild.spec.kernel import Body, Choice
 
 
-@dataclass(frozen=True)
+@frozen
 class Work:
     """Variants of one implementation."""
 
@@ -28,7 +27,7 @@ class Work:
         return Options(target.arch, flags, body.include_dirs, body.fast_math, is_for_views)
 
 
-@dataclass(frozen=True)
+@frozen
 class Job:
     target: Target
     toolchain: Toolchain | None

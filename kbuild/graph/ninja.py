@@ -11,7 +11,6 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from kbuild.backends.cpu.host import usable_cores
@@ -19,6 +18,7 @@ from kbuild.core import files, templates
 from kbuild.core.errors import Interrupted, Unavailable, UsageError
 from kbuild.core.folder import MARKER, BuildFolder
 from kbuild.core.process import python_command
+from kbuild.core.records import frozen
 from kbuild.graph import client, depfile, workers
 
 STAMP = "finished.stamp"
@@ -29,7 +29,7 @@ STARTED = f"{MARKER}/generating"
 GENERATED = f"{MARKER}/generated.stamp"
 
 
-@dataclass(frozen=True)
+@frozen
 class Edge:
     batch: str
     description: str

@@ -4,24 +4,25 @@ That is history, so it lies apart from the results, which are the same bytes how
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Literal
 
 from kbuild.core import files, json_records
 from kbuild.core.folder import BatchSummary, BuildFolder
+from kbuild.core.records import frozen
 from kbuild.graph.jobs import Job
 
 _RECORD = "rebuilds.json"
 
 
-@dataclass(frozen=True)
+@frozen
 class Cause:
     kind: Literal["first", "spec", "source", "flags", "toolchain", "kbuild", "retry"]
     message: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Rebuild:
     target: str
     time: str
@@ -29,7 +30,7 @@ class Rebuild:
     causes: tuple[Cause, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class _Inputs:
     """Of one kernel on one target. All but the flags and the toolchain's name are digests."""
 
@@ -42,14 +43,14 @@ class _Inputs:
     sources: dict[str, str | None]
 
 
-@dataclass(frozen=True)
+@frozen
 class _Built:
     inputs: _Inputs
     variants_sha256: str
     rebuild: Rebuild
 
 
-@dataclass(frozen=True)
+@frozen
 class _History:
     summaries_sha256: str
     """While it stays, no job needs to be read."""

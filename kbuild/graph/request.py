@@ -1,7 +1,7 @@
 """What `kbuild` was asked for. The build folder keeps it, so that a bare `ninja` does the same."""
 
 import os.path
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
@@ -9,9 +9,10 @@ from kbuild.core import files, json_records
 from kbuild.core.folder import BuildFolder
 from kbuild.core.hardware import DeviceInfo
 from kbuild.core.probing import ProbeOptions
+from kbuild.core.records import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Request:
     specs: tuple[str, ...]
     targets: tuple[str, ...] = ()

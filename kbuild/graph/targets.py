@@ -2,18 +2,19 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from kbuild import backends
 from kbuild.backends.compiling import Toolchain
 from kbuild.backends.survey import DEVICES, TOOLCHAIN, Survey, survey
 from kbuild.core.errors import Unavailable, UsageError
 from kbuild.core.hardware import Target
+from kbuild.core.records import frozen
 from kbuild.graph.request import Request
 from kbuild.spec.kernel import Implementation
 
 
-@dataclass(frozen=True)
+@frozen
 class BuildTarget:
     target: Target
     toolchain: Toolchain | None
@@ -33,7 +34,7 @@ class BuildTarget:
         return not implementation.targets or any(not wanted or covers(arch, wanted) for wanted in archs)
 
 
-@dataclass(frozen=True)
+@frozen
 class Needs:
     """What the specs say to the choice of targets."""
 
@@ -42,7 +43,7 @@ class Needs:
     """Whether there are oracles, which the host's compiler builds."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Targets:
     chosen: tuple[BuildTarget, ...]
     left_out: tuple[str, ...]

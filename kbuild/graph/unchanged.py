@@ -6,12 +6,12 @@ here means that the generator runs.
 
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
 
 from kbuild.core import files, json_records
 from kbuild.core.folder import BuildFolder
 from kbuild.core.identity import code_sha256
+from kbuild.core.records import frozen
 from kbuild.graph import ninja
 from kbuild.graph.freshness import stale_batches
 from kbuild.graph.request import Request, relative_to
@@ -21,7 +21,7 @@ _RECORD = "generated.json"
 _WRITTEN = ("index.json", "build.ninja", "compile_commands.json", ninja.COMPILE_FILE, ".kbuild/request.json")
 
 
-@dataclass(frozen=True)
+@frozen
 class _Generated:
     request_sha256: str
     contents: dict[str, str | None]

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
 from kbuild import ir
+from kbuild.core.records import frozen
 from kbuild.ir import build
 from kbuild.passes.analyses import reductions
 
@@ -14,7 +15,7 @@ MAX_DIRECT_READS = 8
 MAX_CELLS = 1024
 
 
-@dataclass(frozen=True)
+@frozen
 class Threads:
     """Where the running thread is in its group."""
 

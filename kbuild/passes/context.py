@@ -1,19 +1,20 @@
 """Most passes change one launch at a time. This makes whole passes of them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import wraps
 
 from kbuild import ir
 from kbuild.core.errors import Span
 from kbuild.core.instance import Instance
+from kbuild.core.records import frozen
 from kbuild.ir import build, rewrite
 from kbuild.ir.program import Machine
 
 Run = Callable[[ir.Procedure, Instance, Machine], ir.Procedure]
 
 
-@dataclass(frozen=True)
+@frozen
 class Context:
     procedure: ir.Procedure
     instance: Instance

@@ -4,10 +4,11 @@ A loop that uses an exclusive is pinned: it needs a thread for each iteration. A
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from kbuild import ir
 from kbuild.core.errors import SourceError
+from kbuild.core.records import frozen
 from kbuild.ir import build, effects, rewrite, walk
 from kbuild.passes.analyses.ranges import Ranges, extreme
 from kbuild.passes.axes import axis_of
@@ -53,7 +54,7 @@ def size_group(launch: ir.Launch, context: Context) -> ir.Launch:
     return replace(launch, body=rewrite.outermost(launch.body, ir.Parallel, mark), group=group)
 
 
-@dataclass(frozen=True)
+@frozen
 class _Use:
     loop: ir.Parallel
     axis: int

@@ -6,9 +6,10 @@ then the @inner loop runs through consecutive elements, which vectorises.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from kbuild import ir
+from kbuild.core.records import frozen
 from kbuild.ir import build, effects, rewrite, walk
 from kbuild.passes.analyses import reductions
 from kbuild.passes.analyses.dependence import invariant_stores
@@ -24,7 +25,7 @@ MAX_CARRIED_BYTES = 16 << 10
 MAX_REPEATED_NODES = 64
 
 
-@dataclass(frozen=True)
+@frozen
 class _Strided:
     """A loop whose counter begins at `start + index * spacing`. Iterations share its stride and end."""
 

@@ -3,12 +3,12 @@
 import itertools
 from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
 
 import numpy as np
 
 from kbuild.backends.devices import VIEW_ALIGNMENT_BYTES, Buffer
 from kbuild.core.dtypes import DTYPES
+from kbuild.core.records import frozen
 from kbuild.probe.bench import Bench, as_bytes
 from kbuild.probe.problems import Array, Problem
 from kbuild.runtime.executable import Executable
@@ -35,7 +35,7 @@ def poison_byte(dtype: str, inputs: str) -> int:
     return 0xFF if DTYPES[dtype].is_float else 0xA5
 
 
-@dataclass(frozen=True)
+@frozen
 class Guarded:
     """Memory for `nbytes` of data, with a guard zone before and at least one after."""
 

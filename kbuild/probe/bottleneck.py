@@ -1,12 +1,12 @@
 """What limits a winner, as far as its time, the peaks and its resources tell."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Literal
 
 from kbuild import backends
 from kbuild.backends.shared.devices.packing import plan_of
 from kbuild.core.manifest import Manifest, Variant, Winner
+from kbuild.core.records import frozen
 from kbuild.core.signature import Signature
 from kbuild.probe import roofline
 from kbuild.probe.problems import Problem
@@ -21,7 +21,7 @@ MOSTLY_LAUNCHING = 0.5
 LOW_OCCUPANCY = 0.5
 
 
-@dataclass(frozen=True)
+@frozen
 class Bottleneck:
     limits: tuple[Limit, ...]
     """A roof that it has reached, or else all that may be keeping it from one."""

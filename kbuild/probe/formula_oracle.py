@@ -1,7 +1,6 @@
 """A declarative body's own meaning, as the oracle of its kernel."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
@@ -12,6 +11,7 @@ from kbuild.core.evaluate import evaluate
 from kbuild.core.expr import ExprError
 from kbuild.core.folder import IndexedKernel
 from kbuild.core.manifest import Variant
+from kbuild.core.records import frozen
 from kbuild.probe.inputs import SEED
 from kbuild.probe.problems import Array, Problem, shape_of
 from kbuild.probe.user_code import OracleError
@@ -25,7 +25,7 @@ from kbuild.tensor.program import Case, Program
 from kbuild.tensor.volumes import Volumes
 
 
-@dataclass(frozen=True)
+@frozen
 class FormulaOracle:
     program: Program
 

@@ -4,12 +4,13 @@ import math
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from kbuild.core.dtypes import DTYPES
 from kbuild.core.errors import ArgumentError
 from kbuild.core.manifest import Variant, Weakness
 from kbuild.core.probing import EVERYWHERE, Workload, is_within
+from kbuild.core.records import frozen
 from kbuild.probe import problems
 from kbuild.probe.checking import Checker
 from kbuild.probe.effort import is_stand_in
@@ -31,7 +32,7 @@ LONG_AXES = (2**8 + 3, 2**12 + 3, 2**16 + 3)
 _MAKING = "sizes "
 
 
-@dataclass(frozen=True)
+@frozen
 class _Trial:
     """What a variant must be right on as a whole: a class of arrays, or one value of a scalar."""
 

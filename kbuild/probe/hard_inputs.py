@@ -9,6 +9,7 @@ import numpy as np
 
 from kbuild.core.dtypes import DTYPES, DType, Number
 from kbuild.core.probing import EVERYWHERE, Domain
+from kbuild.core.records import frozen
 from kbuild.probe.inputs import SEED, in_domain, ordinary_values
 from kbuild.probe.problems import Array, Problem
 from kbuild.probe.wanted import is_not_finite
@@ -148,7 +149,7 @@ def _first(draw: Callable[[_Array], Array]) -> Callable[[_Array], Array]:
     return lambda one: draw(one) if one.is_first else one.ordinary()
 
 
-@dataclass(frozen=True)
+@frozen
 class HardClass:
     name: str
     draws: tuple[Callable[[_Array], Array], ...] = ()

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from kbuild.core import files, json_records
 from kbuild.core.folder import BuildFolder
@@ -12,6 +12,7 @@ from kbuild.core.identity import code_sha256
 from kbuild.core.manifest import KernelRecord, Manifest, Peaks, Variant, Winner, schema_of
 from kbuild.core.probing import ProbeOptions
 from kbuild.core.process import machine_lock
+from kbuild.core.records import frozen
 from kbuild.probe import effort, roofline
 from kbuild.probe.messages import AskCase, AskPeaks, AskTargets, CaseResult, variant_id
 from kbuild.probe.store import Store, StoredCase
@@ -20,7 +21,7 @@ from kbuild.probe.supervisor import Station, Supervisor, WorkerLost
 Progress = Callable[[str], None]
 
 
-@dataclass(frozen=True)
+@frozen
 class Probed:
     manifest: Manifest
     timed: int
@@ -30,7 +31,7 @@ class Probed:
     """The variants that a software adapter did not run."""
 
 
-@dataclass(frozen=True)
+@frozen
 class _Case:
     kernel: str
     name: str

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 
 from kbuild.backends.survey import DEVICES, Survey, survey
 from kbuild.core import files, json_records
@@ -11,17 +10,18 @@ from kbuild.core.folder import BuildFolder
 from kbuild.core.hardware import DeviceInfo, Target
 from kbuild.core.manifest import Manifest
 from kbuild.core.probing import ProbeOptions
+from kbuild.core.records import frozen
 from kbuild.probe.hardware import HardwareProbe, Probed, Progress
 
 
-@dataclass(frozen=True)
+@frozen
 class MachineResult:
     probed: tuple[Probed, ...] = ()
     notes: tuple[str, ...] = ()
     errors: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class _Here:
     hardware_ids: tuple[str, ...]
 

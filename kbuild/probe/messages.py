@@ -1,7 +1,7 @@
 """What the probing process and its child tell each other. They run the same kbuild, so they send pickles."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
 
@@ -18,6 +18,7 @@ from kbuild.core.manifest import (
     Winner,
 )
 from kbuild.core.probing import ProbeOptions
+from kbuild.core.records import frozen
 
 Answer = TypeVar("Answer")
 
@@ -33,7 +34,7 @@ class Ask(Generic[Answer]):
     """A question. The child replies with `Activity`s and `Verdict`s, and then the answer or an `Error`."""
 
 
-@dataclass(frozen=True)
+@frozen
 class AskTargets(Ask[tuple[str, ...]]):
     """Which of the build's targets does the device run?"""
 
@@ -49,7 +50,7 @@ class Fault(NamedTuple):
     check: Check
 
 
-@dataclass(frozen=True)
+@frozen
 class Verdict:
     """How one variant did on one class of hard input. The parent keeps it, in case the child is lost."""
 
@@ -63,7 +64,7 @@ class Verdict:
     """As in a `Weakness`."""
 
 
-@dataclass(frozen=True)
+@frozen
 class AskCase(Ask["CaseResult"]):
     """Check and time the variants of one kernel that share their dtypes and specialisation."""
 
@@ -79,7 +80,7 @@ class AskCase(Ask["CaseResult"]):
     """Whether they stand for the rest of the case, and so meet only the first and last workloads."""
 
 
-@dataclass(frozen=True)
+@frozen
 class AskReplay(Ask[str | None]):
     """Run one check again, and save its arrays. What does the variant do wrong, if anything?"""
 
@@ -92,7 +93,7 @@ class AskReplay(Ask[str | None]):
     options: ProbeOptions
 
 
-@dataclass(frozen=True)
+@frozen
 class Outcome:
     status: Status
     reason: str | None = None
@@ -113,7 +114,7 @@ class Outcome:
         )
 
 
-@dataclass(frozen=True)
+@frozen
 class CaseResult:
     outcomes: dict[str, Outcome] = field(default_factory=dict)
     winners: tuple[Winner, ...] = ()
@@ -126,7 +127,7 @@ class CaseResult:
     weaknesses: tuple[Weakness, ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class Activity:
     """What the child is about to do. If it dies or falls silent, this is what is blamed."""
 

@@ -4,7 +4,6 @@ import math
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from kbuild.backends.devices import Buffer
 from kbuild.core import views
 from kbuild.core.dtypes import DTYPES
 from kbuild.core.manifest import Variant
+from kbuild.core.records import frozen
 from kbuild.probe.arena import GUARD_BYTE, GUARD_BYTES
 from kbuild.probe.bench import Bench, as_bytes
 from kbuild.probe.problems import Array, Problem
@@ -27,7 +27,7 @@ LEVELS = 3
 _FACTORS = (2, 3, 5, 7, 11, 13)
 
 
-@dataclass(frozen=True)
+@frozen
 class _Placed:
     """One array within a block of elements. Its first axis is `shape[:parts]`."""
 

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from kbuild.core.errors import ArgumentError
 from kbuild.core.evaluate import evaluate
 from kbuild.core.manifest import Check, Variant
 from kbuild.core.probing import EVERYWHERE, Domain, Workload, is_within
+from kbuild.core.records import frozen
 from kbuild.core.signature import Argument, Signature
 from kbuild.runtime.schedules import resolve
 
@@ -32,7 +33,7 @@ ROUNDINGS = (1, 2, 4, 8, 16, 32, 64, 128, 256)
 MAX_EDGE_BYTES = 8 << 20
 
 
-@dataclass(frozen=True)
+@frozen
 class Problem:
     """One case of a kernel at one set of sizes and scalars."""
 

@@ -3,12 +3,13 @@
 import bisect
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from operator import itemgetter
 from typing import NamedTuple
 
 from kbuild.core.dtypes import DTYPES, with_accumulator
 from kbuild.core.manifest import MemoryPoint, Peaks, Winner
+from kbuild.core.records import frozen
 from kbuild.core.signature import Signature
 
 # No winner is this many times faster than the probes, unless they were disturbed or its work is overstated.
@@ -44,7 +45,7 @@ def ops_per_s(peaks: Peaks, dtype: str) -> float | None:
     return max((peak.ops_per_s for peak in peaks.arithmetic if peak.dtype in names), default=None)
 
 
-@dataclass(frozen=True)
+@frozen
 class Work:
     """A winner, with what else decides its roofs."""
 

@@ -2,26 +2,26 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from kbuild.core import files, json_records
 from kbuild.core.folder import BuildFolder
 from kbuild.core.hardware import DeviceInfo
 from kbuild.core.manifest import Peaks
+from kbuild.core.records import frozen
 from kbuild.probe.messages import CaseResult
 
 # Raise it when a change to the code of the measurements makes earlier peaks wrong.
 PEAKS_VERSION = 1
 
 
-@dataclass(frozen=True)
+@frozen
 class StoredCase:
     key: str
     result: CaseResult
 
 
-@dataclass(frozen=True)
+@frozen
 class _StoredPeaks:
     by_key: dict[str, Peaks]
 

@@ -1,15 +1,16 @@
 """A build folder, a bundle or a manifest, read into the one shape that reports and comparisons use."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from kbuild.core.errors import UsageError
 from kbuild.core.manifest import KernelRecord, Manifest, Variant, load_manifest
+from kbuild.core.records import frozen
 from kbuild.runtime.library import open_catalog
 
 
-@dataclass(frozen=True)
+@frozen
 class Build:
     path: Path
     kernels: dict[str, KernelRecord]

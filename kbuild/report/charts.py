@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from kbuild.core.manifest import Manifest, Peaks, Winner
+from kbuild.core.records import frozen
 from kbuild.report import text
 from kbuild.report.summary import is_overstated, largest_winners
 
@@ -16,20 +17,20 @@ LABEL_HEIGHT, CHARACTER_WIDTH = 12, 6
 Point = tuple[float, float]
 
 
-@dataclass(frozen=True)
+@frozen
 class Line:
     style: str
     points: tuple[Point, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class Dot:
     at: Point
     colour: int
     title: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Label:
     at: Point
     text: str
@@ -37,7 +38,7 @@ class Label:
     colour: int | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Chart:
     x_title: str
     y_title: str

@@ -1,11 +1,11 @@
 """Compares two builds: what fails, what each entry point uses, and how fast the winners are."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Literal
 
 from kbuild.core.info import Info
 from kbuild.core.manifest import KernelRecord, Manifest, Variant, Winner
+from kbuild.core.records import frozen
 from kbuild.report import text
 from kbuild.report.builds import Build, verdicts
 from kbuild.report.summary import case_name
@@ -18,7 +18,7 @@ SPREADS = 1.5
 Verdict = Literal["regression", "improvement", "change"]
 
 
-@dataclass(frozen=True)
+@frozen
 class Change:
     verdict: Verdict
     kernel: str
@@ -32,7 +32,7 @@ class Change:
     detail: str = ""
 
 
-@dataclass(frozen=True)
+@frozen
 class Comparison:
     """What `kbuild diff --json` prints."""
 

@@ -4,12 +4,13 @@ import os.path
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from kbuild.core import templates
 from kbuild.core.encoding import decode
 from kbuild.core.manifest import KernelRecord, Manifest, Timing, Variant, Winner
+from kbuild.core.records import frozen
 from kbuild.report import charts, text
 from kbuild.report.builds import Build, verdicts
 from kbuild.report.summary import UNVERIFIED, case_name, largest_winners
@@ -19,7 +20,7 @@ SOURCE_BYTES = 4 << 20
 ROWS_PER_CASE = 100
 
 
-@dataclass(frozen=True)
+@frozen
 class Row:
     variant: Variant
     times: list[Timing | None]
@@ -29,7 +30,7 @@ class Row:
     """As a share of the fastest, at the last workload."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Table:
     """A kernel on one hardware, or for one target that did not run."""
 

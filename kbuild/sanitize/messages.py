@@ -1,15 +1,14 @@
 """What a sanitizing process is asked, and what it answers."""
 
-from dataclasses import dataclass
-
 from kbuild.backends.compiling import Toolchain
 from kbuild.backends.sanitizing import Tool
+from kbuild.core.records import frozen
 
 MARK = "kbuild-sanitize: "
 """Starts the line of a `Step`. Steps and a tool's reports share one stream, which keeps them in order."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Task:
     """Some variants of one batch, under one tool."""
 
@@ -22,7 +21,7 @@ class Task:
     timeout_seconds: float
 
 
-@dataclass(frozen=True)
+@frozen
 class Step:
     key: str
     """The variant's."""

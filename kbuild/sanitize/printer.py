@@ -1,7 +1,7 @@
 """Prints an instrumented program as C in which every access to an array goes through the shadow memory."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal
 
 from kbuild import ir
@@ -10,6 +10,7 @@ from kbuild.backends.shared.text.printing import ATOM
 from kbuild.core.errors import Span
 from kbuild.core.installation import TEMPLATES_DIR
 from kbuild.core.instance import Instance
+from kbuild.core.records import frozen
 from kbuild.ir.program import MAX_VECTOR_BYTES, Entry, Program
 from kbuild.passes.barriers import is_leader_store
 from kbuild.passes.races import kind_of
@@ -18,7 +19,7 @@ from kbuild.sanitize.instrument import EVENTS, Facts
 Kind = Literal["read", "write", "update"]
 
 
-@dataclass(frozen=True)
+@frozen
 class Site:
     """One access in the source."""
 

@@ -3,7 +3,7 @@
 import os.path
 import re
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from pathlib import Path
 
 from kbuild.core import expr
@@ -11,6 +11,7 @@ from kbuild.core.dtypes import DTYPES
 from kbuild.core.errors import Diagnostic, Span, did_you_mean
 from kbuild.core.evaluate import INT_LIMIT, INTEGER_FUNCTIONS, MATHS_FUNCTIONS, MATHS_OF_TWO
 from kbuild.core.hardware import Target
+from kbuild.core.records import frozen
 from kbuild.spec import limits
 from kbuild.spec.document import Key, Node
 
@@ -22,7 +23,7 @@ class TooManyErrors(Exception):
     """Stops the reading of a kernel."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Language:
     """What the spec reader needs to know of a backend."""
 
@@ -31,7 +32,7 @@ class Language:
     target_problem: Callable[[str], str | None]
 
 
-@dataclass(frozen=True)
+@frozen
 class Settings:
     """A project's folder, and its kbuild.yaml."""
 
@@ -42,7 +43,7 @@ class Settings:
     defaults: Node | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Context:
     node: Node
     settings: Settings

@@ -1,7 +1,7 @@
 """A validated kernel, with every shorthand and default worked out."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
 
 from kbuild.core.dtypes import Number, with_accumulator
@@ -9,6 +9,7 @@ from kbuild.core.errors import Span
 from kbuild.core.formula import Formula
 from kbuild.core.instance import Eviction, NativeStep
 from kbuild.core.probing import ProbeSpec
+from kbuild.core.records import frozen
 from kbuild.core.signature import Signature
 
 INNER_NAMES = ("INNER_X", "INNER_Y", "INNER_Z")
@@ -17,7 +18,7 @@ DEFAULT_INNER_DIMS = (256,)
 _WHOLE_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,17}|0[xX][0-9a-fA-F]{1,15})")
 
 
-@dataclass(frozen=True)
+@frozen
 class Budget:
     registers: float | None = None
     spill_bytes: float | None = None
@@ -25,7 +26,7 @@ class Budget:
     occupancy: float | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Body:
     """What an implementation is compiled from. Paths are relative to the project's folder."""
 
@@ -47,7 +48,7 @@ class Body:
     budget: Budget = field(default_factory=Budget)
 
 
-@dataclass(frozen=True)
+@frozen
 class Implementation:
     body: Body
     name: str | None
@@ -69,7 +70,7 @@ class Implementation:
         return formula is not None and not is_tuned and formula.words.isdisjoint(("VEC", *INNER_NAMES))
 
 
-@dataclass(frozen=True)
+@frozen
 class KernelSpec:
     signature: Signature
     root: str
@@ -92,7 +93,7 @@ class KernelSpec:
         return self.spans["name"]
 
 
-@dataclass(frozen=True)
+@frozen
 class Choice:
     """One variant's values."""
 

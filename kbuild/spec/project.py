@@ -3,11 +3,12 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from kbuild.core.errors import Diagnostic, SpecError, UsageError, did_you_mean
 from kbuild.core.folder import MARKER
+from kbuild.core.records import frozen
 from kbuild.spec import limits
 from kbuild.spec.arguments import read_signature, with_extra_leading_axes
 from kbuild.spec.bodies import read_implementations
@@ -24,7 +25,7 @@ SETTINGS_NAMES = ("kbuild.yaml", "kbuild.yml")
 _TYPING_KEYS = ("args", "dtypes", "params", "specialize", "defines", "constraints", "elementwise", "reduce")
 
 
-@dataclass(frozen=True)
+@frozen
 class Project:
     kernels: tuple[KernelSpec, ...]
     targets: tuple[str, ...]

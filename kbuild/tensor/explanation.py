@@ -1,9 +1,10 @@
 """What the compiler made of a program under one schedule, and what stood in its way."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal
 
+from kbuild.core.records import frozen
 from kbuild.ir.program import Machine
 from kbuild.tensor import graph, polynomial
 from kbuild.tensor.fusion.stages import Kind, Stage
@@ -28,7 +29,7 @@ Obstacle = Literal[
 _WHEN_STORED: dict[Obstacle | None, Obstacle] = {"gathered": "scattered", "broadcast": "per_row"}
 
 
-@dataclass(frozen=True)
+@frozen
 class ArrayUse:
     name: str
     vector: int | None
@@ -37,7 +38,7 @@ class ArrayUse:
     """What keeps some of its accesses from whole vectors."""
 
 
-@dataclass(frozen=True)
+@frozen
 class LaunchAccount:
     kind: Kind
     writes: tuple[str, ...]
@@ -49,7 +50,7 @@ class LaunchAccount:
     arrays: tuple[ArrayUse, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class Stored:
     name: str
     dtype: str
@@ -57,7 +58,7 @@ class Stored:
     reason: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Account:
     fused: tuple[str, ...]
     """The temporaries that are never stored."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from kbuild import ir
 from kbuild.core.dtypes import Number
 from kbuild.core.errors import Span
+from kbuild.core.records import frozen
 from kbuild.tensor import graph, polynomial
 from kbuild.tensor.graph import Node, Range
 
@@ -33,7 +34,7 @@ def whole(name: str, extent: Node) -> Range:
     return Range(graph.index(name, extent.type), graph.const(0, extent.type), extent)
 
 
-@dataclass(frozen=True)
+@frozen
 class Assign:
     """`tensor[subscripts] op= value` at each point of `ranges` where `condition` holds."""
 
@@ -98,7 +99,7 @@ class Program:
         return [*(one for assign in self.assigns for one in assign.nodes), *given]
 
 
-@dataclass(frozen=True)
+@frozen
 class Case:
     """What a variant binds before its body is read."""
 

@@ -134,6 +134,7 @@ def kernels(request, tmp_path_factory):
     need(request.param)
     project = Project(tmp_path_factory.mktemp("declarative"))
     project.write("kernels.yaml", SPECS)
+    project.write("kbuild.yaml", "defaults: {views: false}")
     project.build(*REPRESENTATIVES * is_sampled(request.param), targets=[request.param], probe=False)
     return project.load(request.param)
 

@@ -9,13 +9,15 @@ import numpy as np
 import pytest
 from support.browser import answer_of, with_internals
 from support.projects import REPOSITORY, Project, need
-from support.sampling import is_sampled
+from support.sampling import RUNS_ALL, is_sampled
 from support.shipped_kernels import EXPECTATIONS, check_kernel
 
 from kbuild import backends
 
 KERNELS = sorted(EXPECTATIONS)
 OTHERS = [name for name in backends.BACKENDS if name not in ("cpu", "wgpu", "cuda")]
+# One of each kind of stage, and all that have source of their own.
+SAMPLE_FOR_CUDA = "axpy gelu softmax transpose stencil cumsum column_sum matmul histogram scale".split()  # noqa: SIM905
 OWN_ARCH = {"cuda": "cuda:sm_90a", "hip": "hip:gfx942"}
 
 
@@ -30,6 +32,8 @@ def tuned(tmp_path_factory):
     need("cpu")
     need("wgpu")
     project = copy_of_specs(tmp_path_factory.mktemp("specs"))
+    for spec in project.specs.glob("*.yaml") if not RUNS_ALL else ():
+        spec.write_text(spec.read_text().replace("[f32, f16, bf16]", "[f32, bf16]"))
     done = project.kbuild("specs", "--target", "cpu", "--target", "wgpu")
     project.printed = done.stdout + done.stderr
     return project
@@ -106,7 +110,8 @@ def test_a_browser_accepts_every_kernel(tuned, tmp_path):
 def cubins(tmp_path_factory):
     need("cuda", to_run=False)
     project = copy_of_specs(tmp_path_factory.mktemp("cubins"))
-    project.build(targets=["cuda:sm_90a"], probe=False)
+    named = (word for name in (KERNELS if RUNS_ALL else SAMPLE_FOR_CUDA) for word in ("-k", name))
+    project.build(*named, targets=["cuda:sm_90a"], probe=False)
     return project
 
 

@@ -1,9 +1,9 @@
 """The names of CUDA archs, what runs where, and what each has and holds."""
 
 import re
-from dataclasses import dataclass
 
 from kbuild.core.dtypes import BF16, F8E4M3, F8E5M2, F16, DType
+from kbuild.core.records import frozen
 
 KIB = 1024
 WARP_THREADS = 32
@@ -17,7 +17,7 @@ SUFFIXES = {"": 0, "f": 100, "a": 90}
 TEGRA = (53, 62, 72, 87, 101, 110)
 
 
-@dataclass(frozen=True)
+@frozen
 class Multiprocessor:
     warps: int
     groups: int
@@ -55,7 +55,7 @@ MULTIPROCESSORS = {
 OTHER_CAPABILITIES = (50, 52, 53, 60, 61, 62, 107)
 
 
-@dataclass(frozen=True)
+@frozen
 class Features:
     paired_floats: tuple[DType, ...] = ()
     """Those that one `cvt` makes two of."""
@@ -73,7 +73,7 @@ FEATURES = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class Arch:
     capability: int
     is_ptx: bool

@@ -6,7 +6,6 @@ import shutil
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
@@ -17,6 +16,7 @@ from kbuild.backends.shared.compilers import tools
 from kbuild.backends.shared.native.native_batching import BATCH_MACRO
 from kbuild.core.errors import CompileError, Error
 from kbuild.core.files import digest
+from kbuild.core.records import frozen
 
 _UNIT = "kbuild_unit"
 # What nvcc reads besides its arguments.
@@ -39,7 +39,7 @@ _WHEELS = {
 _SEARCHED = re.compile(r"#include <\.\.\.> search starts here:\n(.*)End of search list", re.DOTALL)
 
 
-@dataclass(frozen=True)
+@frozen
 class Nvcc:
     program: str
     version: str

@@ -1,9 +1,10 @@
 """Reads what NVRTC tells about a batch: the PTX, and the assembler's log."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from kbuild.backends.shared.compilers.call_graph import INDIRECT
+from kbuild.core.records import frozen
 
 _FUNCTION = re.compile(r"^(?:\.\w+ )*\.(?:entry|func) +(?:\([^)]*\) *)?([\w$]+)\(", re.MULTILINE)
 _SHARED = re.compile(r"\.shared \.align \d+ (?:\.v(\d) )?\.[a-z]+(\d+) ([\w$]+)(?:\[(\d*)\])?;")
@@ -16,7 +17,7 @@ _BOUND = re.compile(r"\.(?:max|req)ntid (\d+)(?:, (\d+))?(?:, (\d+))?")
 _FRAME = re.compile(r"Function properties for (\S+)\n.*?(\d+) bytes stack frame, (\d+) bytes spill stores")
 
 
-@dataclass(frozen=True)
+@frozen
 class PtxFunction:
     calls: frozenset[str]
     shared: dict[str, int | None]
@@ -69,7 +70,7 @@ def _names(body: str, symbol: str) -> bool:
     return symbol in body and re.search(rf"[ \[]{re.escape(symbol)}[];+,]", body) is not None
 
 
-@dataclass(frozen=True)
+@frozen
 class Assembled:
     """What ptxas made of one entry point. It compiles a callee anew for each."""
 

@@ -7,7 +7,7 @@ import shutil
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from kbuild.backends.shared.compilers import prefixes
 from kbuild.backends.shared.compilers.rtc import RuntimeCompiler
 from kbuild.core.errors import Unavailable
 from kbuild.core.files import digest, file_digest
+from kbuild.core.records import frozen
 
 # The library is 100 MB. Its build id and its table of symbols, which any change moves, are at the start.
 IDENTIFYING_BYTES = 1 << 20
@@ -33,7 +34,7 @@ PARTS = {
 _CUDA_12_WHEELS = ("cuda_nvrtc", "cuda_runtime", "cuda_cccl", "cuda_nvcc", "curand")
 
 
-@dataclass(frozen=True)
+@frozen
 class Toolkit:
     library: Path
     include_dirs: tuple[Path, ...]

@@ -1,8 +1,7 @@
 """AMD's archs, what a compute unit of each holds, and the occupancy that follows."""
 
-from dataclasses import dataclass
-
 from kbuild.backends.shared.compilers.occupancy import Occupancy
+from kbuild.core.records import frozen
 from kbuild.core.rounding import round_up
 
 KIB = 1024
@@ -11,7 +10,7 @@ SIMDS = 4
 SHARED_GRANULE_BYTES = 512
 
 
-@dataclass(frozen=True)
+@frozen
 class ComputeUnit:
     """On RDNA, the pair of units that a group runs on. Waves and registers are those of one of its SIMDs."""
 

@@ -5,7 +5,7 @@ import struct
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cache
 from typing import Any
 
@@ -17,13 +17,14 @@ from kbuild.core.errors import ArgumentError, DeviceError, Unavailable
 from kbuild.core.hardware import DeviceInfo
 from kbuild.core.manifest import Variant
 from kbuild.core.plan import Dispatch
+from kbuild.core.records import frozen
 
 # Atomics on narrow elements exchange whole words, and OpenCL has no empty buffers.
 PADDING_BYTES = 4
 NANOSECOND = 1e-9
 
 
-@dataclass(frozen=True)
+@frozen
 class KernelObject:
     """A kernel holds its arguments, so one thread at a time sets them and queues it."""
 

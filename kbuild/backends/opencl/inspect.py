@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from kbuild.backends.compiling import Compiled
 from kbuild.backends.cuda import archs, occupancy, reports
@@ -11,13 +11,14 @@ from kbuild.backends.emitting import Emitted, EmittedEntry
 from kbuild.core import json_records
 from kbuild.core.errors import Unavailable
 from kbuild.core.info import Info
+from kbuild.core.records import frozen
 
 _ASSEMBLED_FOR = re.compile(r"Compiling entry function '\w+' for 'sm_(\d+)")
 _ELF = b"\x7fELF"
 _PTX = re.compile(rb"^\.target sm_", re.MULTILINE)
 
 
-@dataclass(frozen=True)
+@frozen
 class Usage:
     """What the driver said of one kernel when it was compiled."""
 

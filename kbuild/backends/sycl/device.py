@@ -10,7 +10,7 @@ import sys
 import threading
 import weakref
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +23,7 @@ from kbuild.core.errors import DeviceError, Unavailable
 from kbuild.core.hardware import DeviceInfo, Hardware
 from kbuild.core.manifest import Variant
 from kbuild.core.plan import Dispatch
+from kbuild.core.records import frozen
 
 if TYPE_CHECKING:
     import subprocess
@@ -31,7 +32,7 @@ if TYPE_CHECKING:
 PADDING_BYTES = 4
 
 
-@dataclass(frozen=True)
+@frozen
 class _Memory:
     mapping: mmap.mmap
     child_address: int

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from kbuild.backends.emitting import Emitted
 from kbuild.backends.shared.front import parsing
@@ -14,6 +13,7 @@ from kbuild.backends.shared.text.c_names import C_TYPES
 from kbuild.core.errors import SourceError
 from kbuild.core.instance import NativeStep
 from kbuild.core.plan import Launch
+from kbuild.core.records import frozen
 
 SPELLINGS = {
     **C_TYPES,
@@ -29,7 +29,7 @@ _ITEM = re.compile(r"\bnd_item\s*<\s*([123]?)\s*>")
 LANGUAGE = Language(parsing.SYCL, SPELLINGS, "sycl/prelude.j2", has_constexpr=True)
 
 
-@dataclass(frozen=True)
+@frozen
 class Wrapper:
     name: str
     fields: tuple[tuple[str, str], ...]

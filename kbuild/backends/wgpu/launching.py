@@ -14,6 +14,7 @@ from kbuild.backends.wgpu.pipelines import UNIFORM_PADDING_BYTES
 from kbuild.backends.wgpu.transfers import WORD_BYTES, Transfers, padded
 from kbuild.core.errors import ArgumentError
 from kbuild.core.plan import Dispatch, Param, Plan
+from kbuild.core.records import frozen
 
 STORAGE_USAGE = "STORAGE|COPY_SRC|COPY_DST"
 
@@ -25,7 +26,7 @@ class Module:
     dispatched: set[str] = field(default_factory=set)
 
 
-@dataclass(frozen=True)
+@frozen
 class _Bound:
     key: tuple[Any, ...]
     steps: tuple[Callable[[], None], ...]

@@ -2,7 +2,7 @@
 
 import re
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import pairwise
 
 from kbuild.backends.shared.compilers import call_graph
@@ -12,6 +12,7 @@ from kbuild.core.dtypes import DTYPES
 from kbuild.core.evaluate import evaluate
 from kbuild.core.expr import ExprError
 from kbuild.core.info import Allocation, Info, SharedMemory
+from kbuild.core.records import frozen
 from kbuild.core.rounding import round_up
 
 SCALARS = ("f16", "f32", "f64", "i32", "u32", "i64", "u64")
@@ -25,7 +26,7 @@ class Unknown(Exception):
     """The text is wrong, or uses more of WGSL than is read here."""
 
 
-@dataclass(frozen=True)
+@frozen
 class TypeLayout:
     size: int
     alignment: int

@@ -1,10 +1,9 @@
 """How each array is declared in WGSL, which has no narrow types and decides atomics and vectors by type."""
 
-from dataclasses import dataclass
-
 from kbuild import ir
 from kbuild.core.dtypes import DTYPES
 from kbuild.core.errors import Diagnostic, Unsupported
+from kbuild.core.records import frozen
 from kbuild.ir import effects, walk
 from kbuild.ir.program import Program, vector_types
 
@@ -27,7 +26,7 @@ def held_as(type: ir.Type) -> ir.Type:
     return HELD_AS.get(type, type)
 
 
-@dataclass(frozen=True)
+@frozen
 class Storage:
     cell: ir.Type
     """The scalar type in the declaration."""

@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import lru_cache
 from itertools import pairwise
+
+from kbuild.core.records import frozen
 
 _TOKEN = re.compile(r"//[^\n]*|/\*|\d[\w.]*|[^\W\d]\w*|->|\S")
 _COMMENT_MARK = re.compile(r"/\*|\*/")
@@ -12,7 +14,7 @@ _KEYWORDS = ("fn", "var", "const", "override", "alias", "struct")
 _OPENERS, _CLOSERS = "([{", ")]}"
 
 
-@dataclass(frozen=True)
+@frozen
 class Token:
     text: str
     start: int
@@ -25,14 +27,14 @@ class Token:
 Tokens = tuple[Token, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class Attribute:
     arguments: tuple[Tokens, ...]
     start: int
     end: int
 
 
-@dataclass(frozen=True)
+@frozen
 class Declaration:
     """A function, variable, constant, alias or struct, or a struct's member."""
 
@@ -132,7 +134,7 @@ def members(struct: Declaration) -> list[Declaration]:
     return found
 
 
-@dataclass(frozen=True)
+@frozen
 class Module:
     declarations: dict[str, Declaration]
     words: frozenset[str]

@@ -4,7 +4,7 @@ import os.path
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from itertools import islice
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from kbuild.backends.shared.front.directives import Directive, SourceFile
 from kbuild.cli.drafts.c_reading import FileReading
 from kbuild.cli.drafts.found import C_FAMILY, Request
 from kbuild.core.errors import CompileError
+from kbuild.core.records import frozen
 from kbuild.core.sources import Sources
 
 _SUFFIXES = (*C_FAMILY, ".c", ".cc", ".cpp")
@@ -22,7 +23,7 @@ _BODY_OR_VALUE = re.compile(r"\{[^{}]*\}|=[^;{}]*;")
 _DECLARED = re.compile(r"(\w+)\s*(?:\[[^;]*)?;")
 
 
-@dataclass(frozen=True)
+@frozen
 class Expected:
     headers: tuple[str, ...] = ()
     """Paths from the working directory."""

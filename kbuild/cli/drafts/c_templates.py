@@ -3,13 +3,13 @@
 import itertools
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 
 from clang.cindex import Cursor, TypeKind
 from clang.cindex import CursorKind as Kind
 
 from kbuild.backends.shared.front import cursors, declarations, parsing, types
 from kbuild.backends.shared.front.parsing import Tree
+from kbuild.core.records import frozen
 
 # CUB's collectives give wrong results in a group of another size than they were told.
 _CUB_GROUP_SIZE = re.compile(r"\bBlock[A-Z]\w+\s*<[\w:\s]+,\s*(\w+)\s*[,>]")
@@ -29,7 +29,7 @@ _UNFIT = re.compile(
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class Instance:
     arguments: tuple[str, ...]
     is_guess: bool

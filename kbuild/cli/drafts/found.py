@@ -1,13 +1,15 @@
 """A kernel as its source declares it, in terms common to every language."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import field
+
+from kbuild.core.records import frozen
 
 # The backend that each suffix is drafted for.
 C_FAMILY = {**dict.fromkeys((".cu", ".cuh", ".h", ".hpp", ".inl"), "cuda"), ".hip": "hip", ".cl": "opencl"}
 
 
-@dataclass(frozen=True)
+@frozen
 class Request:
     """A source file and what its own build would tell the compiler. Paths are from the working directory."""
 
@@ -19,7 +21,7 @@ class Request:
     """Headers that are read first, as the file's own `#include "..."` would name them."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Refused:
     """A kernel that no spec can describe. With no name, something that the whole file lacks."""
 
@@ -27,7 +29,7 @@ class Refused:
     reason: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Parameter:
     name: str
     dtype: str
@@ -46,7 +48,7 @@ class Parameter:
     is_type_guessed: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Usage:
     """What the compiler could see of how a portable kernel uses its arrays."""
 
@@ -58,7 +60,7 @@ class Usage:
     """A value for each name in the shapes."""
 
 
-@dataclass(frozen=True)
+@frozen
 class FoundKernel:
     name: str
     entry: str

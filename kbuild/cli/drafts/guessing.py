@@ -6,10 +6,10 @@ It matches the usual ways to index and to guard. Where none fits, it errs toward
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
 from kbuild.cli.drafts.found import FoundKernel, Parameter, Usage
 from kbuild.core.dtypes import DTYPES
+from kbuild.core.records import frozen
 
 _SIZE_NAME = re.compile(
     r"(?-i:[A-Z]{1,2})|[nmk]|n[xyz]|n_?[a-z]*s|.*(num|count|size|len|rows|cols|width|height|entries|dim).*",
@@ -23,7 +23,7 @@ _GROUPS = {1: (256,), 2: (16, 16), 3: (8, 8, 4)}
 _AXES = "xyz"
 
 
-@dataclass(frozen=True)
+@frozen
 class Line:
     """One of `args`, or of a struct's fields."""
 
@@ -35,7 +35,7 @@ class Line:
     """What in it is a guess."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Draft:
     name: str
     kernel: FoundKernel

@@ -3,18 +3,18 @@
 import os.path
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 from kbuild.cli.drafts.found import Request
 from kbuild.core.errors import UsageError
+from kbuild.core.records import frozen
 from kbuild.core.sources import Sources
 
 _MACRO = re.compile(r"([A-Za-z_]\w*(?:\([\w, ]*\))?)(?:=(.*))?", re.ASCII)
 
 
-@dataclass(frozen=True)
+@frozen
 class Options:
     defines: dict[str, str]
     include_dirs: tuple[Path, ...]

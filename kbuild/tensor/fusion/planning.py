@@ -1,10 +1,11 @@
 """From a program to stages and the scratch arrays between them."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache
 
 from kbuild import ir
+from kbuild.core.records import frozen
 from kbuild.tensor import graph, polynomial
 from kbuild.tensor.fusion import grouping, reductions, stages, strides, unrolling
 from kbuild.tensor.fusion.bounds import guard_accesses
@@ -17,7 +18,7 @@ from kbuild.tensor.graph import Node, Range
 from kbuild.tensor.program import Assign, Program, Tensor
 
 
-@dataclass(frozen=True)
+@frozen
 class Scratch:
     name: str
     type: ir.Type
@@ -25,7 +26,7 @@ class Scratch:
     reason: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Plan:
     stages: tuple[Stage, ...]
     scratch: tuple[Scratch, ...]

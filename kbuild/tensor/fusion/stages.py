@@ -1,12 +1,13 @@
 """A stage: the work of one launch, over flat memory."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Literal
 
 from kbuild import ir
 from kbuild.core.errors import Span
+from kbuild.core.records import frozen
 from kbuild.tensor import graph, polynomial
 from kbuild.tensor.graph import Node, Range
 
@@ -14,7 +15,7 @@ Kind = Literal["map", "transpose", "column", "row", "scan"]
 """`column` reduces across memory and `row` along it. A `transpose` reads across what it writes."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Store:
     buffer: str
     offset: Node
@@ -39,7 +40,7 @@ class Store:
         return replace(self, value=value, offset=offset, condition=condition, loops=loops)
 
 
-@dataclass(frozen=True)
+@frozen
 class Stage:
     outer: tuple[Range, ...]
     """They start at 0, and each point is independent of the others."""

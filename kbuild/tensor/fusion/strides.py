@@ -1,11 +1,12 @@
 """The offsets of elements in views, in terms of the values that `core/views.py` describes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import IntEnum
 
 from kbuild import ir
 from kbuild.core import views
+from kbuild.core.records import frozen
 from kbuild.core.signature import Signature
 from kbuild.tensor import graph, polynomial
 from kbuild.tensor.fusion import stages
@@ -26,7 +27,7 @@ class View(IntEnum):
     ANY = 2
 
 
-@dataclass(frozen=True)
+@frozen
 class Access:
     """How one array is reached. A stride of None is 1."""
 
@@ -36,7 +37,7 @@ class Access:
     is_flat: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Accesses:
     arrays: tuple[tuple[str, Access], ...] = ()
     conditions: tuple[str, ...] = ()

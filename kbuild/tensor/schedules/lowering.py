@@ -1,11 +1,12 @@
 """A program and a schedule to a procedure, with the scratch arrays and preconditions that it needs."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from kbuild import ir
 from kbuild.core import views
 from kbuild.core.dtypes import DTYPES
+from kbuild.core.records import frozen
 from kbuild.core.signature import Argument, Signature
 from kbuild.ir.program import MAX_VECTOR_BYTES, Machine
 from kbuild.tensor import graph, polynomial
@@ -23,7 +24,7 @@ from kbuild.tensor.schedules.schedule import LOADS_IN_FLIGHT, Schedule
 MAX_WHOLE_LINE = 1 << 16
 
 
-@dataclass(frozen=True)
+@frozen
 class Launch:
     stage: Stage
     schedule: Schedule
@@ -31,7 +32,7 @@ class Launch:
     """For each array, the most elements that it is accessed at once."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Lowered:
     procedure: ir.Procedure
     scratch: tuple[Argument, ...]

@@ -2,16 +2,16 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from kbuild.core.dtypes import Number
+from kbuild.core.records import frozen
 from kbuild.tensor.fusion.strides import View
 
 # The loads that a thread asks for before it needs the first. With 4 vectors, one wave saturates an H200.
 LOADS_IN_FLIGHT = 4
 
 
-@dataclass(frozen=True)
+@frozen
 class Schedule:
     vector: int = 1
     """The consecutive elements that a thread takes at once. On a CPU, the lanes of a reduction."""

@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from kbuild import ir
+from kbuild.core.records import frozen
 from kbuild.ir import build
 from kbuild.tensor import graph
 from kbuild.tensor.fusion import stages
@@ -21,7 +21,7 @@ Pair = tuple[Node, State]
 """A reduction or a scan, and this thread's part of it."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Team:
     emitter: Emitter
     thread: Node

@@ -1,9 +1,9 @@
 """Cuts ranges into windows: the runs of consecutive elements that a thread takes as one vector."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
+from kbuild.core.records import frozen
 from kbuild.tensor import graph, polynomial
 from kbuild.tensor.fusion.stages import Store, at_point
 from kbuild.tensor.graph import Node, Range
@@ -22,7 +22,7 @@ class Window(NamedTuple):
         return [at_point(store, values(ranges, point)) for store in stores for point in self.points]
 
 
-@dataclass(frozen=True)
+@frozen
 class Stream:
     count: Node
     at: Callable[[Node], Window]

@@ -5,8 +5,9 @@ A general ELF library takes longer to import than a batch of kernels takes to in
 
 import struct
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
+
+from kbuild.core.records import frozen
 
 _MAGIC = b"\x7fELF\x02\x01"
 _SECTION_TABLE = struct.Struct("<40xQ10xHH")
@@ -26,7 +27,7 @@ class _Section(NamedTuple):
     link: int
 
 
-@dataclass(frozen=True)
+@frozen
 class Function:
     address: int
     code: bytes

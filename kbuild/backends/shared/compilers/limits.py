@@ -3,15 +3,15 @@
 import math
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from kbuild.backends.emitting import Emitted, OverLimit, Resource
 from kbuild.core.info import Info
+from kbuild.core.records import frozen
 
 UNLIMITED = sys.maxsize
 
 
-@dataclass(frozen=True)
+@frozen
 class GroupLimits:
     owner: str
     threads: int

@@ -1,12 +1,13 @@
 """Theoretical occupancy on any vendor's multiprocessor, from the room that each of its resources leaves."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from kbuild.core.info import Info
+from kbuild.core.records import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Occupancy:
     """Of one entry point. A subgroup is a warp or a wave."""
 

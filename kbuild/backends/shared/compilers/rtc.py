@@ -4,9 +4,9 @@ import ctypes
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 from kbuild.core.errors import Interrupted, Unavailable
+from kbuild.core.records import frozen
 
 SUCCESS, OUT_OF_MEMORY, INVALID_OPTION = 0, 1, 5
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -14,7 +14,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 KEPT_HEAP_BYTES = 32 << 20
 
 
-@dataclass(frozen=True)
+@frozen
 class Result:
     status: int
     log: str

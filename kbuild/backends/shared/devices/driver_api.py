@@ -7,7 +7,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from ctypes import byref, c_float, c_int, c_size_t, c_uint64, c_void_p
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 from kbuild.backends.devices import Buffer, Device, Direct, Launcher, Trial, require_within
@@ -16,6 +16,7 @@ from kbuild.core.errors import DeviceError
 from kbuild.core.info import Info
 from kbuild.core.manifest import Variant
 from kbuild.core.plan import Dispatch
+from kbuild.core.records import frozen
 
 FUNCTION_MAX_THREADS, FUNCTION_SHARED_BYTES, FUNCTION_REGISTERS = 0, 1, 4
 FUNCTION_MAX_DYNAMIC_SHARED_BYTES = 8
@@ -72,7 +73,7 @@ class Api:
         return DeviceError(f"{what} failed with {self.explain(status)}")
 
 
-@dataclass(frozen=True)
+@frozen
 class Limits:
     grid: tuple[int, ...]
     group: tuple[int, ...]
@@ -81,14 +82,14 @@ class Limits:
     """What a function gets without asking."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Function:
     handle: c_void_p
     max_threads: int
     static_shared_bytes: int
 
 
-@dataclass(frozen=True)
+@frozen
 class Module:
     handle: c_void_p
     functions: dict[str, Function]

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from clang.cindex import Cursor
 from clang.cindex import CursorKind as Kind
@@ -10,6 +9,7 @@ from clang.cindex import CursorKind as Kind
 from kbuild.backends.shared.front import cursors, directives, types
 from kbuild.backends.shared.front.parsing import Tree
 from kbuild.core.errors import Span
+from kbuild.core.records import frozen
 
 TEMPLATE_PARAMETERS = (
     *(Kind.TEMPLATE_TYPE_PARAMETER, Kind.TEMPLATE_NON_TYPE_PARAMETER, Kind.TEMPLATE_TEMPLATE_PARAMETER),
@@ -17,7 +17,7 @@ TEMPLATE_PARAMETERS = (
 _DEFAULT = re.compile(r"(?<![=!<>])=(?!=)")
 
 
-@dataclass(frozen=True)
+@frozen
 class TemplateParameter:
     name: str
     is_type: bool
@@ -26,7 +26,7 @@ class TemplateParameter:
     default: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Declaration:
     name: str
     scope: tuple[str, ...]

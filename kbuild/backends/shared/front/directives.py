@@ -6,11 +6,11 @@ its constants the preprocessor may need, are worked out from all of them.
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import PurePath
 
 from kbuild.backends.shared.compilers.call_graph import reachable
+from kbuild.core.records import frozen
 from kbuild.core.sources import Sources
 
 _COMMENT_OR_LITERAL = re.compile(
@@ -29,21 +29,21 @@ _CONDITIONALS = ("if", "elif", "ifdef", "ifndef", "elifdef", "elifndef")
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 
 
-@dataclass(frozen=True)
+@frozen
 class Directive:
     name: str
     rest: str
     offset: int
 
 
-@dataclass(frozen=True)
+@frozen
 class Macro:
     name: str
     has_parameters: bool
     body: str
 
 
-@dataclass(frozen=True)
+@frozen
 class SourceFile:
     path: str
     code: str

@@ -8,7 +8,6 @@ import ctypes
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import PurePath
 
@@ -17,6 +16,7 @@ from clang import cindex
 from kbuild.backends.shared.front import libclang
 from kbuild.core.errors import CompileError
 from kbuild.core.installation import TEMPLATES_DIR
+from kbuild.core.records import frozen
 
 PRELUDE = "/kbuild/prelude.h"
 # A header that is missing does not end the parse.
@@ -27,7 +27,7 @@ _USED = re.compile(r"'(.*)' is deprecated: kbuild$")
 _UNDECLARED = re.compile(r"(?:use of undeclared identifier|unknown type name|no template named) '(\w+)'")
 
 
-@dataclass(frozen=True)
+@frozen
 class Dialect:
     header: str
     flags: tuple[str, ...]
@@ -66,7 +66,7 @@ LAUNCHES = (
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class Tree:
     unit: cindex.TranslationUnit
     path: str

@@ -4,7 +4,7 @@ A macro gives each of the user's kernels our name and its launch bound, and leav
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from kbuild.backends.emitting import Emitted
 from kbuild.backends.shared.front.declarations import Declaration
@@ -13,9 +13,10 @@ from kbuild.backends.shared.native.reading import Reading
 from kbuild.backends.shared.native.source_info import info_of
 from kbuild.core.errors import CompileError, SourceError, Span
 from kbuild.core.instance import NativeStep
+from kbuild.core.records import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class RenamingRules:
     template: str
     head: Callable[[str, tuple[int, ...], Declaration | None], str]

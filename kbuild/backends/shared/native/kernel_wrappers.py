@@ -7,7 +7,7 @@ nvcc they stay kernels, which the host's code may launch. They are then called t
 
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from kbuild.backends.emitting import Emitted
 from kbuild.backends.shared.front import declarations, directives
@@ -21,6 +21,7 @@ from kbuild.core.dtypes import DTYPES
 from kbuild.core.installation import TEMPLATES_DIR
 from kbuild.core.instance import NativeStep
 from kbuild.core.plan import Launch
+from kbuild.core.records import frozen
 from kbuild.core.signature import Argument, Parameter
 
 SPELLINGS = {**C_TYPES, "u32": "unsigned int", "f16": "__half"}
@@ -35,7 +36,7 @@ MAX_PARAMETERS = 1024
 _VECTOR_LANES = {2: 2, 4: 4}
 
 
-@dataclass(frozen=True)
+@frozen
 class WrappingRules:
     language: Language
     headers: Mapping[str, str] = field(default_factory=dict)
@@ -46,7 +47,7 @@ class WrappingRules:
     """hipRTC has `#pragma push_macro`, does not list shared variables, and has no nvcc to stand in for it."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Wrapper:
     name: str
     constants: list[str]

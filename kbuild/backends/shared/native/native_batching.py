@@ -6,11 +6,11 @@ fails in a batch still builds. What is ruled out here is whatever could compile 
 
 import re
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
 
 from kbuild.backends.shared.front import directives
 from kbuild.backends.shared.front.directives import Directive
 from kbuild.backends.shared.native.reading import Reading
+from kbuild.core.records import frozen
 
 BATCH_MACRO = "KBUILD_BATCH"
 
@@ -19,7 +19,7 @@ _VENDORS_PREFIXES = ("_", "CUDA", "HIP", "SYCL", "NDEBUG")
 _C_LINKAGE = re.compile(r'\bextern\s*"C"')
 
 
-@dataclass(frozen=True)
+@frozen
 class Isolation:
     namespace: str
     headers: tuple[str, ...]

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
 from kbuild.backends.shared.front import directives
@@ -13,10 +12,11 @@ from kbuild.core import templates
 from kbuild.core.dtypes import Number
 from kbuild.core.errors import GENERATED
 from kbuild.core.instance import Instance
+from kbuild.core.records import frozen
 from kbuild.core.sources import Sources, include_lines
 
 
-@dataclass(frozen=True)
+@frozen
 class Prelude:
     """Only names that the source mentions are declared, so the others cannot collide with a header's."""
 
@@ -26,7 +26,7 @@ class Prelude:
     functions: list[str]
 
 
-@dataclass(frozen=True)
+@frozen
 class NativeSource:
     path: str
     text: str

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
@@ -18,6 +18,7 @@ from kbuild.backends.shared.text.c_names import C_TYPES
 from kbuild.backends.shared.text.framing import line_directive
 from kbuild.core import templates
 from kbuild.core.errors import SourceError, Span, did_you_mean
+from kbuild.core.records import frozen
 from kbuild.core.sources import include_lines
 
 _PROBE = "kbuild_probe"
@@ -26,7 +27,7 @@ HOST_CALL = re.compile(
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class Language:
     dialect: Dialect
     spellings: Mapping[str, str]
