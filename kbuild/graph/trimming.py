@@ -56,8 +56,9 @@ def trimmed(folder: BuildFolder, groups: Sequence[Sequence[Variant]]) -> list[by
 
 
 def _units(folder: BuildFolder, held: _Held) -> Iterator[tuple[Job, Work, Emitted]]:
+    jobs = {batch: json_records.read(Job, folder.job_path(batch)) for batch in dict(held)}
     for batch, variant in held:
-        job = json_records.read(Job, folder.job_path(batch))
+        job = jobs[batch]
         work, choice = next(
             (work, one)
             for work in job.work

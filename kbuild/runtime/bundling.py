@@ -32,8 +32,8 @@ def make_bundle(catalogs: Sequence[Catalog], trim: Trim | None = None) -> bytes:
     manifests = {
         manifest.hardware.id: (catalog, manifest) for catalog in catalogs for manifest in catalog.manifests
     }
-    kernels: list[KernelRecord] = []
-    origins: dict[str, tuple[Catalog, Variant]] = {}
+    kernels: dict[str, KernelRecord] = {}
+    held: dict[Catalog, list[Variant]] = {catalog: [] for catalog in catalogs}
     probed: dict[str, dict[str, KernelRecord]] = {hardware_id: {} for hardware_id in manifests}
     for name in sorted(catalogs[0].names):
         records = {catalog: catalog.record(name) for catalog in catalogs}
@@ -52,32 +52,30 @@ def make_bundle(catalogs: Sequence[Catalog], trim: Trim | None = None) -> bytes:
         kept = _worth_shipping([one for _, one in built.values()], list(tuned.values()), sizes)
         if not kept:
             raise UsageError(f"'{name}' has no usable variant to ship; `kbuild info {name}` says why")
-        origins |= {variant.key: built[variant.key] for variant in kept}
+        for catalog, variant in (built[one.key] for one in kept):
+            held[catalog].append(variant)
         sources = dict(sorted(item for record in records.values() for item in record.sources.items()))
-        kernels.append(replace(records[catalogs[0]], sources=sources).with_variants(kept))
+        kernels[name] = replace(records[catalogs[0]], sources=sources).with_variants(kept)
         for hardware_id, (_, own) in tuned.items():
             probed[hardware_id][name] = own
-    placed, binaries = _with_binaries(origins.values(), trim)
-    kernels = [record.with_variants(placed[one.key] for one in record.every_variant) for record in kernels]
-    by_name = dict(zip(sorted(catalogs[0].names), kernels, strict=True))
+    placed, binaries = _with_binaries(held, trim)
+    for name, record in kernels.items():
+        kernels[name] = record.with_variants(placed[one.key] for one in record.every_variant)
     shipped = [
-        replace(one, kernels={name: own.restricted_to(by_name[name]) for name, own in probed[key].items()})
+        replace(one, kernels={name: own.restricted_to(kernels[name]) for name, own in probed[key].items()})
         for key, (_, one) in manifests.items()
     ]
     for_c = library_tables.library_table(
         (record, [(one.hardware, one.kernels[name]) for one in shipped if name in one.kernels])
-        for name, record in by_name.items()
+        for name, record in kernels.items()
     )
-    return bundle.pack(kernels, shipped, binaries | {library_tables.MEMBER: for_c})
+    return bundle.pack([*kernels.values()], shipped, binaries | {library_tables.MEMBER: for_c})
 
 
 def _with_binaries(
-    origins: Iterable[tuple[Catalog, Variant]], trim: Trim | None
+    held: dict[Catalog, list[Variant]], trim: Trim | None
 ) -> tuple[dict[str, Variant], dict[str, bytes]]:
     """The variants as they are shipped, by key, and their binaries by member."""
-    held: dict[Catalog, list[Variant]] = {}
-    for catalog, variant in origins:
-        held.setdefault(catalog, []).append(variant)
     placed, binaries = {}, {}
     for catalog, variants in held.items():
         groups = {_member_for(one[0]): one for one in _grouped(variants, _member_for)}
