@@ -1,7 +1,7 @@
 """The values that tell a variant where the elements of views lie. The runtime's core works them out.
 
 An element's offset is the sum of its subscripts times the strides. A first axis that stands for several of
-the caller's may also jump: it adds `subscript / period * gap` for each of its periods.
+the caller's is cut at its periods into digits. The lowest has the axis's stride, and each other one a step.
 """
 
 import itertools
@@ -22,7 +22,7 @@ class Layout:
     strides: tuple[str, ...]
     periods: tuple[str, ...] = ()
     """Each divides the next, and all divide the axis. Arrays with the same first axis share them."""
-    gaps: tuple[str, ...] = ()
+    steps: tuple[str, ...] = ()
 
 
 @frozen
@@ -35,8 +35,8 @@ class Layouts:
 
     @property
     def names(self) -> tuple[str, ...]:
-        """Each array's strides are next to each other here, and so are its periods and its gaps."""
-        own = (name for one in self.arrays.values() for name in (*one.strides, *one.periods, *one.gaps))
+        """Each array's strides are next to each other here, and so are its periods and its steps."""
+        own = (name for one in self.arrays.values() for name in (*one.strides, *one.periods, *one.steps))
         return (*dict.fromkeys(own), self.levels, self.reach)
 
 
@@ -55,7 +55,7 @@ def layouts(signature: Signature) -> Layouts:
             arrays[arg.name] = Layout(
                 tuple(f"{prefix}{arg.name}_stride{axis}" for axis in range(len(arg.shape))),
                 tuple(f"{prefix}period{folded.index(arg.shape[0])}_{level}" for level in levels),
-                tuple(f"{prefix}{arg.name}_gap{level}" for level in levels),
+                tuple(f"{prefix}{arg.name}_step{level}" for level in levels),
             )
     return Layouts(arrays, f"{prefix}levels", f"{prefix}reach")
 

@@ -92,7 +92,7 @@ class Placement:
             self.values |= dict(zip(layout.strides, one.strides[one.parts - 1 :], strict=True))
             for level in range(one.parts - 1):
                 self.values[layout.periods[level]] = math.prod(lengths[: level + 1])
-                self.values[layout.gaps[level]] = strides[level + 1] - strides[level] * lengths[level]
+                self.values[layout.steps[level]] = strides[level + 1]
         self.values[layouts.levels] = max(one.parts for one in placed.values())
 
     def __str__(self) -> str:

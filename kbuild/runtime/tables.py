@@ -225,7 +225,7 @@ class Tables:
             row += words(
                 *(
                     values[names[0]] if names else _NONE
-                    for names in (layout.strides, layout.periods, layout.gaps)
+                    for names in (layout.strides, layout.periods, layout.steps)
                 )
             )
             for axis in arg.shape:

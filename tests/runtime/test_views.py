@@ -194,6 +194,11 @@ def test_a_contiguous_call_never_runs_a_variant_for_views(kernels, viewing):
     assert {(one["status"], len(one["timings"])) for one in record["view_variants"]} == {("ok", 0)}
 
 
+def test_a_large_array_with_its_axes_in_another_order_keeps_its_schedule(kernels):
+    x = np.empty((4, 4096, 64, 128), np.float32).transpose(0, 2, 1, 3)
+    assert "VIEW1" in kernels["blend"].select(x, x).entrypoint_name
+
+
 def test_arrays_are_refused_just_when_they_share_an_element(kernels):
     rng, memory = random.Random(4), np.zeros(200, np.float32)
     verdicts = set()

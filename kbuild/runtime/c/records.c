@@ -61,7 +61,7 @@ typedef struct {
   int presence;      /* The value that says whether an optional array is given. */
   int group, twin;   /* The first array with the same first axis, and the first with the same shape. */
   int strides;       /* The first of the values that hold its strides, one an axis. */
-  int periods, gaps; /* If its first axis may have several parts, the first of the values that describe them. */
+  int periods, steps; /* If its first axis may have several parts, the first of the values that describe them. */
   int rank;
   const kb_axis *axes;
 } kb_parameter;

@@ -166,10 +166,10 @@ static void kb_read_parameter(kb_reader *reader, kb_parameter *array, int place)
   array->twin = kb_read_index(reader, place + 1);
   array->strides = kb_read_values(reader, array->rank);
   array->periods = kb_read_values(reader, KB_MAX_LEVELS - 1);
-  array->gaps = kb_read_values(reader, KB_MAX_LEVELS - 1);
+  array->steps = kb_read_values(reader, KB_MAX_LEVELS - 1);
   kb_expect(reader, array->rank || (!array->leading_axes && array->periods == KB_NONE));
-  kb_expect(reader, (array->periods == KB_NONE) == (array->gaps == KB_NONE));
-  kb_expect(reader, array->strides != KB_NONE || !(array->is_strided || array->gaps != KB_NONE));
+  kb_expect(reader, (array->periods == KB_NONE) == (array->steps == KB_NONE));
+  kb_expect(reader, array->strides != KB_NONE || !(array->is_strided || array->steps != KB_NONE));
   array->axes = axes = kb_new(reader, array->rank, sizeof *axes);
   KB_EACH(i, array->rank) {
     kb_read_expression(reader, &axes[i].length);

@@ -154,7 +154,7 @@ KB_INLINE int kb_is_packed(const kb_call *call, int place) {
   return call->site->is_staged && call->arrays[place].form == KB_SHAPED;
 }
 
-/* Sets one array's strides, and the periods and gaps of its first axis. */
+/* Sets one array's strides, and the periods and steps of its first axis. */
 static int kb_describe_layout(kb_call *call, int place) {
   const kb_parameter *const declared = &call->kernel->arrays[place];
   const kb_array *array = &call->arrays[place];
@@ -173,23 +173,21 @@ static int kb_describe_layout(kb_call *call, int place) {
   if (!is_packed) KB_TRY(kb_find_periods(call, place, &periods));
   leading = kb_leading_count(declared, array), length = kb_product(array->shape, leading);
   offset = length > 1 ? kb_offset_at(array, leading, 1) : kb_product(array->shape + leading, declared->rank - 1);
-  reach = (kb_wide)kb_magnitude(offset) * length;
+  reach = length;
   values[declared->strides] = kb_int(offset);
   for (at = 1; at < declared->rank; ++at) {
     values[declared->strides + at] = kb_int(array->strides[leading + at - 1]);
     reach += (kb_wide)kb_magnitude(array->strides[leading + at - 1]) * array->shape[leading + at - 1];
   }
   for (at = 0; at < KB_MAX_LEVELS - 1 && declared->periods != KB_NONE; ++at) {
-    const int jumps = at < periods.count && periods.items[at] < length;
     const int64_t period = at < periods.count ? periods.items[at] : length ? length : 1;
-    const int64_t next = jumps ? kb_offset_at(array, leading, period) : 0,
-                  gap = jumps ? next - offset * (period / before) : 0;
+    reach += (kb_wide)kb_magnitude(offset) * (period / before);
+    offset = period < length ? kb_offset_at(array, leading, period) : 0, before = period;
     /* An array that was left out does not know the length. */
     if (array->is_present || !values[declared->periods + at].kind) values[declared->periods + at] = kb_int(period);
-    values[declared->gaps + at] = kb_int(gap);
-    reach += (kb_wide)kb_magnitude(gap) * (length / period);
-    offset = next, before = period;
+    values[declared->steps + at] = kb_int(offset);
   }
+  reach += (kb_wide)kb_magnitude(offset) * (length / before);
   kb_raise_to(call, call->kernel->levels, periods.count + 1);
   kb_raise_to(call, call->kernel->reach, reach);
   return KB_OK;

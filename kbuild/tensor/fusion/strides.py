@@ -33,7 +33,7 @@ class Access:
 
     strides: tuple[str | None, ...]
     periods: tuple[str, ...] = ()
-    gaps: tuple[str, ...] = ()
+    steps: tuple[str, ...] = ()
     is_flat: bool = False
 
 
@@ -48,7 +48,7 @@ class Accesses:
 
     @property
     def names(self) -> list[str]:
-        own = (name for _, one in self.arrays for name in (*one.strides, *one.periods, *one.gaps) if name)
+        own = (name for _, one in self.arrays for name in (*one.strides, *one.periods, *one.steps) if name)
         return list(dict.fromkeys([*own, *filter(None, [self.levels])]))
 
 
@@ -65,7 +65,7 @@ def accesses(signature: Signature, view: View, *, narrow: bool) -> Accesses:
             conditions.append(f"{strides[-1]} == 1")
             strides[-1] = None
         arrays.append(
-            (arg.name, Access(tuple(strides), layout.periods[:count], layout.gaps[:count], is_flat))
+            (arg.name, Access(tuple(strides), layout.periods[:count], layout.steps[:count], is_flat))
         )
     conditions += [f"{layouts.levels} <= {ROWS_LEVELS}"] * (view == View.ROWS)
     reach = layouts.reach if view else " + ".join(arg.span for arg in signature.arrays if arg.stride_names)
@@ -99,11 +99,22 @@ def _turns(position: Node, access: Access, levels: str) -> list[Node]:
     return turns
 
 
+def _digit(turns: Node, outer_turns: Node, ratio: Node) -> Node:
+    """The casts keep it whole. Multiplied out, its terms would far exceed the offset, and overflow."""
+    own, outer, ratio = (graph.cast(one, turns.type.unsigned) for one in (turns, outer_turns, ratio))
+    return graph.cast(own - outer * ratio, turns.type)
+
+
 def offset(subscripts: Sequence[Node], access: Access, levels: str) -> Node:
-    type = subscripts[0].type
-    factors = zip(
-        (*subscripts, *_turns(subscripts[0], access, levels)), (*access.strides, *access.gaps), strict=True
-    )
+    first, type = subscripts[0], subscripts[0].type
+    digits, before = [first, *_turns(first, access, levels)], graph.const(1, type)
+    for level, period in enumerate(value(name, type) for name in access.periods):
+        own, outer = digits[level : level + 2]
+        # Along memory, schedules have to see the index itself.
+        is_along = not level and access.strides[0] is None
+        digits[level] = own - outer * period if is_along else _digit(own, outer, period // before)
+        before = period
+    factors = zip((digits[0], *subscripts[1:], *digits[1:]), (*access.strides, *access.steps), strict=True)
     terms = [one * value(name, type) if name else one for one, name in factors]
     return sum(terms[1:], terms[0])
 
