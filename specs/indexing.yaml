@@ -20,6 +20,7 @@ kernels:
       x: in T[...rows, 2 * half]
       y: out T[...rows, half]
     compute: y[r, c] = silu(x[r, c]) * x[r, c + half];
+    gradients: [x]
 
   - name: rope
     dtypes: [bf16]
@@ -31,6 +32,7 @@ kernels:
     compute: |
       y[t, h, d] = x[t, h, d] * cos[t, d] - x[t, h, d + half] * sin[t, d] for d < half;
       y[t, h, d + half] = x[t, h, d + half] * cos[t, d] + x[t, h, d] * sin[t, d] for d < half;
+    gradients: [x]
 
   - name: embedding
     dtypes: [bf16]

@@ -9,6 +9,7 @@ kernels:
       top[r] = max(x[r, c] for c);
       total[r] = sum(exp(x[r, c] - top[r]) for c);
       y[r, c] = exp(x[r, c] - top[r]) * (1 / total[r]);
+    gradients: [x]
 
   - name: rmsnorm
     dtypes: [f32, f16, bf16]
@@ -20,6 +21,7 @@ kernels:
     compute: |
       squares[r] = sum(x[r, c] * x[r, c] for c);
       y[r, c] = x[r, c] * rsqrt(squares[r] / cols + eps) * weight[c];
+    gradients: [x, weight]
 
   - name: layernorm
     dtypes: [f32, f16, bf16]
@@ -33,6 +35,7 @@ kernels:
       centred[r, c] = x[r, c] - sum(x[r, k] for k) / cols;
       variance[r] = sum(centred[r, c] * centred[r, c] for c) / cols;
       y[r, c] = centred[r, c] * rsqrt(variance[r] + eps) * weight[c] + bias[c];
+    gradients: [x, weight, bias]
 
   - name: add_rmsnorm
     dtypes: [bf16]
@@ -53,11 +56,12 @@ kernels:
     args:
       logits: in T[...rows, vocab]
       target: in i64[...rows]
-      loss: out f32[...rows]
+      loss: out ACC[...rows]
     compute: |
       top[r] = max(logits[r, c] for c);
       total[r] = sum(exp(logits[r, c] - top[r]) for c);
       loss[r] = log(total[r]) + top[r] - logits[r, target[r]];
+    gradients: [logits]
 
   - name: argmax
     dtypes: [bf16]

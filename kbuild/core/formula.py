@@ -6,6 +6,7 @@ from typing import Literal
 
 from kbuild.core.errors import Span
 from kbuild.core.records import frozen
+from kbuild.core.signature import Signature
 
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
 
@@ -31,6 +32,8 @@ class Formula:
     statements: Snippet | None = None
     reductions: tuple[Reduction, ...] = ()
     defines: dict[str, str] = field(default_factory=dict)
+    derived_from: Signature | None = None
+    """For a kernel that `gradients` adds: the signature of the one whose body this is."""
 
     @property
     def snippets(self) -> list[Snippet]:

@@ -54,6 +54,8 @@ class ProbeSpec:
     formula: Formula | None = None
     """A declarative body, which is the oracle if there is no `reference`."""
     domain: Domain = field(default_factory=dict)
+    forwards: dict[str, str] = field(default_factory=dict)
+    """The kernels whose `backward` it is, each with a digest of all that decides its results."""
 
 
 @frozen

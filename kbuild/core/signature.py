@@ -8,6 +8,7 @@ from kbuild.core.records import frozen
 
 Role = Literal["scalar", "in", "out", "inout", "scratch"]
 LeadingAxes = Literal["none", "any", "extra"]
+GRADIENT_PREFIX = "grad_"
 
 
 @frozen
@@ -95,6 +96,12 @@ class Signature:
     """The spec's `args` as it orders and nests them. Empty if they are just `args`."""
     takes_views: bool = False
     """Whether it has a declarative body, which takes any array at any strides."""
+    backward: str = ""
+    """The kernel that gives its gradients. It names each as the array or the scalar, after `grad_`."""
+    saving: str = ""
+    """The kernel that autograd runs in its place. That also gives what its own `backward` takes."""
+    batch_size: str = ""
+    """A size that counts independent problems. It is the first axis of each output, and of no later one."""
 
     @property
     def optional(self) -> tuple[str, ...]:

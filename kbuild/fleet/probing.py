@@ -50,7 +50,10 @@ class RemoteStation:
                 one for one in folder.variants(about.kernel, kernel.batches) if variant_id(one) in wanted
             ]
             variants += folder.variants(about.kernel, kernel.oracle_batches)
-            for function in filter(None, (kernel.testing.reference, kernel.testing.inputs)):
+            forwards = [index.kernels[name] for name in kernel.testing.forwards]
+            batches += [name for one in forwards for name in one.batches]
+            testings = (one.testing for one in (kernel, *forwards))
+            for function in (own for one in testings for own in (one.reference, one.inputs) if own):
                 paths.update((folder.path / function.path).parent.rglob("*.py"))
         for path in paths.union(map(folder.result_path, batches)):
             yield str(path.relative_to(folder.path)), path.read_bytes()

@@ -14,12 +14,14 @@ from kbuild.graph.python_files import PythonFiles
 from kbuild.graph.targets import parse_target
 from kbuild.spec import limits, variants
 from kbuild.spec.context import Language
+from kbuild.spec.gradients import check_backward
 from kbuild.spec.kernel import Body, Choice, KernelSpec
 from kbuild.spec.project import Project, read_project
 
 # Types hardly depend on a constant's value. A mistake that only a later one shows fails that variant.
 SPECIALISATIONS_CHECKED = 4
 EXPANDED_WHEN_REFUSING = 5_000
+_DERIVED_SUFFIXES = ("_backward", "_saving", "_saving_backward")
 _PYTHON_HABIT = re.compile(r"\*\*|\b(?:np|numpy|math|torch|jnp)\.")
 
 
@@ -40,8 +42,7 @@ LANGUAGES = {
 def read_specs(paths: Sequence[Path], patterns: Sequence[str], python: PythonFiles) -> Project:
     """The project, narrowed to the patterns. Bodies written in a spec are left for `check_bodies`."""
     project = read_project(paths, LANGUAGES)
-    wanted = [one for one in project.kernels if any(fnmatchcase(one.name, own) for own in patterns or ["*"])]
-    errors: list[Diagnostic] = []
+    wanted, errors = _wanted(project.kernels, patterns), list(_check_pairs(project))
     sizes: list[tuple[KernelSpec, int]] = []
     for kernel in (*project.kernels, *project.flawed):
         errors += python.check(kernel)
@@ -53,12 +54,68 @@ def read_specs(paths: Sequence[Path], patterns: Sequence[str], python: PythonFil
     errors += _check_total([(kernel, size) for kernel, size in sizes if id(kernel) in wanted_ids])
     if project.errors or errors:
         project.raise_errors(*errors, *check_bodies(_quick_to_check(sizes)))
-    names = [kernel.name for kernel in project.kernels]
+    wanted = _with_gradients(wanted, project)
+    names = list(dict.fromkeys(kernel.name for kernel in (*project.kernels, *wanted)))
     for pattern in patterns:
         if not any(fnmatchcase(name, pattern) for name in names):
             hint = did_you_mean(pattern, names) or f"the kernels are {', '.join(names)}"
             raise UsageError(f"no kernel matches '{pattern}'; {hint}")
     return replace(project, kernels=tuple(wanted))
+
+
+def _wanted(kernels: Sequence[KernelSpec], patterns: Sequence[str]) -> list[KernelSpec]:
+    """A kernel and its backward kernel are built together."""
+
+    def names(kernel: KernelSpec) -> list[str]:
+        derived = [kernel.name + suffix for suffix in _DERIVED_SUFFIXES if _is_derived_from(kernel)]
+        return [kernel.name, *derived, *filter(None, [kernel.signature.backward])]
+
+    def matches(name: str) -> bool:
+        return any(fnmatchcase(name, own) for own in patterns or ["*"])
+
+    chosen, count = {name for kernel in kernels for name in names(kernel) if matches(name)}, 0
+    while count < (count := len(chosen)):
+        chosen.update(*(names(one) for one in kernels if not chosen.isdisjoint(names(one))))
+    return [one for one in kernels if one.name in chosen]
+
+
+def _is_derived_from(kernel: KernelSpec) -> bool:
+    return bool(kernel.gradients and not kernel.signature.backward)
+
+
+def _check_pairs(project: Project) -> Iterator[Diagnostic]:
+    kernels = {one.name: one for one in project.kernels}
+    flawed, lower = {one.name for one in project.flawed}, {name.lower(): one for name, one in kernels.items()}
+    for kernel in project.kernels:
+        if kernel.signature.backward and kernel.signature.backward not in flawed:
+            yield from check_backward(kernel, kernels)
+        for suffix in _DERIVED_SUFFIXES if _is_derived_from(kernel) else ():
+            if other := lower.get(f"{kernel.name}{suffix}".lower()):
+                message = f"`gradients` needs the name '{other.name}', which another kernel has"
+                yield Diagnostic(
+                    message, kernel.spans["gradients"], f"rename it, or use it: `backward: {other.name}`"
+                )
+
+
+def _with_gradients(kernels: Sequence[KernelSpec], project: Project) -> list[KernelSpec]:
+    found, errors = [], list[Diagnostic]()
+    for kernel in kernels:
+        forwards = {one.name: "" for one in kernels if one.signature.backward == kernel.name}
+        # A backward kernel's own reference overrules differences, as a straight-through estimator's must.
+        if forwards and not kernel.testing.reference:
+            kernel = replace(kernel, testing=replace(kernel.testing, forwards=forwards))
+        if not _is_derived_from(kernel):
+            found.append(kernel)
+            continue
+        from kbuild.graph.gradients import with_derived_kernels  # the compiler is slow to import
+
+        try:
+            found += with_derived_kernels(kernel)
+        except SpecError as error:
+            errors += error.diagnostics
+    if errors:
+        project.raise_errors(*errors, *check_bodies(found))
+    return found
 
 
 def _check_total(sizes: Sequence[tuple[KernelSpec, int]]) -> Iterator[Diagnostic]:

@@ -2,20 +2,23 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 from kbuild import ir
 from kbuild.backends.cpu.host import usable_cores
-from kbuild.core import views
+from kbuild.core import expr, views
 from kbuild.core.dtypes import DTYPES
+from kbuild.core.errors import SourceError, Unsupported
 from kbuild.core.formula import Formula
 from kbuild.core.probing import ProbeSpec, Workload, confined
 from kbuild.core.signature import Signature
 from kbuild.ir.program import Machine
 from kbuild.spec import variants
 from kbuild.spec.kernel import DEFAULT_INNER_DIMS, Body, Choice, KernelSpec
-from kbuild.tensor.front import read_program
+from kbuild.tensor.batches import batch_size
 from kbuild.tensor.fusion.strides import View
 from kbuild.tensor.program import Case, Program
+from kbuild.tensor.reading import read_program
 from kbuild.tensor.schedules import candidates, costs, lowering
 from kbuild.tensor.schedules.lowering import Lowered
 from kbuild.tensor.schedules.schedule import Schedule
@@ -25,6 +28,8 @@ from kbuild.tensor.workloads import default_sizes
 CHECKED_SIZE = 19
 FIRST_CHECKED_SCALAR = 0.375
 PROGRAMS_KEPT = 256
+# What has to hold in every case of a kernel is not looked into where there are more.
+MAX_CASES_READ = 64
 # Each is a parameter of the kernel, and CUDA has 4 KiB for all of those.
 MAX_LAYOUT_VALUES = 256
 # Above any estimate, so that a variant for any strides runs only what no other takes.
@@ -49,6 +54,36 @@ def program_of(signature: Signature, body: Body, case: Case) -> Program:
             del _PROGRAMS[next(iter(_PROGRAMS))]
         _PROGRAMS[key] = read_program(signature, body.formula, case)
     return _PROGRAMS[key]
+
+
+class Reading(NamedTuple):
+    program: Program
+    case: Case
+
+
+def readings(kernel: KernelSpec) -> list[Reading]:
+    """Of every case of every body. With too many cases, or with a body that is source, there are none."""
+    if not all(one.body.formula for one in kernel.implementations):
+        return []
+    cases = {
+        (index, choice.case): (own.body, case_of(own.body, choice))
+        for index, own in enumerate(kernel.implementations)
+        for choice in variants.expand(kernel, [index], capped=False)
+    }
+    listed = cases.values() if len(cases) <= MAX_CASES_READ else ()
+    return [Reading(program_of(kernel.signature, body, case), case) for body, case in listed]
+
+
+def with_batch_size(kernel: KernelSpec) -> KernelSpec:
+    try:
+        sizes = {batch_size(one.program) for one in readings(kernel)}
+    except (SourceError, Unsupported):  # the variants that meet it say so
+        return kernel
+    texts = [*(text for one in kernel.implementations for text in one.constraints)]
+    texts += [arg.value for arg in kernel.signature.derived]
+    size = sizes.pop() if len(sizes) == 1 else ""
+    is_free = not any(size in expr.names(expr.parse(text)) for text in texts)
+    return replace(kernel, signature=replace(kernel.signature, batch_size=size * is_free))
 
 
 def lower(signature: Signature, body: Body, choice: Choice, machine: Machine) -> Lowered:

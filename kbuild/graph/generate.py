@@ -37,24 +37,25 @@ def generate(request: Request, folder: BuildFolder, *, for_ninja: bool = False) 
     with_oracle = [kernel for kernel in project.kernels if request.compile and _needs_oracle(kernel)]
     needs = Needs(project.targets, bool(with_oracle))
     targets = choose_targets(request, needs, meanwhile=lambda: _check_new_bodies(project, folder))
-    host = targets.host
+    host, kernels = targets.host, list(map(_completed, project.kernels))
     batcher = Batcher(folder, code_sha256())
-    batches = {kernel.name: batcher.add_kernel(kernel, targets.chosen) for kernel in project.kernels}
+    batches = {kernel.name: batcher.add_kernel(kernel, targets.chosen) for kernel in kernels}
     oracles = {kernel.name: batcher.add_oracle(kernel, host) for kernel in with_oracle if host}
+    indexed = {
+        kernel.name: IndexedKernel(
+            kernel.signature,
+            _spec_sha256(kernel),
+            python.copy(kernel, folder),
+            batches[kernel.name],
+            oracles.get(kernel.name, ()),
+        )
+        for kernel in kernels
+    }
     index = Index(
         schema=max((schema_for(kernel.signature) for kernel in project.kernels), default=1),
         targets=tuple(str(build.target) for build in targets.chosen if not build.by_name_only),
         own_targets=tuple(str(build.target) for build in targets.chosen if build.by_name_only),
-        kernels={
-            kernel.name: IndexedKernel(
-                kernel.signature,
-                _spec_sha256(kernel),
-                python.copy(_with_workloads(kernel), folder),
-                batches[kernel.name],
-                oracles.get(kernel.name, ()),
-            )
-            for kernel in project.kernels
-        },
+        kernels={name: _with_forward_digests(one, indexed) for name, one in indexed.items()},
         probes=_add_probes(batcher, targets) if request.compile else {},
     )
     read = [*project.watched, *python.read]
@@ -108,13 +109,23 @@ def _needs_oracle(kernel: KernelSpec) -> bool:
     return kernel.testing.reference is None and "portable" in forms and "declarative" not in forms
 
 
-def _with_workloads(kernel: KernelSpec) -> KernelSpec:
+def _completed(kernel: KernelSpec) -> KernelSpec:
+    """With its workloads, and with what only its body tells."""
     kernel = replace(kernel, testing=with_unequal_sizes(kernel))
     if not any(one.body.formula for one in kernel.implementations):
         return kernel
     from kbuild.graph import declarative  # the compiler is slow to import
 
-    return replace(kernel, testing=declarative.probing(kernel))
+    return declarative.with_batch_size(replace(kernel, testing=declarative.probing(kernel)))
+
+
+def _with_forward_digests(kernel: IndexedKernel, kernels: dict[str, IndexedKernel]) -> IndexedKernel:
+    """So a backward kernel is checked again when the one that it is checked against changes."""
+    forwards = {name: kernels[name] for name in kernel.testing.forwards}
+    digests = {
+        name: files.digest(one.spec_sha256, json_records.dumps(one.testing)) for name, one in forwards.items()
+    }
+    return replace(kernel, testing=replace(kernel.testing, forwards=digests))
 
 
 def _spec_sha256(kernel: KernelSpec) -> str:

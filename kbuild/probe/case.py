@@ -19,10 +19,11 @@ from kbuild.probe.arena import Arena, Guarded
 from kbuild.probe.bench import Bench
 from kbuild.probe.checking import Checker
 from kbuild.probe.effort import host_memory_bytes, is_stand_in
+from kbuild.probe.forward_pass import NoDifferences
 from kbuild.probe.hard_checks import HardChecks
 from kbuild.probe.messages import TIMING, AskCase, CaseResult, Outcome, Report, variant_id
 from kbuild.probe.oracles import RunError
-from kbuild.probe.problems import Problem
+from kbuild.probe.problems import OF_FORWARD, Problem
 from kbuild.probe.timing import run_race
 from kbuild.probe.user_code import OracleError
 from kbuild.runtime.selection import prior
@@ -35,6 +36,8 @@ STAND_IN_SECONDS = 0.02
 COPIES_IN_MEMORY = 4
 # A long edge of a body that is quadratic or worse in one size would take the evaluator minutes.
 MAX_EDGE_POINTS = 1 << 24
+# About how long the arrays are that finite differences are taken of.
+SLOPE_ELEMENTS = (32, 2048)
 # The weakest that a variant met counts, and one that met none of them is unverified.
 _WEAKEST_FIRST: tuple[Oracle, ...] = ("variants", "portable", "reference", "unverified")
 
@@ -84,6 +87,7 @@ class CaseProbe:
             del own[1:-1]
         base = (own or testing.workloads[self.device.info.kind])[0]
         self._check_edges(base)
+        self._check_slopes(base)
         checks = [one for one in testing.checks if problems.applies(one, self.all[0])]
         # The constraints may leave no edge, and optional arrays must be tried both ways all the same.
         checks += [
@@ -128,6 +132,20 @@ class CaseProbe:
                 is_empty = testing.reference and not all(map(problem.nbytes, problem.arrays))
                 if isinstance(error, RunError) or not (is_empty or testing.inputs):
                     raise
+
+    def _check_slopes(self, base: Workload) -> None:
+        """Holds a backward kernel to finite differences. A derived one is the same formula at every size."""
+        checker, signature, domain = self.checker, self.kernel.signature, self.kernel.testing.domain
+        for draw in range(len(checker.forwards) if self.variants else 0):
+            for elements in SLOPE_ELEMENTS[: 1 if checker.is_derived else None]:
+                for one in problems.hard_sizes(
+                    signature, self.variants, base, domain, self.hard.serves, elements
+                ):
+                    try:
+                        with ExitStack() as memory:
+                            checker.check(replace(one, inputs=OF_FORWARD, draw=draw), self.variants, memory)
+                    except NoDifferences as error:
+                        self._skip(one.workload, f"no finite differences can be taken: {error}")
 
     def _problems(self, workloads: Sequence[Workload]) -> Iterator[Problem]:
         info = self.device.info

@@ -1,7 +1,8 @@
 """Checks the variants of one case on one problem."""
 
+import math
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import cached_property
 
@@ -12,15 +13,16 @@ from kbuild.core.dtypes import DTYPES
 from kbuild.core.errors import ArgumentError
 from kbuild.core.folder import IndexedKernel
 from kbuild.core.manifest import Check, Oracle, Variant
-from kbuild.probe import user_code
 from kbuild.probe.arena import Arena
 from kbuild.probe.bench import Bench
+from kbuild.probe.formula_oracle import made_inputs
+from kbuild.probe.forward_pass import ForwardPass, NoDifferences
 from kbuild.probe.hard_inputs import class_of, hard_inputs
-from kbuild.probe.inputs import SEED, in_domain, ordinary_inputs
+from kbuild.probe.inputs import ordinary_inputs
 from kbuild.probe.messages import Activity, Fault, Report, variant_id
 from kbuild.probe.oracles import Oracles
 from kbuild.probe.placements import placement
-from kbuild.probe.problems import Array, Problem
+from kbuild.probe.problems import OF_FORWARD, Array, Problem
 from kbuild.probe.run_checks import RunChecker
 from kbuild.probe.tolerance import Tolerances, reduction_length
 from kbuild.probe.wanted import Wanted, is_not_finite
@@ -34,6 +36,8 @@ ORACLE_PATIENCE = 30
 HARD_PATIENCE = 0.25
 # From about this many terms, an f32 sum taken in order drifts further than any tolerance allows.
 DRIFTING_TERMS = 1 << 22
+# Each place takes two runs of the forward pass. A small hand-written gradient is differenced at all of its own.
+FEW_PLACES, ALL_PLACES = 12, 256
 
 
 class Checker:
@@ -80,23 +84,42 @@ class Checker:
             Activity(f"{doing} at {problem}", seconds, blamed, check or problem.check, self.trial, may_stray)
         )
 
+    @cached_property
+    def forwards(self) -> list[ForwardPass]:
+        """The kernels whose `backward` this is."""
+        names, signature, case = self.testing.forwards, self.kernel.signature, self.variants[0]
+        return [*filter(None, (ForwardPass.of(self.bench.folder, name, signature, case) for name in names))]
+
     def inputs(self, problem: Problem) -> dict[str, Array]:
+        if problem.inputs == OF_FORWARD:
+            return self._differences(problem)[0]
+        inputs = self._own_inputs(problem)
+        with suppress(NoDifferences):
+            return self.forwards[0].with_results(problem, inputs) if self.forwards else inputs
+        return inputs
+
+    def _own_inputs(self, problem: Problem) -> dict[str, Array]:
         made, domain = self.made_inputs(problem), self.testing.domain
         if problem.cut_from:
-            return _cut(self.inputs(problem.whole), problem) | made
+            return _cut(self._own_inputs(problem.whole), problem) | made
         hard = hard_inputs(problem, made, domain) if problem.is_hard else {}
         return ordinary_inputs(problem, made | hard, domain)
 
     def made_inputs(self, problem: Problem) -> dict[str, Array]:
-        """Those that cannot be random: from the spec's function, or subscripts of a declarative body."""
         self.announce("making the inputs", problem, None)
-        made = user_code.make_inputs(problem, self.testing.inputs, self.bench.folder.path)
-        evaluator, rng = self.oracle.evaluator, np.random.default_rng(SEED)
-        subscripts = evaluator.subscripts(problem, may_stray=not self.testing.reference) if evaluator else {}
-        for arg in (one for one in problem.arrays if one.name in subscripts and one.name not in made):
-            bounds = self.testing.domain.get(arg.name)
-            made[arg.name] = in_domain(subscripts[arg.name], DTYPES[arg.dtype], bounds, rng)
-        return made
+        return made_inputs(problem, self.testing, self.oracle.evaluator, self.bench.folder.path)
+
+    @property
+    def is_derived(self) -> bool:
+        return bool(self.testing.formula and self.testing.formula.derived_from)
+
+    def _differences(self, problem: Problem) -> tuple[dict[str, Array], Wanted]:
+        inputs, most = self._own_inputs(problem), max(map(math.prod, problem.shapes.values()))
+        is_thorough = not self.is_derived and most <= ALL_PLACES
+        self.announce("taking finite differences", problem, None)
+        return self.forwards[problem.draw].differences(
+            problem, inputs, ALL_PLACES if is_thorough else FEW_PLACES
+        )
 
     def check(self, problem: Problem, variants: Sequence[Variant], memory: ExitStack) -> Arena | None:
         """Runs each variant that has no fault yet and takes the problem. The arena lasts as `memory` does."""
@@ -123,13 +146,20 @@ class Checker:
                 self.oracles.setdefault(name, set()).add(wanted.oracle)
                 continue
             self.faults[name], self.failed_checks[name] = fault
-            if wanted.oracle == "portable" and not self.oracle.is_precise and _may_drift(problem):
+            if problem.inputs == OF_FORWARD:
+                self.faults[name] += (
+                    f"; by finite differences of '{self.forwards[problem.draw].kernel.signature.name}'"
+                )
+            elif wanted.oracle == "portable" and not self.oracle.is_precise and _may_drift(problem):
                 self.faults[name] += "; so long a sum may drift in the portable source, so add a `reference`"
         return arena
 
     def prepare(
         self, problem: Problem, voters: Sequence[Variant], faults: dict[str, str], memory: ExitStack
     ) -> tuple[Arena, Wanted]:
+        if problem.inputs == OF_FORWARD:
+            inputs, wanted = self._differences(problem)
+            return Arena(self.bench, problem, inputs, memory), wanted
         inputs = self.inputs(problem)
         arena = Arena(self.bench, problem, inputs, memory)
         return arena, self.oracle.wanted(problem, inputs, voters, faults)

@@ -1,7 +1,8 @@
 """A declarative body's own meaning, as the oracle of its kernel."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
+from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -11,18 +12,22 @@ from kbuild.core.evaluate import evaluate
 from kbuild.core.expr import ExprError
 from kbuild.core.folder import IndexedKernel
 from kbuild.core.manifest import Variant
+from kbuild.core.probing import ProbeSpec
 from kbuild.core.records import frozen
-from kbuild.probe.inputs import SEED
+from kbuild.probe import user_code
+from kbuild.probe.inputs import SEED, in_domain
 from kbuild.probe.problems import Array, Problem, shape_of
 from kbuild.probe.user_code import OracleError
 from kbuild.tensor import graph
-from kbuild.tensor.front import read_program
+from kbuild.tensor.folds import is_scan
 from kbuild.tensor.oracle import evaluator
-from kbuild.tensor.oracle.evaluator import is_scan
 from kbuild.tensor.oracle.interpreter import EndlessLoop
 from kbuild.tensor.oracle.subscripts import subscript_inputs
 from kbuild.tensor.program import Case, Program
+from kbuild.tensor.reading import read_program
 from kbuild.tensor.volumes import Volumes
+
+Smooth = Callable[[Problem, Mapping[str, Array]], Mapping[str, Array]]
 
 
 @frozen
@@ -61,6 +66,14 @@ class FormulaOracle:
     def inexact_outputs(self, problem: Problem, inputs: Mapping[str, Array]) -> Iterator[dict[str, Array]]:
         return evaluator.evaluate_inexactly(self.program, *self._operands(problem, inputs))
 
+    def smoothly(self, problem: Problem, inputs: Mapping[str, Array]) -> Smooth:
+        """The outputs in f64, as a smooth function of inputs and scalars near these."""
+        roundings: list[Array] = []
+        evaluator.evaluate_smoothly(self.program, *self._operands(problem, inputs), roundings)
+        return lambda *near: evaluator.evaluate_smoothly(
+            self.program, *self._operands(*near), list(roundings)
+        )
+
     def _operands(
         self, problem: Problem, inputs: Mapping[str, Array]
     ) -> tuple[dict[str, Array], dict[str, Number]]:
@@ -71,6 +84,17 @@ class FormulaOracle:
             if arg.is_optional and arg.name not in inputs
         }
         return zeros | dict(inputs), _values(problem)
+
+
+def made_inputs(
+    problem: Problem, testing: ProbeSpec, oracle: FormulaOracle | None, root: Path
+) -> dict[str, Array]:
+    """Those that cannot be random: from the spec's function, or subscripts of a declarative body."""
+    made, rng = user_code.make_inputs(problem, testing.inputs, root), np.random.default_rng(SEED)
+    subscripts = oracle.subscripts(problem, may_stray=not testing.reference) if oracle else {}
+    for arg in (one for one in problem.arrays if one.name in subscripts and one.name not in made):
+        made[arg.name] = in_domain(subscripts[arg.name], DTYPES[arg.dtype], testing.domain.get(arg.name), rng)
+    return made
 
 
 def _values(problem: Problem) -> dict[str, Number]:

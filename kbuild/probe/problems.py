@@ -24,8 +24,10 @@ from kbuild.runtime.schedules import resolve
 
 Array = NDArray[Any]
 
+# Those of a backward kernel that is held to finite differences. `draw` says which forward kernel's.
+OF_FORWARD = "the forward pass's"
 # Inputs of one sign show a maximum or minimum that starts from the wrong value. Other names are hard.
-GENTLE_INPUTS = ("ordinary", "negative", "positive")
+GENTLE_INPUTS = ("ordinary", "negative", "positive", OF_FORWARD)
 # What the other sizes are while one is at an edge: odd, and unequal so that swapped sizes show.
 OTHER_SIZES = (3, 5, 7, 11)
 # The steps to which an edge is rounded up in search of a size that the constraints allow.

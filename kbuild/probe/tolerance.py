@@ -9,7 +9,7 @@ import numpy as np
 from kbuild.core.dtypes import DTYPES, F32, F64, DType
 from kbuild.core.probing import ProbeSpec
 from kbuild.core.signature import Argument
-from kbuild.probe.problems import Array, Problem
+from kbuild.probe.problems import OF_FORWARD, Array, Problem
 
 # Room for a GPU's maths functions and for a reference that rounds too. Narrower floats get one unit in the
 # last place.
@@ -25,6 +25,9 @@ FEW = 32
 class Tolerance(NamedTuple):
     rtol: float
     atol: float
+
+
+DIFFERENCES = Tolerance(2**-10, 2**-15)
 
 
 def _typical(array: Array, quantile: float = 0.5) -> float:
@@ -62,6 +65,8 @@ class Tolerances:
         self._largest_at_edges: dict[str, float] = {}
 
     def of(self, problem: Problem, wanted: Mapping[str, Array], *, is_rough: bool) -> dict[str, Tolerance]:
+        if problem.inputs == OF_FORWARD:
+            return {name: self._on_differences(problem, one) for name, one in wanted.items()}
         return {
             arg.name: self._on_hard_input(problem, arg, wanted[arg.name], is_rough)
             if problem.is_hard and DTYPES[arg.dtype].is_float
@@ -69,6 +74,12 @@ class Tolerances:
             for arg in problem.arrays
             if arg.name in wanted
         }
+
+    def _on_differences(self, problem: Problem, wanted: Array) -> Tolerance:
+        """It is to tell a wrong formula. The kernel may start from results that the forward pass rounded."""
+        roundings = (DTYPES[arg.dtype].epsilon for arg in problem.arrays if DTYPES[arg.dtype].is_float)
+        rtol = max(DIFFERENCES.rtol, 2 * max(roundings), self._testing.rtol or 0)
+        return Tolerance(rtol, max(DIFFERENCES.atol, rtol * _typical(wanted, 1), self._testing.atol or 0))
 
     def _on_ordinary_input(self, problem: Problem, output: Argument, wanted: Array) -> Tolerance:
         rtol = _default_rtol(problem, output) if self._testing.rtol is None else self._testing.rtol

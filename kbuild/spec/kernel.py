@@ -83,6 +83,8 @@ class KernelSpec:
     implementations: tuple[Implementation, ...]
     testing: ProbeSpec
     max_variants: int | None = None
+    gradients: dict[str, Span] = field(default_factory=dict)
+    """The arguments to differentiate, and where each is named."""
 
     @property
     def name(self) -> str:

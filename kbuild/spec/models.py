@@ -155,6 +155,8 @@ class KernelModel(BodyModel):
         "The relative error allowed, or `rtol` and `atol`. The default goes by dtype."
     )
     views: bool | None = key("With `false`, a declarative body takes only contiguous arrays.")
+    gradients: Many[Identifier] = key("The float inputs to differentiate. It adds `NAME_backward`.", [])
+    backward: Identifier | None = key("A kernel of your own that gives the gradients, as `grad_INPUT`.")
     flops: Expression | None = key("Floating-point operations in one call.")
     bytes: Expression | None = key("Bytes that one call must move. The default is the arrays' sizes.")
 

@@ -14,6 +14,7 @@ from kbuild.spec.arguments import read_signature, with_extra_leading_axes
 from kbuild.spec.bodies import read_implementations
 from kbuild.spec.context import Context, Language, Settings, TooManyErrors
 from kbuild.spec.document import Node, read_documents
+from kbuild.spec.gradients import read_gradients
 from kbuild.spec.kernel import KernelSpec
 from kbuild.spec.models import ANCHOR_PREFIXES, KernelModel, ProjectModel
 from kbuild.spec.validate import validate
@@ -226,7 +227,9 @@ def _read_kernel(path: Path, context: Context) -> KernelSpec | None:
     takes_views = model.views is not False and any(found.body.formula for found in implementations)
     spans = {str(key): node.span for key, node in context.node.children.items()}
     return KernelSpec(
-        signature=replace(signature, in_place=in_place, takes_views=takes_views),
+        signature=replace(
+            signature, in_place=in_place, takes_views=takes_views, backward=model.backward or ""
+        ),
         root=str(context.settings.root),
         file=context.relative(path),
         spans=dict.fromkeys(("name", "reference", "inputs"), context.node.span) | spans,
@@ -234,4 +237,5 @@ def _read_kernel(path: Path, context: Context) -> KernelSpec | None:
         implementations=tuple(implementations),
         testing=read_testing(model, signature, context),
         max_variants=model.max_variants,
+        gradients=read_gradients(model, signature, implementations, context),
     )

@@ -36,6 +36,7 @@ _SYNONYMS = {
     **dict.fromkeys(("file", "src", "path"), "source"),
     **dict.fromkeys(("sizes", "shapes"), "workloads"),
     **dict.fromkeys(("body", "code", "expression"), "elementwise"),
+    **dict.fromkeys(("grad", "grads", "differentiable", "requires_grad"), "gradients"),
     "ref": "reference",
 }
 # Values that let the rest of a kernel be read, where a name's own value is unusable.

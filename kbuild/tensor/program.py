@@ -30,6 +30,13 @@ class Tensor:
         return tuple(whole(name, extent) for name, extent in zip(names, self.shape, strict=True))
 
 
+def fresh_name(wanted: str, taken: set[str]) -> str:
+    while wanted in taken:
+        wanted += "_"
+    taken.add(wanted)
+    return wanted
+
+
 def whole(name: str, extent: Node) -> Range:
     return Range(graph.index(name, extent.type), graph.const(0, extent.type), extent)
 
@@ -58,6 +65,12 @@ class Assign:
     @property
     def indices(self) -> tuple[Node, ...]:
         return tuple(one.index for one in self.ranges)
+
+    @property
+    def axes(self) -> dict[Node, Range]:
+        """Its indices, and those of its reductions, that run over a fixed extent from 0."""
+        inner = (one for reduction in graph.find("reduce", *self.nodes) for one in reduction.ranges)
+        return {one.index: one for one in (*self.ranges, *inner) if one.is_rectangular}
 
     @property
     def is_injective(self) -> bool:
@@ -92,6 +105,18 @@ class Program:
     outputs: dict[str, Tensor]
     """The last version of each `out` and `inout` array."""
     index_type: ir.Type
+
+    @property
+    def live(self) -> list[Assign]:
+        """The assignments that some output needs."""
+        needed, found = set(self.outputs.values()), []
+        for assign in reversed(self.assigns):
+            if assign.tensor in needed:
+                found.append(assign)
+                needed.update(
+                    filter(None, [assign.previous]), (one.data for one in graph.find("read", *assign.nodes))
+                )
+        return found[::-1]
 
     @property
     def nodes(self) -> list[Node]:

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Sequence
 from kbuild.core.evaluate import evaluate
 from kbuild.core.expr import ExprError
 from kbuild.tensor import graph, polynomial
-from kbuild.tensor.fusion.buffers import live
 from kbuild.tensor.fusion.reductions import find_scans
 from kbuild.tensor.fusion.stages import Stage
 from kbuild.tensor.graph import Node
@@ -70,7 +69,7 @@ class _Chooser:
     def __init__(self, program: Program, names: Sequence[str], kind: str, scale: int = 1) -> None:
         self.names, self.type = names, program.index_type
         self.elements, self.points = scale * ELEMENTS[kind], scale * POINTS[kind]
-        assigns = [find_scans(one) for one in live(program)]
+        assigns = [find_scans(one) for one in program.live]
         tensors = (*program.inputs.values(), *(one.tensor for one in assigns))
         self.counts = [graph.product(one.shape, self.type) for one in tensors]
         self.extents = [extent for one in tensors for extent in one.shape if not graph.find("scalar", extent)]

@@ -10,7 +10,7 @@ from kbuild.core.sources import Sources
 from kbuild.ir import build, maths
 from kbuild.okl import literals, prelude
 from kbuild.okl.preprocessor import preprocess
-from kbuild.tensor import graph, polynomial
+from kbuild.tensor import folds, graph, polynomial
 from kbuild.tensor.front import functions, indices, snippets, syntax, updates
 from kbuild.tensor.front.arguments import Arguments
 from kbuild.tensor.front.indices import Bound, Stated, Use
@@ -369,28 +369,9 @@ class _Reader:
         condition = graph.cast(self.value(clauses.condition), ir.BOOL) if clauses.condition else graph.TRUE
         self.indices = outer
         self.reduced.update(one.name.text for one in chains)
-        if op.startswith("arg") and len(ranges) > 1:
-            if not all(one.is_rectangular for one in ranges):
-                raise SourceError(
-                    f"with several indices, those of '{op}' must run over whole axes", term.span
-                )
-            flat = Range(graph.index("position", self.index_type), ranges[0].low, polynomial.volume(ranges))
-            places = polynomial.unravel(flat.index, ranges)
-            value, condition, ranges = (
-                graph.substitute(value, places),
-                graph.substitute(condition, places),
-                (flat,),
-            )
-        return _one_scan_at_a_time(graph.reduce(Fold(op, self.target), value, condition, ranges))
-
-
-def _one_scan_at_a_time(reduction: Node) -> Node:
-    """A range that an outer index ends gets a reduction of its own, so that a table of sums is linear."""
-    ranges, body = reduction.ranges, reduction.args[0].free | reduction.args[1].free
-    for one in ranges if len(ranges) > 1 else ():
-        moving = one.low.free | one.high.free
-        others = {index for each in ranges if each is not one for end in each[1:] for index in end.free}
-        is_apart = moving <= reduction.free and moving.isdisjoint(body | others)
-        if len(moving) == 1 and is_apart and one.low.is_uniform != one.high.is_uniform:
-            return graph.nested(reduction, [one], _one_scan_at_a_time)
-    return reduction
+        reduction = graph.reduce(Fold(op, self.target), value, condition, ranges)
+        if not op.startswith("arg") or len(ranges) == 1:
+            return folds.one_scan_at_a_time(reduction)
+        if not all(one.is_rectangular for one in ranges):
+            raise SourceError(f"with several indices, those of '{op}' must run over whole axes", term.span)
+        return folds.flattened(reduction)

@@ -9,13 +9,13 @@ from kbuild.core.records import frozen
 from kbuild.tensor import graph, polynomial
 from kbuild.tensor.fusion import grouping, reductions, stages, strides, unrolling
 from kbuild.tensor.fusion.bounds import guard_accesses
-from kbuild.tensor.fusion.buffers import Buffers, assign_buffers, live
+from kbuild.tensor.fusion.buffers import Buffers, assign_buffers
 from kbuild.tensor.fusion.grouping import Group, MustStore
 from kbuild.tensor.fusion.narrowing import LIMIT, Narrowing
 from kbuild.tensor.fusion.stages import Stage, Store
 from kbuild.tensor.fusion.strides import Accesses
 from kbuild.tensor.graph import Node, Range
-from kbuild.tensor.program import Assign, Program, Tensor
+from kbuild.tensor.program import Assign, Program, Tensor, fresh_name
 
 
 @frozen
@@ -43,7 +43,7 @@ def plan(program: Program, taken: frozenset[str], *, narrow: bool, accesses: Acc
 
     `taken` are the names that no scratch array may have.
     """
-    assigns = [reductions.find_scans(reductions.write_out_small(one)) for one in live(program)]
+    assigns = [reductions.find_scans(reductions.write_out_small(one)) for one in program.live]
     assigns = [named for one in assigns for named in reductions.name_reductions(guard_accesses(one))]
     program = replace(program, assigns=tuple(assigns))
     stored: dict[Tensor, str] = {}
@@ -81,13 +81,6 @@ def _with_copy(program: Program, old: Tensor) -> Program:
     assigns = (one.map(graph.rewriter(change)) for one in program.assigns)
     moved = (replace(one, previous=copy.tensor) if one.previous is old else one for one in assigns)
     return replace(program, assigns=(copy, *moved))
-
-
-def fresh_name(wanted: str, taken: set[str]) -> str:
-    while wanted in taken:
-        wanted += "_"
-    taken.add(wanted)
-    return wanted
 
 
 class _Flattener:

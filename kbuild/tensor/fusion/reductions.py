@@ -76,15 +76,9 @@ def _has_window(reduction: Node, long: Sequence[Range]) -> bool:
     return any(at.free & short and at.free & reduction.free for at in subscripts)
 
 
-def _axes(assign: Assign) -> dict[Node, Range]:
-    """The indices in a statement that run over a fixed extent from 0."""
-    inner = (one for reduction in graph.find("reduce", *assign.nodes) for one in reduction.ranges)
-    return {one.index: one for one in (*assign.ranges, *inner) if one.is_rectangular}
-
-
 def find_scans(assign: Assign) -> Assign:
     """A reduction from the start of an axis up to an index over it, or from the index to the end."""
-    axes = _axes(assign)
+    axes = assign.axes
 
     def change(one: Node) -> Node:
         if one.kind != "reduce" or len(one.ranges) > 1 or one.data.op.startswith("arg"):
@@ -112,7 +106,7 @@ def find_scans(assign: Assign) -> Assign:
 
 def name_reductions(assign: Assign) -> Iterator[Assign]:
     """Gives each a tensor, so that storing it is the same choice as storing a temporary."""
-    axes, made = _axes(assign), list[Assign]()
+    axes, made = assign.axes, list[Assign]()
 
     def change(one: Node) -> Node:
         if one.kind not in ("reduce", "scan") or not one.free <= axes.keys():

@@ -48,6 +48,8 @@ class Stage:
     """Where a row is reduced or scanned and then written, the ranges of its elements."""
     stores: tuple[Store, ...]
     span: Span
+    pieces: Range | None = None
+    """Where the rows are dealt out in pieces. A store that adds then sums a column over the rows of one."""
 
     @property
     def nodes(self) -> list[Node]:
@@ -70,6 +72,10 @@ class Stage:
     @cached_property
     def scans(self) -> list[Node]:
         return graph.find("scan", *self.nodes)
+
+    @property
+    def column_sums(self) -> list[Store]:
+        return [store for store in self.stores if self.pieces and store.op == "+"]
 
     @property
     def is_scatter(self) -> bool:

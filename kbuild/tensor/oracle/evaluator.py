@@ -16,6 +16,7 @@ import numpy as np
 from kbuild import ir
 from kbuild.core.dtypes import Number
 from kbuild.tensor import graph, polynomial
+from kbuild.tensor.folds import is_scan
 from kbuild.tensor.graph import Node, Range
 from kbuild.tensor.oracle import interpreter, operations
 from kbuild.tensor.oracle.operations import Array, held_as
@@ -67,6 +68,14 @@ def evaluate_inexactly(
         yield _Evaluator(program, inputs, values, run).run()
 
 
+def evaluate_smoothly(
+    program: Program, inputs: Mapping[str, Array], values: Mapping[str, Number], roundings: list[Array]
+) -> dict[str, Array]:
+    """For finite differences. Floats come and go as f64, and each rounding adds what it did in the first run,
+    which fills `roundings`. So a rounding has a slope of 1."""
+    return _SmoothEvaluator(program, inputs, values, roundings).run()
+
+
 def number(program: Program, value: Node, values: Mapping[str, Number]) -> int:
     """Of an integer that the sizes and scalars decide."""
     with np.errstate(all="ignore"):
@@ -87,15 +96,9 @@ def _depth(root: Node) -> int:
     return depths[root]
 
 
-def is_scan(reduction: Node) -> bool:
-    """Whether one end of its range moves and its terms stay, so that one running total serves every range."""
-    (term, condition), (one, *others) = reduction.args[:2], reduction.ranges
-    moving = one.low.free | one.high.free
-    is_fixed = one.low.is_uniform != one.high.is_uniform and moving.isdisjoint(term.free | condition.free)
-    return is_fixed and not others and reduction.data.op in _FOLDS
-
-
 class _Evaluator:
+    workers = os.cpu_count()
+
     def __init__(
         self, program: Program, inputs: Mapping[str, Array], values: Mapping[str, Number], run: int | None
     ) -> None:
@@ -104,18 +107,20 @@ class _Evaluator:
         self.axes = 0
 
     def run(self) -> dict[str, Array]:
-        needed, assigns = set(self.program.outputs.values()), []
-        for assign in reversed(self.program.assigns):
-            if assign.tensor in needed:
-                assigns.append(assign)
-                needed.update(
-                    filter(None, [assign.previous]), (one.data for one in graph.find("read", *assign.nodes))
-                )
-        with np.errstate(all="ignore"), ThreadPoolExecutor(os.cpu_count()) as pool:
-            for assign in reversed(assigns):
+        with np.errstate(all="ignore"), ThreadPoolExecutor(self.workers) as pool:
+            for assign in self.program.live:
                 self.assign(assign, pool)
             outputs = self.program.outputs.items()
-            return {name: self.arrays[one].astype(one.type.numpy(), copy=False) for name, one in outputs}
+            return {name: self.output(one) for name, one in outputs}
+
+    def output(self, tensor: Tensor) -> Array:
+        return self.arrays[tensor].astype(tensor.type.numpy(), copy=False)
+
+    def held_as(self, type: ir.Type) -> np.dtype[Any]:
+        return held_as(type)
+
+    def cast(self, value: Array, source: ir.Type, type: ir.Type) -> Array:
+        return operations.cast(value, source, type)
 
     def number(self, value: Node) -> int:
         return int(self.value(value, {}, 0).item())
@@ -124,7 +129,7 @@ class _Evaluator:
         self.axes = len(assign.ranges) + max(map(_depth, assign.nodes))
         type = assign.tensor.type
         if assign.previous is None:
-            result = np.empty([self.number(extent) for extent in assign.tensor.shape], held_as(type))
+            result = np.empty([self.number(extent) for extent in assign.tensor.shape], self.held_as(type))
 
             def fill(block: tuple[Known, Array]) -> None:
                 with np.errstate(all="ignore"):
@@ -138,10 +143,10 @@ class _Evaluator:
             list(pool.map(fill, blocks) if blocks[1:] else map(fill, blocks))
         else:
             wide = type.accumulator if assign.op != "=" else type
-            result = self.arrays[assign.previous].astype(held_as(wide))
+            result = self.arrays[assign.previous].astype(self.held_as(wide))
             for known, mask in self.blocks(assign.ranges, {}, 0, assign.nodes):
                 self.scatter(assign, result, known, mask)
-            result = operations.cast(result, wide, type)
+            result = self.cast(result, wide, type)
         self.arrays[assign.tensor] = result
 
     def scatter(self, assign: Assign, result: Array, known: Known, mask: Array) -> None:
@@ -237,10 +242,10 @@ class _Evaluator:
         match one.kind:
             case "const" | "size" | "scalar":
                 return np.array(
-                    one.data if one.kind == "const" else self.scalars[one.data], held_as(one.type)
+                    one.data if one.kind == "const" else self.scalars[one.data], self.held_as(one.type)
                 )
             case "read":
-                return self.read(self.arrays[one.data], args[1:]).astype(held_as(one.type), copy=False)
+                return self.read(self.arrays[one.data], args[1:]).astype(self.held_as(one.type), copy=False)
             case "select":
                 return np.where(*args)
             case "unary":
@@ -248,7 +253,7 @@ class _Evaluator:
             case "apply":
                 return interpreter.run(one.data, args, lambda value, type: self.finish(value, type, one.key))
             case "cast":
-                result = operations.cast(args[0], one.args[0].type, one.type)
+                result = self.cast(args[0], one.args[0].type, one.type)
             case "binary":
                 result = operations.binary(one.data, args[0], args[1], one.args[0].type)
             case _:
@@ -349,6 +354,38 @@ class _Evaluator:
         if op not in ("sum", "prod") or self.inexact_run is None or reduction.type != ir.F32:
             return running(terms)
         return self.finish_total(running(terms), reduction, running(np.square(terms)), counts)
+
+
+class _SmoothEvaluator(_Evaluator):
+    workers = 1  # so that the roundings come in one order
+
+    def __init__(
+        self,
+        program: Program,
+        inputs: Mapping[str, Array],
+        values: Mapping[str, Number],
+        roundings: list[Array],
+    ) -> None:
+        super().__init__(program, inputs, values, None)
+        self.roundings, self.earlier = roundings, iter(list(roundings))
+
+    def output(self, tensor: Tensor) -> Array:
+        return self.arrays[tensor]
+
+    def held_as(self, type: ir.Type) -> np.dtype[Any]:
+        return held_as(ir.F64 if type.is_float else type)
+
+    def cast(self, value: Array, source: ir.Type, type: ir.Type) -> Array:
+        if not (source.is_float and type.is_float):
+            return operations.cast(value, source, type)
+        if type.bits >= source.bits:
+            return value
+        if (error := next(self.earlier, None)) is None:
+            error = np.nan_to_num(
+                operations.cast(value, source, type).astype(float) - value, posinf=0, neginf=0
+            )
+            self.roundings.append(error)
+        return value + error if error.shape == value.shape else value
 
 
 def _saturated(products: Array, axis: int) -> Array:

@@ -7,7 +7,7 @@ from kbuild.ir.program import MAX_VECTOR_BYTES, Machine
 from kbuild.tensor import graph, polynomial
 from kbuild.tensor.fusion.stages import Stage
 from kbuild.tensor.fusion.strides import View
-from kbuild.tensor.schedules import arithmetic, splitting, tables, totals
+from kbuild.tensor.schedules import arithmetic, mixed, splitting, tables, totals
 from kbuild.tensor.schedules.schedule import LOADS_IN_FLIGHT, Schedule
 
 GENERAL = Schedule()
@@ -28,6 +28,10 @@ CPU_TILE_BYTES = 128 << 10
 MAX_SQUARE = 8
 # Each total of each of a thread's columns takes 1 KiB of shared memory, and the least GPU has 16.
 MAX_COLUMN_TOTALS = 12
+# Where rows and columns are summed in one launch: the threads on a row, and the elements that each keeps.
+MIXED_SHAPES = ((16, 8), (64, 16), (128, 16), (256, 16), (512, 8), (512, 16), (1024, 16))
+# The least threads in such a group, and in all. More groups would fill a GPU no better, and leave more to add.
+MIXED_GROUP, MIXED_THREADS = 256, 2**17
 _WEIGHTS = {"map": 0, "transpose": 1, "column": 2, "row": 3, "scan": 4, "scatter": 5}
 
 
@@ -63,6 +67,14 @@ def propose(stages: Sequence[Stage], machine: Machine) -> list[Schedule]:
     """Beside `GENERAL`."""
     main = main_stage(stages)
     found = _for_cpus(main, machine) if machine.serial else _for_gpus(main, machine)
+    if mix := mixed.find(stages):
+        joined = _mixed(mix, machine)
+        # Those that keep a row in registers would only be the same with another launch.
+        found = (
+            [*(one for one in found if machine.serial or not (joined and one.keep) or one.is_ragged), *joined]
+            if main.kind == "row"
+            else [*found, *joined]
+        )
     fitting = (one for one in found if one.group_size <= machine.max_threads or machine.serial)
     usable = (one if splitting.can_split(main) else replace(one, split=0) for one in fitting)
     return list(dict.fromkeys(replace(one, is_narrow=True) for one in usable))
@@ -146,6 +158,23 @@ def _for_gpus(stage: Stage, machine: Machine) -> list[Schedule]:
     return [*kept, one(32, 8, keep=2, ragged=True), one(256, keep=2, ragged=True), *long]
 
 
+def _mixed(mix: mixed.Mix, machine: Machine) -> list[Schedule]:
+    if machine.serial:
+        return [Schedule(machine.simd_bytes, (1,), mix=CPU_PIECES // 4)]
+    vector = _dividing(mix.rows, _vector(mix.rows))
+    found = [
+        Schedule(
+            vector,
+            (team, max(1, MIXED_GROUP // team)),
+            max(1, each // vector),
+            mix=MIXED_THREADS // max(team, MIXED_GROUP),
+        )
+        for team, each in MIXED_SHAPES
+    ]
+    least = mix.width.data if mix.width.kind == "const" else 0
+    return [one for one in found if one.threads[0] * one.vector * one.keep >= least]
+
+
 def _for_cpus(stage: Stage, machine: Machine) -> list[Schedule]:
     lanes = machine.simd_bytes // 2  # two vectors of f32, so that an addition does not wait for the last
     blocks = Schedule(lanes, (CPU_BLOCK // lanes,))
@@ -202,6 +231,14 @@ def after_split(stage: Stage, like: Schedule, machine: Machine) -> Schedule:
         return completed(stage, default(stage, like, machine), machine)
     threads = (8, 32) if stage.kind == "column" else (64, 4) if stage.outer else (256,)
     return Schedule(1, threads, is_narrow=like.is_narrow)
+
+
+def after_mix(stage: Stage, like: Schedule, machine: Machine) -> Schedule:
+    """For the stage that adds up the teams' sums of the columns. Small teams leave the most of those."""
+    if machine.serial:
+        return replace(default(stage, like, machine), split=0)
+    across = min(32 * like.threads[1], machine.max_threads // 8, 128)
+    return Schedule(1, (8, across), keep=2 * LOADS_IN_FLIGHT, is_narrow=True)
 
 
 def completed(stage: Stage, schedule: Schedule, machine: Machine) -> Schedule:

@@ -12,7 +12,7 @@ from kbuild.ir.program import Machine
 from kbuild.tensor import graph
 from kbuild.tensor.fusion.stages import Stage
 from kbuild.tensor.graph import Node, Range
-from kbuild.tensor.schedules import candidates, serial, splitting, totals
+from kbuild.tensor.schedules import candidates, mixed, serial, splitting, totals
 from kbuild.tensor.schedules.schedule import LOADS_IN_FLIGHT, Schedule
 
 # Of a GPU and a CPU: the workers that fill it, and what a launch and a step cost beside their elements.
@@ -28,7 +28,8 @@ CONTENTION = 8
 
 
 def estimate(stages: Sequence[Stage], schedule: Schedule, machine: Machine) -> str:
-    stage = candidates.main_stage(stages)
+    mix = mixed.find(stages) if schedule.mix else None
+    stage = mix.rows if mix else candidates.main_stage(stages)
     schedule = candidates.completed(stage, schedule, machine)
     is_split = bool(schedule.split and splitting.can_split(stage))
     if stage.kind == "transpose":
@@ -40,6 +41,7 @@ def estimate(stages: Sequence[Stage], schedule: Schedule, machine: Machine) -> s
     workers = groups * (1 if machine.serial else schedule.group_size)
     launches = is_split * (3 if stage.inner else 1)
     busy = graph.extreme("max", workers, FULL[machine.serial])
+    work = work // 2 if mix else work  # the others read the rows again, in a stage that is not counted
     return graph.spell(busy * work + launches * LAUNCH[machine.serial])
 
 

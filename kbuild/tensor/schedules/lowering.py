@@ -15,8 +15,8 @@ from kbuild.tensor.fusion.planning import Plan, Scratch
 from kbuild.tensor.fusion.stages import Stage
 from kbuild.tensor.fusion.strides import Accesses, View
 from kbuild.tensor.graph import Node
-from kbuild.tensor.program import Case, Program
-from kbuild.tensor.schedules import approximation, candidates, serial, splitting, threaded, totals
+from kbuild.tensor.program import Case, Program, fresh_name
+from kbuild.tensor.schedules import approximation, candidates, mixed, serial, splitting, threaded, totals
 from kbuild.tensor.schedules.emitter import Emitter, Frame
 from kbuild.tensor.schedules.schedule import LOADS_IN_FLIGHT, Schedule
 
@@ -101,7 +101,7 @@ class _Lowering:
         self.frame = Frame(machine, plan.offset_type, variables)
 
     def allocate(self, name: str, type: ir.Type, count: Node) -> str:
-        name = planning.fresh_name(name, self.taken)
+        name = fresh_name(name, self.taken)
         self.scratch.append(Scratch(name, type, count, "groups share the reduction"))
         self.frame.variables[name] = ir.Var(name, type, "global")
         return name
@@ -142,41 +142,70 @@ class _Lowering:
     def scheduled(self, schedule: Schedule) -> Iterator[tuple[Stage, Schedule]]:
         """The schedule is for the stages like the main one. The others get what suits their kind."""
         main = candidates.main_stage(self.plan.stages)
-        for stage in self.plan.stages:
-            stage = approximation.cheapened(stage, self.machine)
-            is_alike = stage.kind == main.kind and (
-                stage.is_scatter == main.is_scatter or not schedule.is_narrow
-            )
-            own = schedule if is_alike else candidates.default(stage, schedule, self.machine)
-            own = candidates.completed(stage, own, self.machine)
-            if not (own.split and splitting.can_split(stage)):
-                yield stage, own
-                continue
-            if schedule.view == View.ROWS and not (stage.outer or self.machine.serial):
-                for line in (one.high for each in stage.reductions for one in each.ranges[1:]):
-                    if line.kind == "size" and line.data in self.strides:
-                        self.frame.require_at_most(line, MAX_WHOLE_LINE)
-            if stage.kind == "column":
-                each = serial.block_size(stage, own) if self.machine.serial else own.threads[0] * own.vector
-                granule = own.group_size // own.threads[0] * (own.keep or LOADS_IN_FLIGHT)
+        if schedule.mix and (mix := mixed.find(self.plan.stages)):
+            yield from self.mixed(mix, schedule)
+        else:
+            yield from (one for stage in self.plan.stages for one in self.of_stage(stage, main, schedule))
+
+    def mixed(self, mix: mixed.Mix, schedule: Schedule) -> Iterator[tuple[Stage, Schedule]]:
+        rows, teams = polynomial.volume(mix.rows.outer), schedule.group_size // schedule.threads[0]
+        groups = graph.ceil_div(rows, candidates.MIN_CPU_ROWS if self.machine.serial else teams)
+        pieces = graph.extreme("max", graph.extreme("min", groups, schedule.mix), 1) * teams
+        if not self.machine.serial:
+            self.frame.require_multiple(mix.width, schedule.vector)
+            self.frame.require_at_most(mix.width, schedule.threads[0] * schedule.vector * schedule.keep)
+        every = list(mixed.joined(self.plan.stages, mix, pieces, self.allocate))
+        read = {load.data for stage in every for load in graph.find("load", *stage.nodes)}
+        unread = {one.name for one in self.scratch} - read
+        self.scratch = [one for one in self.scratch if one.name not in unread]
+        for name in unread:
+            del self.frame.variables[name]
+        for place, stage in enumerate(every):
+            stage = replace(stage, stores=tuple(one for one in stage.stores if one.buffer not in unread))
+            if stage.pieces:
+                yield approximation.cheapened(stage, self.machine), schedule
+            elif place in mix.terms:
+                yield stage, candidates.after_mix(stage, schedule, self.machine)
             else:
-                own = replace(own, threads=(own.group_size,))
-                each, granule = 1, own.group_size * own.vector * (own.keep or LOADS_IN_FLIGHT)
-            if stage.scans and not self.machine.serial:
-                self.frame.require_multiple(stage.inner[0].high, own.vector)
-            splitter = splitting.Splitter(
-                stage,
-                own.split,
-                each,
-                candidates.least_piece(granule, stage, self.machine),
-                self.allocate,
-                self.plan.offset_type,
-            )
-            for part, is_main in splitter.stages():
-                kept = replace(
-                    own, split=0, keep=0 if len(part.reductions) > 1 and not part.scans else own.keep
-                )
-                yield part, kept if is_main else candidates.after_split(part, own, self.machine)
+                yield from self.of_stage(stage, None, schedule)
+
+    def of_stage(
+        self, stage: Stage, main: Stage | None, schedule: Schedule
+    ) -> Iterator[tuple[Stage, Schedule]]:
+        stage = approximation.cheapened(stage, self.machine)
+        is_alike = (
+            main
+            and stage.kind == main.kind
+            and (stage.is_scatter == main.is_scatter or not schedule.is_narrow)
+        )
+        own = schedule if is_alike else candidates.default(stage, schedule, self.machine)
+        own = candidates.completed(stage, own, self.machine)
+        if not (own.split and splitting.can_split(stage)):
+            yield stage, own
+            return
+        if schedule.view == View.ROWS and not (stage.outer or self.machine.serial):
+            for line in (one.high for each in stage.reductions for one in each.ranges[1:]):
+                if line.kind == "size" and line.data in self.strides:
+                    self.frame.require_at_most(line, MAX_WHOLE_LINE)
+        if stage.kind == "column":
+            each = serial.block_size(stage, own) if self.machine.serial else own.threads[0] * own.vector
+            granule = own.group_size // own.threads[0] * (own.keep or LOADS_IN_FLIGHT)
+        else:
+            own = replace(own, threads=(own.group_size,))
+            each, granule = 1, own.group_size * own.vector * (own.keep or LOADS_IN_FLIGHT)
+        if stage.scans and not self.machine.serial:
+            self.frame.require_multiple(stage.inner[0].high, own.vector)
+        splitter = splitting.Splitter(
+            stage,
+            own.split,
+            each,
+            candidates.least_piece(granule, stage, self.machine),
+            self.allocate,
+            self.plan.offset_type,
+        )
+        for part, is_main in splitter.stages():
+            kept = replace(own, split=0, keep=0 if len(part.reductions) > 1 and not part.scans else own.keep)
+            yield part, kept if is_main else candidates.after_split(part, own, self.machine)
 
     def launch(self, host: Emitter, stage: Stage, schedule: Schedule) -> None:
         emitter = Emitter(self.frame, stage.span, host)

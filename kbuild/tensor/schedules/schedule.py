@@ -30,6 +30,8 @@ class Schedule:
     table: int = 0
     """The most elements of a scatter's target, of which each group then has a copy in shared memory."""
     view: View = View.NONE
+    mix: int = 0
+    """The most groups that share the rows, in a launch that also sums the columns. With 0, another launch does."""
 
     @property
     def group_size(self) -> int:
@@ -39,7 +41,7 @@ class Schedule:
     def knobs(self) -> dict[str, int]:
         """What `vector_sizes` and `max_inner_dims` do not say, as a variant's name and `tuning` show it."""
         knobs = {"KEEP": self.keep, "SPLIT": self.split, "RAGGED": self.is_ragged, "TILE": self.tile}
-        knobs |= {"TABLE": self.table, "NARROW": self.is_narrow, "VIEW": self.view}
+        knobs |= {"TABLE": self.table, "MIX": self.mix, "NARROW": self.is_narrow, "VIEW": self.view}
         return {name: int(value) for name, value in knobs.items() if value}
 
     @classmethod
@@ -57,4 +59,5 @@ class Schedule:
             bool(narrow),
             table,
             View(int(knobs.get("VIEW", 0))),
+            int(knobs.get("MIX", 0)),
         )

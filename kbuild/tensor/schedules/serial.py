@@ -31,6 +31,8 @@ SCAN_STEP = 4
 
 
 def emit(emitter: Emitter, stage: Stage, schedule: Schedule) -> Node:
+    if stage.pieces:
+        return _rows_and_columns(emitter, stage, stage.pieces, schedule)
     if stage.scans_columns:
         return _column_scans(emitter, stage)
     if schedule.vector > 1 and stage.is_scatter and stage.outer:
@@ -171,6 +173,31 @@ def _columns(emitter: Emitter, stage: Stage, block: Range, size: int) -> list[St
 
 def _rows(emitter: Emitter, stage: Stage, schedule: Schedule) -> Node:
     _, groups = _enter(emitter, stage.outer, {})
+    _row(emitter, stage, schedule)
+    return groups
+
+
+def _rows_and_columns(emitter: Emitter, stage: Stage, pieces: Range, schedule: Schedule) -> Node:
+    """A group takes a run of rows, and adds each to the piece's sums of the columns."""
+    piece, sums = emitter.group_number(), stage.column_sums
+    emitter.known[pieces.index] = emitter.value(piece)
+    _sweep_all(
+        emitter, stage.inner, [replace(one, op="=", value=graph.const(0, one.value.type)) for one in sums]
+    )
+    added = {
+        one: replace(one, op="=", value=stages.load(one.buffer, one.value.type, one.offset) + one.value)
+        for one in sums
+    }
+    rows = polynomial.volume(stage.outer)
+    share = graph.ceil_div(rows, pieces.high)
+    with emitter.loop("row", piece * share, graph.extreme("min", piece * share + share, rows)) as row:
+        for index, value in windows.values(stage.outer, windows.locate(emitter, row, stage.outer)).items():
+            emitter.known[index] = emitter.value(value)
+        _row(emitter, replace(stage, stores=tuple(added.get(one, one) for one in stage.stores)), schedule)
+    return pieces.high
+
+
+def _row(emitter: Emitter, stage: Stage, schedule: Schedule) -> None:
     by_element = [store for store in stage.stores if stage.inner and not store.is_per_row]
     kept: dict[Node, Node] = {}
     for together in totals.passes(stage.reductions):
@@ -192,7 +219,6 @@ def _rows(emitter: Emitter, stage: Stage, schedule: Schedule) -> Node:
     elif by_element:
         _sweep_all(emitter, stage.inner, by_element)
     emitter.store([store for store in stage.stores if store.is_per_row or not stage.inner])
-    return groups
 
 
 def _keeping(

@@ -14,9 +14,18 @@ from kbuild.tensor.schedules.windows import Stream, Window
 class Sweeper:
     """Every pass over equal ranges meets the same kept windows, and so reuses their loads and their maths."""
 
-    def __init__(self, team: Team, vector: int, keep: int, batch: int, *, may_reread: bool = False) -> None:
-        """`may_reread` says that no other thread overwrites what the reductions read."""
-        self.may_reread = may_reread
+    def __init__(
+        self,
+        team: Team,
+        vector: int,
+        keep: int,
+        batch: int,
+        *,
+        may_reread: bool = False,
+        whole: Sequence[Range] = (),
+    ) -> None:
+        """`may_reread` says that no other thread overwrites what the reductions read. All of `whole` is kept."""
+        self.may_reread, self.whole = may_reread, tuple(end for one in whole for end in one[1:])
         self.team, self.emitter = team, team.emitter
         self.vector, self.keep, self.batch = vector, keep, batch
         self.lines: dict[tuple[Node, ...], list[tuple[Stream, list[Window]]]] = {}
@@ -40,7 +49,7 @@ class Sweeper:
             if kept:
                 with emitter.guarding(graph.binary(">", stream.count, 0)):
                     yield kept, position == 0
-            if stream.most is None or len(kept) * team.size < stream.most:
+            if key != self.whole and (stream.most is None or len(kept) * team.size < stream.most):
                 batch = 1 if kept or position else self.batch
                 first = graph.cast(team.rank + len(kept) * team.size, stream.count.type)
                 with emitter.loop("step", first, stream.count, batch * team.size, unroll=1) as at:

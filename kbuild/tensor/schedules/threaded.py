@@ -1,11 +1,12 @@
 """What each thread of a GPU runs, for each kind of stage. Each function gives the number of groups."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from kbuild.tensor import graph, polynomial
 from kbuild.tensor.fusion import stages
 from kbuild.tensor.fusion.stages import Stage
-from kbuild.tensor.graph import Node
+from kbuild.tensor.graph import Node, Range
 from kbuild.tensor.schedules import tables, totals, transposes, windows
 from kbuild.tensor.schedules.emitter import Emitter, Mutable
 from kbuild.tensor.schedules.schedule import LOADS_IN_FLIGHT, Schedule
@@ -16,6 +17,8 @@ from kbuild.tensor.schedules.teams import Team
 def emit(emitter: Emitter, stage: Stage, schedule: Schedule) -> Node:
     if schedule.table:
         return tables.scatter(emitter, stage, schedule)
+    if stage.pieces:
+        return _rows_and_columns(emitter, stage, stage.pieces, schedule)
     if stage.kind == "transpose" and schedule.tile:
         through = transposes.in_registers if schedule.tile == schedule.vector else transposes.in_shared_memory
         return through(emitter, stage, schedule)
@@ -62,32 +65,74 @@ def _rows(emitter: Emitter, stage: Stage, schedule: Schedule) -> Node:
     group, thread = emitter.group_number(), emitter.thread_number()
     team = Team(emitter, thread, schedule.group_size, schedule.threads[0])
     rows, teams = polynomial.volume(stage.outer, group.type), schedule.group_size // team.size
-    wanted = group * teams + team.number
-    is_real = wanted < rows if teams > 1 else graph.TRUE
-    row = emitter.bind("row", graph.extreme("min", wanted, rows - 1) if teams > 1 else wanted)
+    _row(team, stage, schedule, group * teams + team.number)
+    return graph.ceil_div(rows, teams)
+
+
+def _row(team: Team, stage: Stage, schedule: Schedule, wanted: Node, columns: Sequence[Mutable] = ()) -> None:
+    """`columns` are the running totals of the stores that add, for each window and lane in turn."""
+    emitter, rows = team.emitter, polynomial.volume(stage.outer, wanted.type)
+    is_alone = team.size == team.group_size
+    is_real = graph.TRUE if is_alone else wanted < rows
+    row = emitter.bind("row", wanted if is_alone else graph.extreme("min", wanted, rows - 1))
     for index, value in windows.values(stage.outer, windows.locate(emitter, row, stage.outer)).items():
         emitter.known[index] = emitter.value(value)
     is_kept = stage.kind == "row" and (stage.inner or len(totals.passes(stage.reductions)) > 1)
     keep, batch = (schedule.keep, LOADS_IN_FLIGHT) if is_kept else (0, schedule.keep or LOADS_IN_FLIGHT)
     read = {load.data for load in graph.find("load", *stage.nodes)}
     only_reads = read.isdisjoint(store.buffer for store in stage.stores)
-    sweeper = Sweeper(team, schedule.vector, keep, batch, may_reread=only_reads)
+    sweeper = Sweeper(
+        team, schedule.vector, keep, batch, may_reread=only_reads, whole=stage.inner * bool(columns)
+    )
     sweeper.reduce(stage.reductions)
     by_element = [store for store in stage.stores if stage.inner and not store.is_per_row]
     if stage.scans:
         _scan(team, replace(stage, stores=tuple(by_element)), schedule.vector, batch, is_real)
     elif by_element:
         nodes = [node for store in by_element for node in store.nodes]
+        sums = stage.column_sums
+        stores = [store for store in by_element if store not in sums]
         for own, _ in sweeper.batches(stage.inner, nodes, [store.offset for store in by_element]):
+            terms = [store.value for one in own for store in one.stores(sums, stage.inner)]
+            emitter.prepare(terms)
+            for total, term in zip(columns, terms, strict=True):
+                total.set((total.get()[0] + graph.select(is_real, term, graph.const(0, term.type)),))
             emitter.store_batch(
-                [(graph.all_of([is_real, one.is_real]), one.stores(by_element, stage.inner)) for one in own],
+                [(graph.all_of([is_real, one.is_real]), one.stores(stores, stage.inner)) for one in own],
             )
     if by_row := [store for store in stage.stores if store not in by_element]:
         if {store.buffer for store in by_row} & read:
             emitter.barrier()
         with emitter.when(graph.all_of([is_real, graph.binary("==", team.rank, 0)])):
             emitter.store(by_row)
-    return graph.ceil_div(rows, teams)
+
+
+def _rows_and_columns(emitter: Emitter, stage: Stage, pieces: Range, schedule: Schedule) -> Node:
+    """Each team is a piece. Its registers hold a whole row, and its part of each column's sum."""
+    group, thread = emitter.group_number(), emitter.thread_number()
+    team = Team(emitter, thread, schedule.group_size, schedule.threads[0])
+    rows, teams = polynomial.volume(stage.outer, group.type), schedule.group_size // team.size
+    piece = emitter.bind("piece", group * teams + team.number)
+    emitter.known[pieces.index] = emitter.value(piece)
+    columns = [
+        Mutable(emitter, "column", (graph.const(0, store.value.type),))
+        for _ in range(schedule.keep)
+        for store in stage.column_sums
+        for _ in range(schedule.vector)
+    ]
+    turns = graph.ceil_div(graph.extreme("max", rows - group * teams, 0), pieces.high)
+    with emitter.loop("turn", emitter.number(0), turns, unroll=1) as turn:
+        _row(team, stage, schedule, turn * pieces.high + piece, columns)
+        if emitter.shared:  # the next row's reductions use the same arrays
+            emitter.barrier()
+    (stream,), values = windows.streams(emitter, stage.inner, schedule.vector, ()), iter(columns)
+    for window in stream.take(emitter, [team.rank + step * team.size for step in range(schedule.keep)]):
+        own = [
+            replace(one, op="=", value=next(values).get()[0])
+            for one in window.stores(stage.column_sums, stage.inner)
+        ]
+        emitter.store(own, window.is_real)
+    return pieces.high // teams
 
 
 def _scan(team: Team, stage: Stage, vector: int, batch: int, is_real: Node) -> None:
