@@ -3,7 +3,7 @@
 import math
 import struct
 import tempfile
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
@@ -33,11 +33,16 @@ POISON = 0x5A
 
 
 def read(text):
+    return read_all(text)[0]
+
+
+def read_all(text):
+    """With the kernels that `gradients` adds."""
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "k.yaml").write_text(text)
         project = check.read_specs([Path(folder)], (), PythonFiles())
         project.raise_errors(*check.check_bodies(project.kernels))
-    return project.kernels[0]
+    return project.kernels
 
 
 def program_of(kernel, **fields):
@@ -192,3 +197,25 @@ def differences(got, wanted):
             | (np.isfinite(wanted) & (np.abs(got - wanted) <= room))
             | (np.isnan(got) & np.isnan(wanted))
         )
+
+
+@contextmanager
+def blaming(note):
+    try:
+        yield
+    except Exception as error:
+        error.add_note(note)
+        raise
+
+
+def assert_alike(got, wanted, excuses=()):
+    """`excuses` are the outputs with other roundings. Where they differ, nothing can be said."""
+    wrong = {name: differences(got[name], array) for name, array in wanted.items()}
+    for other in excuses if any(map(np.any, wrong.values())) else ():
+        wrong = {name: own & ~differences(other[name], wanted[name]) for name, own in wrong.items()}
+    for name, own in wrong.items():
+        for place in map(tuple, np.argwhere(own)[:1].tolist()):
+            raise AssertionError(
+                f"{name}{list(place)} is {got[name][place]}, not {wanted[name][place]}; "
+                f"{own.sum()} of {own.size} differ"
+            )

@@ -89,14 +89,14 @@ class Index:
 
 
 class Generated:
-    def __init__(self, seed, *, is_short=False):
+    def __init__(self, seed, *, is_short=False, floats=FLOATS):
         """A short one is mostly one launch, of each kind about as often, and so is quick to compile."""
         self.seed, self.rng = seed, random.Random(seed)
         self.sizes = ("m", "n", "p")[: self.weighted({1: 2, 2: 6, 3: 3})]
         self.arrays, self.c, self.python, self.volumes = {}, [], [], []
         self.indices_made = 0
         self.has_specials = self.chance(0.25)
-        self.float = self.rng.choice(FLOATS)
+        self.float = self.rng.choice(floats)
         self.add("in", self.dtype(), self.sizes)
         for _ in range(self.rng.randint(0, 2)):
             self.add(self.weighted({"in": 2, "inout": 0.2 if is_short else 1}), self.dtype(), self.shape())

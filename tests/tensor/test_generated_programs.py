@@ -5,12 +5,12 @@ KBUILD_TEST_EXAMPLES=N makes it a long run, of N programs on each backend.
 
 import math
 import os
-from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
 import pytest
 from support import formulas, plain_loops, portable, stage_runner
+from support.formulas import assert_alike, blaming
 from support.program_generator import MAX_POINTS, SCALARS, Generated
 from support.sampling import few
 
@@ -39,28 +39,6 @@ SCALAR_VALUES = {name: value for name, (_, value) in SCALARS.items()}
 def generate(seed):
     """Long programs try fusion, and short ones try each schedule for less."""
     return Generated(seed, is_short=seed % 2 == 0)
-
-
-@contextmanager
-def blaming(note):
-    try:
-        yield
-    except Exception as error:
-        error.add_note(note)
-        raise
-
-
-def assert_alike(got, wanted, excuses=()):
-    """`excuses` are the outputs with other roundings. Where they differ, nothing can be said."""
-    wrong = {name: formulas.differences(got[name], array) for name, array in wanted.items()}
-    for other in excuses if any(map(np.any, wrong.values())) else ():
-        wrong = {name: own & ~formulas.differences(other[name], wanted[name]) for name, own in wrong.items()}
-    for name, own in wrong.items():
-        for place in map(tuple, np.argwhere(own)[:1].tolist()):
-            raise AssertionError(
-                f"{name}{list(place)} is {got[name][place]}, not {wanted[name][place]}; "
-                f"{own.sum()} of {own.size} differ"
-            )
 
 
 def check_evaluator(seed):

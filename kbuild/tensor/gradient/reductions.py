@@ -60,7 +60,10 @@ def _of_best(reduction: Node, adjoint: Adjoint, named: Named) -> Share:
     if op in ("fmax", "fmin"):
         condition = graph.all_of([condition, graph.unary("!", graph.call("isnan", [term], ir.BOOL))])
     if folds.is_scan(reduction):
-        best = named(_latest_record(reduction))
+        # With no term it is an end of its type, which must not start a range within the term.
+        best = graph.extreme(
+            "min", graph.extreme("max", named(_latest_record(reduction)), own.low - 1), own.high
+        )
     else:
         best = named(graph.reduce(Fold(f"arg{op[-3:]}", f"{name}_at"), term, condition, [own]))
     term, condition = (moved(one, {own.index: best}) for one in (term, condition))
