@@ -1,8 +1,11 @@
 """Every error that kbuild raises on purpose, and how a located one is shown."""
 
+import sys
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from types import FrameType
 
 from kbuild.core.encoding import decode
 from kbuild.core.records import frozen
@@ -143,8 +146,24 @@ class FormatError(Error):
     """A stored file is damaged, or of a format newer than this release."""
 
 
+class GradientError(Error, RuntimeError, ValueError):
+    """A derivative was asked for that a kernel does not have. PyTorch and JAX raise the other two for that."""
+
+
 class GradientWarning(UserWarning):
-    """A kernel that has no gradient was given a tensor that requires one."""
+    """A kernel was given an array that requires a gradient, and gives it none."""
+
+
+def warn_of_gradient(kernel_name: str, name: str, advice: str) -> None:
+    """The warning points at the caller's own line."""
+    frame: FrameType | None = sys._getframe()
+    level, own = 1, ("kbuild.", "jax.")
+    while frame and frame.f_globals.get("__name__", "").startswith(own):
+        frame, level = frame.f_back, level + 1
+    message = (
+        f"{kernel_name}: '{name}' requires a gradient, but none flows to it through this kernel; {advice}"
+    )
+    warnings.warn(message, GradientWarning, stacklevel=level)
 
 
 @contextmanager

@@ -82,6 +82,8 @@ class BuildFolder:
         self.state = path / MARKER
         self.index_path = path / "index.json"
         self.manifests_dir = path / "manifests"
+        self.texts_dir = self.state / "specs"
+        """For the specs that came as text."""
         self._variants: dict[str, BatchVariants] = {}
         self._summaries: dict[tuple[str, int, int, int], BatchSummary] = {}
 

@@ -2,12 +2,16 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
 
 from kbuild.core.folder import BuildFolder
 from kbuild.core.manifest import Manifest, Variant, Weakness, counted_statuses
 from kbuild.core.records import frozen
 from kbuild.driver.events import Listener, Probed, Refused
 from kbuild.probe.machine import MachineResult
+
+if TYPE_CHECKING:
+    from kbuild.runtime.library import Library
 
 SUCCESS, VARIANT_FAILED, BAD_USAGE = 0, 1, 2
 
@@ -46,6 +50,15 @@ class BuildResult:
     @property
     def ok(self) -> bool:
         return self.exit_status == SUCCESS
+
+    def __fspath__(self) -> str:
+        """So `kbuild.load` and `kbuild.bundle` take it as its folder."""
+        return self.build_dir
+
+    def load(self, backend: str | None = None, *, device: Any = None) -> "Library":
+        from kbuild.runtime.library import load
+
+        return load(self, backend, device=device)
 
 
 def finish(

@@ -1,7 +1,7 @@
 """Reads specs and finds all that is wrong with them. It runs no compiler and none of their code."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import chdir
 from dataclasses import replace
 from fnmatch import fnmatchcase
@@ -39,9 +39,11 @@ LANGUAGES = {
 }
 
 
-def read_specs(paths: Sequence[Path], patterns: Sequence[str], python: PythonFiles) -> Project:
+def read_specs(
+    paths: Sequence[Path], patterns: Sequence[str], python: PythonFiles, bases: Mapping[Path, Path] = {}
+) -> Project:
     """The project, narrowed to the patterns. Bodies written in a spec are left for `check_bodies`."""
-    project = read_project(paths, LANGUAGES)
+    project = read_project(paths, LANGUAGES, bases)
     wanted, errors = _wanted(project.kernels, patterns), list(_check_pairs(project))
     sizes: list[tuple[KernelSpec, int]] = []
     for kernel in (*project.kernels, *project.flawed):

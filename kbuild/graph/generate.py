@@ -33,7 +33,9 @@ def generate(request: Request, folder: BuildFolder, *, for_ninja: bool = False) 
     """Changes no graph unless every spec is sound. With no specs, the graph holds just the probes."""
     started_ns, python = ninja.mark_start(folder), PythonFiles()
     paths = [Path(spec) for spec in request.specs]
-    project = read_specs(paths, request.kernels, python) if paths else Project((), (), (), ())
+    texts = (path for path in paths if path.parent.resolve() == folder.texts_dir.resolve())
+    bases = dict.fromkeys(texts if request.texts_from else (), Path(request.texts_from))
+    project = read_specs(paths, request.kernels, python, bases) if paths else Project((), (), (), ())
     with_oracle = [kernel for kernel in project.kernels if request.compile and _needs_oracle(kernel)]
     needs = Needs(project.targets, bool(with_oracle))
     targets = choose_targets(request, needs, meanwhile=lambda: _check_new_bodies(project, folder))

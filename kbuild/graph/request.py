@@ -26,6 +26,8 @@ class Request:
     sanitize: bool = False
     is_for_fleet: bool = False
     """Then this machine's drivers need not be able to run what is built."""
+    texts_from: str = ""
+    """The folder that paths are relative to in the specs that came as text."""
 
     def as_stored(self, folder: BuildFolder) -> Self:
         return replace(self, specs=tuple(relative_to(folder, Path(spec)) for spec in self.specs))

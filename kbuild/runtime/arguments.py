@@ -2,11 +2,13 @@
 
 import operator
 from collections.abc import Sequence
+from importlib import import_module
 from typing import Any
 
 from kbuild.core.dtypes import DTYPES, I64, U64, Number
 from kbuild.core.errors import ArgumentError, did_you_mean
 from kbuild.core.signature import Argument, Signature
+from kbuild.runtime.arrays import is_tensor
 
 
 def declaration(arg: Argument) -> str:
@@ -65,6 +67,8 @@ def arrange(
 
 def read_number(name: str, dtype: str | None, value: Any) -> Number:
     """A float, or an int of 64 bits. With no dtype it is a specialisation, which is an int if it is whole."""
+    if is_tensor(value):
+        import_module("kbuild.runtime.torch_state").refuse_if_captured(name, value)
     if dtype is None or DTYPES[dtype].is_float:
         try:
             real = float(value.__float__())

@@ -91,17 +91,22 @@ def _with_binaries(
     return placed, binaries
 
 
-def excerpt(catalog: Catalog, name: str) -> bytes:
-    """A bundle of one kernel with all of its usable variants, so that every call selects as it did."""
-    built = catalog.record(name)
-    usable = [one for one in built.every_variant if one.is_usable]
-    record = built.with_variants(replace(one, source=None, binary=_member_for(one)) for one in usable)
+def excerpt(catalog: Catalog, names: Sequence[str]) -> bytes:
+    """A bundle of some kernels with all of their usable variants, so that every call selects as it did."""
+    records, binaries = {}, dict[str, bytes]()
+    for name in names:
+        built = catalog.record(name)
+        usable = [one for one in built.every_variant if one.is_usable]
+        records[name] = built.with_variants(
+            replace(one, source=None, binary=_member_for(one)) for one in usable
+        )
+        binaries |= {_member_for(one): catalog.binary(one) for one in usable}
     manifests = [
-        replace(one, kernels={name: one.kernels[name].restricted_to(record)})
+        replace(one, kernels={name: one.kernels[name].restricted_to(records[name]) for name in own})
         for one in catalog.manifests
-        if name in one.kernels
+        if (own := [name for name in names if name in one.kernels])
     ]
-    return bundle.pack([record], manifests, {_member_for(one): catalog.binary(one) for one in usable})
+    return bundle.pack([*records.values()], manifests, binaries)
 
 
 def _member_for(variant: Variant) -> str:

@@ -51,6 +51,7 @@ class Dispatcher:
     def __init__(self, name: str, catalog: Catalog, devices: Devices) -> None:
         self.name, self._devices, self._catalog = name, devices, catalog
         self.record = catalog.record(name)
+        self._names: dict[tuple[object, ...], tuple[str, ...]] = {}
 
     @cached_property
     def usable(self) -> list[Variant]:
@@ -68,11 +69,15 @@ class Dispatcher:
         return core.open_kernel(self.tables.of_kernel())
 
     @cached_property
-    def _probed(self) -> Probed:
+    def probed(self) -> Probed:
         return self._catalog.probed(self.record)
 
     def names(self, positional: int, keywords: Collection[str]) -> tuple[str, ...]:
-        return arguments.arrange(self.record.signature, self.tables.types, positional, list(keywords))
+        if (key := (positional, *keywords)) not in self._names:
+            self._names[key] = arguments.arrange(
+                self.record.signature, self.tables.types, positional, list(keywords)
+            )
+        return self._names[key]
 
     def prepare(self, given: Mapping[str, Any], stage: Stage) -> "core.Call":
         return core.prepare(self.kernel, self, (), dict(given), stage)
@@ -125,7 +130,7 @@ class Dispatcher:
         with forks.setup_lock:
             if device := next(islice(self._devices.for_call(place, variants, array, seen), turn, None), None):
                 is_staged = self._devices.stages(device, place)
-                return Site(self.tables, case, self._probed, device, self._devices, self._catalog, is_staged)
+                return Site(self.tables, case, self.probed, device, self._devices, self._catalog, is_staged)
         raise Unavailable("\n".join(self._mismatch(variants, [*seen, *filter(None, [driver_said])])))
 
     def _mismatch(self, variants: Sequence[Variant], seen: Sequence[str]) -> Iterator[str]:
@@ -134,7 +139,7 @@ class Dispatcher:
         yield f"no variant of '{self.name}'{f' ({values})' if values else ''} can run here"
         yield f"  {self._catalog.origin} has: {', '.join(dict.fromkeys(one.target for one in variants))}"
         yield f"  this machine has: {'; '.join(seen) or 'no device for any of them'}"
-        records = [self.record, *(record for _, record in self._probed)]
+        records = [self.record, *(record for _, record in self.probed)]
         refused = (one for record in records for one in record.variants if one.case == case and one.reason)
         for target, one in {one.target: one for one in refused}.items():
             yield f"  on {target}, {one.entrypoint_name} is {one.status}: {one.reason}"

@@ -7,7 +7,7 @@ from weakref import WeakValueDictionary
 
 from kbuild.core.errors import Unavailable
 
-# The first with `torch.library.custom_op`, and with `jax.experimental.buffer_callback`.
+# The first with `torch.library.custom_op`, and with `jax.shard_map`.
 OLDEST = {"torch": "2.4", "jax": "0.6.1"}
 
 KERNELS_BY_TOKEN: WeakValueDictionary[str, Any] = WeakValueDictionary()

@@ -1,83 +1,212 @@
-"""Runs a kernel as a step of an XLA program: on XLA's own buffers and stream, with no copy."""
+"""What a call with traced arguments leaves in a JAX program: a step, and the way to its gradient."""
 
-import ctypes
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+import json
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
-from jax.experimental.buffer_callback import buffer_callback
+from jax.custom_derivatives import SymbolicZero
 
-from kbuild import backends
-from kbuild.backends.devices import Buffer
 from kbuild.core.dtypes import DTYPES
-from kbuild.core.errors import ArgumentError
-from kbuild.runtime import dlpack
-from kbuild.runtime.arrays import BORROWED, dtype_name, is_traced
-from kbuild.runtime.dispatch import Call, Dispatcher, Stage
-from kbuild.runtime.dlpack import ON_HOST, ArrayInfo
+from kbuild.core.errors import ArgumentError, GradientError, warn_of_gradient
+from kbuild.runtime import jax_steps, pairing, symbolic
+from kbuild.runtime.arguments import number_in
+from kbuild.runtime.arrays import dtype_name, is_traced
+from kbuild.runtime.dispatch import Stage
+from kbuild.runtime.dlpack import ArrayInfo
+
+if TYPE_CHECKING:
+    from kbuild.runtime.kernel import Kernel
+
+Given = Mapping[str, Any]
 
 
-def stage(kernel: Callable[..., Any], dispatcher: Dispatcher, given: Mapping[str, Any]) -> Any:
+def register(kernel: "Kernel") -> None:
+    """With all that its gradient takes, so that an exported program can be run."""
+    for one in kernel._family():
+        jax_steps.register(one)
+
+
+def stage(kernel: "Kernel", given: Given) -> Any:
     """Checks the call while JAX traces it, so that a mistake is an ArgumentError and not XLA's."""
-    call, signature = _examine(dispatcher, given), dispatcher.record.signature
-    inputs = [arg.name for arg in signature.arrays if arg.is_input and arg.name in call.arrays]
-    outputs = [arg.name for arg in signature.arrays if arg.is_output]
-    traced = [arg.name for arg in signature.scalars if is_traced(given[arg.name])]
-    static = {name: value for name, value in given.items() if name not in (*inputs, *outputs, *traced)}
-
-    def callback(context: Any, results: Sequence[Any], *operands: Any) -> None:
-        # An `inout` array's result is the same memory as its operand.
-        buffers = dict(zip(inputs, operands, strict=False)) | dict(zip(outputs, results, strict=True))
-        arrays = {name: dlpack.describe(buffer.__dlpack__()) for name, buffer in buffers.items()}
-        scalars = {name: _number_in(one) for name, one in zip(traced, operands[len(inputs) :], strict=True)}
-        BORROWED.running.stream = 0 if arrays[outputs[0]].place == ON_HOST else context.stream
-        kernel(**static, **scalars, **arrays)
-
-    results = buffer_callback(
-        callback,
-        [_result_type(call, name) for name in outputs],
-        vmap_method="sequential",
-        input_output_aliases={inputs.index(name): outputs.index(name) for name in inputs if name in outputs},
-    )(*(given[name] for name in (*inputs, *traced)))
+    operands = _varying_alike(_operands(kernel, given))
+    stated = {name: one for name, one in given.items() if name not in operands and one is not None}
+    if kernel.signature.backward:
+        results = _with_gradient(kernel, stated, operands)
+    else:
+        message = (
+            f"'{kernel.name}' has no gradient; give its spec `gradients` or `backward`, or use jax.custom_vjp"
+        )
+        results = _final_step(kernel, stated, operands, GradientError(message))
     return results[0] if len(results) == 1 else tuple(results)
 
 
-def _examine(dispatcher: Dispatcher, given: Mapping[str, Any]) -> Call:
-    signature, described = dispatcher.record.signature, dict(given)
+def _operands(kernel: "Kernel", given: Given) -> dict[str, Any]:
+    signature, found = kernel.signature, {}
     arrays, scalars = {arg.name: arg for arg in signature.arrays}, {arg.name for arg in signature.scalars}
     for name, value in given.items():
         if name in arrays and isinstance(value, jax.Array | np.ndarray):
             if not arrays[name].is_input:
                 raise ArgumentError(f"'{name}' is an output, which JAX makes itself; leave it out")
-            dtype = dtype_name(jax.dtypes.canonicalize_dtype(value.dtype))
-            described[name] = ArrayInfo(0, tuple(value.shape), None, dtype)
-        elif name in arrays and value is not None:
+            found[name] = jax.numpy.asarray(value)
+        elif name in arrays and (
+            value is not None or (arrays[name].is_input and not arrays[name].is_optional)
+        ):
             raise ArgumentError(f"'{name}' takes a JAX array, not {type(value).__name__}")
         elif is_traced(value):
             if name not in scalars or value.size != 1:
                 raise ArgumentError(f"'{name}' takes one known number; name it in jit's static_argnames")
-            described[name] = 0
-    return dispatcher.examine(described, Stage.SHAPES)
+            found[name] = value
+    return found
 
 
-def _result_type(call: Call, name: str) -> Any:
-    dtype = DTYPES[call.dtypes[name]].numpy()
-    if jax.dtypes.canonicalize_dtype(dtype) != dtype:
-        raise ArgumentError(f"'{name}' has the dtype {call.dtypes[name]}, which needs jax_enable_x64")
-    return jax.ShapeDtypeStruct(call.shapes[name], dtype)
+def _varying(array: Any) -> frozenset[Any]:
+    """The axes of `shard_map`'s mesh along which it differs."""
+    type = jax.typeof(array)
+    return frozenset(type.manual_axis_type.varying if hasattr(type, "manual_axis_type") else type.vma)
 
 
-def _number_in(buffer: Any) -> Any:
-    """A launch takes its scalars from the host, so one that lies on a GPU has to be waited for."""
-    array = dlpack.describe(buffer.__dlpack__())
-    number = np.empty(1, buffer.dtype)
-    device_type, index = array.place
-    if array.place == ON_HOST:
-        ctypes.memmove(number.ctypes.data, array.address, number.nbytes)
+def _varying_alike(operands: Given) -> dict[str, Any]:
+    """The gradient of this step is what adds up a replicated weight's gradients."""
+    axes = frozenset().union(*map(_varying, operands.values()))
+
+    def varied(array: Any) -> Any:
+        if not (missing := tuple(sorted(axes - _varying(array)))):
+            return array
+        return (
+            jax.lax.pcast(array, missing, to="varying")
+            if hasattr(jax.lax, "pcast")
+            else jax.lax.pvary(array, missing)
+        )
+
+    return {name: varied(one) for name, one in operands.items()}
+
+
+def _result_types(kernel: "Kernel", stated: Given, operands: Given) -> list[Any]:
+    dispatcher, arrays = kernel.read(), {arg.name for arg in kernel.signature.arrays}
+    inputs = {
+        name: (tuple(one.shape), dtype_name(one.dtype)) for name, one in operands.items() if name in arrays
+    }
+    if any(
+        map(
+            jax.export.is_symbolic_dim,
+            (*stated.values(), *(n for shape, _ in inputs.values() for n in shape)),
+        )
+    ):
+        found = symbolic.outputs(dispatcher, inputs, stated, lambda value: value)
     else:
-        backend = next(one for one in backends.BACKENDS.values() if one.dlpack_device == device_type)
-        device = backend.driver().open_device(index)
-        device.synchronize()
-        device.download(Buffer(array.address, number.nbytes), number.view(np.uint8).data)
-    return number.item()
+        described = {name: ArrayInfo(0, shape, None, dtype) for name, (shape, dtype) in inputs.items()}
+        call = dispatcher.examine({**stated, **dict.fromkeys(operands, 0), **described}, Stage.SHAPES)
+        found = {
+            arg.name: (call.shapes[arg.name], call.dtypes[arg.name])
+            for arg in kernel.signature.arrays
+            if arg.is_output
+        }
+    types = []
+    for name, (shape, own) in found.items():
+        if jax.dtypes.canonicalize_dtype(dtype := DTYPES[own].numpy()) != dtype:
+            raise ArgumentError(f"'{name}' has the dtype {own}, which needs jax_enable_x64")
+        types.append(jax.ShapeDtypeStruct(shape, dtype))
+    if varying := [jax.typeof(one) for one in operands.values() if _varying(one)]:
+        whole = jax.sharding.NamedSharding(varying[0].sharding.mesh, jax.sharding.PartitionSpec())
+        types = [
+            varying[0].update(shape=one.shape, dtype=one.dtype, weak_type=False, sharding=whole)
+            for one in types
+        ]
+    return types
+
+
+def _step(kernel: "Kernel", stated: Given, operands: Given) -> Sequence[Any]:
+    types, names = _result_types(kernel, stated, operands), list(operands)
+    outputs, type_names = (
+        [arg.name for arg in kernel.signature.arrays if arg.is_output],
+        kernel.read().tables.types,
+    )
+    # A size that is symbolic is also in the shape of some result.
+    plain = {
+        name: dtype_name(one) if name in type_names else number_in(one)
+        for name, one in stated.items()
+        if not jax.export.is_symbolic_dim(one)
+    }
+    call = jax_steps.Call(*jax_steps.register(kernel), names, plain, len(types[0].shape))
+    aliases = {names.index(name): outputs.index(name) for name in names if name in outputs}
+    step = jax.ffi.ffi_call(
+        jax_steps.TARGET,
+        types,
+        vmap_method="broadcast_all" if aliases else "expand_dims",
+        input_output_aliases=aliases,
+    )
+    return list(step(*operands.values(), call=json.dumps(call)))
+
+
+def _final_step(kernel: "Kernel", stated: Given, operands: Given, error: GradientError) -> Sequence[Any]:
+    """One that raises if it is differentiated."""
+
+    def refuse(primals: Any, tangents: Any) -> Any:
+        raise error
+
+    function = jax.custom_jvp(lambda own: _step(kernel, stated, own))
+    function.defjvp(refuse)
+    return list(function(dict(operands)))
+
+
+def _with_gradient(kernel: "Kernel", stated: Given, operands: Given) -> Sequence[Any]:
+    training = kernel._related(kernel.signature.saving) if kernel.signature.saving else kernel
+    own, count, final = (
+        training._pairing,
+        len(kernel._pairing.outputs),
+        pairing.no_second_derivative(kernel.name),
+    )
+    inputs = {name: (operands[name].shape, operands[name].dtype) for name in own.wanted if name in operands}
+
+    def forward(primals: Given) -> tuple[Sequence[Any], dict[str, Any]]:
+        if lost := [
+            name
+            for name, one in primals.items()
+            if one.perturbed and name not in own.wanted and _is_float(one.value)
+        ]:
+            warn_of_gradient(
+                kernel.name, lost[0], "add it to the spec's `gradients`, or use jax.lax.stop_gradient"
+            )
+        values = {name: one.value for name, one in primals.items()}
+        results = _final_step(training, stated, values, final)
+        known = dict(zip(own.outputs, results, strict=True)) | values
+        return results[:count], {name: known[name] for name in own.kept if name in known}
+
+    def backward(kept: Given, cotangents: Sequence[Any]) -> tuple[dict[str, Any]]:
+        pairs = zip(own.outputs, cotangents, strict=False)
+        seeds = {
+            name: _zeros(one) if isinstance(one, SymbolicZero) else one
+            for name, one in pairs
+            if name in own.seeded
+        }
+        given = own.arguments(
+            {name: stated[name] for name in own.kept if name in stated} | dict(kept), seeds, inputs
+        )
+        arrays = _varying_alike(
+            {
+                name: one
+                for name, one in given.items()
+                if name in kept or (isinstance(one, jax.Array) and name not in stated)
+            }
+        )
+        numbers = {name: one for name, one in given.items() if name not in arrays}
+        results = _final_step(training._related(own.backward.name), numbers, arrays, final)
+        found = dict(zip(own.wanted, results, strict=True))
+        gradients = {
+            name: found[name].reshape(shape).astype(dtype) for name, (shape, dtype) in inputs.items()
+        }
+        return (dict.fromkeys(operands) | gradients,)
+
+    function = jax.custom_vjp(lambda own: _step(kernel, stated, own))
+    function.defvjp(forward, backward, symbolic_zeros=True)
+    return list(function(dict(operands)))
+
+
+def _is_float(array: Any) -> bool:
+    return bool(jax.numpy.issubdtype(array.dtype, jax.numpy.floating))
+
+
+def _zeros(zero: Any) -> Any:
+    return jax.numpy.zeros(zero.shape, zero.dtype)

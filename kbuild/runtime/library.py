@@ -4,9 +4,11 @@ import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
 
 from kbuild import backends
 from kbuild.core.errors import UsageError, did_you_mean
+from kbuild.runtime import showing
 from kbuild.runtime.arrays import is_compiling
 from kbuild.runtime.catalog import Catalog, FolderCatalog
 from kbuild.runtime.devices import Devices
@@ -23,7 +25,9 @@ class UnknownKernel(UsageError, KeyError):
 
 
 class Library(Mapping[str, Kernel]):
-    """The kernels of a bundle or a build folder, by name. Each is read when it is first asked for."""
+    __doc__ = showing.Help(
+        "The kernels of a bundle or a build folder, by name. Each is read when it is first asked for."
+    )
 
     def __init__(self, origin: str, kernels: Mapping[str, Kernel]) -> None:
         self._origin, self._kernels = origin, kernels
@@ -46,7 +50,13 @@ class Library(Mapping[str, Kernel]):
         return len(self._kernels)
 
     def __repr__(self) -> str:
-        return f"<kbuild.Library {self._origin}: {', '.join(self)}>"
+        return f"<kbuild.Library {self._origin}: {', '.join(self)}>\n{self._help()}"
+
+    def _help(self) -> str:
+        return showing.as_text(self._kernels.values())
+
+    def _repr_html_(self) -> str:
+        return "".join(showing.as_html(one, only_largest=True) for one in self._kernels.values())
 
 
 def open_catalog(source: "str | os.PathLike[str] | Traversable") -> Catalog:
@@ -75,4 +85,5 @@ def load(
     if device is not None and backend is None:
         raise UsageError("`device` needs a `backend`")
     catalog, devices = open_catalog(source), Devices(backends.get(backend) if backend else None, device)
-    return Library(catalog.origin, {name: Kernel(name, catalog, devices) for name in catalog.names})
+    others = WeakValueDictionary[str, Kernel]()
+    return Library(catalog.origin, {name: Kernel(name, catalog, devices, others) for name in catalog.names})

@@ -13,6 +13,8 @@ from kbuild.core import expr
 from kbuild.core.errors import ArgumentError
 from kbuild.core.evaluate import evaluate
 from kbuild.core.signature import Argument
+from kbuild.runtime.dispatch import Dispatcher, Stage
+from kbuild.runtime.dlpack import ArrayInfo
 
 Shape = tuple[Any, ...]
 Known = Sequence[tuple[Argument, Shape]]
@@ -65,6 +67,12 @@ def _as_declared(arg: Argument, shape: Shape) -> Shape:
         and (arg.leading_axes == "none" or count < (arg.leading_axes == "extra"))
     ):
         raise ArgumentError(f"'{arg.name}' has the shape {shape}, and must be {arg.spelled_shape}")
+    return folded(shape, len(arg.shape))
+
+
+def folded(shape: Sequence[Any], rank: int) -> Shape:
+    """With its leading axes as one."""
+    count = len(shape) - rank + 1
     return (math.prod(shape[:count]), *shape[count:])
 
 
@@ -86,7 +94,7 @@ def infer(arrays: Known, given: Mapping[str, Any]) -> dict[str, Any]:
     return known
 
 
-def output_shape(arg: Argument, arrays: Known, values: Mapping[str, Any]) -> Shape:
+def _output_shape(arg: Argument, arrays: Known, values: Mapping[str, Any]) -> Shape:
     """It gets the leading axes back, and with one axis it takes the rank of the array that gave its size."""
     declared = tuple(value_of(expr.parse(axis), values) for axis in arg.shape)
     has_extra = any(one.leading_axes == "extra" and len(own) > len(one.shape) > 1 for one, own in arrays)
@@ -97,3 +105,43 @@ def output_shape(arg: Argument, arrays: Known, values: Mapping[str, Any]) -> Sha
         if other in leading and arg.leading_axes != "none" and other.shape[0] == arg.shape[0]:
             return (*shape[: len(shape) - len(other.shape) + 1], *declared[1:])
     return next((own for one, own in arrays if one.shape == arg.shape != () and one not in leading), declared)
+
+
+def outputs(
+    dispatcher: Dispatcher,
+    inputs: Mapping[str, tuple[Shape, str]],
+    given: Mapping[str, Any],
+    concrete: Callable[[Any], Any],
+) -> dict[str, tuple[Shape, str]]:
+    """The shape and the dtype of each, from those of the inputs. `concrete` makes a symbol a number."""
+    signature, made = (
+        dispatcher.record.signature,
+        [one for one in dispatcher.record.signature.arrays if one.role == "out"],
+    )
+    known = [(arg, inputs[arg.name][0]) for arg in signature.arrays if arg.name in inputs]
+    stated = {name: given[name] for name in (*signature.sizes, *signature.specialize) if name in given}
+    values = infer(known, stated)
+    plain = {arg.name: 0 for arg in signature.scalars} | {
+        name: given.get(name) for name in dispatcher.tables.types
+    }
+
+    def described(shaped: Callable[[Shape], Shape]) -> dict[str, Any]:
+        return plain | {
+            name: ArrayInfo(0, shaped(shape), None, dtype) for name, (shape, dtype) in inputs.items()
+        }
+
+    try:
+        chosen = {name: concrete(values.get(name)) for name in signature.specialize}
+        call = dispatcher.examine(described(lambda shape: ()) | chosen, Stage.CASE)
+        values = infer(known, values | call.variants[0].specialize)
+        is_solved = all(name in values for arg in made for name in expr.names(expr.parse(arg.count)))
+    except ArgumentError:
+        is_solved = False
+    if is_solved:
+        shapes = {arg.name: _output_shape(arg, known, values) for arg in made}
+    else:
+        numbers = {name: concrete(value) for name, value in stated.items()}
+        call = dispatcher.examine(described(lambda shape: tuple(map(int, shape))) | numbers, Stage.SHAPES)
+        shapes = call.shapes
+    own = (arg.name for arg in signature.arrays if arg.is_output)
+    return {name: inputs.get(name) or (shapes[name], call.dtypes[name]) for name in own}

@@ -3,22 +3,17 @@
 Only a call that is given a tensor imports this.
 """
 
-import sys
-import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from pathlib import Path
-from types import FrameType
 from typing import Any
 
 import torch
 from torch.autograd import forward_ad
 
-from kbuild.core.errors import GradientWarning
+from kbuild.core.errors import ArgumentError
 from kbuild.runtime.arrays import has_own_dispatch
 from kbuild.runtime.extension import core
 
-_PACKAGE = str(Path(__file__).parent)
 # What `torch.autograd.graph.increment_version` calls. It took one tensor at a time before PyTorch 2.5.
 _mark_written: Callable[[Sequence[Any]], object] = (
     torch._C._increment_version
@@ -68,19 +63,17 @@ def wants_gradient(value: Any) -> bool:
     return forward_ad._current_level >= 0 and forward_ad.unpack_dual(value).tangent is not None
 
 
-def warn_of_gradient(kernel_name: str, name: str) -> None:
-    frame: FrameType | None = sys._getframe()
-    level = 1
-    while frame and frame.f_code.co_filename.startswith(_PACKAGE):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(
-        f"{kernel_name}: '{name}' requires a gradient, but none flows through this kernel; "
-        "detach the tensor, call under torch.no_grad(), or use register_autograd on kernel.torch_op().op",
-        GradientWarning,
-        stacklevel=level,
+def is_differentiating_transform() -> bool:
+    """Whether `torch.func.grad` or one of its kind is at work, under which a custom op has no gradient."""
+    kinds = torch._C._functorch.TransformType
+    return any(
+        one.key() in (kinds.Grad, kinds.Jvp) for one in torch._C._functorch.get_interpreter_stack() or ()
     )
 
 
-def warn_of_gradients(kernel_name: str, given: Mapping[str, Any]) -> None:
-    if name := next((name for name, value in given.items() if wants_gradient(value)), None):
-        warn_of_gradient(kernel_name, name)
+def refuse_if_captured(name: str, scalar: Any) -> None:
+    if scalar.is_cuda and torch.cuda.is_current_stream_capturing():
+        raise ArgumentError(
+            f"'{name}' is a scalar, which the host reads, and a CUDA graph cannot do that; "
+            f"declare it as an array in the spec: `{name}: in f32[]`"
+        )

@@ -4,7 +4,7 @@ import os.path
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path, PurePath
+from pathlib import PurePath
 from typing import Any, Literal, cast
 
 from kbuild.core.errors import Span, did_you_mean
@@ -128,7 +128,7 @@ class _Reader:
         names = []
         for model, context in self.levels:
             for index, name in enumerate(model.include):
-                path = Path(context.at("include", index).node.span.file).parent / name
+                path = context.at("include", index).folder / name
                 if os.path.isfile(path) and not PurePath(name).is_absolute():  # noqa: PTH113
                     beside = (context.settings.root / source).parent.resolve()
                     name = os.path.relpath(path.parent.resolve() / path.name, beside)

@@ -41,6 +41,8 @@ class Settings:
     include_dirs: tuple[str, ...] = ()
     flags: dict[str, tuple[str, ...]] = field(default_factory=dict)
     defaults: Node | None = None
+    is_base: bool = False
+    """Whether paths are relative to `root`, and not to the file that names them."""
 
 
 @frozen
@@ -73,9 +75,14 @@ class Context:
     def relative(self, path: str | Path) -> str:
         return os.path.relpath(path, self.settings.root)
 
+    @property
+    def folder(self) -> Path:
+        """What this node's paths are relative to."""
+        return self.settings.root if self.settings.is_base else Path(self.node.span.file).parent
+
     def path(self, text: str, *, folder: bool = False) -> str:
         """A path that this node names, relative to the project's folder."""
-        path = Path(self.node.span.file).parent / text.strip().replace("\\", "/")
+        path = self.folder / text.strip().replace("\\", "/")
         if not (os.path.isdir if folder else os.path.isfile)(path):
             hint = (
                 did_you_mean(path.name, _siblings(path)) or "paths are relative to the file that names them"

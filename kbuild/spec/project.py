@@ -50,7 +50,10 @@ def _place(error: Diagnostic) -> tuple[str, int, int]:
     return (error.span.file, error.span.line, error.span.column) if error.span else ("", 0, 0)
 
 
-def read_project(paths: Sequence[Path], languages: Mapping[str, Language]) -> Project:
+def read_project(
+    paths: Sequence[Path], languages: Mapping[str, Language], bases: Mapping[Path, Path] = {}
+) -> Project:
+    """A file in `bases` is read as though it lay in that folder."""
     reader = _Reader(languages)
     for path in paths:
         if os.path.isdir(path):  # noqa: PTH112 (Path raises on a long name)
@@ -60,6 +63,8 @@ def read_project(paths: Sequence[Path], languages: Mapping[str, Language]) -> Pr
         elif path.suffix.lower() in {".okl", *(language.suffix for language in languages.values())}:
             hint = f"`kbuild init {path}` drafts a spec for it"
             reader.errors.append(Diagnostic(f"{path} is source, and kbuild builds specs", hint=hint))
+        elif path in bases:
+            reader.read_file(path, Settings(bases[path], is_base=True))
         elif path.name not in SETTINGS_NAMES:
             reader.read_file(path, reader.settings_in(path.parent) or Settings(path.parent))
     if not reader.kernels and not reader.errors:

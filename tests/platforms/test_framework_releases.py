@@ -26,7 +26,7 @@ def test_an_op_needs_a_pytorch_with_custom_ops(kernel, monkeypatch):
         frameworks.require("torch")
 
 
-def test_a_traced_call_needs_a_jax_with_buffer_callbacks(kernel, monkeypatch):
+def test_a_traced_call_needs_a_recent_jax(kernel, monkeypatch):
     jax = pytest.importorskip("jax")
     monkeypatch.setattr(jax, "__version__", "0.6.0")
     values = {arg.name: jax.numpy.ones(4) for arg in kernel.signature.args}

@@ -85,10 +85,10 @@ def test_a_traced_graph_runs_a_bound_call(kernels, x, tracer):
 
 def test_what_the_op_cannot_take_breaks_a_compiled_graph_and_stops_other_tracers(kernels, x):
     def model(x):
-        return kernels["axpy"](x[2], x, x.clone())
+        return kernels["axpy"](x[2], x, x.clone(), n=(x > -1).sum())
 
     assert torch.equal(compiled(model, fullgraph=False)(x), 3 * x)
-    with pytest.raises(kbuild.ArgumentError, match="'alpha' must be a Python number"):
+    with pytest.raises(kbuild.ArgumentError, match="'n' must be a Python number"):
         make_fx(model, x)
     with pytest.raises(kbuild.ArgumentError, match="'x' must be a tensor"):
         make_fx(lambda y: kernels["axpy"](np.float32(1), np.ones(24, "f4"), y), x)
