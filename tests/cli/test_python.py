@@ -2,11 +2,13 @@
 
 import dataclasses
 import json
+import pydoc
 import shutil
 import sys
 
 import numpy as np
 import pytest
+import yaml
 from support.projects import DOUBLE, Project, need
 
 import kbuild
@@ -124,3 +126,42 @@ def test_a_run_reports_events_and_prints_nothing(project, capfd):
     assert {one.kernel for one in result.failures} == {"broken"}
     assert probed.manifests[0].kernels["double_it"].winners
     assert capfd.readouterr() == ("", "")
+
+
+NOTEBOOK = """
+    name: scaled
+    args:
+      x: in f32[n]
+      y: out f32[n]
+    elementwise: y = 2 * x
+    vector_sizes: [1]
+    views: false
+    workloads: [{n: 64}]
+"""
+
+
+@pytest.mark.parametrize("build_dir", [None, "build"])
+def test_a_spec_as_text_is_edited_and_loaded_again(project, monkeypatch, build_dir):
+    monkeypatch.chdir(project.root)
+    (project.root / "own.py").write_text("def scaled(x):\n    return 3 * x")
+    edited, x = NOTEBOOK.replace("2 * x", "3 * x\n    reference: own.py:scaled"), np.ones(3, "f4")
+    first = kbuild.build(NOTEBOOK, targets="cpu", build_dir=build_dir).load()["scaled"]
+    assert first(x).tolist() == [2] * 3
+    second = kbuild.load(kbuild.build(edited, targets="cpu", build_dir=build_dir))["scaled"]
+    assert (first(x).tolist(), second(x).tolist()) == ([2] * 3, [3] * 3)
+    assert project.build_dir.exists() == bool(build_dir)
+    if build_dir:
+        (project.root / "own.py").write_text("def scaled(x):\n    return 4 * x")
+        project.ninja(status=1)
+
+
+def test_a_library_from_a_dict_shows_its_signatures_and_winners():
+    library = kbuild.build(yaml.safe_load(NOTEBOOK) | {"vector_sizes": (1,)}, targets="cpu").load()
+    for one in (library, library["scaled"]):
+        for text in (repr(one), pydoc.render_doc(one, renderer=pydoc.plaintext), one._repr_html_()):
+            assert "scaled(x: in f32[n], y: out f32[n])" in text and "scaled_f32_v1_b256" in text
+
+
+def test_a_mistake_in_a_dict_shows_its_line():
+    with pytest.raises(kbuild.SpecError, match=r"unknown name 'z'.*\n +y = 2 \* z\n"):
+        kbuild.build(yaml.safe_load(NOTEBOOK) | {"elementwise": "y = x;\ny = 2 * z"}, targets="cpu")

@@ -42,7 +42,7 @@ def tuned(tmp_path_factory):
 @pytest.mark.parametrize("backend", ["cpu", "wgpu"])
 def test_every_variant_that_runs_passes_and_every_case_has_a_winner(tuned, backend):
     kernels = tuned.manifest(backend)["kernels"]
-    assert sorted(kernels) == KERNELS
+    assert sorted(name for name in kernels if not name.endswith(("_backward", "_saving"))) == KERNELS
     left_out = 0
     for record in kernels.values():
         statuses = Counter(one["status"] for one in record["variants"])
@@ -103,7 +103,7 @@ export default async function () {
 
 def test_a_browser_accepts_every_kernel(tuned, tmp_path):
     with_internals(tuned.build_dir, tmp_path)
-    assert answer_of(tmp_path, VALIDATING) == {name: [] for name in KERNELS}
+    assert answer_of(tmp_path, VALIDATING) == {name: [] for name in tuned.load()}
 
 
 @pytest.fixture(scope="module")
@@ -153,4 +153,4 @@ def test_the_specs_give_source_for_every_other_backend(tmp_path, backend):
     named = (word for name in kernels for word in ("-k", name))
     result = project.build("--no-compile", *named, targets=[OWN_ARCH.get(backend, backend)])
     assert list(result["statuses"]) == ["generated"]
-    assert sorted({one["kernel"] for one in project.info()}) == kernels
+    assert sorted({one["kernel"] for one in project.info()} & {*KERNELS}) == kernels
