@@ -28,6 +28,8 @@ def bottom_up(expr: ir.Expr, change: Rewrite) -> ir.Expr:
 
 def with_operands(expr: ir.Expr, new: tuple[ir.Expr, ...]) -> ir.Expr:
     match expr:
+        case ir.Binary():
+            return build.binary(expr.op, *new)
         case ir.Load():
             return build.load(expr.var, *new) if expr.type == expr.var.type else replace(expr, index=new[0])
         case ir.Cast():
