@@ -1,4 +1,4 @@
-"""Forward and backward together, from the plain specs of specs/, beside eager, torch.compile and liger-kernel.
+"""Forward and backward together, from plain specs, beside eager, torch.compile and liger-kernel.
 
     python benchmarks/training.py BUILD [-k NAME]... [--kernels]
 
@@ -186,9 +186,8 @@ def main():
     options = parser.parse_args()
     kernels, copy, everyone = kbuild.load(options.build), copy_gb_per_s(1 << 29), ("kbuild", *PEERS)
     print(f"{torch.cuda.get_device_name()}, bf16; a copy moves {copy:,.0f} GB/s. Microseconds, then peak MB.")
-    print(
-        f"{'':28}{''.join(f'{who:>9}' for who in everyone)}  of best  of copy{''.join(f'{who:>9}' for who in everyone)}"
-    )
+    names = "".join(f"{who:>9}" for who in everyone)
+    print(f"{'':28}{names}  of best  of copy{names}")
     for label in options.shape or SHAPES:
         ratios = []
         for name in options.k or CASES:
@@ -201,9 +200,8 @@ def main():
                 for own, unit in ((seconds, 1e6), (peaks, 1e-6))
             )
             print(f"{f'{name} {rows} x {cols}':28}{times}{ratios[-1]:9.2f}{share:9.2f}{sizes}", flush=True)
-        print(
-            f"least {min(ratios):.2f}, goal {LEAST}; geometric mean {statistics.geometric_mean(ratios):.2f}, goal {MEAN}"
-        )
+        mean = statistics.geometric_mean(ratios)
+        print(f"least {min(ratios):.2f}, goal {LEAST}; geometric mean {mean:.2f}, goal {MEAN}")
 
 
 if __name__ == "__main__":

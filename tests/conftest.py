@@ -10,6 +10,7 @@ SLOWEST_FILES = (
     "library/test_shipped_specs.py",
     "fleet/test_fleet.py",
     "tensor/test_generated_programs.py",
+    "gradients/test_torch.py",
     "probe/test_hard_inputs.py",
     "portable/test_types.py",
     "library/test_declarative.py",

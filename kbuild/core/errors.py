@@ -147,7 +147,7 @@ class FormatError(Error):
 
 
 class GradientError(Error, RuntimeError, ValueError):
-    """A derivative was asked for that a kernel does not have. PyTorch and JAX raise the other two for that."""
+    """A kernel lacks the derivative that was asked for. The other bases are what frameworks raise then."""
 
 
 class GradientWarning(UserWarning):

@@ -1,4 +1,4 @@
-"""Specs that `kbuild.build` is given as text or as dicts. They become files, which errors and Ninja can name."""
+"""Specs that come as text or as dicts. They become files, which errors and Ninja can name."""
 
 import json
 import os
@@ -48,7 +48,7 @@ def _scratch() -> tempfile.TemporaryDirectory[str]:
 
 
 def own_folder(*identity: str) -> Path:
-    """It lasts as long as the process. An edited spec gets another, so an earlier result stays what it was."""
+    """It lasts as long as the process. An edited spec gets another, so earlier results stay valid."""
     return Path(_scratch().name, files.digest(*identity)[:12])
 
 

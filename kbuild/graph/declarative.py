@@ -113,7 +113,11 @@ def view_proposer(kernel: KernelSpec, machine: Machine) -> variants.Propose:
         case = case_of(body, first, machine.index_type)
         program = program_of(kernel.signature, body, case)
         stages = lowering.plan_for(program, kernel.signature, case, narrow=False).stages
-        for one in candidates.for_views(stages, machine):
+        assert body.formula is not None
+        # A backward pass that reduces is the slowest thing to compile. Autograd copies a view for it.
+        is_backward = body.formula.derived_from and not kernel.signature.backward
+        has_twins = not is_backward or candidates.main_stage(stages).kind == "map"
+        for one in candidates.for_views(stages, machine, has_twins=has_twins):
             last_resort = str(LAST_RESORT_COST * (2 - one.is_narrow))
             cost = costs.estimate(stages, one, machine) if one.view == View.ROWS else last_resort
             yield variants.Proposal(one.vector, one.threads, one.knobs, cost)

@@ -1,7 +1,7 @@
 """The kernels that `gradients` adds. They are ordinary ones, whose formulas say what they are derived from.
 
-`NAME_backward` computes again what it needs of the forward pass. Where that costs a pass over memory, autograd
-uses `NAME_saving`, which also gives those reductions, and `NAME_saving_backward`, which takes them.
+`NAME_backward` computes again what it needs of the forward pass. Where that costs a pass over memory,
+autograd uses `NAME_saving`, which also gives those reductions, and `NAME_saving_backward`, which takes them.
 """
 
 from collections.abc import Iterator, Sequence
@@ -218,7 +218,7 @@ def _saving(plain: KernelSpec, kernel: KernelSpec, backward: KernelSpec) -> list
 
 
 def _savable(signature: Signature, forward: Reading) -> Iterator[tuple[str, list[Argument]]]:
-    """The ways to declare each reduction that has only axes of one argument, and so is no larger than that."""
+    """The ways to declare each reduction whose axes are among one argument's, so that it is no larger."""
     program, types = forward.program, forward.case.types
     tensors = program.outputs | program.inputs
     for name, assign in programs.statistics(Statements(program), signature).items():

@@ -36,7 +36,7 @@ ORACLE_PATIENCE = 30
 HARD_PATIENCE = 0.25
 # From about this many terms, an f32 sum taken in order drifts further than any tolerance allows.
 DRIFTING_TERMS = 1 << 22
-# Each place takes two runs of the forward pass. A small hand-written gradient is differenced at all of its own.
+# Each place takes two runs of the forward pass. All of a small hand-written gradient's are tried.
 FEW_PLACES, ALL_PLACES = 12, 256
 
 

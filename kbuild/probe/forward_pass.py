@@ -1,4 +1,4 @@
-"""The kernel that a backward kernel belongs to, as the source of its inputs and, by differences, of its results."""
+"""A backward kernel's forward pass: the source of its inputs and, by finite differences, of its results."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -45,7 +45,7 @@ class ForwardPass:
 
     @classmethod
     def of(cls, folder: BuildFolder, name: str, backward: Signature, case: Variant) -> Self | None:
-        """In the case that goes with the backward kernel's. None if there is none, or it has no f64 oracle."""
+        """In the case that goes with the backward kernel's. None if there is none, or no f64 oracle."""
         kernel = folder.index.kernels[name]
         dtypes = {arg.name: arg.typed(with_accumulator(case.dtypes)).dtype for arg in backward.arrays}
 

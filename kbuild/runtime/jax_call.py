@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import numpy as np
@@ -13,22 +13,20 @@ from kbuild.core.errors import ArgumentError, GradientError, warn_of_gradient
 from kbuild.runtime import jax_steps, pairing, symbolic
 from kbuild.runtime.arguments import number_in
 from kbuild.runtime.arrays import dtype_name, is_traced
+from kbuild.runtime.callee import Callee
 from kbuild.runtime.dispatch import Stage
 from kbuild.runtime.dlpack import ArrayInfo
-
-if TYPE_CHECKING:
-    from kbuild.runtime.kernel import Kernel
 
 Given = Mapping[str, Any]
 
 
-def register(kernel: "Kernel") -> None:
+def register(kernel: Callee) -> None:
     """With all that its gradient takes, so that an exported program can be run."""
     for one in kernel._family():
         jax_steps.register(one)
 
 
-def stage(kernel: "Kernel", given: Given) -> Any:
+def stage(kernel: Callee, given: Given) -> Any:
     """Checks the call while JAX traces it, so that a mistake is an ArgumentError and not XLA's."""
     operands = _varying_alike(_operands(kernel, given))
     stated = {name: one for name, one in given.items() if name not in operands and one is not None}
@@ -42,7 +40,7 @@ def stage(kernel: "Kernel", given: Given) -> Any:
     return results[0] if len(results) == 1 else tuple(results)
 
 
-def _operands(kernel: "Kernel", given: Given) -> dict[str, Any]:
+def _operands(kernel: Callee, given: Given) -> dict[str, Any]:
     signature, found = kernel.signature, {}
     arrays, scalars = {arg.name: arg for arg in signature.arrays}, {arg.name for arg in signature.scalars}
     for name, value in given.items():
@@ -83,7 +81,7 @@ def _varying_alike(operands: Given) -> dict[str, Any]:
     return {name: varied(one) for name, one in operands.items()}
 
 
-def _result_types(kernel: "Kernel", stated: Given, operands: Given) -> list[Any]:
+def _result_types(kernel: Callee, stated: Given, operands: Given) -> list[Any]:
     dispatcher, arrays = kernel.read(), {arg.name for arg in kernel.signature.arrays}
     inputs = {
         name: (tuple(one.shape), dtype_name(one.dtype)) for name, one in operands.items() if name in arrays
@@ -117,7 +115,7 @@ def _result_types(kernel: "Kernel", stated: Given, operands: Given) -> list[Any]
     return types
 
 
-def _step(kernel: "Kernel", stated: Given, operands: Given) -> Sequence[Any]:
+def _step(kernel: Callee, stated: Given, operands: Given) -> Sequence[Any]:
     types, names = _result_types(kernel, stated, operands), list(operands)
     outputs, type_names = (
         [arg.name for arg in kernel.signature.arrays if arg.is_output],
@@ -140,7 +138,7 @@ def _step(kernel: "Kernel", stated: Given, operands: Given) -> Sequence[Any]:
     return list(step(*operands.values(), call=json.dumps(call)))
 
 
-def _final_step(kernel: "Kernel", stated: Given, operands: Given, error: GradientError) -> Sequence[Any]:
+def _final_step(kernel: Callee, stated: Given, operands: Given, error: GradientError) -> Sequence[Any]:
     """One that raises if it is differentiated."""
 
     def refuse(primals: Any, tangents: Any) -> Any:
@@ -151,7 +149,7 @@ def _final_step(kernel: "Kernel", stated: Given, operands: Given, error: Gradien
     return list(function(dict(operands)))
 
 
-def _with_gradient(kernel: "Kernel", stated: Given, operands: Given) -> Sequence[Any]:
+def _with_gradient(kernel: Callee, stated: Given, operands: Given) -> Sequence[Any]:
     training = kernel._related(kernel.signature.saving) if kernel.signature.saving else kernel
     own, count, final = (
         training._pairing,

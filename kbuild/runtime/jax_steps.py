@@ -9,7 +9,7 @@ import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -23,14 +23,12 @@ from kbuild.core.errors import Unavailable
 from kbuild.core.signature import Signature
 from kbuild.runtime import batching, symbolic, xla_ffi
 from kbuild.runtime.arrays import BORROWED
+from kbuild.runtime.callee import Callee
 from kbuild.runtime.dlpack import ON_HOST, ArrayInfo
-
-if TYPE_CHECKING:
-    from kbuild.runtime.kernel import Kernel
 
 TARGET = "kbuild_call"
 _PLATFORMS = {"cpu": None, "CUDA": backends.DLPACK_CUDA, "ROCM": backends.DLPACK_ROCM}
-_KERNELS: dict[str, list["Kernel"]] = {}
+_KERNELS: dict[str, list[Callee]] = {}
 """By digest. One spec may be loaded several times, as for different backends."""
 
 
@@ -42,7 +40,7 @@ class Call(NamedTuple):
     operands: Sequence[str]
     stated: Mapping[str, Any]
     rank: int
-    """Of the first result. The axes that it has beyond are `vmap`'s, and every buffer has them, of length 1 if not mapped."""
+    """Of the first result. Further axes are `vmap`'s. Every buffer has them, of length 1 if it is shared."""
 
 
 @cache
@@ -50,13 +48,13 @@ def _handlers() -> list[Any]:
     made = [xla_ffi.handler(_run, device_type) for device_type in _PLATFORMS.values()]
     for platform, one in zip(_PLATFORMS, made, strict=True):
         jax.ffi.register_ffi_target(TARGET, jax.ffi.pycapsule(one), platform=platform)
-    # JAX has no public way to say that a target is stable. Without this, each export has to turn its check off.
+    # JAX has no public way to say that a target is stable. Else each export would turn that check off.
     getattr(_export, "_CUSTOM_CALL_TARGETS_GUARANTEED_STABLE", set[str]()).add(TARGET)
     return made
 
 
 @cache
-def register(kernel: "Kernel") -> tuple[str, int]:
+def register(kernel: Callee) -> tuple[str, int]:
     """How a step names the kernel."""
     record = kernel.read().record
     name = f"{kernel.name}-{files.digest(record.spec_sha256, json_records.dumps(record.sources))[:16]}"
@@ -67,7 +65,7 @@ def register(kernel: "Kernel") -> tuple[str, int]:
 
 
 @lru_cache(maxsize=1024)
-def _read(attribute: bytes) -> tuple[Call, "Kernel"]:
+def _read(attribute: bytes) -> tuple[Call, Callee]:
     call = Call(*json.loads(attribute))
     if not (copies := _KERNELS.get(call.kernel)):
         name = call.kernel.rpartition("-")[0]

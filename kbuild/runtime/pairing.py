@@ -26,7 +26,7 @@ class Pairing:
             *type_names,
         )
         self.kept = [*(arg.name for arg in forward.arrays if arg.name in self._taken), *numbers]
-        """What the backward kernel needs of the arguments and the results. Of an `inout` array, that is its old value."""
+        """The arguments and results that the backward kernel needs. An `inout` array counts as it was."""
         self._type_names = type_names
 
     def arguments(

@@ -7,7 +7,7 @@ from kbuild.core.errors import Error
 from kbuild.runtime.arguments import declaration
 
 if TYPE_CHECKING:
-    from kbuild.runtime.kernel import Kernel
+    from kbuild.runtime.callee import Callee
 
 _COLUMNS = ("hardware", "case", "workload", "winner", "us", "GB/s")
 
@@ -22,11 +22,11 @@ class Help:
         return self._text if instance is None else f"{instance._help()}\n\n{self._text}"
 
 
-def heading(kernel: "Kernel") -> str:
+def heading(kernel: "Callee") -> str:
     return f"{kernel.name}({', '.join(map(declaration, kernel.signature.args))})"
 
 
-def _facts(kernel: "Kernel") -> Iterator[str]:
+def _facts(kernel: "Callee") -> Iterator[str]:
     signature, usable = kernel.signature, [one for one in kernel.variants if one.is_usable]
     cases = dict.fromkeys(" ".join(f"{name}={value}" for name, value in one.case) for one in usable)
     targets = ", ".join(dict.fromkeys(one.target for one in usable)) or "no target"
@@ -35,7 +35,7 @@ def _facts(kernel: "Kernel") -> Iterator[str]:
         yield f"gradients of {', '.join(kernel._pairing.wanted)}, by {signature.backward}"
 
 
-def _winners(kernel: "Kernel", *, only_largest: bool) -> list[tuple[str, ...]]:
+def _winners(kernel: "Callee", *, only_largest: bool) -> list[tuple[str, ...]]:
     rows = {}
     for hardware, record in kernel.read().probed:
         for place, one in enumerate(
@@ -63,14 +63,14 @@ def _aligned(rows: Sequence[Sequence[str]]) -> Iterator[str]:
     return ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
-def lines(kernel: "Kernel", *, only_largest: bool = True) -> list[str]:
+def lines(kernel: "Callee", *, only_largest: bool = True) -> list[str]:
     """What follows the heading. With `only_largest`, a case has just the winner of its largest workload."""
     rows = _winners(kernel, only_largest=only_largest)
     return [*_facts(kernel), *(_aligned([_COLUMNS, *rows]) if rows else ["nothing was timed"])]
 
 
-def as_text(kernels: Iterable["Kernel"]) -> str:
-    def described(kernel: "Kernel") -> list[str]:
+def as_text(kernels: Iterable["Callee"]) -> str:
+    def described(kernel: "Callee") -> list[str]:
         try:
             return [heading(kernel), *lines(kernel)]
         except Error as error:  # one that is damaged must not hide the others
@@ -79,7 +79,7 @@ def as_text(kernels: Iterable["Kernel"]) -> str:
     return "\n".join("\n  ".join(described(one)) for one in kernels)
 
 
-def as_html(kernel: "Kernel", *, only_largest: bool) -> str:
+def as_html(kernel: "Callee", *, only_largest: bool) -> str:
     from html import escape  # which loading has no time for
 
     def row(tag: str, cells: Sequence[str]) -> str:

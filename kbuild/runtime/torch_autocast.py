@@ -1,4 +1,4 @@
-"""Under autocast a kernel may get a bf16 activation beside an f32 weight, and have been built for neither mixture.
+"""Under autocast a kernel may get a mixture that it was not built for, such as bf16 rows and an f32 weight.
 
 Dynamo follows a call step by step, so it uses only lists and dtypes.
 """
@@ -22,7 +22,7 @@ class Autocast:
         ]
 
     def __call__(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        """The inputs that have to be converted for some case to fit. Those with the most axes are spared first."""
+        """The inputs that must be converted for a case to fit. Those with most axes are spared first."""
         if not torch._C._is_any_autocast_enabled():
             return {}
         tensors = [given.get(name) for name, _, _ in self._arrays]

@@ -1,15 +1,13 @@
 """A kernel's `backward` under PyTorch's autograd: eagerly, under `torch.func`, and for its custom ops."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
 from kbuild.runtime import pairing
+from kbuild.runtime.callee import Callee
 from kbuild.runtime.torch_state import wants_gradient
-
-if TYPE_CHECKING:
-    from kbuild.runtime.kernel import Kernel
 
 Given = Mapping[str, Any]
 
@@ -17,12 +15,13 @@ Given = Mapping[str, Any]
 class Gradients:
     """Of one kernel. An autograd node's inputs are a call's values, under some `names`."""
 
-    def __init__(self, kernel: "Kernel") -> None:
+    def __init__(self, kernel: Callee) -> None:
         self.kernel, self.backward = kernel, kernel._related(kernel.signature.backward)
         self.pairing = own = kernel._pairing
         self.wanted, self.outputs = own.wanted, own.outputs
         self.updated = [arg.name for arg in kernel.signature.arrays if arg.role == "inout"]
-        self._takes_views = own.backward.takes_views
+        # A copy is quicker than a variant for any strides.
+        self._takes_views = any(one.twin_of for one in self.backward.variants)
         self._overwritten = [arg.name for arg in own.backward.arrays if arg.role == "inout"]
 
     def results(self, given: Given, run: Callable[[dict[str, Any]], Any]) -> tuple[Any, ...]:
@@ -91,7 +90,7 @@ class Gradients:
 
 
 def _in_rows(gradient: Any) -> Any:
-    """That of a sum is one number, broadcast. A copy is quicker than a variant for any strides."""
+    """That of a sum is one number, broadcast, which no twin takes."""
     return gradient if not gradient.dim() or gradient.stride(-1) == 1 else gradient.contiguous()
 
 

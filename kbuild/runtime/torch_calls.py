@@ -1,20 +1,18 @@
-"""The part of a plain call that only PyTorch's tensors have: conversions, gradients, and results that were passed.
+"""What a plain call does only for PyTorch's tensors: conversions, gradients and warnings.
 
 Dynamo follows all of this. It joins dicts with `**`, since the oldest Dynamo does not follow `|`.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
 from kbuild.core.errors import warn_of_gradient
+from kbuild.runtime.callee import Callee
 from kbuild.runtime.torch_autocast import Autocast
 from kbuild.runtime.torch_autograd import Gradients
 from kbuild.runtime.torch_state import wants_gradient
-
-if TYPE_CHECKING:
-    from kbuild.runtime.kernel import Kernel
 
 Given = Mapping[str, Any]
 
@@ -28,7 +26,7 @@ def _warn_now(kernel_name: str, name: str) -> None:
 
 
 class TorchCalls:
-    def __init__(self, kernel: "Kernel") -> None:
+    def __init__(self, kernel: Callee) -> None:
         signature, self.name, self.autocast = kernel.signature, kernel.name, Autocast(kernel.read())
         self.gradients = Gradients(kernel) if signature.backward else None
         self.training = (

@@ -48,7 +48,7 @@ class Definer:
         ]
 
     def define(self, name: str, results: Sequence[str], *, takes_tensors: bool = False) -> Op:
-        """It writes the outputs that are not among its `results`. An `inout` array that is comes back as a copy.
+        """It writes the outputs that are not among its `results`. An `inout` array among them is copied.
 
         If it `takes_tensors`, each scalar has a second parameter, for a tensor that holds it.
         """

@@ -1,9 +1,9 @@
-"""`kernel.torch_op()`: a function that is called as its kernel is, and goes through the kernel's custom ops."""
+"""`kernel.torch_op()`: a function that is called as its kernel is, and goes through custom ops."""
 
 import dataclasses
 import itertools
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import torch
 from torch.fx.experimental import symbolic_shapes
@@ -14,12 +14,10 @@ from kbuild.core.errors import ArgumentError, UsageError
 from kbuild.core.signature import Argument, Signature
 from kbuild.runtime.arguments import positional_order
 from kbuild.runtime.arrays import dtype_name
+from kbuild.runtime.callee import Callee
 from kbuild.runtime.extension import core
 from kbuild.runtime.torch_custom_ops import TENSOR_SUFFIX, Definer, Op, one_or_many
 from kbuild.runtime.torch_state import is_op_observed, wants_gradient
-
-if TYPE_CHECKING:
-    from kbuild.runtime.kernel import Kernel
 
 # A Dynamo that lacks it takes every float as a constant.
 _is_static = getattr(symbolic_shapes, "has_static_value", lambda value: True)
@@ -40,7 +38,7 @@ def _in_use(record: Signature | Argument) -> dict[str, Any]:
     }
 
 
-def _unused_name(kernel: "Kernel") -> str:
+def _unused_name(kernel: Callee) -> str:
     """torch.compile's disk cache knows an op by its name alone, so the name has to pin the signatures."""
     own, *others = (
         _in_use(one.signature) | {"args": list(map(_in_use, one.signature.args))} for one in kernel._family()
@@ -56,7 +54,7 @@ class TorchOp:
     It joins dicts with `**`, since the oldest Dynamo does not follow `|`.
     """
 
-    def __init__(self, kernel: "Kernel", name: str | None) -> None:
+    def __init__(self, kernel: Callee, name: str | None) -> None:
         signature, dispatcher, self._calls = kernel.signature, kernel.read(), kernel._torch
         self._kernel, self._chosen_name, self.__name__ = kernel, name, signature.name
         name = name or _unused_name(kernel)
@@ -181,7 +179,7 @@ class TorchOp:
         for name in [*present, *[name for name in self._scalars if isinstance(given[name], torch.Tensor)]]:
             # If an op writes a detached view, Inductor loses track of what it aliases.
             if name not in self._outputs:
-                # Within vmap, or in a graph that is trained later, a tensor does not show that it needs a gradient.
+                # Within vmap, or in a graph that is trained later, a need for gradients does not show.
                 passed[name] = given[name] if name in self._calls.wanted else given[name].detach()
             elif wants_gradient(given[name]) and not (absent and name in self._made):
                 passed[name] = copies[name] = given[name].detach().clone()

@@ -1,4 +1,4 @@
-"""Reads `gradients` and `backward`, and holds a hand-written backward kernel to its forward kernel's names."""
+"""Reads `gradients` and `backward`, and holds a hand-written backward kernel to the forward's names."""
 
 from collections.abc import Iterator
 

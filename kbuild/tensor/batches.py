@@ -1,4 +1,4 @@
-"""Whether a program treats the places along its first axis as separate problems, so that batches may be joined."""
+"""Whether the places along a program's first axis are separate problems, so that batches may be joined."""
 
 from kbuild.tensor import graph
 from kbuild.tensor.graph import Node

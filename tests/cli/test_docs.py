@@ -32,11 +32,13 @@ def run_commands(project, text):
                 project.run([*(KBUILD if program == "kbuild" else [NINJA]), *arguments])
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md", "docs/gradients.md"])
 def test_the_examples_run(project, page):
     text = (REPOSITORY / page).read_text()
     blocks = [block for block in FENCE.findall(text) if "norun" not in block[1]]
     assert blocks
+    if "import torch" in text:
+        pytest.importorskip("torch")
     for backend in {"cpu", *re.findall(r"--target (cuda|wgpu)", text)}:
         need(backend, to_run=backend != "cuda")
     if not any("title=" in info or "kbuild init" in body for _, info, body in blocks):

@@ -23,7 +23,10 @@ kernels:
     views: false
 """
 FORMULA = "max_inner_dims: [32]\n    compute: y[r, c] = exp(gain * x[r, c]) / sum(exp(gain * x[r, j]) for j);"
-SOURCE = "source: squash.okl\n    reference: references.py:squash\n    max_inner_dims: [32]\n    domain: {x: [-2, 3], gain: [-2, 2]}"
+SOURCE = """source: squash.okl
+    reference: references.py:squash
+    max_inner_dims: [32]
+    domain: {x: [-2, 3], gain: [-2, 2]}"""
 OKL = """
 @kernel void squash(const float *x, const float gain, float *y, const int rows, const int cols) {
   for (int r = 0; r < rows; ++r; @tile(32, @outer, @inner)) {

@@ -103,7 +103,8 @@ PRELUDE = """
 import sys, jax, kbuild, numpy as np
 jax.config.update("jax_num_cpu_devices", 2)
 jax.config.update("jax_platforms", sys.argv[1])
-kernels, x, weight = kbuild.load("build"), np.arange(32, dtype="f4").reshape(4, 8) / 9, np.arange(8, dtype="f4")
+kernels = kbuild.load("build")
+x, weight = np.arange(32, dtype="f4").reshape(4, 8) / 9, np.arange(8, dtype="f4")
 def total(x, weight):
     return kernels["loss"](kernels["norm"](x, weight, 1e-3), (x[:, 0] > 1).astype("i4")).sum()
 wanted = jax.grad(total, (0, 1))(x, weight)
@@ -125,7 +126,8 @@ open(sys.argv[2], "wb").write(jax.export.export(jax.jit(jax.grad(total, (0, 1)))
 IMPORTING = """
 import sys, jax, kbuild, numpy as np
 jax.config.update("jax_platforms", sys.argv[1])
-program, inputs = jax.export.deserialize(bytearray(open(sys.argv[2], "rb").read())), (np.ones((3, 8), "f4"), np.ones(8, "f4"))
+program = jax.export.deserialize(bytearray(open(sys.argv[2], "rb").read()))
+inputs = np.ones((3, 8), "f4"), np.ones(8, "f4")
 kernels = kbuild.load("build")
 kernels["norm"].jax_function()
 try:

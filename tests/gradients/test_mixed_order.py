@@ -19,11 +19,13 @@ compute: |
 gradients: [x, w, b]
 """
 BODIES = {
-    "row": "d[r, c] = x[r, c] - sum(x[r, j] for j) / n; y[r, c] = d[r, c] * rsqrt(sum(d[r, j] * d[r, j] for j) + 1) * w[c] + b[c];",
+    "row": "d[r, c] = x[r, c] - sum(x[r, j] for j) / n;"
+    "y[r, c] = d[r, c] * rsqrt(sum(d[r, j] * d[r, j] for j) + 1) * w[c] + b[c];",
     "map": "y[r, c] = tanh(x[r, c] * w[c] + b[c]);",
 }
 
 
+@pytest.mark.slow_on("sycl", "metal")
 @pytest.mark.parametrize("kind", BODIES)
 @pytest.mark.parametrize("backend", portable.RUNNING)
 def test_each_gives_what_the_evaluator_gives(backend, kind):

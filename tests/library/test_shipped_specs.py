@@ -7,6 +7,7 @@ from collections import Counter
 import ml_dtypes
 import numpy as np
 import pytest
+import yaml
 from support.browser import answer_of, with_internals
 from support.projects import REPOSITORY, Project, need
 from support.sampling import RUNS_ALL, is_sampled
@@ -27,13 +28,23 @@ def copy_of_specs(folder):
     return project
 
 
+def lightened(project, *, dtypes, whole):
+    """Views and gradients have tests of their own, so by default only the kernels in `whole` keep them."""
+    for path in project.specs.glob("*.yaml") if not RUNS_ALL else ():
+        spec = yaml.safe_load(path.read_text().replace("[f32, f16, bf16]", dtypes))
+        for kernel in (one for one in spec.get("kernels", ()) if one["name"] not in whole):
+            kernel.update(views=False)
+            kernel.pop("gradients", None)
+        path.write_text(yaml.safe_dump(spec, sort_keys=False))
+    return project
+
+
 @pytest.fixture(scope="module")
 def tuned(tmp_path_factory):
     need("cpu")
     need("wgpu")
     project = copy_of_specs(tmp_path_factory.mktemp("specs"))
-    for spec in project.specs.glob("*.yaml") if not RUNS_ALL else ():
-        spec.write_text(spec.read_text().replace("[f32, f16, bf16]", "[f32, bf16]"))
+    lightened(project, dtypes="[f32, bf16]", whole=("rope", "cross_entropy"))
     done = project.kbuild("specs", "--target", "cpu", "--target", "wgpu")
     project.printed = done.stdout + done.stderr
     return project
@@ -110,6 +121,7 @@ def test_a_browser_accepts_every_kernel(tuned, tmp_path):
 def cubins(tmp_path_factory):
     need("cuda", to_run=False)
     project = copy_of_specs(tmp_path_factory.mktemp("cubins"))
+    lightened(project, dtypes="[f32, f16, bf16]", whole=("gelu",))
     named = (word for name in (KERNELS if RUNS_ALL else SAMPLE_FOR_CUDA) for word in ("-k", name))
     project.build(*named, targets=["cuda:sm_90a"], probe=False)
     return project

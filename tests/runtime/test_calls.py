@@ -227,7 +227,8 @@ def test_only_the_latest_launchers_are_kept_and_a_forgotten_one_is_made_again(bu
 def test_a_library_is_a_mapping_that_suggests_names(on_cpu):
     assert "axpy" in on_cpu
     assert on_cpu.get("nothing") is None
-    assert repr(on_cpu["transpose"]) == "<kbuild.Kernel transpose(a: in T[rows, cols], b: out T[cols, rows])>"
+    heading = repr(on_cpu["transpose"]).splitlines()[0]
+    assert heading == "<kbuild.Kernel transpose(a: in T[rows, cols], b: out T[cols, rows])>"
     with pytest.raises(kbuild.Error, match="did you mean 'axpy'"):
         on_cpu["apxy"]
 

@@ -3,6 +3,7 @@
 import re
 
 import pytest
+from support.projects import REPOSITORY
 from support.specs import (
     AXPY,
     EVERY_KEY,
@@ -52,7 +53,9 @@ def test_native_source_overrides_the_portable_source_on_its_backend(project):
 
 
 def test_the_examples_use_every_key():
-    used = set(re.findall(r"(\w+):", EVERY_KEY + SOFTMAX + ROW_SUMS))
+    trained = (REPOSITORY / "tests/gradients/specs").glob("*.yaml")
+    examples = EVERY_KEY + SOFTMAX + ROW_SUMS + "".join(one.read_text() for one in trained)
+    used = set(re.findall(r"(\w+):", examples))
     assert set(KernelModel.model_fields) <= used
 
 

@@ -35,11 +35,13 @@ PROGRAMS = {
     "a maximum that counts": (ROWS, TOP + "y[r, c] = exp(x[r, c] - top[r]);"),
     "layernorm": (
         NORM,
-        "d[r, c] = x[r, c] - sum(x[r, j] for j) / n; y[r, c] = d[r, c] * rsqrt(sum(d[r, j] * d[r, j] for j) / n) * w[c] + b[c];",
+        "d[r, c] = x[r, c] - sum(x[r, j] for j) / n;"
+        "y[r, c] = d[r, c] * rsqrt(sum(d[r, j] * d[r, j] for j) / n) * w[c] + b[c];",
     ),
     "batch norm": (
         NORM,
-        "mean[c] = sum(x[r, c] for r) / m; v[c] = sum(pow(x[r, c] - mean[c], 2) for r); y[r, c] = (x[r, c] - mean[c]) * rsqrt(v[c]) * w[c] + b[c];",
+        "mean[c] = sum(x[r, c] for r) / m; v[c] = sum(pow(x[r, c] - mean[c], 2) for r);"
+        "y[r, c] = (x[r, c] - mean[c]) * rsqrt(v[c]) * w[c] + b[c];",
     ),
     "extremes": (
         TO_ROWS,
@@ -90,7 +92,8 @@ PROGRAMS = {
     "halves": ("x: in f64[m, 2 * n]; y: out f64[m, n]", "y[r, c] = silu(x[r, c]) * x[r, c + n];"),
     "pairs": (
         "x: in f64[m, 2 * n]; w: in f64[n]; y: out f64[m, 2 * n]",
-        "y[r, 2 * c] = x[r, 2 * c] - x[r, 2 * c + 1] * w[c] for c < n; y[r, 2 * c + 1] = x[r, 2 * c + 1] + x[r, 2 * c] * w[c] for c < n;",
+        "y[r, 2 * c] = x[r, 2 * c] - x[r, 2 * c + 1] * w[c] for c < n;"
+        "y[r, 2 * c + 1] = x[r, 2 * c + 1] + x[r, 2 * c] * w[c] for c < n;",
     ),
     "dropout": (LINE + "; p: f64; seed: u64", "y[i] = random(seed, i) < 0.3 ? 0 : x[i] / (1 - p);"),
     "an arm that is not chosen": (LINE, "t[i] = sqrt(x[i]); y[i] = x[i] > 0 ? t[i] + log(x[i]) : x[i];"),

@@ -28,7 +28,7 @@ class Activity:
         return self._known[root]
 
     def _of(self, one: Node) -> bool:
-        """An integer is active only if it holds a float's bits, so that such a use is refused and not lost."""
+        """An integer is active only if it holds a float's bits, so that such a use is refused."""
         if one.kind in ("read", "scalar"):
             return one.data in self.sources
         args = one.args[:1] if one.kind == "reduce" else one.args

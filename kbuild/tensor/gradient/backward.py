@@ -200,7 +200,7 @@ class Backward:
 
     def _refusal(self, one: Node) -> SourceError:
         what = "a loop or a local array" if one.kind == "apply" else "arithmetic on a float's bits"
-        hint = "write it with `compute`'s reductions and functions, or name a kernel of your own under `backward`"
+        hint = "write it with reductions and functions, or name a kernel of your own under `backward`"
         return SourceError(f"{what} cannot be differentiated", self.statements.span, hint)
 
 

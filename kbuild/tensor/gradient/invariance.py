@@ -1,7 +1,7 @@
-"""Finds the maxima that only keep an exponential in range, as a softmax's does. No gradient flows through one.
+"""Finds the maxima that only keep an exponential in range, as in a softmax. They take no gradient.
 
-It follows what adding `d` to such a value would do: any other gains `rate * d`, or is scaled by `exp(rate * d)`.
-The value does not matter if that leaves the outputs as they are.
+It follows what adding `d` to one would do: other values gain `rate * d`, or are scaled by `exp(rate * d)`.
+The maximum does not matter if that leaves the outputs as they are.
 """
 
 import math

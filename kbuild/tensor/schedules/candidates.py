@@ -30,8 +30,10 @@ MAX_SQUARE = 8
 MAX_COLUMN_TOTALS = 12
 # Where rows and columns are summed in one launch: the threads on a row, and the elements that each keeps.
 MIXED_SHAPES = ((16, 8), (64, 16), (128, 16), (256, 16), (512, 8), (512, 16), (1024, 16))
-# The least threads in such a group, and in all. More groups would fill a GPU no better, and leave more to add.
-MIXED_GROUP, MIXED_THREADS = 256, 2**17
+# The least threads in such a group, and the least groups.
+MIXED_GROUP, MIXED_GROUPS = 256, 128
+# What all threads keep at once: about what a large GPU's registers hold. More groups only leave more to add.
+MIXED_ELEMENTS = 2**20
 _WEIGHTS = {"map": 0, "transpose": 1, "column": 2, "row": 3, "scan": 4, "scatter": 5}
 
 
@@ -80,9 +82,9 @@ def propose(stages: Sequence[Stage], machine: Machine) -> list[Schedule]:
     return list(dict.fromkeys(replace(one, is_narrow=True) for one in usable))
 
 
-def for_views(stages: Sequence[Stage], machine: Machine) -> list[Schedule]:
+def for_views(stages: Sequence[Stage], machine: Machine, *, has_twins: bool) -> list[Schedule]:
     """Each candidate again for views of rows, and the general one for any. A GPU's is narrow too."""
-    twins = [replace(one, view=View.ROWS) for one in propose(stages, machine) if not one.table]
+    twins = [replace(one, view=View.ROWS) for one in propose(stages, machine) if has_twins and not one.table]
     general = replace(GENERAL, view=View.ANY)
     narrow = replace(completed(main_stage(stages), general, machine), is_narrow=True, is_ragged=False, tile=0)
     return [*twins, *[narrow] * (not machine.serial), general]
@@ -167,7 +169,7 @@ def _mixed(mix: mixed.Mix, machine: Machine) -> list[Schedule]:
             vector,
             (team, max(1, MIXED_GROUP // team)),
             max(1, each // vector),
-            mix=MIXED_THREADS // max(team, MIXED_GROUP),
+            mix=max(MIXED_ELEMENTS // (max(team, MIXED_GROUP) * each), MIXED_GROUPS),
         )
         for team, each in MIXED_SHAPES
     ]

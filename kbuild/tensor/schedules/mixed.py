@@ -1,4 +1,4 @@
-"""Mixed-order reduction: one launch goes along the rows, and also sums down the columns, as a norm's gradient does.
+"""Mixed-order reduction: one launch goes along the rows and sums down the columns, as in a norm's gradient.
 
 A team takes many rows in turn, and keeps a running total for each column. A small second launch adds up the
 teams' totals in a fixed order. So the rows are read once, and there are no atomics.

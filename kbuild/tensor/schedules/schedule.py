@@ -31,7 +31,7 @@ class Schedule:
     """The most elements of a scatter's target, of which each group then has a copy in shared memory."""
     view: View = View.NONE
     mix: int = 0
-    """The most groups that share the rows, in a launch that also sums the columns. With 0, another launch does."""
+    """The most groups that share the rows, in a launch that also sums the columns. With 0, another does."""
 
     @property
     def group_size(self) -> int:

@@ -1,6 +1,7 @@
 """A team's way through a row: first the windows that stay in registers, then the rest in batches."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from kbuild.tensor import graph
 from kbuild.tensor.fusion.stages import offsets_in
@@ -14,18 +15,9 @@ from kbuild.tensor.schedules.windows import Stream, Window
 class Sweeper:
     """Every pass over equal ranges meets the same kept windows, and so reuses their loads and their maths."""
 
-    def __init__(
-        self,
-        team: Team,
-        vector: int,
-        keep: int,
-        batch: int,
-        *,
-        may_reread: bool = False,
-        whole: Sequence[Range] = (),
-    ) -> None:
-        """`may_reread` says that no other thread overwrites what the reductions read. All of `whole` is kept."""
-        self.may_reread, self.whole = may_reread, tuple(end for one in whole for end in one[1:])
+    def __init__(self, team: Team, vector: int, keep: int, batch: int, *, may_reread: bool = False) -> None:
+        """`may_reread` says that no other thread overwrites what the reductions read."""
+        self.may_reread = may_reread
         self.team, self.emitter = team, team.emitter
         self.vector, self.keep, self.batch = vector, keep, batch
         self.lines: dict[tuple[Node, ...], list[tuple[Stream, list[Window]]]] = {}
@@ -49,13 +41,17 @@ class Sweeper:
             if kept:
                 with emitter.guarding(graph.binary(">", stream.count, 0)):
                     yield kept, position == 0
-            if key != self.whole and (stream.most is None or len(kept) * team.size < stream.most):
+            if stream.most is None or len(kept) * team.size < stream.most:
                 batch = 1 if kept or position else self.batch
                 first = graph.cast(team.rank + len(kept) * team.size, stream.count.type)
                 with emitter.loop("step", first, stream.count, batch * team.size, unroll=1) as at:
                     later = [at + step * team.size for step in range(1, batch)]
                     own = stream.backwards() if is_backwards and not position else stream
                     yield [own.at(at), *own.take(emitter, later)], position == 0 and not is_backwards
+
+    def keep_whole(self, along: Range, stream: Stream, kept: list[Window]) -> None:
+        """For a row that is known to be no more than these windows."""
+        self.lines[along[1:]] = [(replace(stream, most=len(kept) * self.team.size), kept)]
 
     def kept(self, stream: Stream) -> list[Window]:
         size = self.team.size

@@ -1,6 +1,5 @@
 """What each thread of a GPU runs, for each kind of stage. Each function gives the number of groups."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 from kbuild.tensor import graph, polynomial
@@ -9,6 +8,7 @@ from kbuild.tensor.fusion.stages import Stage
 from kbuild.tensor.graph import Node, Range
 from kbuild.tensor.schedules import tables, totals, transposes, windows
 from kbuild.tensor.schedules.emitter import Emitter, Mutable
+from kbuild.tensor.schedules.held_rows import Held
 from kbuild.tensor.schedules.schedule import LOADS_IN_FLIGHT, Schedule
 from kbuild.tensor.schedules.sweeps import Sweeper
 from kbuild.tensor.schedules.teams import Team
@@ -69,8 +69,7 @@ def _rows(emitter: Emitter, stage: Stage, schedule: Schedule) -> Node:
     return graph.ceil_div(rows, teams)
 
 
-def _row(team: Team, stage: Stage, schedule: Schedule, wanted: Node, columns: Sequence[Mutable] = ()) -> None:
-    """`columns` are the running totals of the stores that add, for each window and lane in turn."""
+def _row(team: Team, stage: Stage, schedule: Schedule, wanted: Node, held: Held | None = None) -> None:
     emitter, rows = team.emitter, polynomial.volume(stage.outer, wanted.type)
     is_alone = team.size == team.group_size
     is_real = graph.TRUE if is_alone else wanted < rows
@@ -81,22 +80,19 @@ def _row(team: Team, stage: Stage, schedule: Schedule, wanted: Node, columns: Se
     keep, batch = (schedule.keep, LOADS_IN_FLIGHT) if is_kept else (0, schedule.keep or LOADS_IN_FLIGHT)
     read = {load.data for load in graph.find("load", *stage.nodes)}
     only_reads = read.isdisjoint(store.buffer for store in stage.stores)
-    sweeper = Sweeper(
-        team, schedule.vector, keep, batch, may_reread=only_reads, whole=stage.inner * bool(columns)
-    )
+    sweeper = Sweeper(team, schedule.vector, keep, batch, may_reread=only_reads)
+    if held:
+        sweeper.keep_whole(stage.inner[0], held.stream, held.windows)
     sweeper.reduce(stage.reductions)
     by_element = [store for store in stage.stores if stage.inner and not store.is_per_row]
     if stage.scans:
         _scan(team, replace(stage, stores=tuple(by_element)), schedule.vector, batch, is_real)
     elif by_element:
         nodes = [node for store in by_element for node in store.nodes]
-        sums = stage.column_sums
-        stores = [store for store in by_element if store not in sums]
+        stores = [store for store in by_element if store not in stage.column_sums]
         for own, _ in sweeper.batches(stage.inner, nodes, [store.offset for store in by_element]):
-            terms = [store.value for one in own for store in one.stores(sums, stage.inner)]
-            emitter.prepare(terms)
-            for total, term in zip(columns, terms, strict=True):
-                total.set((total.get()[0] + graph.select(is_real, term, graph.const(0, term.type)),))
+            if held:
+                held.add_row(is_real)
             emitter.store_batch(
                 [(graph.all_of([is_real, one.is_real]), one.stores(stores, stage.inner)) for one in own],
             )
@@ -114,24 +110,15 @@ def _rows_and_columns(emitter: Emitter, stage: Stage, pieces: Range, schedule: S
     rows, teams = polynomial.volume(stage.outer, group.type), schedule.group_size // team.size
     piece = emitter.bind("piece", group * teams + team.number)
     emitter.known[pieces.index] = emitter.value(piece)
-    columns = [
-        Mutable(emitter, "column", (graph.const(0, store.value.type),))
-        for _ in range(schedule.keep)
-        for store in stage.column_sums
-        for _ in range(schedule.vector)
-    ]
+    held = Held(team, stage, schedule)
     turns = graph.ceil_div(graph.extreme("max", rows - group * teams, 0), pieces.high)
+    held.load_first(piece)
     with emitter.loop("turn", emitter.number(0), turns, unroll=1) as turn:
-        _row(team, stage, schedule, turn * pieces.high + piece, columns)
+        with held.loading_next((row := turn * pieces.high + piece) + pieces.high):
+            _row(team, stage, schedule, row, held)
         if emitter.shared:  # the next row's reductions use the same arrays
             emitter.barrier()
-    (stream,), values = windows.streams(emitter, stage.inner, schedule.vector, ()), iter(columns)
-    for window in stream.take(emitter, [team.rank + step * team.size for step in range(schedule.keep)]):
-        own = [
-            replace(one, op="=", value=next(values).get()[0])
-            for one in window.stores(stage.column_sums, stage.inner)
-        ]
-        emitter.store(own, window.is_real)
+    held.store_sums()
     return pieces.high // teams
 
 
