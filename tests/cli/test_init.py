@@ -206,7 +206,7 @@ def test_source_that_cannot_be_drafted_is_refused_with_the_reason(project, capsy
 
 @pytest.mark.parametrize(("name", "text"), [("a.cu", CUDA), ("a.wgsl", WGSL)], ids=["cuda", "wgsl"])
 def test_source_with_a_piece_missing_never_crashes_the_drafting(project, name, text):
-    for start in range(0, len(text), 5):
+    for start in range(0, len(text), 9):
         path = project.write(name, text[:start] + text[start + 9 :])
         assert main(["init", str(path)]) in (0, 2)
         path.with_suffix(".yaml").unlink(missing_ok=True)

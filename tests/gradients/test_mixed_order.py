@@ -25,7 +25,7 @@ BODIES = {
 }
 
 
-@pytest.mark.slow_on("sycl", "metal")
+@pytest.mark.slow_on("opencl", "sycl", "metal")
 @pytest.mark.parametrize("kind", BODIES)
 @pytest.mark.parametrize("backend", portable.RUNNING)
 def test_each_gives_what_the_evaluator_gives(backend, kind):

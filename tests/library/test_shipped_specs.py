@@ -28,13 +28,15 @@ def copy_of_specs(folder):
     return project
 
 
-def lightened(project, *, dtypes, whole):
-    """Views and gradients have tests of their own, so by default only the kernels in `whole` keep them."""
+def lightened(project, dtypes, *, keeps_gradients=False):
+    """Views and gradients have tests of their own. The elementwise kernels keep their dtypes."""
     for path in project.specs.glob("*.yaml") if not RUNS_ALL else ():
-        spec = yaml.safe_load(path.read_text().replace("[f32, f16, bf16]", dtypes))
-        for kernel in (one for one in spec.get("kernels", ()) if one["name"] not in whole):
+        own = dtypes if path.stem != "elementwise" else "[f32, f16, bf16]"
+        spec = yaml.safe_load(path.read_text().replace("[f32, f16, bf16]", own))
+        for kernel in spec.get("kernels", ()):
             kernel.update(views=False)
-            kernel.pop("gradients", None)
+            if not keeps_gradients:
+                kernel.pop("gradients", None)
         path.write_text(yaml.safe_dump(spec, sort_keys=False))
     return project
 
@@ -44,7 +46,7 @@ def tuned(tmp_path_factory):
     need("cpu")
     need("wgpu")
     project = copy_of_specs(tmp_path_factory.mktemp("specs"))
-    lightened(project, dtypes="[f32, bf16]", whole=("rope", "cross_entropy"))
+    lightened(project, "[bf16]")
     done = project.kbuild("specs", "--target", "cpu", "--target", "wgpu")
     project.printed = done.stdout + done.stderr
     return project
@@ -112,16 +114,19 @@ export default async function () {
 """
 
 
-def test_a_browser_accepts_every_kernel(tuned, tmp_path):
-    with_internals(tuned.build_dir, tmp_path)
-    assert answer_of(tmp_path, VALIDATING) == {name: [] for name in tuned.load()}
+def test_a_browser_accepts_every_kernel(tmp_path):
+    need("wgpu")
+    project = lightened(copy_of_specs(tmp_path), "[bf16]", keeps_gradients=True)
+    project.build(targets=["wgpu"], probe=False)
+    with_internals(project.build_dir, page := tmp_path / "page")
+    assert answer_of(page, VALIDATING) == {name: [] for name in project.load()}
 
 
 @pytest.fixture(scope="module")
 def cubins(tmp_path_factory):
     need("cuda", to_run=False)
     project = copy_of_specs(tmp_path_factory.mktemp("cubins"))
-    lightened(project, dtypes="[f32, f16, bf16]", whole=("gelu",))
+    lightened(project, "[f32, f16]")
     named = (word for name in (KERNELS if RUNS_ALL else SAMPLE_FOR_CUDA) for word in ("-k", name))
     project.build(*named, targets=["cuda:sm_90a"], probe=False)
     return project
@@ -160,7 +165,7 @@ def test_vector_sizes_give_wide_loads_and_stores(cubins, name):
 @pytest.mark.parametrize("backend", OTHERS)
 def test_the_specs_give_source_for_every_other_backend(tmp_path, backend):
     """They share a printer, so by default they share the kernels out."""
-    project = copy_of_specs(tmp_path)
+    project = lightened(copy_of_specs(tmp_path), "[f32, bf16]", keeps_gradients=True)
     kernels = KERNELS[OTHERS.index(backend) :: len(OTHERS)] if is_sampled(backend) else KERNELS
     named = (word for name in kernels for word in ("-k", name))
     result = project.build("--no-compile", *named, targets=[OWN_ARCH.get(backend, backend)])

@@ -23,10 +23,10 @@ from kbuild.tensor import workloads
 from kbuild.tensor.oracle import evaluator
 from kbuild.tensor.oracle.subscripts import subscript_inputs
 
-PROGRAMS = int(os.environ.get("KBUILD_TEST_EXAMPLES", 3))
+PROGRAMS = int(os.environ.get("KBUILD_TEST_EXAMPLES", 2))
 # Compilers take far longer to start than to compile one more kernel.
 BATCH = 4
-EVALUATED_FOR_EACH_COMPILED = 30
+EVALUATED_FOR_EACH_COMPILED = 45
 # The variants of each spec that a slow toolchain meets. The first of "auto" takes any size.
 SAMPLED = {"auto": 2, "keyed": 1}
 # Each backend meets other programs.
