@@ -16,7 +16,7 @@ from kbuild.report.console import Console
 
 
 def build(
-    *specs: spec_texts.Spec,
+    *specs: spec_texts.Spec | list[spec_texts.Spec],
     build_dir: str | os.PathLike[str] | None = None,
     targets: str | Sequence[str] = (),
     kernels: str | Sequence[str] = (),
@@ -36,7 +36,8 @@ def build(
 
     A spec is a path, YAML text or a dict. The folder is `build`, or a temporary one if no spec is a path.
     """
-    read = [(spec, spec_texts.text_of(spec)) for spec in specs or ("specs",)]
+    every = [one for spec in specs for one in (spec if isinstance(spec, list | tuple) else [spec])]
+    read = [(spec, spec_texts.text_of(spec)) for spec in (every if specs else ["specs"])]
     texts = [text for _, text in read if text is not None]
     options = ProbeOptions(budget_seconds, caches, timeout_seconds, strict, exhaustive)
     request = Request(

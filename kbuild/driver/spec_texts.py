@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from kbuild.core import files
+from kbuild.core.errors import UsageError
 from kbuild.core.folder import BuildFolder
 from kbuild.graph.sweep import claim
 
@@ -20,6 +21,8 @@ def text_of(spec: Spec) -> str | None:
     """None for a path."""
     if isinstance(spec, Mapping):
         return _as_yaml(spec)
+    if not isinstance(spec, str | os.PathLike):
+        raise UsageError(f"a spec is a path, YAML text or a dict, and not {type(spec).__name__}")
     is_text = isinstance(spec, str) and ("\n" in spec or ": " in spec) and not os.path.lexists(spec)
     return textwrap.dedent(str(spec)) if is_text else None
 

@@ -22,7 +22,7 @@ from kbuild.probe.inputs import ordinary_inputs
 from kbuild.probe.messages import Activity, Fault, Report, variant_id
 from kbuild.probe.oracles import Oracles
 from kbuild.probe.placements import placement
-from kbuild.probe.problems import OF_FORWARD, Array, Problem
+from kbuild.probe.problems import Array, Problem
 from kbuild.probe.run_checks import RunChecker
 from kbuild.probe.tolerance import Tolerances, reduction_length
 from kbuild.probe.wanted import Wanted, is_not_finite
@@ -91,7 +91,7 @@ class Checker:
         return [*filter(None, (ForwardPass.of(self.bench.folder, name, signature, case) for name in names))]
 
     def inputs(self, problem: Problem) -> dict[str, Array]:
-        if problem.inputs == OF_FORWARD:
+        if problem.is_differenced:
             return self._differences(problem)[0]
         inputs = self._own_inputs(problem)
         with suppress(NoDifferences):
@@ -146,7 +146,7 @@ class Checker:
                 self.oracles.setdefault(name, set()).add(wanted.oracle)
                 continue
             self.faults[name], self.failed_checks[name] = fault
-            if problem.inputs == OF_FORWARD:
+            if problem.is_differenced:
                 self.faults[name] += (
                     f"; by finite differences of '{self.forwards[problem.draw].kernel.signature.name}'"
                 )
@@ -157,7 +157,7 @@ class Checker:
     def prepare(
         self, problem: Problem, voters: Sequence[Variant], faults: dict[str, str], memory: ExitStack
     ) -> tuple[Arena, Wanted]:
-        if problem.inputs == OF_FORWARD:
+        if problem.is_differenced:
             inputs, wanted = self._differences(problem)
             return Arena(self.bench, problem, inputs, memory), wanted
         inputs = self.inputs(problem)

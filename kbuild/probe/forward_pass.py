@@ -12,12 +12,12 @@ from kbuild.core.dtypes import DTYPES, F64, with_accumulator
 from kbuild.core.errors import ArgumentError
 from kbuild.core.folder import BuildFolder, IndexedKernel
 from kbuild.core.manifest import Variant
-from kbuild.core.probing import confined
+from kbuild.core.probing import Domain, Workload, confined
 from kbuild.core.signature import GRADIENT_PREFIX, Signature
 from kbuild.probe import user_code
 from kbuild.probe.formula_oracle import FormulaOracle, Smooth, made_inputs
 from kbuild.probe.inputs import SEED, converted, in_domain, ordinary_inputs
-from kbuild.probe.problems import OTHER_SIZES, Array, Problem
+from kbuild.probe.problems import LARGE_OF_FORWARD, OTHER_SIZES, SCALARS_OF_FORWARD, Array, Problem
 from kbuild.probe.wanted import Arrays, Wanted, either_side
 from kbuild.runtime import symbolic
 
@@ -32,6 +32,17 @@ _TAMINGS: tuple[Callable[[Array], Array], ...] = (
     lambda values: np.abs(values) / 4 + 1 / 16,
     lambda values: np.abs(values) + 1.25,
 )
+
+
+# Among large magnitudes, this share of the elements grows, by factors up to 2 to this power.
+LARGE_SHARE, LARGE_POWER = 0.3, 6
+
+
+def with_other_floats(values: Workload, domain: Domain) -> Workload:
+    """Neither 0 nor 1, whatever they were. A probability stays one."""
+    return confined(
+        {name: 0.6 * one + 0.17 for name, one in values.items() if isinstance(one, float)}, domain
+    )
 
 
 class NoDifferences(Exception):
@@ -86,7 +97,7 @@ class ForwardPass:
             for arg in problem.arrays
             if arg.is_output and GRADIENT_PREFIX + arg.name in ordinary
         }
-        for inputs in self._tamed(problem):
+        for inputs in self._tamed(problem, is_large=backward.inputs == LARGE_OF_FORWARD):
             results = self._results(problem, inputs)
             if all(np.isfinite(results[name].astype(float)).all() for name in seeds):
                 handed = self._handed(backward, ordinary, results | inputs, {*results, *inputs})
@@ -104,6 +115,13 @@ class ForwardPass:
                 known.append((arg, (*[1] * (len(arg.shape) - len(shape)), *shape) if arg.shape else ()))
         workload = confined(dict.fromkeys(signature.sizes, OTHER_SIZES[0]), testing.domain)
         workload |= {name: one for name, one in testing.workloads["cpu"][0].items() if name not in workload}
+        if backward.inputs == SCALARS_OF_FORWARD:
+            floats = (
+                arg.name
+                for arg in signature.scalars
+                if DTYPES[arg.typed(with_accumulator(self.case.dtypes)).dtype].is_float
+            )
+            workload |= with_other_floats({name: float(workload[name]) for name in floats}, testing.domain)
         workload |= {
             name: one for name, one in backward.values.items() if name in (*workload, *signature.optional)
         }
@@ -121,7 +139,7 @@ class ForwardPass:
         made = {} if own.keys() == names else made_inputs(problem, testing, self.evaluator, self.root)
         return ordinary_inputs(problem, made | own, testing.domain)
 
-    def _tamed(self, problem: Problem) -> Iterator[dict[str, Array]]:
+    def _tamed(self, problem: Problem, *, is_large: bool) -> Iterator[dict[str, Array]]:
         made, domain = (
             made_inputs(problem, self.kernel.testing, self.evaluator, self.root),
             self.kernel.testing.domain,
@@ -132,8 +150,13 @@ class ForwardPass:
             for arg in problem.arrays
             if arg.is_input and arg.name not in made and DTYPES[arg.dtype].is_float
         ]
+        values = {arg: inputs[arg.name].astype(float) for arg in floats}
+        for arg, one in values.items() if is_large else ():
+            values[arg] = one * 2 ** (
+                rng.uniform(1, LARGE_POWER, one.shape) * (rng.random(one.shape) < LARGE_SHARE)
+            )
         for tame in _TAMINGS:
-            own = {arg: np.asarray(tame(inputs[arg.name].astype(float))) for arg in floats}
+            own = {arg: np.asarray(tame(one)) for arg, one in values.items()}
             yield inputs | {
                 arg.name: in_domain(one, DTYPES[arg.dtype], domain.get(arg.name), rng)
                 for arg, one in own.items()

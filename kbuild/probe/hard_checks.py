@@ -14,6 +14,7 @@ from kbuild.core.records import frozen
 from kbuild.probe import problems
 from kbuild.probe.checking import Checker
 from kbuild.probe.effort import is_stand_in
+from kbuild.probe.forward_pass import NoDifferences, with_other_floats
 from kbuild.probe.hard_inputs import FINITE, NON_FINITE, SUBNORMALS, HardClass, class_of, other_values
 from kbuild.probe.messages import Fault, Verdict, variant_id
 from kbuild.probe.oracles import Disagreement, RunError
@@ -88,12 +89,27 @@ class HardChecks:
                 yield _Trial(
                     f"{name}={value}", [replace(one.at({arg.name: value}), inputs=name) for one in sizes]
                 )
+        yield from self._of_forwards(variants, base)
         yield from of_arrays(NON_FINITE)
         # The compiler's own picks know their limits, and Mesa ends a loop after 65,535 turns.
         if not (any(one.is_picked for one in variants) or is_stand_in(self.checker.bench.device.info)):
             for name in self.signature.sizes:
                 if long := list(self._long(name, variants, base)):
                     yield _Trial(f"a long {name}", long)
+
+    def _of_forwards(self, variants: list[Variant], base: Workload) -> Iterator[_Trial]:
+        """A hand-written backward kernel's own oracle shares its mistakes, such as a missing clamp."""
+        draws, domain = (
+            range(0 if self.checker.is_derived else len(self.checker.forwards)),
+            self.testing.domain,
+        )
+        sizes = draws and problems.hard_sizes(
+            self.signature, variants, base, domain, self.serves, ELEMENTS[0]
+        )
+        if sizes:
+            other = [one.at(with_other_floats(one.values, domain)) for one in sizes]
+            for name, own in ((problems.LARGE_OF_FORWARD, sizes), (problems.SCALARS_OF_FORWARD, other)):
+                yield _Trial(name, [replace(one, inputs=name, draw=draw) for draw in draws for one in own])
 
     def _long(self, name: str, variants: list[Variant], base: Workload) -> Iterator[Problem]:
         """Longer for as long as the oracle would stay quick, even if its work grew with the square."""
@@ -175,7 +191,7 @@ class HardChecks:
                         Verdict(trial.name, None, faults, is_disputed=isinstance(error, Disagreement))
                     )
                     return
-                except (OracleError, ArgumentError):  # the oracle does not define it
+                except (OracleError, ArgumentError, NoDifferences):  # the oracle does not define it
                     continue
                 for fast_math, own in judges.items():
                     own.append(self.checker.judge(arena, wanted, fast_math=fast_math))
@@ -253,7 +269,7 @@ class HardChecks:
         cuts = [(start, length) for length in lengths for start in (0, size - length)]
         for start, length in cuts:
             fault = None
-            with suppress(OracleError, ArgumentError), ExitStack() as memory:
+            with suppress(OracleError, ArgumentError, NoDifferences), ExitStack() as memory:
                 part = problem.cut(name, start, length)
                 if is_within(part.workload, self.testing.domain) and part.refusal(variant) is None:
                     arena, wanted = self.checker.prepare(part, voters, {}, memory)

@@ -26,6 +26,10 @@ Array = NDArray[Any]
 
 # Those of a backward kernel that is held to finite differences. `draw` says which forward kernel's.
 OF_FORWARD = "the forward pass's"
+LARGE_OF_FORWARD, SCALARS_OF_FORWARD = (
+    "large magnitudes in the forward pass",
+    "other scalars in the forward pass",
+)
 # Inputs of one sign show a maximum or minimum that starts from the wrong value. Other names are hard.
 GENTLE_INPUTS = ("ordinary", "negative", "positive", OF_FORWARD)
 # What the other sizes are while one is at an edge: odd, and unequal so that swapped sizes show.
@@ -73,6 +77,10 @@ class Problem:
     @property
     def check(self) -> Check:
         return Check(self.workload, self.inputs, self.draw, self.cut_from)
+
+    @property
+    def is_differenced(self) -> bool:
+        return self.inputs in (OF_FORWARD, LARGE_OF_FORWARD, SCALARS_OF_FORWARD)
 
     @property
     def is_hard(self) -> bool:

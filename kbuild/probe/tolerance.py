@@ -9,7 +9,7 @@ import numpy as np
 from kbuild.core.dtypes import DTYPES, F32, F64, DType
 from kbuild.core.probing import ProbeSpec
 from kbuild.core.signature import Argument
-from kbuild.probe.problems import OF_FORWARD, Array, Problem
+from kbuild.probe.problems import Array, Problem
 
 # Room for a GPU's maths functions and for a reference that rounds too. Narrower floats get one unit in the
 # last place.
@@ -65,7 +65,7 @@ class Tolerances:
         self._largest_at_edges: dict[str, float] = {}
 
     def of(self, problem: Problem, wanted: Mapping[str, Array], *, is_rough: bool) -> dict[str, Tolerance]:
-        if problem.inputs == OF_FORWARD:
+        if problem.is_differenced:
             return {name: self._on_differences(problem, one) for name, one in wanted.items()}
         return {
             arg.name: self._on_hard_input(problem, arg, wanted[arg.name], is_rough)

@@ -156,7 +156,8 @@ def _with_gradient(kernel: Callee, stated: Given, operands: Given) -> Sequence[A
         len(kernel._pairing.outputs),
         pairing.no_second_derivative(kernel.name),
     )
-    inputs = {name: (operands[name].shape, operands[name].dtype) for name in own.wanted if name in operands}
+    types = {name: jax.typeof(operands[name]) for name in own.wanted if name in operands}
+    inputs = {name: (one.shape, one.dtype) for name, one in types.items()}
 
     def forward(primals: Given) -> tuple[Sequence[Any], dict[str, Any]]:
         if lost := [
@@ -192,14 +193,18 @@ def _with_gradient(kernel: Callee, stated: Given, operands: Given) -> Sequence[A
         numbers = {name: one for name, one in given.items() if name not in arrays}
         results = _final_step(training._related(own.backward.name), numbers, arrays, final)
         found = dict(zip(own.wanted, results, strict=True))
-        gradients = {
-            name: found[name].reshape(shape).astype(dtype) for name, (shape, dtype) in inputs.items()
-        }
+        gradients = {name: _as(found[name], type) for name, type in types.items()}
         return (dict.fromkeys(operands) | gradients,)
 
     function = jax.custom_vjp(lambda own: _step(kernel, stated, own))
     function.defvjp(forward, backward, symbolic_zeros=True)
     return list(function(dict(operands)))
+
+
+def _as(gradient: Any, type: Any) -> Any:
+    """A step's results are whole on each device, and a mesh with explicit axes wants an input's sharding."""
+    own = gradient.reshape(type.shape).astype(type.dtype)
+    return jax.device_put(own, type.sharding) if any(type.sharding.spec) else own
 
 
 def _is_float(array: Any) -> bool:

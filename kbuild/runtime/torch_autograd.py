@@ -79,7 +79,10 @@ class Gradients:
         given |= {
             name: given[name].clone(memory_format=torch.contiguous_format) for name in self._overwritten
         }
-        results = self.backward(**given)
+        # The older vmap, as in `is_grads_batched`, can only loop over an op.
+        tensors = (one for one in given.values() if isinstance(one, torch.Tensor))
+        is_batched = any(map(torch._C._functorch.is_legacy_batchedtensor, tensors))
+        results = (self.backward.torch_op() if is_batched else self.backward)(**given)
         return results if isinstance(results, tuple) else (results,)
 
     def eagerly(self, given: Given) -> tuple[Any, ...]:

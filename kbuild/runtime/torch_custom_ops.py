@@ -151,13 +151,17 @@ class Definer:
         arrays = batching.joined_arrays(self.signature, batched, stated)
         are_flat = not batching.take_more_axes(arrays)
         if not arrays or (are_flat and written):
-            if not count:
-                raise ArgumentError(f"{self.signature.name}: vmap has no member to call it for")
+            # An empty batch gets its results' shapes from a member of zeros.
+            members = (
+                batched
+                if count
+                else {name: one.new_zeros(1, *one.shape[1:]) for name, one in batched.items()}
+            )
             calls = [
-                op.call(*(given | {name: one[at] for name, one in batched.items()}).values())
-                for at in range(count)
+                op.call(*(given | {name: one[at] for name, one in members.items()}).values())
+                for at in range(max(count, 1))
             ]
-            made = [torch.stack(own) for own in zip(*map(_as_tuple, calls), strict=True)]
+            made = [torch.stack(own)[:count] for own in zip(*map(_as_tuple, calls), strict=True)]
         else:
             for arg in (one for one in arrays if one.name in stated):
                 whole = (

@@ -16,8 +16,9 @@ from kbuild.runtime.arguments import positional_order
 from kbuild.runtime.arrays import dtype_name
 from kbuild.runtime.callee import Callee
 from kbuild.runtime.extension import core
+from kbuild.runtime.pairing import no_forward_mode
 from kbuild.runtime.torch_custom_ops import TENSOR_SUFFIX, Definer, Op, one_or_many
-from kbuild.runtime.torch_state import is_op_observed, wants_gradient
+from kbuild.runtime.torch_state import is_differentiating_transform, is_dual, is_op_observed, wants_gradient
 
 # A Dynamo that lacks it takes every float as a constant.
 _is_static = getattr(symbolic_shapes, "has_static_value", lambda value: True)
@@ -195,6 +196,11 @@ class TorchOp:
         return self._results({**given, **{name: made[name] for name in absent}})
 
     def _differentiated(self, given: Mapping[str, Any]) -> Any:
+        """An op would drop a tangent in silence, and `torch.func` refuses its gradient."""
+        if [name for name in self._calls.wanted if is_dual(given.get(name))]:
+            raise no_forward_mode(self.__name__)
+        if not torch.compiler.is_dynamo_compiling() and is_differentiating_transform():
+            return self._kernel(**given)
         return self._calls.differentiated(
             given, lambda inputs: list(self._run(self._training, inputs).values())
         )

@@ -60,7 +60,14 @@ def wants_gradient(value: Any) -> bool:
         return False
     if value.requires_grad and torch.is_grad_enabled():
         return True
-    return forward_ad._current_level >= 0 and forward_ad.unpack_dual(value).tangent is not None
+    return is_dual(value)
+
+
+def is_dual(value: Any) -> bool:
+    """Within vmap a tangent cannot be asked for, so there is taken to be one."""
+    if forward_ad._current_level < 0 or not isinstance(value, torch.Tensor):
+        return False
+    return torch._C._functorch.is_batchedtensor(value) or forward_ad.unpack_dual(value).tangent is not None
 
 
 def is_differentiating_transform() -> bool:

@@ -1,10 +1,13 @@
 """Reads `gradients` and `backward`, and holds a hand-written backward kernel to the forward's names."""
 
 from collections.abc import Iterator
+from contextlib import suppress
+from itertools import product
 
 from kbuild.core import expr
-from kbuild.core.dtypes import DTYPES
+from kbuild.core.dtypes import DTYPES, with_accumulator
 from kbuild.core.errors import Diagnostic, Span, did_you_mean
+from kbuild.core.evaluate import evaluate
 from kbuild.core.signature import GRADIENT_PREFIX, Argument, Signature
 from kbuild.spec import arguments
 from kbuild.spec.context import Context
@@ -58,6 +61,32 @@ def read_gradients(
     return found
 
 
+def _dtypes(kernel: KernelSpec, arg: Argument) -> set[str]:
+    cases = (
+        dict(zip(one.dtypes, case, strict=True))
+        for one in kernel.implementations
+        for case in product(*one.dtypes.values())
+    )
+    return {arg.typed(with_accumulator(one)).dtype for one in cases}
+
+
+def _must_match(arg: Argument, other: Argument) -> bool:
+    """The frameworks convert scalars, and the gradients that they are given."""
+    return arg.is_array and other.is_array and arg.is_input
+
+
+def _shapes_differ(arg: Argument, other: Argument) -> bool:
+    """One axis may stand for all. Extents are compared only where both are in the same sizes."""
+    if len(arg.shape) != len(other.shape):
+        return len(arg.shape) != 1
+    counts = [expr.parse(one.count) for one in (arg, other)]
+    own, theirs = (set(expr.names(one)) for one in counts)
+    sizes = {name: 840 * place for place, name in enumerate(sorted(own), 1)}
+    with suppress(expr.ExprError):
+        return own == theirs and evaluate(counts[0], sizes) != evaluate(counts[1], sizes)
+    return False
+
+
 def check_backward(forward: KernelSpec, kernels: dict[str, KernelSpec]) -> Iterator[Diagnostic]:
     name, span = forward.signature.backward, forward.spans["backward"]
     if name not in kernels or name == forward.name:
@@ -76,7 +105,18 @@ def check_backward(forward: KernelSpec, kernels: dict[str, KernelSpec]) -> Itera
                 hint = did_you_mean(arg.name, known) or f"it may only {verb[:-1]} {', '.join(known)}"
                 yield Diagnostic(f"'{name}' {verb} '{arg.name}', which '{forward.name}' lacks", span, hint)
         other = (gradients | plain).get(arg.name)
-        if other and arg.is_array and other.is_array and len(arg.shape) not in (1, len(other.shape)):
+        if (
+            other
+            and _dtypes(kernels[name], arg).isdisjoint(_dtypes(forward, other))
+            and _must_match(arg, other)
+        ):
+            own_dtypes, wanted_dtypes = (
+                " or ".join(sorted(one)) for one in (_dtypes(kernels[name], arg), _dtypes(forward, other))
+            )
+            yield Diagnostic(
+                f"'{arg.name}' is {own_dtypes} in '{name}', but '{other.name}' is {wanted_dtypes}", span
+            )
+        elif other and arg.is_array and other.is_array and _shapes_differ(arg, other):
             shapes = f"{arg.spelled_shape} in '{name}', but '{other.name}' is {other.spelled_shape}"
             yield Diagnostic(f"'{arg.name}' is {shapes}", span)
         elif other and arg.name in plain and arg.is_array != other.is_array:

@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+import kbuild
+
 SPEC = """
 kernels:
   squash:
@@ -54,7 +56,8 @@ def write(project, forward=FORMULA):
 @pytest.mark.parametrize("forward", [FORMULA, SOURCE], ids=["formula", "reference"])
 def test_a_backward_kernel_fails_once_its_forward_kernel_no_longer_fits(project, forward):
     write(project, forward)
-    assert not project.build("-k", "slope")["failures"]
+    first = project.build("-k", "slope")
+    assert not first["failures"] and not [one for one in first["warnings"] if "forward pass" in one]
     for name in ("k.yaml", "squash.okl", "references.py"):
         path = project.specs / name
         path.write_text(
@@ -67,6 +70,30 @@ def test_a_backward_kernel_fails_once_its_forward_kernel_no_longer_fits(project,
     project.kbuild("replay", failure["entrypoint_name"], "-o", "saved.npz", status=1)
     saved = np.load(project.root / "saved.npz")
     np.testing.assert_allclose(saved["wanted_grad_x"], 1.02 * saved["got_grad_x"], rtol=1e-2, atol=1e-3)
+
+
+def test_a_mistake_that_only_hard_inputs_show_is_warned_of(project):
+    project.write(
+        "k.yaml",
+        """
+    kernels:
+      clamped:
+        args: {x: "in f32[n]", gain: f32, y: "out f32[n]"}
+        elementwise: y = fmin(gain * x, 6)
+        backward: slope
+        workloads: [{n: 64, gain: 1}]
+        max_inner_dims: [32]
+        views: false
+      slope:
+        args: {grad_y: "in f32[n]", grad_x: "out f32[n]"}
+        elementwise: grad_x = grad_y
+        max_inner_dims: [32]
+        views: false
+    """,
+    )
+    large, scalars = project.build()["warnings"]
+    assert "'slope' is wrong on large magnitudes in the forward pass" in large
+    assert "'slope' is wrong on other scalars in the forward pass" in scalars
 
 
 def test_its_own_reference_overrules_the_differences(project):
@@ -86,6 +113,7 @@ def test_its_own_reference_overrules_the_differences(project):
         ("grad_y", "grad_z", "'slope' takes 'grad_z', which 'squash' lacks"),
         ("grad_x", "result", "'slope' gives 'result', which 'squash' lacks"),
         ("backward: slope", "backward: slope\n    gradients: [gain]", "'slope' has no output 'grad_gain'"),
+        ("grad_y: in f32", "grad_y: in f64", "'grad_y' is f64 in 'slope', but 'y' is f32"),
         ("backward: slope", "gradients: [x]", "needs the name 'squash_backward'"),
     ],
 )
@@ -95,3 +123,11 @@ def test_a_backward_kernel_that_does_not_fit_is_a_located_error(project, old, ne
     project.edit("k.yaml", "  slope:", "  squash_backward:" if "needs" in message else "  slope:")
     errors = project.kbuild("check", "specs", status=2).stderr
     assert message in errors and errors.startswith("specs/k.yaml:")
+
+
+def test_a_gradient_of_another_shape_is_an_error():
+    forward = {"name": "f", "args": {"x": "in f32[n]", "y": "out f32[n]"}, "elementwise": "y = silu(x)"}
+    args = {"grad_y": "in f32[n]", "grad_x": "out f32[2 * n]"}
+    backward = {"name": "g", "args": args, "compute": "grad_x[i] = grad_y[i] for i < n;"}
+    with pytest.raises(kbuild.SpecError, match="in 'g', but 'x' is"):
+        kbuild.build([forward | {"backward": "g"}, backward])

@@ -118,6 +118,9 @@ def sharded(function, out_specs):
     return jax.shard_map(function, mesh=mesh, in_specs=(P("data"), P()), out_specs=out_specs)
 check(jax.jit(jax.grad(sharded(lambda *own: jax.lax.psum(total(*own), "data"), P()), (0, 1)))(x, weight))
 check(jax.jit(sharded(jax.grad(total, (0, 1)), (P("data"), P())))(x, weight))
+if hasattr(jax, "set_mesh"):
+    with jax.set_mesh(jax.make_mesh((len(jax.devices()),), ("data",))):
+        check(jax.jit(jax.grad(total, (0, 1)))(jax.device_put(x, P("data")), weight))
 """
 EXPORTING = """
 shapes = jax.ShapeDtypeStruct(jax.export.symbolic_shape("rows, 8"), "f4"), weight

@@ -214,10 +214,25 @@ def test_a_second_derivative_raises(kernels, rand, through_op):
         (first.sum() + x.sum()).backward()
 
 
-def test_forward_mode_raises(kernels, rand):
-    x = rand(3, 8).detach()
+@pytest.mark.parametrize("way", ["plain", "op", "mapped", "compiled"])
+def test_forward_mode_raises(kernels, rand, way):
+    x, grow = rand(3, 8).detach(), kernels["grow"]
+    own = {"op": grow.torch_op(), "mapped": torch.vmap(grow)}.get(way, grow)
+
+    def tangent(x):
+        return torch.func.jvp(own, (x,), (x,))[1]
+
     with pytest.raises(kbuild.GradientError, match="no forward-mode"):
-        torch.func.jvp(kernels["grow"], (x,), (x,))
+        (torch.compile(tangent, backend="aot_eager") if way == "compiled" else tangent)(x)
+
+
+def test_batches_of_gradients_and_of_nothing(kernels, rand):
+    x, grow = rand(2, 3).detach(), kernels["grow"]
+    torch.testing.assert_close(
+        *(torch.autograd.functional.jacobian(one, x, vectorize=True) for one in (grow, torch.exp))
+    )
+    torch.testing.assert_close(torch.func.grad(lambda x: grow.torch_op()(x).sum())(x), x.exp())
+    assert torch.vmap(kernels["ramp"])(x.new_zeros(0, 2, 3))[0].shape == (0, 2, 3)
 
 
 def test_an_input_that_is_not_differentiated_is_warned_of(kernels, rand):

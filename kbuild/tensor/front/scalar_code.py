@@ -20,6 +20,8 @@ from kbuild.tensor.graph import Node
 
 _ENTRY = "kb_body"
 _INPUT, _OUTPUT = "kb_input_", "kb_output_"
+# `compute` has these too. A spec's own macro of the same name wins.
+_MACROS = {"sigmoid": "(1 / (1 + exp(-(x))))", "silu": "((x) / (1 + exp(-(x))))"}
 
 
 def run_code(
@@ -30,6 +32,11 @@ def run_code(
     args = [Argument(f"{_INPUT}{number}", "scalar", value.type.name) for number, (_, value) in own]
     args += [Argument(_OUTPUT + name, "out", values[name].type.name) for name in changed]
     lines = [
+        *(
+            f"#ifndef {name}\n#define {name}(x) {text}\n#endif"
+            for name, text in _MACROS.items()
+            if name in code
+        ),
         f"@kernel void {_ENTRY}({', '.join(f'{arg.dtype} {_star(arg)}{arg.name}' for arg in args)}) {{",
         *(
             f"{'const ' * (name not in changed)}{value.type} {name} = {_INPUT}{n};"
