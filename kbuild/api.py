@@ -8,6 +8,7 @@ from typing import Literal
 
 from kbuild.core.folder import BuildFolder
 from kbuild.core.probing import ProbeOptions
+from kbuild.core.remote_cache import Remote
 from kbuild.driver import building, spec_texts
 from kbuild.driver.finish import BuildResult
 from kbuild.graph.request import Request
@@ -31,6 +32,8 @@ def build(
     sanitize: bool = False,
     strict: bool = False,
     exhaustive: bool = False,
+    cache: str | os.PathLike[str] | None = None,
+    cache_read_only: bool = False,
 ) -> BuildResult:
     """Does what `kbuild SPECS...` does. A bad spec raises `SpecError`; a failed variant is in the result.
 
@@ -55,6 +58,9 @@ def build(
     folder, listen = BuildFolder(Path(build_dir)), summary.narrator(console)
     if texts:
         request = replace(request, specs=(*request.specs, *spec_texts.write(texts, folder)))
-    result = building.build(request, folder, listen, jobs=jobs, scheduler=scheduler, is_quiet=quiet)
+    remote = Remote(os.fspath(cache), cache_read_only) if cache else None
+    result = building.build(
+        request, folder, listen, jobs=jobs, scheduler=scheduler, is_quiet=quiet, remote=remote
+    )
     summary.conclude(console, result)
     return result

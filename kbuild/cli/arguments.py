@@ -15,6 +15,7 @@ examples:
   kbuild init                                    start a project, or draft a spec for a kernel.cu
   kbuild specs/                                  build, check and tune for this machine
   kbuild specs/ --target cuda:sm_90 --no-probe   build for a GPU that is elsewhere
+  kbuild tune specs/ --trials 200                search spaces that are too large to build
   ninja -C build                                 rebuild what an edit affects
   kbuild info gelu                               see what each variant uses
   kbuild explain gelu                            see what was fused, and what limits the winner
@@ -26,6 +27,7 @@ Exit status: 0 success, 1 a variant failed or regressed, 2 bad spec or usage.
 """
 _COMMAND_EXAMPLES = {
     "build": "specs/ --target cuda:sm_90 --target cpu -j 8",
+    "tune": "tune specs/ -k matmul --trials 200",
     "check": "check specs/",
     "info": "info 'gelu_f32_v4*' --asm",
     "explain": "explain softmax --target cuda",
@@ -64,14 +66,17 @@ class _Parser(argparse.ArgumentParser):
     def target_option(self) -> None:
         self.repeated("--target", "T", "backend or backend:arch, such as cuda:sm_90")
 
-    def probe_options(self) -> None:
+    def probe_options(
+        self, budget: str = "time for timing on each device, spent on the likeliest winners"
+    ) -> None:
         self.value("--scheduler", "ADDRESS", "use the workers of this Dask scheduler, tcp://HOST:PORT")
-        budget = "time for timing on each device, spent on the likeliest winners"
         self.value("--budget", "SECONDS", budget, _seconds)
         caches = "the caches' state when a variant is timed (default: cold)"
         self.add_argument("--caches", choices=["cold", "warm"], default="cold", help=caches)
         timeout = "after how long a variant is said to hang (default: %(default)g)"
         self.value("--timeout", "SECONDS", timeout, _seconds, default=ProbeOptions.timeout_seconds)
+        self.value("--cache", "URL", "share compiles and timings through this fsspec URL or folder")
+        self.flag("--cache-read-only", "take from that cache, and send it nothing")
         self.flag("--sanitize", "also look for races and stray accesses, on small problems")
         self.flag("--strict", "fail, and not only warn, where all variants are wrong on a hard input")
         self.flag("--exhaustive", "run every variant on a software adapter, however many there are")
@@ -135,6 +140,17 @@ def make_parser() -> tuple[argparse.ArgumentParser, dict[str, _Parser]]:
     build.flag("--no-compile", "write source only")
     build.value("-j --jobs", "N", "compile jobs at once (default: one a core)", _jobs)
     build.probe_options()
+
+    tune = add("tune", "tuning", "search large spaces of variants, and write the best to kbuild.lock")
+    tune.value("specs", "SPECS", "spec files, or folders of them", nargs="+")
+    tune.folder_option()
+    tune.target_option()
+    tune.repeated("-k --kernel", "PATTERN", "search only the kernels that match")
+    tune.value(
+        "--trials", "N", "the most variants of each case to try (default: 100, or any with --budget)", _jobs
+    )
+    tune.value("-j --jobs", "N", "compile jobs at once (default: one a core)", _jobs)
+    tune.probe_options("time after which the search begins no more rounds")
 
     check = add("check", "building", "validate specs, without compiling or running anything")
     check.value("specs", "SPECS", "spec files, or folders of them", Path, nargs="+")
@@ -240,4 +256,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     # Options may stand among the paths. That way of parsing loses a `--`.
     if argv[0] not in commands or "--" in argv:
         return parser.parse_args(argv)
-    return commands[argv[0]].parse_intermixed_args(argv[1:])
+    arguments = commands[argv[0]].parse_intermixed_args(argv[1:])
+    if vars(arguments).get("cache") in ("cold", "warm"):  # it is short for --caches too
+        arguments.caches, arguments.cache = arguments.cache, None
+    return arguments

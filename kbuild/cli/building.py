@@ -5,6 +5,7 @@ from argparse import Namespace
 from kbuild.core.errors import Unavailable
 from kbuild.core.folder import BuildFolder
 from kbuild.core.probing import ProbeOptions
+from kbuild.core.remote_cache import Remote
 from kbuild.driver import building, replaying
 from kbuild.graph.request import Request
 from kbuild.report import summary, text
@@ -15,6 +16,10 @@ def _probe_options(arguments: Namespace) -> ProbeOptions:
     return ProbeOptions(
         arguments.budget, arguments.caches, arguments.timeout, arguments.strict, arguments.exhaustive
     )
+
+
+def remote_of(arguments: Namespace) -> Remote | None:
+    return Remote(arguments.cache, arguments.cache_read_only) if arguments.cache else None
 
 
 def build(arguments: Namespace, console: Console) -> int:
@@ -28,7 +33,13 @@ def build(arguments: Namespace, console: Console) -> int:
     )
     folder, listen = BuildFolder(arguments.build_dir), summary.narrator(console)
     result = building.build(
-        request, folder, listen, jobs=arguments.jobs, scheduler=arguments.scheduler, is_quiet=False
+        request,
+        folder,
+        listen,
+        jobs=arguments.jobs,
+        scheduler=arguments.scheduler,
+        is_quiet=False,
+        remote=remote_of(arguments),
     )
     summary.conclude(console, result)
     console.answer(result)
@@ -43,6 +54,7 @@ def probe(arguments: Namespace, console: Console) -> int:
         listen,
         scheduler=arguments.scheduler,
         afresh=arguments.force,
+        remote=remote_of(arguments),
         sanitize=arguments.sanitize,
     )
     summary.conclude(console, result)

@@ -32,6 +32,10 @@ class IndexedKernel:
     oracle_batches: tuple[str, ...] = ()
 
 
+def _batches(*kernels: IndexedKernel) -> list[str]:
+    return list(dict.fromkeys(name for one in kernels for name in (*one.batches, *one.oracle_batches)))
+
+
 @frozen
 class Index:
     schema: int
@@ -40,11 +44,22 @@ class Index:
     probes: dict[str, IndexedKernel]
     own_targets: tuple[str, ...] = ()
     """Local chips' own archs, for which only the bodies that name them were built."""
+    notes: tuple[str, ...] = ()
+    """What the generator has to say, at every build."""
+    kept: tuple[str, ...] = ()
+    """The kernels that `-k` leaves as an earlier build made them."""
+
+    @property
+    def chosen(self) -> dict[str, IndexedKernel]:
+        return {name: one for name, one in self.kernels.items() if name not in self.kept}
 
     @property
     def batches(self) -> list[str]:
-        kernels = (*self.kernels.values(), *self.probes.values())
-        return list(dict.fromkeys(name for one in kernels for name in (*one.batches, *one.oracle_batches)))
+        return _batches(*self.kernels.values(), *self.probes.values())
+
+    @property
+    def chosen_batches(self) -> list[str]:
+        return _batches(*self.chosen.values(), *self.probes.values())
 
     @property
     def functions(self) -> list[PythonFunction]:

@@ -3,18 +3,20 @@
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kbuild import backends
 from kbuild.backends.survey import DEVICES, TOOLCHAIN, Survey, survey
-from kbuild.core import files
+from kbuild.core import files, remote_cache
 from kbuild.core.errors import Unavailable, UsageError
 from kbuild.core.folder import BuildFolder
 from kbuild.core.probing import ProbeOptions
+from kbuild.core.remote_cache import Remote, RemoteCache
 from kbuild.driver.events import Listener, Progress, Waiting
 from kbuild.driver.finish import BuildResult, finish
-from kbuild.graph import ninja, rebuilds, unchanged
+from kbuild.graph import ninja, rebuilds, sharing, unchanged
 from kbuild.graph.cache import Cache, limit_bytes
 from kbuild.graph.freshness import set_stale_results_aside
 from kbuild.graph.request import Request
@@ -68,6 +70,7 @@ def build(
     jobs: int | None = None,
     scheduler: str | None = None,
     is_quiet: bool = True,
+    remote: Remote | None = None,
 ) -> BuildResult:
     """Unless it `is_quiet`, Ninja shows its own progress on standard error."""
     if request.sanitize and not request.compile:
@@ -76,6 +79,7 @@ def build(
     claim(folder)
     with _workplace(scheduler, request) as place, _holding(folder, listen):
         request = place.with_devices(request)
+        remote_cache.choose(folder, remote)
         if not (targets := unchanged.reuse(request, folder)):
             targets = _generate(request, folder)
             set_stale_results_aside(folder)
@@ -124,13 +128,17 @@ def _last_step(
 ) -> BuildResult:
     """It leaves its stamp only on success, so that a bare `ninja` reports a failure again."""
     (folder.path / ninja.STAMP).unlink(missing_ok=True)
+    notes = (*notes, *folder.index.notes)
     folder.write_findings({})
     sweep(folder)
     rebuilds.record(folder)
     Cache().trim()
+    if remote := RemoteCache.of(folder):
+        sharing.send(remote, folder)
     if request.sanitize:
         notes = (*notes, *_sanitize(folder, request.probe or ProbeOptions(), listen, jobs))
     probed = place.probe(folder, request.probe, _progress(listen), surveys) if request.probe else None
+    notes = (*notes, *remote_cache.take_trouble(folder))
     result = finish(
         folder, probed, listen, compiled, notes, strict=bool(request.probe and request.probe.strict)
     )
@@ -147,16 +155,20 @@ def probe(
     scheduler: str | None = None,
     afresh: bool = False,
     sanitize: bool = False,
+    remote: Remote | None = None,
 ) -> BuildResult:
     """Checks and times a folder that is built already."""
     if not BuildFolder(path).index.probes:
         raise UsageError(f"{path} holds source only; build it without --no-compile")
     folder = BuildFolder(path)  # read anew, once it is ours
     with _holding(folder, listen), _workplace(scheduler, folder) as place:
+        remote_cache.choose(folder, remote)
+        folder.index = replace(folder.index, kept=())
         notes = place.notes()
         if sanitize:
             notes = [*notes, *_sanitize(folder, options, listen, None, afresh)]
         probed = place.probe(folder, options, _progress(listen), {}, afresh)
+        notes = [*notes, *remote_cache.take_trouble(folder)]
         return finish(folder, probed, listen, notes=notes, strict=options.strict)
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kbuild.core.manifest import KernelRecord, Manifest, Variant
+from kbuild.core.searches import History
 
 
 class Waiting(NamedTuple):
@@ -31,5 +32,12 @@ class Probed(NamedTuple):
     kernels: Sequence[KernelRecord]
 
 
-Event = Waiting | Progress | Refused | Probed
+class Round(NamedTuple):
+    """A round of a search has ended."""
+
+    histories: Sequence[History]
+    most_trials: int | None
+
+
+Event = Waiting | Progress | Refused | Probed | Round
 Listener = Callable[[Event], None]

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from kbuild.core.folder import BuildFolder
@@ -72,10 +73,15 @@ def finish(
 ) -> BuildResult:
     """`probed` is None where the build stops after compiling."""
     machine = probed or MachineResult()
-    manifests = [one.manifest for one in machine.probed]
+    manifests = [
+        replace(
+            one, kernels={name: own for name, own in one.kernels.items() if name not in folder.index.kept}
+        )
+        for one in (each.manifest for each in machine.probed)
+    ]
     statuses: Counter[str] = Counter()
     unusable, has_failed = [], False
-    for name in folder.index.kernels:
+    for name in folder.index.chosen:
         statuses += (own := _statuses(folder, name, manifests))
         has_failed |= bool(own["failed"])
         if own.total() == own["skipped"]:
@@ -106,7 +112,7 @@ def finish(
 
 
 def _unfilled_constants(folder: BuildFolder) -> Iterator[str]:
-    for name, kernel in folder.index.kernels.items():
+    for name, kernel in folder.index.chosen.items():
         unfilled = {one for batch in kernel.batches for one in folder.summary(batch).unfilled_constants}
         for variable in sorted(unfilled):
             yield (
@@ -147,7 +153,7 @@ def _is_told(variant: Variant) -> bool:
 
 def _refused(folder: BuildFolder, manifests: Sequence[Manifest]) -> Iterator[tuple[str, str | None, Variant]]:
     """Each failed or skipped variant, with its kernel and the hardware that refused it, if any did."""
-    for name, kernel in folder.index.kernels.items():
+    for name, kernel in folder.index.chosen.items():
         troubled = [
             batch
             for batch in kernel.batches
@@ -165,6 +171,6 @@ def _refused(folder: BuildFolder, manifests: Sequence[Manifest]) -> Iterator[tup
 def _probed(folder: BuildFolder, manifests: Sequence[Manifest]) -> Probed:
     judged = (record for manifest in manifests for record in manifest.kernels.values())
     run = {one.target for record in judged for one in record.variants}
-    records = [folder.record(kernel) for kernel in folder.index.kernels.values()]
+    records = [folder.record(kernel) for kernel in folder.index.chosen.values()]
     built = {one.target for record in records for one in record.variants if one.is_usable}
     return Probed(manifests, [target for target in folder.index.targets if target in built - run], records)

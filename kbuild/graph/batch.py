@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import chdir, suppress
 from dataclasses import replace
 from functools import partial
-from pathlib import Path, PurePath
+from pathlib import Path
 
 from kbuild import backends
 from kbuild.backends.compiling import Compiled, Options, Toolchain
@@ -19,8 +19,9 @@ from kbuild.core.errors import CompileError, Crashed, FormatError, Interrupted, 
 from kbuild.core.folder import BatchSummary, BatchVariants, BuildFolder
 from kbuild.core.manifest import EntryPoint, Variant, counted_statuses
 from kbuild.core.records import frozen
+from kbuild.core.remote_cache import RemoteCache
 from kbuild.core.sources import Sources
-from kbuild.graph import compilers, probe_batches
+from kbuild.graph import compilers, probe_batches, sharing
 from kbuild.graph.budget import over_budget
 from kbuild.graph.cache import Built, Cache
 from kbuild.graph.emit import emit
@@ -133,8 +134,10 @@ class Batch:
                 else:
                     key = "" if unit.emitted.shareable else unit.emitted.common_text or choice.debug_name
                     together.setdefault((options, key), []).append(unit)
-        for (options, _), units in together.items():
-            if self.job.toolchain:
+        shared = self._fetched([unit for units in together.values() for unit in units])
+        for (options, _), own in together.items():
+            done += [self._finish(unit, shared[unit.key]) for unit in own if unit.key in shared]
+            if self.job.toolchain and (units := [unit for unit in own if unit.key not in shared]):
                 done += self._compile(self.job.toolchain, units, options)
         by_name = {variant.debug_name: variant for variant in done}
         return [
@@ -193,13 +196,22 @@ class Batch:
         return files.digest(self.job.code_sha256, identity, context, text)
 
     def _recall(self, unit: _Unit) -> Built | None:
-        if (earlier := self.earlier.get(unit.variant.key)) is not None:
-            suffix = PurePath(str(earlier.binary)).suffix
-            built = Built(str(earlier.binary_sha256), suffix, earlier.entry_points, earlier.binary_variants)
-            if self._place(built):
-                return built
+        earlier = self.earlier.get(unit.variant.key)
+        if earlier and self._place(built := sharing.built_of(earlier)):
+            return built
         cached = self.cache.lookup(unit.key)
         return cached if cached and self._place(cached) else None
+
+    def _fetched(self, units: Sequence[_Unit]) -> dict[str, Built]:
+        """What the remote cache has is kept in the user's own too."""
+        keys, by_binary = {unit.variant.key: unit.key for unit in units}, dict[bytes, dict[str, Built]]()
+        remote = RemoteCache.of(self.folder) if units else None
+        for key, (built, binary) in sharing.fetch(remote, keys).items() if remote else ():
+            self._place(built, binary)
+            by_binary.setdefault(binary, {})[keys[key]] = built
+        for binary, by_key in by_binary.items():
+            self.cache.store(binary, by_key)
+        return {key: built for by_key in by_binary.values() for key, built in by_key.items()}
 
     def _binary_path(self, built: Built) -> str:
         return f"{self.job.binary_dir}/{built.binary_sha256[:20]}{built.suffix}"

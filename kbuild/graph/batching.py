@@ -11,6 +11,7 @@ from kbuild.core.errors import Diagnostic, SpecError
 from kbuild.core.folder import INTERNAL, BuildFolder
 from kbuild.core.hardware import Target
 from kbuild.graph.jobs import Job, Work
+from kbuild.graph.locking import Locks
 from kbuild.graph.request import relative_to
 from kbuild.graph.targets import BuildTarget
 from kbuild.spec import variants
@@ -38,15 +39,18 @@ class Batcher:
         self.jobs: dict[str, Job] = {}
         self._owners: dict[tuple[Target, str], KernelSpec] = {}
 
-    def add_kernel(self, kernel: KernelSpec, targets: Sequence[BuildTarget]) -> tuple[str, ...]:
+    def add_kernel(self, kernel: KernelSpec, targets: Sequence[BuildTarget], locks: Locks) -> tuple[str, ...]:
         """The names of the kernel's batches."""
-        names = []
+        names, is_round = [], locks.request.trials is not None
         for build in targets:
-            items, spares = self._items(kernel, build)
-            names += self._add(kernel.name, items, build, build.target.folder, spares=spares)
-            names += self._add(
-                f"{kernel.name}-views", self._for_views(kernel, items, build), build, build.target.folder
+            locked = locks.choices(kernel, build)
+            items, spares = (
+                ([(kernel, one) for one in locked], []) if is_round else self._items(kernel, build, locked)
             )
+            names += self._add(kernel.name, items, build, build.target.folder, spares=spares)
+            if not is_round:
+                views = self._for_views(kernel, items, build, locked)
+                names += self._add(f"{kernel.name}-views", views, build, build.target.folder)
         return tuple(names)
 
     def add_probes(self, kernels: Sequence[KernelSpec], targets: Sequence[BuildTarget]) -> tuple[str, ...]:
@@ -74,8 +78,10 @@ class Batcher:
         build = BuildTarget(Target(backends.HOST.name, backends.HOST.compiler().DEFAULT_ARCH), toolchain)
         return tuple(self._add(kernel.name, items, build, "oracle", is_internal=True, is_oracle=True))
 
-    def _items(self, kernel: KernelSpec, build: BuildTarget) -> tuple[list[_Item], list[Choice]]:
-        """The variants, and their spares."""
+    def _items(
+        self, kernel: KernelSpec, build: BuildTarget, locked: Sequence[Choice] = ()
+    ) -> tuple[list[_Item], list[Choice]]:
+        """The variants, and their spares. A case that has locked variants has no others."""
         fitting = [index for index, found in enumerate(kernel.implementations) if build.takes(found)]
         propose = None
         if any(kernel.implementations[index].is_automatic for index in fitting):
@@ -86,6 +92,9 @@ class Batcher:
             )
         choices = variants.expand(kernel, fitting, propose=propose)
         spares = variants.spares(kernel, fitting, choices, propose)
+        cases = {one.case for one in locked}
+        choices, spares = ([one for one in own if one.case not in cases] for own in (choices, spares))
+        choices += locked
         for choice in (*choices, *spares):
             owner = self._owners.setdefault((build.target, choice.name), kernel)
             if owner is not kernel:
@@ -93,14 +102,16 @@ class Batcher:
                 raise SpecError(Diagnostic(message, kernel.span, "rename one of them"))
         return [(kernel, choice) for choice in choices], spares
 
-    def _for_views(self, kernel: KernelSpec, items: Sequence[_Item], build: BuildTarget) -> list[_Item]:
+    def _for_views(
+        self, kernel: KernelSpec, items: Sequence[_Item], build: BuildTarget, locked: Sequence[Choice]
+    ) -> list[_Item]:
         """A backend that takes no addresses is given copies of views, or buffers that have no strides."""
         backend = backends.get(build.target.backend)
         if not (kernel.signature.takes_views and backend.dlpack_device):
             return []
         from kbuild.graph.declarative import view_proposer
 
-        propose = view_proposer(kernel, backend.portable().machine(build.target.arch))
+        propose = view_proposer(kernel, backend.portable().machine(build.target.arch), locked)
         return [(kernel, one) for one in variants.for_views(kernel, [one for _, one in items], propose)]
 
     def _add(

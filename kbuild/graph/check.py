@@ -8,8 +8,10 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from kbuild import backends
+from kbuild.core import lockfile
 from kbuild.core.errors import Diagnostic, SourceError, Span, SpecError, Unsupported, UsageError, did_you_mean
 from kbuild.core.formula import Snippet
+from kbuild.graph.locking import read_locks, sampled_if_large
 from kbuild.graph.python_files import PythonFiles
 from kbuild.graph.targets import parse_target
 from kbuild.spec import limits, variants
@@ -40,10 +42,23 @@ LANGUAGES = {
 
 
 def read_specs(
-    paths: Sequence[Path], patterns: Sequence[str], python: PythonFiles, bases: Mapping[Path, Path] = {}
+    paths: Sequence[Path],
+    patterns: Sequence[str],
+    python: PythonFiles,
+    bases: Mapping[Path, Path] = {},
+    *,
+    is_searched: bool = False,
 ) -> Project:
     """The project, narrowed to the patterns. Bodies written in a spec are left for `check_bodies`."""
     project = read_project(paths, LANGUAGES, bases)
+    locked = {one.kernel for own in read_locks(project.kernels).values() for one in own}
+    kernels = (sampled_if_large(one) if is_searched or one.name in locked else one for one in project.kernels)
+    locks = (
+        path
+        for root in {one.root for one in project.kernels}
+        if (path := Path(root, lockfile.NAME)).is_file()
+    )
+    project = replace(project, kernels=tuple(kernels), watched=(*project.watched, *sorted(locks)))
     wanted, errors = _wanted(project.kernels, patterns), list(_check_pairs(project))
     sizes: list[tuple[KernelSpec, int]] = []
     for kernel in (*project.kernels, *project.flawed):
@@ -62,7 +77,10 @@ def read_specs(
         if not any(fnmatchcase(name, pattern) for name in names):
             hint = did_you_mean(pattern, names) or f"the kernels are {', '.join(names)}"
             raise UsageError(f"no kernel matches '{pattern}'; {hint}")
-    return replace(project, kernels=tuple(wanted))
+    derived = (
+        one.name + end for one in project.kernels if _is_derived_from(one) for end in _DERIVED_SUFFIXES
+    )
+    return replace(project, kernels=tuple(wanted), names=(*names, *derived))
 
 
 def _wanted(kernels: Sequence[KernelSpec], patterns: Sequence[str]) -> list[KernelSpec]:

@@ -1,7 +1,8 @@
 """Where specs meet the tensor compiler: a declarative body's program, candidates, workloads and IR."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
 from kbuild import ir
@@ -22,6 +23,7 @@ from kbuild.tensor.reading import read_program
 from kbuild.tensor.schedules import candidates, costs, lowering
 from kbuild.tensor.schedules.lowering import Lowered
 from kbuild.tensor.schedules.schedule import Schedule
+from kbuild.tensor.schedules.space import Schedules, around
 from kbuild.tensor.workloads import default_sizes
 
 # A second look at small sizes, with scalars that are shares of 1, as probabilities and rates are.
@@ -88,38 +90,60 @@ def with_batch_size(kernel: KernelSpec) -> KernelSpec:
 
 def lower(signature: Signature, body: Body, choice: Choice, machine: Machine) -> Lowered:
     knobs = choice.knobs or {name: int(choice.tuning[name]) for name in body.knobs}
-    schedule = Schedule.of(int(choice.tuning["VEC"]), choice.max_inner_dims or DEFAULT_INNER_DIMS, knobs)
-    case = case_of(body, choice, machine.index_type)
+    schedule, case = _schedule(choice, knobs), case_of(body, choice, machine.index_type)
     return lowering.lower(program_of(signature, body, case), signature, case, schedule, machine)
+
+
+class Scheduler:
+    """The schedules of a body with no tuning keys, in the case of a choice and on a machine."""
+
+    def __init__(self, signature: Signature, body: Body, choice: Choice, machine: Machine) -> None:
+        case, self.machine = case_of(body, choice, machine.index_type), machine
+        self.stages = lowering.plan_for(
+            program_of(signature, body, case), signature, case, narrow=False
+        ).stages
+        self.candidates = [candidates.GENERAL, *candidates.propose(self.stages, machine)]
+
+    @cached_property
+    def space(self) -> Schedules:
+        return around(self.candidates, self.machine)
+
+    def ordered(self, knobs: dict[str, int]) -> dict[str, int]:
+        """As a name has them."""
+        return Schedule.of(1, (), knobs).knobs
+
+    def cost(self, choice: Choice) -> str:
+        return costs.estimate(self.stages, _schedule(choice, choice.knobs), self.machine)
+
+
+def _schedule(choice: Choice, knobs: dict[str, int]) -> Schedule:
+    return Schedule.of(int(choice.tuning["VEC"]), choice.max_inner_dims or DEFAULT_INNER_DIMS, knobs)
 
 
 def proposer(kernel: KernelSpec, machine: Machine) -> variants.Propose:
     def propose(body: Body, general: Choice) -> Iterator[variants.Proposal]:
-        case = case_of(body, general, machine.index_type)
-        plan = lowering.plan_for(
-            program_of(kernel.signature, body, case), kernel.signature, case, narrow=False
-        )
-        for one in (candidates.GENERAL, *candidates.propose(plan.stages, machine)):
-            cost = costs.estimate(plan.stages, one, machine)
-            yield variants.Proposal(one.vector, one.threads, one.knobs, cost)
+        own = Scheduler(kernel.signature, body, general, machine)
+        for one in own.candidates:
+            yield variants.Proposal(
+                one.vector, one.threads, one.knobs, costs.estimate(own.stages, one, machine)
+            )
 
     return propose
 
 
-def view_proposer(kernel: KernelSpec, machine: Machine) -> variants.Propose:
+def view_proposer(kernel: KernelSpec, machine: Machine, locked: Sequence[Choice] = ()) -> variants.Propose:
     def propose(body: Body, first: Choice) -> Iterator[variants.Proposal]:
         if len(views.layouts(kernel.signature).names) > MAX_LAYOUT_VALUES:
             return
-        case = case_of(body, first, machine.index_type)
-        program = program_of(kernel.signature, body, case)
-        stages = lowering.plan_for(program, kernel.signature, case, narrow=False).stages
+        own = Scheduler(kernel.signature, body, first, machine)
+        searched = [_schedule(one, one.knobs) for one in locked if one.case == first.case and one.knobs]
         assert body.formula is not None
         # A backward pass that reduces is the slowest thing to compile. Autograd copies a view for it.
         is_backward = body.formula.derived_from and not kernel.signature.backward
-        has_twins = not is_backward or candidates.main_stage(stages).kind == "map"
-        for one in candidates.for_views(stages, machine, has_twins=has_twins):
+        has_twins = not is_backward or candidates.main_stage(own.stages).kind == "map"
+        for one in candidates.for_views(own.stages, machine, (searched or own.candidates[1:]) * has_twins):
             last_resort = str(LAST_RESORT_COST * (2 - one.is_narrow))
-            cost = costs.estimate(stages, one, machine) if one.view == View.ROWS else last_resort
+            cost = costs.estimate(own.stages, one, machine) if one.view == View.ROWS else last_resort
             yield variants.Proposal(one.vector, one.threads, one.knobs, cost)
 
     return propose

@@ -35,7 +35,7 @@ def stale_batches(folder: BuildFolder) -> list[str]:
         except (Error, OSError):
             return False
 
-    return [batch for batch in folder.index.batches if not is_fresh(batch)]
+    return [batch for batch in folder.index.chosen_batches if not is_fresh(batch)]
 
 
 def set_stale_results_aside(folder: BuildFolder) -> None:

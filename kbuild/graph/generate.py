@@ -2,11 +2,12 @@
 
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from kbuild.core import files, json_records
-from kbuild.core.errors import UsageError
+from kbuild.core.errors import Error, UsageError
 from kbuild.core.folder import BuildFolder, Index, IndexedKernel
 from kbuild.core.identity import code_files, code_sha256
 from kbuild.core.installation import TEMPLATES_DIR
@@ -16,6 +17,7 @@ from kbuild.graph.batching import Batcher
 from kbuild.graph.check import check_bodies, read_specs
 from kbuild.graph.compile_commands import write_compile_commands
 from kbuild.graph.jobs import Job
+from kbuild.graph.locking import Locks, read_locks
 from kbuild.graph.python_files import PythonFiles
 from kbuild.graph.request import Request, relative_to
 from kbuild.graph.sweep import WRITTEN
@@ -35,13 +37,16 @@ def generate(request: Request, folder: BuildFolder, *, for_ninja: bool = False) 
     paths = [Path(spec) for spec in request.specs]
     texts = (path for path in paths if path.parent.resolve() == folder.texts_dir.resolve())
     bases = dict.fromkeys(texts if request.texts_from else (), Path(request.texts_from))
-    project = read_specs(paths, request.kernels, python, bases) if paths else Project((), (), (), ())
+    project = Project((), (), (), ())
+    if paths:
+        project = read_specs(paths, request.kernels, python, bases, is_searched=request.trials is not None)
     with_oracle = [kernel for kernel in project.kernels if request.compile and _needs_oracle(kernel)]
     needs = Needs(project.targets, bool(with_oracle))
     targets = choose_targets(request, needs, meanwhile=lambda: _check_new_bodies(project, folder))
     host, kernels = targets.host, list(map(_completed, project.kernels))
-    batcher = Batcher(folder, code_sha256())
-    batches = {kernel.name: batcher.add_kernel(kernel, targets.chosen) for kernel in kernels}
+    batcher, locks = Batcher(folder, code_sha256()), Locks(request, read_locks(kernels))
+    batches = {kernel.name: batcher.add_kernel(kernel, targets.chosen, locks) for kernel in kernels}
+    locks.note_strangers(project.names)
     oracles = {kernel.name: batcher.add_oracle(kernel, host) for kernel in with_oracle if host}
     indexed = {
         kernel.name: IndexedKernel(
@@ -53,12 +58,17 @@ def generate(request: Request, folder: BuildFolder, *, for_ninja: bool = False) 
         )
         for kernel in kernels
     }
+    others = [name for name in project.names if name not in indexed and request.trials is None]
+    kept = _still_whole(BuildFolder(folder.path), others)
+    every = kept | {name: _with_forward_digests(one, indexed) for name, one in indexed.items()}
     index = Index(
-        schema=max((schema_for(kernel.signature) for kernel in project.kernels), default=1),
+        schema=max((schema_for(one.signature) for one in every.values()), default=1),
         targets=tuple(str(build.target) for build in targets.chosen if not build.by_name_only),
         own_targets=tuple(str(build.target) for build in targets.chosen if build.by_name_only),
-        kernels={name: _with_forward_digests(one, indexed) for name, one in indexed.items()},
+        kernels={name: every[name] for name in project.names if name in every} if kept else every,
         probes=_add_probes(batcher, targets) if request.compile else {},
+        notes=tuple(locks.notes),
+        kept=tuple(kept),
     )
     read = [*project.watched, *python.read]
     watched = list(_watched(folder, read, targets))
@@ -78,6 +88,18 @@ def generate(request: Request, folder: BuildFolder, *, for_ninja: bool = False) 
     )
     unchanged.remember(request, folder, read, targets, started_ns)
     return targets
+
+
+def _still_whole(folder: BuildFolder, names: Sequence[str]) -> dict[str, IndexedKernel]:
+    """Those of the named kernels that an earlier build has finished."""
+    found = {}
+    for name in names if folder.index_path.exists() else ():
+        with suppress(Error, KeyError):
+            kernel = folder.index.kernels[name]
+            for batch in (*kernel.batches, *kernel.oracle_batches):
+                folder.summary(batch)
+            found[name] = kernel
+    return found
 
 
 def _check_new_bodies(project: Project, folder: BuildFolder) -> None:

@@ -8,6 +8,7 @@ from typing import Self
 from kbuild.core import files, json_records
 from kbuild.core.folder import BuildFolder
 from kbuild.core.hardware import DeviceInfo
+from kbuild.core.lockfile import Entry
 from kbuild.core.probing import ProbeOptions
 from kbuild.core.records import frozen
 
@@ -28,6 +29,10 @@ class Request:
     """Then this machine's drivers need not be able to run what is built."""
     texts_from: str = ""
     """The folder that paths are relative to in the specs that came as text."""
+    trials: tuple[Entry, ...] | None = None
+    """In a round of a search, all that is built. With none, the first variant of each body and case is."""
+    takes_every_lock: bool = False
+    """Whether even a small space is built as kbuild.lock says."""
 
     def as_stored(self, folder: BuildFolder) -> Self:
         return replace(self, specs=tuple(relative_to(folder, Path(spec)) for spec in self.specs))

@@ -72,7 +72,7 @@ class HardwareProbe:
                 cleanup.enter_context(closing(supervisor))
             if not (targets := self._targets()):
                 return None
-            records = {name: self._record(name, targets) for name in self.folder.index.kernels}
+            records = {name: self._record(name, targets) for name in self.folder.index.chosen}
             built = (variant for record in records.values() for variant in record.variants)
             is_sampled = not self.options.exhaustive and effort.is_too_much(self.device, built)
             cases = [case for record in records.values() for case in self._cases(record, is_sampled)]
@@ -86,12 +86,14 @@ class HardwareProbe:
                 if peaks and self.device.kind == "cpu":
                     peaks = self._believable(peaks, targets, [case for case, _ in pending])
         self.store.forget_the_rest()
+        self.store.share({case.key: self.results[case.name] for case in cases})
         winners = self._winners(cases, peaks)
         kernels = {
             name: self._probed(record, [case for case in cases if case.kernel == name], winners[name])
             for name, record in records.items()
             if record.variants
         }
+        kernels = self._with_kept(kernels)
         manifest = Manifest(
             schema_of(kernels.values()),
             self.device.hardware,
@@ -107,6 +109,15 @@ class HardwareProbe:
             for one in case.variants
         )
         return Probed(manifest, self.timed, self.peaks_problem, left_out)
+
+    def _with_kept(self, records: dict[str, KernelRecord]) -> dict[str, KernelRecord]:
+        """The kernels that `-k` left alone have what the manifest says of them."""
+        index, path = self.folder.index, self.folder.manifest_path(self.device.hardware.id)
+        earlier = json_records.read_if_sound(Manifest, path) if index.kept else None
+        every = {
+            name: one for name, one in (earlier.kernels if earlier else {}).items() if name in index.kept
+        } | records
+        return {name: every[name] for name in index.kernels if name in every}
 
     def _targets(self) -> tuple[str, ...]:
         built = (*self.folder.index.targets, *self.folder.index.own_targets)
@@ -145,7 +156,11 @@ class HardwareProbe:
                 self.results[case.name] = stored.result
             else:
                 pending.append((case, stored.result.winners if stored else ()))
-        return pending
+        shared = {} if self.afresh else self.store.fetch([case.key for case, _ in pending])
+        for case in (one for one, _ in pending if one.key in shared):
+            self.results[case.name] = shared[case.key]
+            self.store.save_case(case.name, StoredCase(case.key, shared[case.key]))
+        return [one for one in pending if one[0].key not in shared]
 
     def _measure_peaks(self, targets: tuple[str, ...]) -> Peaks | None:
         self.progress(f"{self.device.hardware.id}: measuring the peaks")

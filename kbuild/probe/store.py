@@ -1,6 +1,6 @@
 """Keeps finished probing work: cases in the build folder, and peaks in the user's cache."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -9,6 +9,7 @@ from kbuild.core.folder import BuildFolder
 from kbuild.core.hardware import DeviceInfo
 from kbuild.core.manifest import Peaks
 from kbuild.core.records import frozen
+from kbuild.core.remote_cache import RemoteCache
 from kbuild.probe.messages import CaseResult
 
 # Raise it when a change to the code of the measurements makes earlier peaks wrong.
@@ -51,7 +52,24 @@ class Store:
 
     def forget_the_rest(self) -> None:
         for path in set(self.path.glob("*")) - self._used:
-            path.unlink(missing_ok=True)
+            if path.stem.partition(" ")[0] not in self.folder.index.kept:
+                path.unlink(missing_ok=True)
+
+    def _shared_name(self, key: str) -> str:
+        return f"cases/{self.device.hardware.id}/{key}"
+
+    def fetch(self, keys: Sequence[str]) -> dict[str, CaseResult]:
+        """From the remote cache, by the cases' keys."""
+        if not (remote := RemoteCache.of(self.folder)):
+            return {}
+        found = remote.records(CaseResult, map(self._shared_name, keys))
+        remote.note_as_held(found)
+        return {name.rpartition("/")[2]: one for name, one in found.items()}
+
+    def share(self, by_key: Mapping[str, CaseResult]) -> None:
+        if remote := RemoteCache.of(self.folder):
+            texts = {key: json_records.dumps(one) for key, one in by_key.items() if one.is_final}
+            remote.put({self._shared_name(key): one.encode for key, one in texts.items()})
 
     @property
     def _peaks_path(self) -> Path:

@@ -3,9 +3,11 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import accumulate
 
 from kbuild.core.manifest import Manifest, Peaks, Winner
 from kbuild.core.records import frozen
+from kbuild.core.searches import History
 from kbuild.report import text
 from kbuild.report.summary import is_overstated, largest_winners
 
@@ -159,3 +161,25 @@ def memory_curve(manifest: Manifest, peaks: Peaks, colours: Mapping[str, int]) -
     dots = [Dot((x(one.bytes), y(one.gb_per_s)), colours[name], _title(one)) for name, one in found]
     x_ticks = x.ticks(lambda size: text.size(int(size)))
     return Chart("bytes moved", "GB/s", x_ticks, y.ticks(_short), lines, dots, [])
+
+
+def convergence(history: History, colour: int) -> Chart | None:
+    """Each trial's time and the best so far, at the workload that takes longest."""
+    bests = {name: history.fastest_first(name)[0].times_us[name] for name in history.objectives}
+    objective = max(bests, key=bests.__getitem__, default="")
+    found = [
+        (at, one, own) for at, one in enumerate(history.trials, 1) if (own := one.times_us.get(objective))
+    ]
+    if not found:
+        return None
+    x, y = _Axis([1, len(history.trials)], LEFT, RIGHT, 2), _Axis([one[2] for one in found], BOTTOM, TOP, 2)
+    ends = [*(at for at, _, _ in found[1:]), len(history.trials)]
+    steps = zip(found, ends, accumulate((time for _, _, time in found), min), strict=True)
+    line = Line("roof", tuple((x(at), y(best)) for (start, _, _), end, best in steps for at in (start, end)))
+    dots = [
+        Dot((x(at), y(time)), colour, f"{one.variant.entrypoint_name}\n{text.figure(time)} µs")
+        for at, one, time in found
+    ]
+    return Chart(
+        "trial", f"µs at {objective.partition(' ')[2]}", x.ticks(_short), y.ticks(_short), [line], dots, []
+    )

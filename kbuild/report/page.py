@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from kbuild.core import templates
+from kbuild.core import searches, templates
 from kbuild.core.encoding import decode
 from kbuild.core.manifest import KernelRecord, Manifest, Timing, Variant, Winner
 from kbuild.core.records import frozen
@@ -67,6 +67,7 @@ def render(build: Build) -> str:
         side_by_side=_side_by_side(build.manifests),
         refused=dict(sorted(refused.items(), key=lambda item: item[0][0])),
         tables=tables,
+        histories=searches.histories(build.path),
         sources=_sources(build, [table for own in tables.values() for table in own]),
         rows_per_case=ROWS_PER_CASE,
         standing=_standing,

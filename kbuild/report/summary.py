@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import assert_never
 
 from kbuild.core.manifest import KernelRecord, Manifest, Peaks, SkippedWorkload, Variant, Weakness, Winner
+from kbuild.core.searches import History
 from kbuild.driver import events
 from kbuild.driver.finish import BuildResult
 from kbuild.report import text
@@ -29,10 +30,24 @@ def narrator(console: Console) -> events.Listener:
                 tables = [resources(target, kernels) for target in not_run]
                 for table in (*tables, *(winners(one) for one in manifests if one.kernels)):
                     console.result(f"{table}\n")
+            case events.Round(histories, most):
+                for one in histories:
+                    console.note(_best_so_far(one, most))
             case _:
                 assert_never(event)
 
     return show
+
+
+def _best_so_far(history: History, most: int | None) -> str:
+    """At the workload that takes longest."""
+    case = f"{history.kernel} {history.case}".strip()
+    head = f"[{len(history.trials)}{f'/{most}' if most else ''}] {history.target} {case}"
+    leaders = [(history.fastest_first(name)[0], name) for name in history.objectives]
+    if not leaders:
+        return f"{head}: none has passed"
+    trial, name = max(leaders, key=lambda pair: pair[0].times_us[pair[1]])
+    return f"{head}: best {text.figure(trial.times_us[name])} us, {trial.variant.entrypoint_name}"
 
 
 def conclude(console: Console, result: BuildResult) -> None:

@@ -141,7 +141,7 @@ def _worth_shipping(
     for variants in _grouped(built, lambda one: (one.case, one.is_for_views)):
         for hardware, _ in probed:
             for _, best_first in rank(variants, hardware, probed).by_workload:
-                kept.update(one.key for one in _not_shadowed(best_first, sizes))
+                kept.update(one.key for one in not_shadowed(best_first, sizes))
     # Hardware that nobody probed needs variants too. Those that are shipped anyway come first.
     for variants in _grouped(
         [one for one in built if one.key not in failed], lambda one: (one.case, one.target, one.is_for_views)
@@ -150,7 +150,7 @@ def _worth_shipping(
         if ordered[0].key not in kept:
             # With no winners to go by, each call chooses among all by their costs.
             kept.update(one.key for one in ordered if one.cost)
-        kept.update([one.key for one in _not_shadowed(ordered, sizes)])
+        kept.update([one.key for one in not_shadowed(ordered, sizes)])
     return sorted(
         (one for one in built if one.key in kept), key=lambda one: (one.target, one.entrypoint_name, one.key)
     )
@@ -163,7 +163,7 @@ def _grouped(variants: Sequence[Variant], key: Callable[[Variant], object]) -> I
     return groups.values()
 
 
-def _not_shadowed(best_first: Iterable[Variant], sizes: Sequence[str]) -> Iterator[Variant]:
+def not_shadowed(best_first: Iterable[Variant], sizes: Sequence[str]) -> Iterator[Variant]:
     """Drops each variant that can only run where a better one can."""
     earlier: list[set[object]] = []
     for variant in best_first:

@@ -79,7 +79,7 @@ def _digest(folder: BuildFolder, task: Task) -> str:
 
 def _tasks(folder: BuildFolder, timeout_seconds: float, notes: list[str]) -> Iterator[Task]:
     host_toolchain = cache(backends.HOST.compiler().find)
-    for name, kernel in folder.index.kernels.items():
+    for name, kernel in folder.index.chosen.items():
         for batch in kernel.batches:
             job = json_records.read(Job, folder.job_path(batch))
             usable = {one.debug_name: one.key for one in folder.variants(name, [batch]) if one.is_usable}

@@ -20,6 +20,8 @@ KNOBS = {"KEEP": 4_096, "SPLIT": 65_536}
 
 # For one target, over all of a run's kernels, before constraints prune any.
 VARIANTS = 100_000
+# The variants of a case that are all built, even if kbuild.lock names some.
+BUILT_WHOLE = 64
 # A file's name has at most 255 bytes, and suffixes are added to an entry point's.
 ENTRY_NAME_LENGTH = 200
 

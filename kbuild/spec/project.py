@@ -37,6 +37,8 @@ class Project:
     """`kernels` leaves out the kernels that these are about."""
     flawed: tuple[KernelSpec, ...] = ()
     """What could be read of those kernels. It serves only to find more mistakes."""
+    names: tuple[str, ...] = ()
+    """Of all that could be built, where `kernels` is narrowed."""
 
     def raise_errors(self, *more: Diagnostic) -> None:
         if errors := list(dict.fromkeys([*self.errors, *more])):

@@ -3,7 +3,7 @@
 import itertools
 import math
 import random
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -25,6 +25,7 @@ from kbuild.spec.kernel import (
 # Draws from a kernel's large spaces, before its constraints are taken to leave too few: under a second.
 DRAWS = 40_000
 LEAST_DRAWS_PER_VARIANT = 4
+BOUND = "max_inner_dims"
 # A sample fills up unless the target skips all but one in so many. Past the most, drawing would be slow.
 SPARES_PER_VARIANT, LEAST_SPARES, MOST_SPARES = 16, 128, 2048
 
@@ -42,18 +43,44 @@ Propose = Callable[[Body, Choice], Iterable[Proposal]]
 
 def count(kernel: KernelSpec) -> int:
     """The most variants that a target can get. Refuses a space past the limit, without expanding it."""
-    spaces = [_Space(kernel, index, "") for index in range(len(kernel.implementations))]
+    spaces = [Combinations(kernel, index, "") for index in range(len(kernel.implementations))]
     total = sum(space.most for space in spaces)
     if total > limits.VARIANTS:
         amount = f"{total:,}" if total < 10**18 else f"about 10^{math.log10(total):.0f}"
         message = f"the kernel has {amount} variants, and the limit is {limits.VARIANTS:,}"
         is_too_many_cases = any(space.cases > limits.VARIANTS for space in spaces)
-        hint = "shorten the lists" + ("" if is_too_many_cases else ", or sample with `max_variants`")
+        hint = "shorten the lists" + (
+            "" if is_too_many_cases else ", sample with `max_variants`, or run `kbuild tune`"
+        )
         raise SpecError(Diagnostic(message, kernel.span, hint))
     for space in spaces:
         if space.cap and space.cases > space.cap and (not space.own.constraints or space.cases > DRAWS):
             raise _too_few(kernel, space.cap, space.cases)
     return total
+
+
+def is_large(kernel: KernelSpec) -> bool:
+    """Whether some case has more variants than are built beside a lock."""
+    spaces = (Combinations(kernel, index, "") for index in range(len(kernel.implementations)))
+    return any(one.points > min(limits.BUILT_WHOLE, one.per_case) for one in spaces)
+
+
+def case_count(kernel: KernelSpec) -> int:
+    return sum(Combinations(kernel, index, "").cases for index in range(len(kernel.implementations)))
+
+
+def with_scalar_variants(kernel: KernelSpec, chosen: Sequence[Choice]) -> list[Choice]:
+    """Each case of a declarative body gets one for unaligned arrays, as in `expand`."""
+    served, added = {one.case for one in chosen if one.tuning["VEC"] == 1}, []
+    for one in chosen:
+        lists = Combinations(
+            kernel, one.implementation, kernel.implementations[one.implementation].name or ""
+        )
+        if lists.is_declarative and one.case not in served:
+            served.add(one.case)
+            params = (one.tuning[name] for name in lists.own.params)
+            added.append(lists.choice(one.case, (1, one.max_inner_dims, *params), prune=False))
+    return [*chosen, *filter(None, added)]
 
 
 def _too_few(kernel: KernelSpec, cap: int, cases: int) -> SpecError:
@@ -70,11 +97,13 @@ def expand(
     names: set[str] = set()
     for index in implementations:
         scalar_cases = {choice.case for choice in choices if choice.tuning["VEC"] == 1}
-        own = _Space(kernel, index, kernel.implementations[index].name or "").choices(scalar_cases, propose)
+        own = Combinations(kernel, index, kernel.implementations[index].name or "").choices(
+            scalar_cases, propose
+        )
         suffix = ""
         while any(choice.name in names for choice in own):
             suffix += f"i{index + 1}"
-            own = _Space(kernel, index, suffix).choices(scalar_cases, propose)
+            own = Combinations(kernel, index, suffix).choices(scalar_cases, propose)
         names.update(choice.name for choice in own)
         choices += own
     return _capped(kernel, choices, kernel.max_variants) if capped and kernel.max_variants else choices
@@ -90,7 +119,7 @@ def for_views(kernel: KernelSpec, chosen: Sequence[Choice], propose: Propose) ->
     declarative = [one for one in chosen if kernel.implementations[one.implementation].body.formula]
     names = {schedule(one): one.debug_name for one in declarative if one.knobs}
     for first in reversed({one.case: one for one in reversed(declarative)}.values()):
-        space = _Space(kernel, first.implementation, "")
+        space = Combinations(kernel, first.implementation, "")
         params = [first.tuning[name] for name in space.own.params]
         for vector_size, bound, knobs, cost in propose(space.own.body, first):
             # The spec's constraints on build values were written for its own variants, and may leave none.
@@ -162,7 +191,7 @@ def _label(value: Number) -> str:
     return repr(value).replace("-", "m").replace(".", "p").replace("+", "")
 
 
-class _Space:
+class Combinations:
     def __init__(self, kernel: KernelSpec, index: int, suffix: str) -> None:
         self.kernel, self.index, self.suffix = kernel, index, suffix
         self.own: Implementation = kernel.implementations[index]
@@ -181,10 +210,33 @@ class _Space:
         self.most = self.cases * self.per_case
         self.defines = numeric_defines(self.own.body.defines)
 
+    @property
+    def named_axes(self) -> dict[str, Sequence[Any]]:
+        return dict(zip(("VEC", BOUND, *self.own.params), self.tuning_axes, strict=True))
+
+    @property
+    def needs_scalar_variant(self) -> bool:
+        """Whether a build may add one to those that a search has tried."""
+        return self.is_declarative and max(self.own.vector_sizes or (1,)) > 1
+
+    def every_case(self) -> Iterator[tuple[Any, ...]]:
+        return itertools.product(*self.case_axes)
+
+    def may_share_names(self, other: "Combinations") -> bool:
+        alike = self.suffix == other.suffix and list(self.own.params) == list(other.own.params)
+        return alike and not set(self.every_case()).isdisjoint(other.every_case())
+
+    def axes(self, named: Mapping[str, Sequence[Any]]) -> dict[str, Mapping[str, Sequence[Number]]]:
+        """Under the names that constraints use."""
+        bounds = zip(*((*(one or DEFAULT_INNER_DIMS), 1, 1)[:3] for one in named[BOUND]), strict=True)
+        inner: Mapping[str, Sequence[Number]] = dict(zip(INNER_NAMES, bounds, strict=True))
+        return {name: inner if name == BOUND else {name: values} for name, values in named.items()}
+
     def choices(self, scalar_cases: set[tuple[object, ...]], propose: Propose | None) -> list[Choice]:
         """`scalar_cases` already have a variant for unaligned arrays."""
-        cases = itertools.product(*self.case_axes)
-        choices = [choice for case in cases for choice in self.of_case(case, case not in scalar_cases)]
+        choices = [
+            choice for case in self.every_case() for choice in self.of_case(case, case not in scalar_cases)
+        ]
         if propose and self.own.is_automatic:
             choices = [one for general in choices for one in self.proposed(general, propose)]
         cap = self.own.max_variants
@@ -196,12 +248,15 @@ class _Space:
             if choice := self.choice(general.case, (vector_size, bound, *params), knobs=knobs):
                 yield replace(choice, cost=cost)
 
-    def of_case(self, case: tuple[Any, ...], needs_scalar: bool) -> list[Choice]:
+    def allowed(self, case: tuple[Any, ...]) -> Iterator[tuple[int, Choice]]:
+        """With their numbers, in the order of a sample."""
         filters = self.filters(case)
-        points = ((number, self.point(number)) for number in self.point_numbers(case))
-        allowed = ((n, self.choice(case, point)) for n, point in points if self.passes(point, filters))
-        numbered = itertools.islice(((n, choice) for n, choice in allowed if choice), self.per_case)
-        kept = sorted(numbered, key=lambda pair: pair[0])
+        for number in self.point_numbers(case):
+            if self.passes(point := self.point(number), filters) and (choice := self.choice(case, point)):
+                yield number, choice
+
+    def of_case(self, case: tuple[Any, ...], needs_scalar: bool) -> list[Choice]:
+        kept = sorted(itertools.islice(self.allowed(case), self.per_case), key=lambda pair: pair[0])
         choices = [choice for _, choice in kept]
         if (
             needs_scalar
@@ -221,7 +276,21 @@ class _Space:
         draws = max(share, self.per_case * LEAST_DRAWS_PER_VARIANT)
         if self.points <= draws:
             return iter(rng.sample(range(self.points), self.points))
-        return _distinct(rng.randrange(self.points) for _ in range(draws))
+        drawn = (rng.randrange(self.points) for _ in range(draws))
+        return _distinct(itertools.chain(drawn, self.solved_numbers(case)))
+
+    def solved_numbers(self, case: tuple[Any, ...]) -> Iterator[int]:
+        """For constraints that are too tight for draws."""
+        import numpy as np  # slow to import
+
+        from kbuild.search.space import EFFORT, Space
+
+        conditions = [condition for _, condition in self.filters(case)]
+        space = Space(
+            self.axes(self.named_axes), conditions, EFFORT // (self.cases * len(self.kernel.implementations))
+        )
+        for point in space.sample(np.random.default_rng(0), LEAST_DRAWS_PER_VARIANT * self.per_case).tolist():
+            yield sum(at * math.prod(space.shape[axis + 1 :]) for axis, at in enumerate(point))
 
     def filters(self, case: tuple[Any, ...]) -> list[tuple[str, expr.Expr]]:
         """The constraints over build values alone, which reject most of a large space cheaply."""

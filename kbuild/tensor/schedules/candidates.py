@@ -82,9 +82,9 @@ def propose(stages: Sequence[Stage], machine: Machine) -> list[Schedule]:
     return list(dict.fromkeys(replace(one, is_narrow=True) for one in usable))
 
 
-def for_views(stages: Sequence[Stage], machine: Machine, *, has_twins: bool) -> list[Schedule]:
-    """Each candidate again for views of rows, and the general one for any. A GPU's is narrow too."""
-    twins = [replace(one, view=View.ROWS) for one in propose(stages, machine) if has_twins and not one.table]
+def for_views(stages: Sequence[Stage], machine: Machine, picked: Sequence[Schedule]) -> list[Schedule]:
+    """Each picked one again for views of rows, and the general one for any. A GPU's is narrow too."""
+    twins = [replace(one, view=View.ROWS) for one in picked if not one.table]
     general = replace(GENERAL, view=View.ANY)
     narrow = replace(completed(main_stage(stages), general, machine), is_narrow=True, is_ragged=False, tile=0)
     return [*twins, *[narrow] * (not machine.serial), general]

@@ -1,0 +1,1 @@
+"""Chooses what to try next in a large space of variants. It knows no spec, compiler or device."""
