@@ -40,3 +40,8 @@ install_part hip-headers triton==3.6.0 triton/backends/amd/include
 # The headers of macOS's C library, and the list of the symbols that it exports.
 install_part macos-headers ziglang==0.13.0 ziglang/lib/libc/include/any-macos-any
 install_part macos-libraries ziglang==0.13.0 ziglang/lib/libc/darwin
+
+# A real S3 server, for the remote cache.
+# shellcheck source=.ci/installers.sh
+. .ci/installers.sh
+kbuild_install_conda "$folder/minio" minio-server

@@ -47,7 +47,7 @@ def propose(space: Space, tried: Points, times: Floats, count: int, rng: np.rand
 def worth_timing(space: Space, points: Points, resources: Floats, times: Floats) -> list[bool]:
     """For the points past those of `times`. `resources` has what a compiler told of each, such as spills.
 
-    A point is left out if, even at two deviations above its prediction, it is in the slower half everywhere.
+    A point is left out if, even a deviation above its prediction, it is in the slower half everywhere.
     """
     count = len(times)
     if count < LEAST_FOR_SCREENING or not (varying := np.ptp(resources, 0) > 0).any():
@@ -55,19 +55,20 @@ def worth_timing(space: Space, points: Points, resources: Floats, times: Floats)
     own = np.log1p(resources[:, varying])
     features = np.hstack([Features(space).of(points), (own - own.min(0)) / np.ptp(own, 0)])
     predictions = [_model(features[:count], one).predict(features[count:]) for one in times.T]
-    return list(np.any([means + 2 * deviations >= 0 for means, deviations in predictions], 0))
+    return list(map(bool, np.any([means + deviations >= 0 for means, deviations in predictions], 0)))
 
 
 def importance(space: Space, tried: Points, times: Floats) -> dict[str, float]:
-    """Each axis's share of how far the model's predictions move when one axis is shuffled."""
+    """Each axis's share of how far the model's predictions move when it is shuffled, failures aside."""
     features, rng, moved = Features(space), np.random.default_rng(0), np.zeros(len(space.shape))
-    for own in times.T if len(tried) >= FIRST_DRAWS else ():
-        model = _model(features.of(tried), own)
-        means = model.predict(features.of(tried))[0]
-        for axis in np.flatnonzero(np.ptp(tried, 0)):
-            shuffled = np.tile(tried, (SHUFFLES, 1))
+    for own in (one for one in times.T if np.isfinite(one).sum() >= FIRST_DRAWS):
+        passed = tried[np.isfinite(own)]
+        model = _model(features.of(passed), own[np.isfinite(own)])
+        means = np.tile(model.predict(features.of(passed))[0], SHUFFLES)
+        for axis in np.flatnonzero(np.ptp(passed, 0)):
+            shuffled = np.tile(passed, (SHUFFLES, 1))
             shuffled[:, axis] = rng.permutation(shuffled[:, axis])
-            moved[axis] += np.mean((model.predict(features.of(shuffled))[0] - np.tile(means, SHUFFLES)) ** 2)
+            moved[axis] += np.mean((model.predict(features.of(shuffled))[0] - means) ** 2)
     return {space.names[axis]: float(moved[axis] / moved.sum()) for axis in np.argsort(-moved) if moved[axis]}
 
 

@@ -10,7 +10,8 @@ KEEPS = (1, 2, 3, 4, 6, 8)
 # Rows are often three times a power of two.
 GROUPS = (32, 64, 96, 128, 192, 256, 384, 512, 768, 1024)
 CPU_BLOCKS = tuple(2**power for power in range(3, 13))
-FACTORS = {"SPLIT": (0.125, 0.25, 0.5, 2, 4), "MIX": (0.25, 0.5, 2, 4), "TILE": (0.5, 2)}
+# The candidates' squares are already as large as shared memory or the cache allows.
+FACTORS = {"SPLIT": (0.125, 0.25, 0.5, 2, 4), "MIX": (0.25, 0.5, 2, 4), "TILE": (0.5,)}
 
 
 class Schedules(NamedTuple):
