@@ -81,8 +81,10 @@ def generate(request: Request, folder: BuildFolder, *, for_ninja: bool = False) 
         files.write_if_changed(folder.job_path(name), json_records.dumps(job))
     folder.write_index(index)
     write_compile_commands(folder, batcher.jobs.values())
-    # Ninja starts edges in this order, and kbuild's own take longest.
-    in_order = sorted(batcher.jobs.items(), key=lambda item: not item[1].is_internal)
+    # Ninja starts edges in this order, and kbuild's own take longest, then those for views.
+    in_order = sorted(
+        batcher.jobs.items(), key=lambda item: (not item[1].is_internal, "-views." not in item[0])
+    )
     ninja.write_graph(
         folder, [ninja.Edge(name, _describe(job)) for name, job in in_order], watched, started_ns
     )

@@ -75,10 +75,9 @@ def reuse(request: Request, folder: BuildFolder) -> Targets | None:
     started_ns = ninja.mark_start(folder)
     if any(_content(folder.path / name) != sha256 for name, sha256 in record.contents.items()):
         return None
-    if stale_batches(folder):  # a job may be damaged, or a file that a spec names may be gone
-        return None
-    targets = choose_targets(request, record.needs)
-    if _targets_sha256(targets) != record.targets_sha256:
+    stale: list[str] = []  # a job may be damaged, or a file that a spec names may be gone
+    targets = choose_targets(request, record.needs, meanwhile=lambda: stale.extend(stale_batches(folder)))
+    if stale or _targets_sha256(targets) != record.targets_sha256:
         return None
     ninja.mark_end(folder, started_ns)
     return targets
