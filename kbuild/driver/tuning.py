@@ -156,6 +156,7 @@ class _Rounds:
             context = [
                 indexed.spec_sha256,
                 indexed.testing,
+                folder.record(indexed).sources,
                 [(one.hardware.id, one.driver, one.caches) for one in here],
             ]
             key = files.digest(json_records.dumps(context), *(one.key for one in built))

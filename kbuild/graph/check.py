@@ -77,9 +77,9 @@ def read_specs(
         if not any(fnmatchcase(name, pattern) for name in names):
             hint = did_you_mean(pattern, names) or f"the kernels are {', '.join(names)}"
             raise UsageError(f"no kernel matches '{pattern}'; {hint}")
-    derived = (
-        one.name + end for one in project.kernels if _is_derived_from(one) for end in _DERIVED_SUFFIXES
-    )
+    chosen = {one.name for one in wanted}
+    others = (one for one in project.kernels if one.name not in chosen and _is_derived_from(one))
+    derived = (one.name + end for one in others for end in _DERIVED_SUFFIXES)
     return replace(project, kernels=tuple(wanted), names=(*names, *derived))
 
 

@@ -39,7 +39,8 @@ def generate(request: Request, folder: BuildFolder, *, for_ninja: bool = False) 
     bases = dict.fromkeys(texts if request.texts_from else (), Path(request.texts_from))
     project = Project((), (), (), ())
     if paths:
-        project = read_specs(paths, request.kernels, python, bases, is_searched=request.trials is not None)
+        is_searched = request.trials is not None or request.takes_every_lock
+        project = read_specs(paths, request.kernels, python, bases, is_searched=is_searched)
     with_oracle = [kernel for kernel in project.kernels if request.compile and _needs_oracle(kernel)]
     needs = Needs(project.targets, bool(with_oracle))
     targets = choose_targets(request, needs, meanwhile=lambda: _check_new_bodies(project, folder))

@@ -12,7 +12,7 @@ from kbuild.core.lockfile import Entry
 from kbuild.graph.request import Request
 from kbuild.graph.targets import BuildTarget
 from kbuild.spec import limits, variants
-from kbuild.spec.kernel import Choice, KernelSpec
+from kbuild.spec.kernel import Choice, Implementation, KernelSpec
 
 if TYPE_CHECKING:
     from kbuild.graph.tunables import Tunable
@@ -25,9 +25,13 @@ def read_locks(kernels: Sequence[KernelSpec]) -> dict[str, list[Entry]]:
 
 def sampled_if_large(kernel: KernelSpec) -> KernelSpec:
     """A searched space is never built whole, so it has no limit. A sample serves where nothing is locked."""
-    if kernel.max_variants or not variants.is_large(kernel):
-        return kernel
-    return replace(kernel, max_variants=max(limits.BUILT_WHOLE, variants.case_count(kernel)))
+
+    def sampled(lists: variants.Combinations) -> Implementation:
+        most = max(limits.BUILT_WHOLE, lists.cases)
+        return replace(lists.own, max_variants=most) if lists.is_large and not lists.cap else lists.own
+
+    every = (variants.Combinations(kernel, index, "") for index in range(len(kernel.implementations)))
+    return replace(kernel, implementations=tuple(map(sampled, every)))
 
 
 class Locks:
@@ -36,7 +40,7 @@ class Locks:
 
     def choices(self, kernel: KernelSpec, build: BuildTarget) -> list[Choice]:
         """Cases that have none of these are built as though there were no lock."""
-        trials, target = self.request.trials, str(build.target)
+        trials = self.request.trials
         listed = self.entries.get(kernel.root, []) if trials is None else trials
         entries = [one for one in listed if one.kernel == kernel.name]
         if not entries and trials is None:
@@ -45,32 +49,29 @@ class Locks:
 
         every = list(tunables(kernel, build))
         if trials == ():
-            return [
-                choice for one in every for point in one.first_points[:1] if (choice := one.choice(point))
-            ]
-        found = dict(self._fitting([one for one in entries if one.target == target], every, is_told=True))
-        is_automatic = any(one.own.is_automatic for one in every)
-        # Another arch's winners beat a sample, but not the candidates that kbuild picks for this one.
-        for is_alike in (True, False) if trials is None and not is_automatic else ():
-            others = [
-                one
-                for one in entries
-                if (Target.parse(one.target).backend == build.target.backend) == is_alike
-            ]
-            cases = {one.case for one in found.values()}
-            if is_alike or "max_variants" not in kernel.spans:
-                found |= {name: one for name, one in self._fitting(others, every) if one.case not in cases}
+            firsts = (one.choice(point) for one in every for point in one.first_points[:1])
+            return list(filter(None, firsts))
+        own = [one for one in entries if one.target == str(build.target)]
+        found = dict(self._fitting(own, every, is_told=True))
         if trials is not None:
             return list(found.values())
-        if not (is_automatic or variants.is_large(kernel) or self.request.takes_every_lock):
+        if any(one.lists.is_large for one in every):
+            found |= self._borrowed(entries, every, {one.case for one in found.values()}, build.target)
+        elif not (self.request.takes_every_lock or any(one.own.is_automatic for one in every)):
             return []
-        for case in dict.fromkeys(
-            one.case for one in every if one.case not in {own.case for own in found.values()}
-        ):
-            if not is_automatic and variants.is_large(kernel):
-                label = " ".join(map(str, (kernel.name, *case)))
-                self.notes.append(f"nothing is locked for {label} on {target}, so a sample is built")
         return variants.with_scalar_variants(kernel, list(found.values()))
+
+    def _borrowed(
+        self, entries: Sequence[Entry], every: Sequence["Tunable"], served: set[object], target: Target
+    ) -> dict[str, Choice]:
+        """Another arch's winners beat a sample."""
+        alike = [one for one in entries if Target.parse(one.target).backend == target.backend]
+        found = {name: one for name, one in self._fitting(alike, every) if one.case not in served}
+        served = served | {one.case for one in found.values()}
+        for case in dict.fromkeys(one.case for one in every if one.lists.is_large and one.case not in served):
+            label = " ".join(map(str, (entries[0].kernel, *case)))
+            self.notes.append(f"nothing is locked for {label} on {target}, so a sample is built")
+        return found
 
     def _fitting(
         self, entries: Sequence[Entry], every: Sequence["Tunable"], *, is_told: bool = False
@@ -91,9 +92,8 @@ class Locks:
         """`names` are all the specs' kernels. One spec of a project says nothing of the others."""
         whole = {Path(one).resolve() for one in self.request.specs}
         for root in (one for one in self.entries if Path(one).resolve() in whole):
-            for entry in {
-                one.kernel: one for one in self.entries[root][::-1] if one.kernel not in names
-            }.values():
+            firsts = {one.kernel: one for one in reversed(self.entries[root])}
+            for entry in (one for one in firsts.values() if one.kernel not in names):
                 self._leave_out(entry, f"there is no kernel '{entry.kernel}'")
 
     def _leave_out(self, entry: Entry, reason: str) -> None:

@@ -59,16 +59,6 @@ def count(kernel: KernelSpec) -> int:
     return total
 
 
-def is_large(kernel: KernelSpec) -> bool:
-    """Whether some case has more variants than are built beside a lock."""
-    spaces = (Combinations(kernel, index, "") for index in range(len(kernel.implementations)))
-    return any(one.points > min(limits.BUILT_WHOLE, one.per_case) for one in spaces)
-
-
-def case_count(kernel: KernelSpec) -> int:
-    return sum(Combinations(kernel, index, "").cases for index in range(len(kernel.implementations)))
-
-
 def with_scalar_variants(kernel: KernelSpec, chosen: Sequence[Choice]) -> list[Choice]:
     """Each case of a declarative body gets one for unaligned arrays, as in `expand`."""
     served, added = {one.case for one in chosen if one.tuning["VEC"] == 1}, []
@@ -215,6 +205,11 @@ class Combinations:
         return dict(zip(("VEC", BOUND, *self.own.params), self.tuning_axes, strict=True))
 
     @property
+    def is_large(self) -> bool:
+        """Whether a case has more variants than are built beside a lock."""
+        return self.points > min(limits.BUILT_WHOLE, self.per_case)
+
+    @property
     def needs_scalar_variant(self) -> bool:
         """Whether a build may add one to those that a search has tried."""
         return self.is_declarative and max(self.own.vector_sizes or (1,)) > 1
@@ -223,8 +218,13 @@ class Combinations:
         return itertools.product(*self.case_axes)
 
     def may_share_names(self, other: "Combinations") -> bool:
-        alike = self.suffix == other.suffix and list(self.own.params) == list(other.own.params)
-        return alike and not set(self.every_case()).isdisjoint(other.every_case())
+        def form(one: Combinations) -> tuple[object, ...]:
+            has_own = (
+                bool(own or one.is_declarative) for own in (one.own.vector_sizes, one.own.max_inner_dims)
+            )
+            return one.suffix, *has_own, *one.own.params
+
+        return form(self) == form(other) and not set(self.every_case()).isdisjoint(other.every_case())
 
     def axes(self, named: Mapping[str, Sequence[Any]]) -> dict[str, Mapping[str, Sequence[Number]]]:
         """Under the names that constraints use."""
