@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from kbuild.core.errors import Unavailable
+from kbuild.core.errors import Unavailable, UsageError
 from kbuild.core.folder import BuildFolder
 from kbuild.core.probing import ProbeOptions
 from kbuild.core.remote_cache import Remote
@@ -19,6 +19,8 @@ def _probe_options(arguments: Namespace) -> ProbeOptions:
 
 
 def remote_of(arguments: Namespace) -> Remote | None:
+    if arguments.cache_read_only and not arguments.cache:
+        raise UsageError("--cache-read-only needs --cache URL")
     return Remote(arguments.cache, arguments.cache_read_only) if arguments.cache else None
 
 

@@ -45,6 +45,15 @@ class Search:
         body = next(one for one in self.bodies if one.is_meant(trial.values))
         return body, body.point(trial.values)
 
+    def untried(self, entries: Iterable[Entry]) -> Iterator[Entry]:
+        """Those that are variants of this search, which has yet to try them."""
+        tried, own = set(map(self.pick_of, self.history.trials)), (self.history.kernel, self.history.target)
+        for entry in (one for one in entries if (one.kernel, one.target) == own):
+            for body in (one for one in self.bodies if one.is_meant(entry.values)):
+                with suppress(Misfit):
+                    if (body, body.point(entry.values)) not in tried:
+                        yield entry
+
     def first_picks(self) -> list[Pick]:
         return [(body, point) for body in self.bodies for point in body.first_points[:1]]
 

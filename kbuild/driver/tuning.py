@@ -26,7 +26,7 @@ from kbuild.driver.events import Listener, Progress, Round, Waiting
 from kbuild.driver.finish import VARIANT_FAILED, BuildResult
 from kbuild.driver.searching import FINALISTS, Pick, Search
 from kbuild.graph.check import read_specs
-from kbuild.graph.locking import read_locks
+from kbuild.graph.locking import is_read_whole, lock_folder, read_locks
 from kbuild.graph.python_files import PythonFiles
 from kbuild.graph.request import Request
 from kbuild.graph.sweep import claim
@@ -213,18 +213,18 @@ def _built(folder: BuildFolder, kernel: str, target: str) -> list[Variant]:
 def _write_locks(
     project: Project, request: Request, found: Sequence[Search], entries: Mapping[Search, Sequence[Entry]]
 ) -> tuple[str, ...]:
-    """What was searched replaces the lines of its kernel, target and hardware. Other lines stay."""
+    """A search replaces the lines of its kernel, target and hardware, but for those that it never reached."""
     new = [entry for search in found for entry in entries[search]]
     searched, written = {(one.kernel, one.target, one.hardware) for one in new}, []
-    whole = {Path(one).resolve() for one in request.specs}
     for root, earlier in read_locks(project.kernels).items():
-        names = {one.name for one in project.kernels if one.root == root}
-        if Path(root).resolve() in whole:
+        names = {one.name for one in project.kernels if lock_folder(one) == root}
+        if is_read_whole(root, request):
             earlier = [one for one in earlier if one.kernel in project.names]
+        untried = [one for search in found for one in search.untried(earlier)]
         if own := [one for one in new if one.kernel in names]:
             kept = (one for one in earlier if (one.kernel, one.target, one.hardware) not in searched)
-            lockfile.write(Path(root), [*kept, *own])
-            written.append(str(Path(root, lockfile.NAME)))
+            lockfile.write(root, [*kept, *untried, *own])
+            written.append(str(root / lockfile.NAME))
     return tuple(written)
 
 

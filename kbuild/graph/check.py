@@ -51,14 +51,11 @@ def read_specs(
 ) -> Project:
     """The project, narrowed to the patterns. Bodies written in a spec are left for `check_bodies`."""
     project = read_project(paths, LANGUAGES, bases)
-    locked = {one.kernel for own in read_locks(project.kernels).values() for one in own}
+    locks = read_locks(project.kernels)
+    locked = {one.kernel for own in locks.values() for one in own}
     kernels = (sampled_if_large(one) if is_searched or one.name in locked else one for one in project.kernels)
-    locks = (
-        path
-        for root in {one.root for one in project.kernels}
-        if (path := Path(root, lockfile.NAME)).is_file()
-    )
-    project = replace(project, kernels=tuple(kernels), watched=(*project.watched, *sorted(locks)))
+    present = (folder / lockfile.NAME for folder in locks if (folder / lockfile.NAME).is_file())
+    project = replace(project, kernels=tuple(kernels), watched=(*project.watched, *present))
     wanted, errors = _wanted(project.kernels, patterns), list(_check_pairs(project))
     sizes: list[tuple[KernelSpec, int]] = []
     for kernel in (*project.kernels, *project.flawed):
@@ -66,7 +63,7 @@ def read_specs(
         try:
             sizes.append((kernel, variants.count(kernel)))
         except SpecError as error:
-            errors += error.diagnostics
+            errors += error.diagnostics if not patterns or any(one is kernel for one in wanted) else ()
     wanted_ids = set(map(id, wanted))
     errors += _check_total([(kernel, size) for kernel, size in sizes if id(kernel) in wanted_ids])
     if project.errors or errors:

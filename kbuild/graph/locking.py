@@ -13,14 +13,25 @@ from kbuild.graph.request import Request
 from kbuild.graph.targets import BuildTarget
 from kbuild.spec import limits, variants
 from kbuild.spec.kernel import Choice, Implementation, KernelSpec
+from kbuild.spec.project import SETTINGS_NAMES
 
 if TYPE_CHECKING:
     from kbuild.graph.tunables import Tunable
 
 
-def read_locks(kernels: Sequence[KernelSpec]) -> dict[str, list[Entry]]:
-    """By project folder."""
-    return {root: lockfile.read(Path(root)) for root in dict.fromkeys(one.root for one in kernels)}
+def lock_folder(kernel: KernelSpec) -> Path:
+    """With no settings, a project's folder is whichever the command names, and the spec's own stays put."""
+    has_settings = any(Path(kernel.root, name).is_file() for name in SETTINGS_NAMES)
+    return Path(kernel.root) if has_settings else Path(kernel.root, kernel.file).parent
+
+
+def read_locks(kernels: Sequence[KernelSpec]) -> dict[Path, list[Entry]]:
+    return {folder: lockfile.read(folder) for folder in dict.fromkeys(map(lock_folder, kernels))}
+
+
+def is_read_whole(folder: Path, request: Request) -> bool:
+    """One spec of a project says nothing of which others there are."""
+    return any(folder.resolve().is_relative_to(Path(one).resolve()) for one in request.specs)
 
 
 def sampled_if_large(kernel: KernelSpec) -> KernelSpec:
@@ -35,13 +46,13 @@ def sampled_if_large(kernel: KernelSpec) -> KernelSpec:
 
 
 class Locks:
-    def __init__(self, request: Request, entries: dict[str, list[Entry]]) -> None:
+    def __init__(self, request: Request, entries: dict[Path, list[Entry]]) -> None:
         self.request, self.entries, self.notes = request, entries, list[str]()
 
     def choices(self, kernel: KernelSpec, build: BuildTarget) -> list[Choice]:
         """Cases that have none of these are built as though there were no lock."""
         trials = self.request.trials
-        listed = self.entries.get(kernel.root, []) if trials is None else trials
+        listed = self.entries[lock_folder(kernel)] if trials is None else trials
         entries = [one for one in listed if one.kernel == kernel.name]
         if not entries and trials is None:
             return []
@@ -89,9 +100,8 @@ class Locks:
                     self._leave_out(entry, f"it no longer fits the spec of '{entry.kernel}': {error}")
 
     def note_strangers(self, names: Sequence[str]) -> None:
-        """`names` are all the specs' kernels. One spec of a project says nothing of the others."""
-        whole = {Path(one).resolve() for one in self.request.specs}
-        for root in (one for one in self.entries if Path(one).resolve() in whole):
+        """`names` are all the specs' kernels."""
+        for root in (one for one in self.entries if is_read_whole(one, self.request)):
             firsts = {one.kernel: one for one in reversed(self.entries[root])}
             for entry in (one for one in firsts.values() if one.kernel not in names):
                 self._leave_out(entry, f"there is no kernel '{entry.kernel}'")

@@ -18,6 +18,7 @@ from kbuild.cli.main import main
 # For each command, arguments that suit the `built` project.
 COMMANDS = {
     "build": ["specs", "--target", "cpu"],
+    "tune": ["specs", "--target", "cpu", "--trials", "1", "-B", "tuned"],
     "check": ["specs"],
     "info": [],
     "explain": ["double_it"],

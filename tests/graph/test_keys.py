@@ -54,7 +54,8 @@ def test_another_arch_is_compiled_for_afresh(built):
     other = min({"cpu:x86-64", "cpu:x86-64-v2"} - targets)
     result = built.build("-k", "native", targets=[other], probe=False)
     assert result["compiled"] == 1
-    assert {record["target"] for record in built.info()} == {other}
+    assert {record["target"] for record in built.info("native")} == {other}
+    built.build("--no-compile", targets=[other])
     assert len(list(built.build_dir.glob("src/*"))) == 1
 
 

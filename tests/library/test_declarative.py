@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support.native import RUNNING
 from support.projects import Project, need
-from support.sampling import is_sampled, representative
+from support.sampling import is_sampled
 
 import kbuild
 
@@ -127,6 +127,8 @@ LENGTHS = [1, 3, 127, 128, 129, 70001]
 # Each kernel is a run of the compiler. These are the ones that the `representative` tests call.
 REPRESENTATIVES = ["-k", "filled", "-k", "standardise"]
 pytestmark = pytest.mark.slow_on("sycl", "opencl")
+# SYCL meets formulas in the tests of `compute`.
+representative = pytest.mark.slow_on("sycl")
 
 
 @pytest.fixture(scope="module", params=RUNNING)

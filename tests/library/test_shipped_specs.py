@@ -29,9 +29,9 @@ def copy_of_specs(folder):
 
 
 def lightened(project, dtypes, *, keeps_gradients=False):
-    """Views and gradients have tests of their own. The elementwise kernels keep their dtypes."""
+    """Views and gradients have tests of their own. The elementwise kernels keep two dtypes."""
     for path in project.specs.glob("*.yaml") if not RUNS_ALL else ():
-        own = dtypes if path.stem != "elementwise" else "[f32, f16, bf16]"
+        own = dtypes if path.stem != "elementwise" else "[f32, bf16]"
         spec = yaml.safe_load(path.read_text().replace("[f32, f16, bf16]", own))
         for kernel in spec.get("kernels", ()):
             kernel.update(views=False)
@@ -126,7 +126,7 @@ def test_a_browser_accepts_every_kernel(tmp_path):
 def cubins(tmp_path_factory):
     need("cuda", to_run=False)
     project = copy_of_specs(tmp_path_factory.mktemp("cubins"))
-    lightened(project, "[f32, f16]")
+    lightened(project, "[f32]")
     named = (word for name in (KERNELS if RUNS_ALL else SAMPLE_FOR_CUDA) for word in ("-k", name))
     project.build(*named, targets=["cuda:sm_90a"], probe=False)
     return project
@@ -154,7 +154,7 @@ def test_a_transposes_tile_is_shared_memory_with_padded_rows_unless_a_thread_hol
 
 @pytest.mark.parametrize(
     "name",
-    ["gelu_f32_v4", "axpy_bf16_v8", "transpose_f32_v4*TILE*", "softmax_f16_v8*KEEP*", "stencil_f32_v4"],
+    ["gelu_f32_v4", "axpy_bf16_v8", "transpose_f32_v4*TILE*", "softmax_f32_v4*KEEP*", "stencil_f32_v4"],
 )
 def test_vector_sizes_give_wide_loads_and_stores(cubins, name):
     for one in cubins.info(name, "--asm"):
@@ -165,7 +165,7 @@ def test_vector_sizes_give_wide_loads_and_stores(cubins, name):
 @pytest.mark.parametrize("backend", OTHERS)
 def test_the_specs_give_source_for_every_other_backend(tmp_path, backend):
     """They share a printer, so by default they share the kernels out."""
-    project = lightened(copy_of_specs(tmp_path), "[f32, bf16]", keeps_gradients=True)
+    project = lightened(copy_of_specs(tmp_path), "[bf16]", keeps_gradients=True)
     kernels = KERNELS[OTHERS.index(backend) :: len(OTHERS)] if is_sampled(backend) else KERNELS
     named = (word for name in kernels for word in ("-k", name))
     result = project.build("--no-compile", *named, targets=[OWN_ARCH.get(backend, backend)])

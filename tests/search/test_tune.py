@@ -102,6 +102,19 @@ def test_a_line_that_no_longer_fits_is_reported_and_left_out(tuned, clone):
     assert names(clone) == names(tuned)
 
 
+def test_the_lock_is_found_from_a_folder_above(tuned, clone):
+    clone.kbuild(".", "--target", "cpu", "--no-compile")
+    assert names(clone) == names(tuned)
+
+
+def test_a_short_search_keeps_the_lines_that_it_did_not_reach(clone):
+    lock = clone.specs / "kbuild.lock"
+    lock.write_text(f"{lock.read_text()}{lockfile.read(clone.specs)[0]} A=40 B=31 C=1 D=37\n")
+    before = {str(one) for one in lockfile.read(clone.specs)}
+    clone.json("tune", "specs", "--target", "cpu", "--trials", 1, status=None)
+    assert before <= {str(one) for one in lockfile.read(clone.specs)}
+
+
 def test_with_no_lock_the_space_is_refused_or_sampled_however_tight(project):
     assert "kbuild tune" in write(project).kbuild("check", "specs", status=2).stderr
     project.edit("add.yaml", "dtypes:", "max_variants: 20\ndtypes:")
