@@ -93,6 +93,8 @@ class TorchOp:
         self._training = (
             kernel._related(signature.saving).torch_op()._pure if signature.saving else self._pure
         )
+        if signature.backward:  # a graph from torch.compile's disk cache names that op without tracing it
+            kernel._related(signature.backward).torch_op()
         self.op, self.out_op = self._making[0].call, self._writing[0].call
         self._own_backward = getattr(self.op, "_backward_fn", None)
         self._dispatcher, self._input_count = dispatcher, len(self._positional) - len(self._outs)

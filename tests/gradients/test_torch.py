@@ -109,6 +109,12 @@ def test_inductor_compiles_one_graph_for_every_shape(kernels, rand):
             assert_trains_alike(compiled, Module(Reference()), rand(*shape), rand(shape[-1]), rand())
 
 
+def test_a_backward_op_exists_before_any_backward_pass_is_traced(kernels, rand):
+    """As a graph from torch.compile's disk cache needs."""
+    kernels["loss"].torch_op()
+    assert kernels["loss_saving_backward"]._torch_ops and kernels["loss_backward"]._torch_ops
+
+
 def test_an_exported_program_is_saved_and_then_trained(kernels, rand):
     def small(own):
         class Small(torch.nn.Module):

@@ -9,6 +9,14 @@ from kbuild import backends
 RUNS_ALL = bool(os.environ.get("KBUILD_TEST_ALL"))
 SLOW = ("opencl", "hip", "sycl", "metal")
 """Their compilers, or the ones that emulate them, take long to start and long over each kernel."""
+# SYCL's compiler takes ten seconds to start. The generated kernels, and its own tests, cover its printer.
+WITHOUT_SYCL = (
+    "test_types",
+    "test_reductions",
+    "test_races",
+    "test_generated_programs",
+    "test_approximations",
+)
 
 representative = pytest.mark.slow_on()
 """For a test that runs on every backend, in a file whose others are marked `slow_on` some."""
@@ -49,7 +57,8 @@ def left_out(items):
     found, declaring = set(), {}
     for item in items:
         if is_sampled(backend := _backend_of(item)):
-            if (marker := item.get_closest_marker("slow_on")) and backend in marker.args:
+            marker = item.get_closest_marker("slow_on")
+            if (marker and backend in marker.args) or (backend == "sycl" and item.path.stem in WITHOUT_SYCL):
                 found.add(item)
             elif item.get_closest_marker("kernel"):
                 declaring.setdefault((item.function, backend), []).append(item)
