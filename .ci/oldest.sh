@@ -11,7 +11,7 @@ if ! ls "$prefix"/conda-meta/pytorch-[0-9]*.json >/dev/null 2>&1; then
     micromamba create --quiet --yes --prefix "$prefix" --channel conda-forge \
         python=3.11 pip 'numpy=2.2' 'pytorch=2.4.*=cpu_generic*'
 fi
-"$prefix/bin/python" -m pip install --quiet --editable . jax==0.6.1 flatbuffers pytest pytest-xdist
+"$prefix/bin/python" -m pip install --quiet --editable . jax==0.6.1 absl-py flatbuffers pytest pytest-xdist
 
 "$prefix/bin/python" -m pytest -m 'not gpu' -k 'torch or jax or frameworks' "$@" \
     tests/runtime tests/gradients tests/existing/test_calls.py tests/platforms/test_framework_releases.py

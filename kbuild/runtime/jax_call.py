@@ -22,6 +22,7 @@ Given = Mapping[str, Any]
 
 def register(kernel: Callee) -> None:
     """With all that its gradient takes, so that an exported program can be run."""
+    jax_steps.allow_export()
     for one in kernel._family():
         jax_steps.register(one)
 
@@ -88,7 +89,7 @@ def _result_types(kernel: Callee, stated: Given, operands: Given) -> list[Any]:
     }
     if any(
         map(
-            jax.export.is_symbolic_dim,
+            _is_symbolic,
             (*stated.values(), *(n for shape, _ in inputs.values() for n in shape)),
         )
     ):
@@ -125,8 +126,9 @@ def _step(kernel: Callee, stated: Given, operands: Given) -> Sequence[Any]:
     plain = {
         name: dtype_name(one) if name in type_names else number_in(one)
         for name, one in stated.items()
-        if not jax.export.is_symbolic_dim(one)
+        if not _is_symbolic(one)
     }
+    jax_steps.allow_export()
     call = jax_steps.Call(*jax_steps.register(kernel), names, plain, len(types[0].shape))
     aliases = {names.index(name): outputs.index(name) for name in names if name in outputs}
     step = jax.ffi.ffi_call(
@@ -205,6 +207,11 @@ def _as(gradient: Any, type: Any) -> Any:
     """A step's results are whole on each device, and a mesh with explicit axes wants an input's sharding."""
     own = gradient.reshape(type.shape).astype(type.dtype)
     return jax.device_put(own, type.sharding) if any(type.sharding.spec) else own
+
+
+def _is_symbolic(size: Any) -> bool:
+    """`jax.export` would tell, but in the oldest release it needs a package that JAX does not install."""
+    return hasattr(size, "dimension_as_value")
 
 
 def _is_float(array: Any) -> bool:

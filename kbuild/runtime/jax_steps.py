@@ -7,13 +7,13 @@ import ctypes
 import itertools
 import json
 import math
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax._src.export import _export
 
 from kbuild import backends
 from kbuild.backends.devices import Buffer
@@ -48,9 +48,13 @@ def _handlers() -> list[Any]:
     made = [xla_ffi.handler(_run, device_type) for device_type in _PLATFORMS.values()]
     for platform, one in zip(_PLATFORMS, made, strict=True):
         jax.ffi.register_ffi_target(TARGET, jax.ffi.pycapsule(one), platform=platform)
-    # JAX has no public way to say that a target is stable. Else each export would turn that check off.
-    getattr(_export, "_CUSTOM_CALL_TARGETS_GUARANTEED_STABLE", set[str]()).add(TARGET)
     return made
+
+
+def allow_export() -> None:
+    """JAX has no public way to say that a target is stable. Only exporting needs this module."""
+    module = sys.modules.get("jax._src.export._export")
+    getattr(module, "_CUSTOM_CALL_TARGETS_GUARANTEED_STABLE", set[str]()).add(TARGET)
 
 
 @cache

@@ -100,7 +100,7 @@ def test_what_has_no_gradient_raises_or_warns(kernels, rand):
 
 
 PRELUDE = """
-import sys, jax, kbuild, numpy as np
+import sys, jax, jax.export, kbuild, numpy as np
 jax.config.update("jax_num_cpu_devices", 2)
 jax.config.update("jax_platforms", sys.argv[1])
 kernels = kbuild.load("build")
@@ -127,7 +127,7 @@ shapes = jax.ShapeDtypeStruct(jax.export.symbolic_shape("rows, 8"), "f4"), weigh
 open(sys.argv[2], "wb").write(jax.export.export(jax.jit(jax.grad(total, (0, 1))))(*shapes).serialize())
 """
 IMPORTING = """
-import sys, jax, kbuild, numpy as np
+import sys, jax, jax.export, kbuild, numpy as np
 jax.config.update("jax_platforms", sys.argv[1])
 program = jax.export.deserialize(bytearray(open(sys.argv[2], "rb").read()))
 inputs = np.ones((3, 8), "f4"), np.ones(8, "f4")

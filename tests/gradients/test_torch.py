@@ -12,6 +12,7 @@ torch = pytest.importorskip("torch")
 F = torch.nn.functional
 pytestmark = pytest.mark.filterwarnings("error::kbuild.GradientWarning")
 EPS = 1e-3
+needs_a_later_torch = pytest.mark.xfail(torch.__version__ < "2.5", reason="see docs/platforms.md")
 
 
 @pytest.fixture
@@ -132,6 +133,7 @@ def test_an_exported_program_is_saved_and_then_trained(kernels, rand):
     assert_trains_alike(loaded, small(Reference()), rand(5, 8), rand(8))
 
 
+@needs_a_later_torch
 def test_a_scalar_that_changes_does_not_recompile(kernels, rand):
     x, y = rand(6).detach(), rand(6).detach()
     for rates in ([0.5, 0.25, 3.0], [torch.tensor(one, device=x.device) for one in (0.5, 0.25, 3.0)]):
@@ -180,6 +182,7 @@ def launches(monkeypatch):
     return made
 
 
+@needs_a_later_torch
 def test_vmap_is_one_call_where_rows_are_independent(kernels, rand, launches):
     x, weight, angle = rand(3, 5, 8), rand(8), rand(3).detach()
     for name, inputs, axes, calls in [
@@ -199,6 +202,7 @@ def test_vmap_is_one_call_where_rows_are_independent(kernels, rand, launches):
         assert_trains_alike(mapped(kernels), mapped(Reference()), *inputs)
 
 
+@needs_a_later_torch
 def test_per_sample_gradients_by_torch_func(kernels, rand):
     x, weight = rand(4, 3, 8).detach(), rand(8).detach()
 
@@ -232,6 +236,7 @@ def test_forward_mode_raises(kernels, rand, way):
         (torch.compile(tangent, backend="aot_eager") if way == "compiled" else tangent)(x)
 
 
+@needs_a_later_torch
 def test_batches_of_gradients_and_of_nothing(kernels, rand):
     x, grow = rand(2, 3).detach(), kernels["grow"]
     torch.testing.assert_close(
