@@ -5,6 +5,9 @@ import pytest
 from support import declared, sampling
 from support.projects import Project
 
+# JAX would otherwise take most of the GPU's memory from the other tests.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
 # They start first, so that the workers finish together.
 SLOWEST_FILES = (
     "library/test_shipped_specs.py",
@@ -73,6 +76,12 @@ def shared_cache(tmp_path_factory, common_folder):
         # Otherwise PoCL compiles each kernel again for the shape of each launch.
         patch.setenv("POCL_WORK_GROUP_SPECIALIZATION", "0")
         yield
+
+
+@pytest.fixture(scope="session", params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def place(request):
+    """Where a framework's arrays are."""
+    return request.param
 
 
 @pytest.fixture

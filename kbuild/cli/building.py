@@ -12,7 +12,7 @@ from kbuild.report import summary, text
 from kbuild.report.console import Console
 
 
-def _probe_options(arguments: Namespace) -> ProbeOptions:
+def probe_options(arguments: Namespace) -> ProbeOptions:
     return ProbeOptions(
         arguments.budget, arguments.caches, arguments.timeout, arguments.strict, arguments.exhaustive
     )
@@ -30,7 +30,7 @@ def build(arguments: Namespace, console: Console) -> int:
         targets=tuple(arguments.target),
         kernels=tuple(arguments.kernel),
         compile=not arguments.no_compile,
-        probe=None if arguments.no_probe or arguments.no_compile else _probe_options(arguments),
+        probe=None if arguments.no_probe or arguments.no_compile else probe_options(arguments),
         sanitize=arguments.sanitize,
     )
     folder, listen = BuildFolder(arguments.build_dir), summary.narrator(console)
@@ -49,7 +49,7 @@ def build(arguments: Namespace, console: Console) -> int:
 
 
 def probe(arguments: Namespace, console: Console) -> int:
-    options, listen = _probe_options(arguments), summary.narrator(console)
+    options, listen = probe_options(arguments), summary.narrator(console)
     result = building.probe(
         arguments.build_dir,
         options,

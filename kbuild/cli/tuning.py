@@ -1,10 +1,10 @@
 """`kbuild tune`."""
 
 from argparse import Namespace
+from dataclasses import replace
 
-from kbuild.cli.building import remote_of
+from kbuild.cli.building import probe_options, remote_of
 from kbuild.core.folder import BuildFolder
-from kbuild.core.probing import ProbeOptions
 from kbuild.driver import tuning
 from kbuild.graph.request import Request
 from kbuild.report import summary, text
@@ -14,7 +14,7 @@ PARAMETERS_SHOWN = 3
 
 
 def tune(arguments: Namespace, console: Console) -> int:
-    options = ProbeOptions(None, arguments.caches, arguments.timeout, arguments.strict, arguments.exhaustive)
+    options = replace(probe_options(arguments), budget_seconds=None)  # --budget is for the whole search
     request = Request(
         tuple(arguments.specs),
         tuple(arguments.target),

@@ -36,6 +36,10 @@ class History:
     def objectives(self) -> list[str]:
         return list(dict.fromkeys(name for trial in self.trials for name in trial.times_us))
 
+    @property
+    def best_us(self) -> dict[str, float]:
+        return {name: self.fastest_first(name)[0].times_us[name] for name in self.objectives}
+
     def fastest_first(self, objective: str) -> list[Trial]:
         timed = (one for one in self.trials if objective in one.times_us)
         return sorted(timed, key=lambda one: one.times_us.get(objective, math.inf))

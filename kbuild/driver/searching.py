@@ -57,10 +57,8 @@ class Search:
     def first_picks(self) -> list[Pick]:
         return [(body, point) for body in self.bodies for point in body.first_points[:1]]
 
-    def leaders(self, count: int = 1) -> list[Trial]:
-        own = (
-            trial for name in self.history.objectives for trial in self.history.fastest_first(name)[:count]
-        )
+    def leaders(self) -> list[Trial]:
+        own = (self.history.fastest_first(name)[0] for name in self.history.objectives)
         return list({one.variant.debug_name: one for one in own}.values())
 
     def next_picks(self, count: int, hints: Sequence[Values]) -> list[Pick]:
@@ -73,12 +71,14 @@ class Search:
         candidates = ((body, point) for body in self.bodies for point in body.first_points)
         picks = new([*new(self._hinted(hints))[: -(-count // 2)], *candidates])[:count]
         rng = np.random.default_rng([len(tried), *self.history.case.encode()])
-        bodies = sorted(self.bodies, key=lambda body: (self._is_hopeless(body), len(self._trials(body))))
-        hopeful = sum(not self._is_hopeless(body) for body in bodies)
+        data = {body: self._data(body) for body in self.bodies}
+        hopeless = {body for body, (_, times) in data.items() if self._is_hopeless(times)}
+        bodies = sorted(self.bodies, key=lambda body: (body in hopeless, len(self._trials(body))))
+        hopeful = len(bodies) - len(hopeless)
         for place, body in enumerate([*bodies, *bodies[:-1]]):  # again, in case the last ones ran out
             if share := -(-(count - len(picks)) // max(1, hopeful - place)):
                 taken = [point for one, point in picks if one is body]
-                points = strategy.propose(body.space, *self._data(body), share + len(taken), rng).tolist()
+                points = strategy.propose(body.space, *data[body], share + len(taken), rng).tolist()
                 own = (
                     (body, point) for point in map(tuple, points) if point not in taken and body.choice(point)
                 )
@@ -101,9 +101,8 @@ class Search:
         times = np.array([[one.times_us.get(name, math.inf) for name in objectives] for one in trials])
         return points.reshape(-1, len(body.space.shape)), times.reshape(len(trials), len(objectives))
 
-    def _is_hopeless(self, body: Tunable) -> bool:
-        times = self._data(body)[1]
-        best = [self.history.fastest_first(name)[0].times_us[name] for name in self.history.objectives]
+    def _is_hopeless(self, times: Floats) -> bool:
+        best = list(self.history.best_us.values())
         is_behind = len(times) >= FAIR_TRIALS and (times.min(0) > HOPELESS_FACTOR * np.array(best)).all()
         return bool(best and is_behind)
 

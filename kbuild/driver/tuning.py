@@ -250,7 +250,7 @@ def _summary(history: History, entries: Sequence[Entry]) -> Searched:
         history.target,
         len(history.trials),
         dict(Counter(one.variant.status for one in history.trials)),
-        {name: history.fastest_first(name)[0].times_us[name] for name in history.objectives},
+        history.best_us,
         len({str(one.values) for one in entries}),
         history.importance,
     )

@@ -91,8 +91,9 @@ class Batcher:
                 kernel, backends.get(build.target.backend).portable().machine(build.target.arch)
             )
         choices = variants.expand(kernel, fitting, propose=propose)
-        spares = variants.spares(kernel, fitting, choices, propose)
         cases = {one.case for one in locked}
+        is_all_locked = bool(locked) and all(one.case in cases for one in choices)
+        spares = [] if is_all_locked else variants.spares(kernel, fitting, choices, propose)
         choices, spares = ([one for one in own if one.case not in cases] for own in (choices, spares))
         choices += locked
         for choice in (*choices, *spares):

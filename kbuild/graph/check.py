@@ -57,14 +57,14 @@ def read_specs(
     present = (folder / lockfile.NAME for folder in locks if (folder / lockfile.NAME).is_file())
     project = replace(project, kernels=tuple(kernels), watched=(*project.watched, *present))
     wanted, errors = _wanted(project.kernels, patterns), list(_check_pairs(project))
+    wanted_ids = set(map(id, wanted))
     sizes: list[tuple[KernelSpec, int]] = []
     for kernel in (*project.kernels, *project.flawed):
         errors += python.check(kernel)
         try:
             sizes.append((kernel, variants.count(kernel)))
         except SpecError as error:
-            errors += error.diagnostics if not patterns or any(one is kernel for one in wanted) else ()
-    wanted_ids = set(map(id, wanted))
+            errors += error.diagnostics if not patterns or id(kernel) in wanted_ids else ()
     errors += _check_total([(kernel, size) for kernel, size in sizes if id(kernel) in wanted_ids])
     if project.errors or errors:
         project.raise_errors(*errors, *check_bodies(_quick_to_check(sizes)))

@@ -165,7 +165,7 @@ def memory_curve(manifest: Manifest, peaks: Peaks, colours: Mapping[str, int]) -
 
 def convergence(history: History, colour: int) -> Chart | None:
     """Each trial's time and the best so far, at the workload that takes longest."""
-    bests = {name: history.fastest_first(name)[0].times_us[name] for name in history.objectives}
+    bests = history.best_us
     objective = max(bests, key=bests.__getitem__, default="")
     found = [
         (at, one, own) for at, one in enumerate(history.trials, 1) if (own := one.times_us.get(objective))

@@ -1,4 +1,3 @@
-import os
 import shutil
 from pathlib import Path
 
@@ -6,14 +5,6 @@ import pytest
 from support.projects import Project, need
 
 from kbuild.core import files
-
-# JAX would otherwise take most of the GPU's memory from the other tests.
-os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-
-
-@pytest.fixture(scope="session", params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def place(request):
-    return request.param
 
 
 @pytest.fixture(scope="session")

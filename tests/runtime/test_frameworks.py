@@ -1,7 +1,6 @@
 """PyTorch, JAX and other DLPack arrays, on the host and on CUDA."""
 
 import ctypes
-import os
 import random
 import struct
 
@@ -14,14 +13,6 @@ import kbuild
 from kbuild.backends.cpu.device import CpuDevice
 from kbuild.backends.devices import Direct
 from kbuild.backends.shared.devices import packing
-
-# JAX would otherwise take most of the GPU's memory from the other tests.
-os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-
-
-@pytest.fixture(scope="module", params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def place(request):
-    return request.param
 
 
 @pytest.fixture(scope="module")
