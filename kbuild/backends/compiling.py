@@ -18,7 +18,9 @@ class Toolchain:
     identity: str
     """Changes when the output could, and not when the same compiler is reached by another path."""
     settings: dict[str, str] = field(default_factory=dict)
-    """What the backend needs to drive it, such as paths. It is no part of a variant's key."""
+    """What the backend needs to drive it, such as paths. It is no part of a variant's key.
+
+    With a `library`, it is taken to be the same for as long as these paths and the search paths are."""
     fallback_identity: str = ""
     """Of a second compiler, for native source that the first cannot take. It keys native variants alone."""
 

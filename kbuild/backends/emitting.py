@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from kbuild.backends.shared.native.native_prelude import NativeSource
     from kbuild.ir.program import Machine, Program
 
+BATCH_MACRO = "KBUILD_BATCH"
+"""Defined where several units are compiled as one."""
 Resource = Literal["threads", "shared memory"]
 
 

@@ -6,7 +6,7 @@ from kbuild.core.errors import Unavailable, UsageError
 from kbuild.core.folder import BuildFolder
 from kbuild.core.probing import ProbeOptions
 from kbuild.core.remote_cache import Remote
-from kbuild.driver import building, replaying
+from kbuild.driver import building
 from kbuild.graph.request import Request
 from kbuild.report import summary, text
 from kbuild.report.console import Console
@@ -68,6 +68,8 @@ def probe(arguments: Namespace, console: Console) -> int:
 
 
 def replay(arguments: Namespace, console: Console) -> int:
+    from kbuild.driver import replaying
+
     found = replaying.replay(
         BuildFolder(arguments.build_dir), arguments.name, arguments.target, arguments.output
     )

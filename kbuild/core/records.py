@@ -15,6 +15,7 @@ def _repr(self: Any) -> str:
 @dataclass_transform(frozen_default=True, field_specifiers=(field,))
 def frozen(cls: _Class) -> _Class:
     """As `dataclass(frozen=True)`, but without compiling source for `==`, `hash` and `repr`."""
+    cls.__doc__ = cls.__doc__ or cls.__name__  # or `dataclass` would work out a signature for it
     made: Any = dataclass(frozen=True, eq=False, repr=False)(cls)
     names = [one.name for one in fields(made) if one.compare]
     values = attrgetter(*names, *names[:1] * (len(names) == 1))  # always a tuple

@@ -44,6 +44,8 @@ def choose(folder: BuildFolder, remote: Remote | None) -> None:
         raise UsageError(f"--cache: {error}") from None
     is_path = "://" not in remote.url
     url = os.path.abspath(os.path.expanduser(remote.url)) if is_path else remote.url  # noqa: PTH100, PTH111
+    if is_path and remote.is_read_only and not os.path.lexists(url):
+        files.write(folder.state / "remote-trouble", f"there is no folder {url}")
     files.write_if_changed(path, json_records.dumps(Remote(url, remote.is_read_only)))
 
 

@@ -9,20 +9,20 @@ from typing import TYPE_CHECKING
 
 from kbuild import backends
 from kbuild.backends.survey import DEVICES, TOOLCHAIN, Survey, survey
-from kbuild.core import files, remote_cache
+from kbuild.core import files, json_records, remote_cache
 from kbuild.core.errors import Unavailable, UsageError
 from kbuild.core.folder import BuildFolder
 from kbuild.core.probing import ProbeOptions
 from kbuild.core.remote_cache import Remote, RemoteCache
 from kbuild.driver.events import Listener, Progress, Waiting
 from kbuild.driver.finish import BuildResult, finish
-from kbuild.graph import ninja, rebuilds, sharing, unchanged
+from kbuild.graph import ninja, settled, sharing, unchanged
 from kbuild.graph.cache import Cache, limit_bytes
 from kbuild.graph.freshness import set_stale_results_aside
 from kbuild.graph.request import Request
 from kbuild.graph.sweep import claim, sweep
 from kbuild.graph.targets import Targets
-from kbuild.probe.machine import MachineResult, probe_machine
+from kbuild.probe.results import MachineResult
 
 if TYPE_CHECKING:
     from kbuild.fleet.session import Fleet
@@ -31,7 +31,17 @@ if TYPE_CHECKING:
 class _ThisMachine:
     """Does the compiling and probing that a `Fleet` does with a scheduler."""
 
-    probe = staticmethod(probe_machine)
+    def probe(
+        self,
+        folder: BuildFolder,
+        options: ProbeOptions,
+        progress: Callable[[str], None],
+        surveys: Mapping[str, Survey],
+        afresh: bool = False,
+    ) -> MachineResult:
+        from kbuild.probe.machine import probe_machine
+
+        return probe_machine(folder, options, progress, surveys, afresh)
 
     def with_devices(self, request: Request) -> Request:
         return request
@@ -80,6 +90,10 @@ def build(
     with _workplace(scheduler, request) as place, _holding(folder, listen):
         request = place.with_devices(request)
         remote_cache.choose(folder, remote)
+        may_settle = not (request.probe or request.sanitize or remote or scheduler)
+        if may_settle and (answer := settled.answer(request, folder)):
+            return replace(json_records.loads(BuildResult, answer), build_dir=str(folder.path))
+        started_ns = ninja.mark_start(folder)
         if not (targets := unchanged.reuse(request, folder)):
             targets = _generate(request, folder)
             set_stale_results_aside(folder)
@@ -87,6 +101,10 @@ def build(
         notes = (*targets.left_out, *place.notes())
         result = _last_step(request, folder, listen, place, targets.surveys, compiled, notes, jobs)
         ninja.note_as_made(folder, ninja.GENERATED, ninja.STAMP)
+        if may_settle and result.ok and "skipped" not in result.statuses:
+            settled.remember(
+                request, folder, targets, json_records.dumps(replace(result, compiled=0)), started_ns
+            )
         return result
 
 
@@ -127,6 +145,8 @@ def _last_step(
     jobs: int | None = None,
 ) -> BuildResult:
     """It leaves its stamp only on success, so that a bare `ninja` reports a failure again."""
+    from kbuild.graph import rebuilds  # a settled build never gets here
+
     (folder.path / ninja.STAMP).unlink(missing_ok=True)
     notes = (*notes, *folder.index.notes)
     folder.write_findings({})
@@ -183,7 +203,7 @@ def peaks(targets: Sequence[str], listen: Listener, *, afresh: bool = False) -> 
         folder, options = BuildFolder(Path(place)), ProbeOptions()
         chosen = _generate(Request((), tuple(targets), probe=options), folder)
         ninja.compile_all(folder, None)
-        result = probe_machine(folder, options, _progress(listen), chosen.surveys, afresh)
+        result = _ThisMachine().probe(folder, options, _progress(listen), chosen.surveys, afresh)
     if not result.probed:
         raise Unavailable("; ".join((*result.errors, *result.notes)))
     return result

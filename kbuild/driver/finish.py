@@ -9,7 +9,7 @@ from kbuild.core.folder import BuildFolder
 from kbuild.core.manifest import Manifest, Variant, Weakness, counted_statuses
 from kbuild.core.records import frozen
 from kbuild.driver.events import Listener, Probed, Refused
-from kbuild.probe.machine import MachineResult
+from kbuild.probe.results import MachineResult
 
 if TYPE_CHECKING:
     from kbuild.runtime.library import Library

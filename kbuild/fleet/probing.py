@@ -12,8 +12,9 @@ from kbuild.core.probing import ProbeOptions
 from kbuild.fleet import channel
 from kbuild.fleet.messages import Member, Place, ProbeJob
 from kbuild.probe.hardware import HardwareProbe, Progress
-from kbuild.probe.machine import MachineResult, probe_all, targets_by_backend
+from kbuild.probe.machine import probe_all, targets_by_backend
 from kbuild.probe.messages import Answer, Ask, AskCase, AskTargets, variant_id
+from kbuild.probe.results import MachineResult
 
 
 class RemoteStation:

@@ -24,7 +24,8 @@ from kbuild.graph import ninja
 from kbuild.graph.request import Request
 from kbuild.graph.targets import Targets, parse_target
 from kbuild.probe.hardware import Progress
-from kbuild.probe.machine import MachineResult, targets_by_backend
+from kbuild.probe.machine import targets_by_backend
+from kbuild.probe.results import MachineResult
 
 # Anything else would have Dask start a cluster of its own, or a kind of transport that is not tested.
 _ADDRESS = re.compile(r"(?:(?:tcp|tls)://)?(?:[\w.-]+|\[[0-9A-Fa-f:.]+\]):(?P<port>[0-9]{1,5})")

@@ -22,12 +22,16 @@ _WRITTEN = ("index.json", "build.ninja", "compile_commands.json", ninja.COMPILE_
 
 
 @frozen
-class _Generated:
+class Generated:
     request_sha256: str
     contents: dict[str, str | None]
     """Digests of the files and folders that the generator read, and of the files that it wrote."""
+    written: tuple[str, ...]
     needs: Needs
     targets_sha256: str
+
+    def is_for(self, targets: Targets) -> bool:
+        return _targets_sha256(targets) == self.targets_sha256
 
 
 def _request_sha256(request: Request, folder: BuildFolder) -> str:
@@ -63,13 +67,19 @@ def remember(
     used = {Path(function.path).parts[:2] for function in folder.index.functions}
     written = (*_WRITTEN, *(name for name in copies if Path(name).parts[:2] in used))
     contents |= {name: _content(folder.path / name) for name in written}
-    record = _Generated(_request_sha256(request, folder), contents, targets.needs, _targets_sha256(targets))
+    record = Generated(
+        _request_sha256(request, folder), contents, written, targets.needs, _targets_sha256(targets)
+    )
     files.write(folder.state / _RECORD, json_records.dumps(record))
+
+
+def recall(folder: BuildFolder) -> Generated | None:
+    return json_records.read_if_sound(Generated, folder.state / _RECORD)
 
 
 def reuse(request: Request, folder: BuildFolder) -> Targets | None:
     """What the generator would return, or None if it must run."""
-    record = json_records.read_if_sound(_Generated, folder.state / _RECORD)
+    record = recall(folder)
     if record is None or record.request_sha256 != _request_sha256(request, folder):
         return None
     started_ns = ninja.mark_start(folder)
@@ -77,7 +87,7 @@ def reuse(request: Request, folder: BuildFolder) -> Targets | None:
         return None
     stale: list[str] = []  # a job may be damaged, or a file that a spec names may be gone
     targets = choose_targets(request, record.needs, meanwhile=lambda: stale.extend(stale_batches(folder)))
-    if stale or _targets_sha256(targets) != record.targets_sha256:
+    if stale or not record.is_for(targets):
         return None
     ninja.mark_end(folder, started_ns)
     return targets

@@ -15,20 +15,11 @@ from kbuild.core.process import machine_lock
 from kbuild.core.records import frozen
 from kbuild.probe import effort, roofline
 from kbuild.probe.messages import AskCase, AskPeaks, AskTargets, CaseResult, variant_id
+from kbuild.probe.results import Probed
 from kbuild.probe.store import Store, StoredCase
 from kbuild.probe.supervisor import Station, Supervisor, WorkerLost
 
 Progress = Callable[[str], None]
-
-
-@frozen
-class Probed:
-    manifest: Manifest
-    timed: int
-    """The variants that a timer really ran for."""
-    peaks_problem: str | None
-    left_out: int = 0
-    """The variants that a software adapter did not run."""
 
 
 @frozen

@@ -11,14 +11,8 @@ from kbuild.core.hardware import DeviceInfo, Target
 from kbuild.core.manifest import Manifest
 from kbuild.core.probing import ProbeOptions
 from kbuild.core.records import frozen
-from kbuild.probe.hardware import HardwareProbe, Probed, Progress
-
-
-@frozen
-class MachineResult:
-    probed: tuple[Probed, ...] = ()
-    notes: tuple[str, ...] = ()
-    errors: tuple[str, ...] = ()
+from kbuild.probe.hardware import HardwareProbe, Progress
+from kbuild.probe.results import MachineResult, Probed
 
 
 @frozen

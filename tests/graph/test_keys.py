@@ -2,9 +2,11 @@
 
 import os
 import shutil
+from functools import partial
 
 import pytest
 from support.graphs import ARGS, FACTORS, VARIANTS, tree
+from support.projects import DOUBLE, need
 
 EDITS = {
     "nested include": ("second/inner.h", "3", "7", {"native": 7, "portable": 7}, 2),
@@ -130,3 +132,19 @@ def test_removed_variants_leave_the_manifest_and_the_folder(timed):
     for_views = kernels["doubled"]["view_variants"]
     binaries = {one["binary"] for one in (*timed.info(), *for_views)}
     assert {name for name in names if name.startswith("bin/")} == binaries
+
+
+def test_a_settled_build_is_answered_from_its_record_until_a_file_changes(project):
+    need("cuda", to_run=False)
+    project.write("double.yaml", DOUBLE)
+    build = partial(project.build, targets=["cuda:sm_90"], probe=False)
+    first, stamp = build(), project.build_dir / "finished.stamp"
+    written = stamp.stat().st_ino, stamp.stat().st_ctime_ns
+    assert build() == first | {"compiled": 0}
+    assert (stamp.stat().st_ino, stamp.stat().st_ctime_ns) == written
+    binary = min(project.build_dir.glob("bin/*/*"))
+    whole, before = binary.read_bytes(), binary.stat()
+    binary.write_bytes(whole[::-1])
+    os.utime(binary, ns=(before.st_atime_ns, before.st_mtime_ns))
+    build()
+    assert binary.read_bytes() == whole

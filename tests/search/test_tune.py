@@ -1,10 +1,11 @@
 """`kbuild tune`, and the builds that read its lock."""
 
 import shutil
+import subprocess
 
 import numpy as np
 import pytest
-from support.projects import Project, need
+from support.projects import KBUILD, Project, need
 
 from kbuild import SpecError
 from kbuild.core import lockfile, searches
@@ -128,11 +129,15 @@ def test_a_damaged_lock_is_a_located_error(tmp_path, line, message):
         lockfile.read(tmp_path)
 
 
-def test_a_search_goes_on_from_where_it_was_and_keeps_other_hardwares_lines(tuned):
+def test_a_killed_search_goes_on_from_where_it_was_and_keeps_other_hardwares_lines(tuned):
     (before,) = searches.histories(tuned.build_dir)
     lock, other = tuned.specs / "kbuild.lock", "add cuda:sm_90 elsewhere T=f32 A=3 B=37 C=31 D=1"
     lock.write_text(f"{lock.read_text()}{other}\n")
-    assert tune(tuned, 14)["compiled"] <= 2
+    command = [*KBUILD, "tune", "specs", "--target", "cpu", "--trials", "14"]
+    with subprocess.Popen(command, cwd=tuned.root, stderr=subprocess.PIPE, text=True) as killed:
+        assert any(line.startswith("[14/14]") for line in killed.stderr)
+        killed.kill()
+    assert tune(tuned, 14)["compiled"] == 0
     (after,) = searches.histories(tuned.build_dir)
     assert [one.values for one in after.trials[:12]] == [one.values for one in before.trials]
     assert len(after.trials) == 14

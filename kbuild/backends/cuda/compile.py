@@ -9,9 +9,8 @@ from pathlib import Path
 
 from kbuild.backends.compiling import Compiled, Options, Toolchain
 from kbuild.backends.cuda import archs, headers, nvcc, releases, toolkit
-from kbuild.backends.emitting import Emitted, OverLimit, joined
+from kbuild.backends.emitting import BATCH_MACRO, Emitted, OverLimit, joined
 from kbuild.backends.shared.compilers import rtc, tools
-from kbuild.backends.shared.native.native_batching import BATCH_MACRO
 from kbuild.core.errors import CompileError, Error, Unsupported, UsageError, did_you_mean
 
 DEFAULT_ARCH = "sm_90"

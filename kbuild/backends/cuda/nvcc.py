@@ -11,9 +11,8 @@ from typing import Self
 
 from kbuild.backends.compiling import Compiled, Options
 from kbuild.backends.cuda import host_errors, releases, toolkit
-from kbuild.backends.emitting import Emitted, joined
+from kbuild.backends.emitting import BATCH_MACRO, Emitted, joined
 from kbuild.backends.shared.compilers import tools
-from kbuild.backends.shared.native.native_batching import BATCH_MACRO
 from kbuild.core.errors import CompileError, Error
 from kbuild.core.files import digest
 from kbuild.core.records import frozen

@@ -6,10 +6,9 @@ from functools import cache
 from pathlib import Path
 
 from kbuild.backends.compiling import Compiled, Options, Toolchain
-from kbuild.backends.emitting import Emitted, OverLimit
+from kbuild.backends.emitting import BATCH_MACRO, Emitted, OverLimit
 from kbuild.backends.hip import archs, headers, rocm
 from kbuild.backends.shared.compilers import rtc, tools
-from kbuild.backends.shared.native.native_batching import BATCH_MACRO
 from kbuild.core.errors import CompileError, Error, Interrupted, Unsupported, UsageError, did_you_mean
 from kbuild.core.files import digest
 

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from kbuild.backends.compiling import Compiled, Options, Toolchain
-from kbuild.backends.emitting import Emitted
+from kbuild.backends.emitting import BATCH_MACRO, Emitted
 from kbuild.backends.shared.compilers import tools
-from kbuild.backends.shared.native.native_batching import BATCH_MACRO
 from kbuild.backends.sycl import oneapi
 from kbuild.core.errors import CompileError, Unavailable, UsageError
 from kbuild.core.files import digest, file_digest

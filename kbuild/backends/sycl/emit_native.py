@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from kbuild.backends.emitting import Emitted
+from kbuild.backends.emitting import BATCH_MACRO, Emitted
 from kbuild.backends.shared.front import parsing
 from kbuild.backends.shared.native import native_batching, native_plan, native_structs
 from kbuild.backends.shared.native.native_prelude import NativeSource
@@ -49,7 +49,7 @@ def emit(source: NativeSource, steps: Sequence[NativeStep]) -> Emitted:
             reading.prelude,
             wrappers=[_wrapper(reading, *pair) for pair in zip(steps, launches, strict=True)],
             isolation=isolation,
-            batch_macro=native_batching.BATCH_MACRO,
+            batch_macro=BATCH_MACRO,
         ),
         native_plan.plan_of(
             instance,

@@ -9,7 +9,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import field
 
-from kbuild.backends.emitting import Emitted
+from kbuild.backends.emitting import BATCH_MACRO, Emitted
 from kbuild.backends.shared.front import declarations, directives
 from kbuild.backends.shared.front.declarations import Declaration
 from kbuild.backends.shared.native import native_batching, native_plan, native_structs
@@ -83,7 +83,7 @@ def emit(source: NativeSource, steps: Sequence[NativeStep], rules: WrappingRules
         has_structs=any(one.fields for one in instance.parameters),
         isolation=isolation,
         is_hip=rules.is_hip,
-        batch_macro=native_batching.BATCH_MACRO,
+        batch_macro=BATCH_MACRO,
         entries_mark=_ENTRIES_MARK,
     )
     return Emitted(

@@ -12,8 +12,6 @@ from kbuild.backends.shared.front.directives import Directive
 from kbuild.backends.shared.native.reading import Reading
 from kbuild.core.records import frozen
 
-BATCH_MACRO = "KBUILD_BATCH"
-
 _HARMLESS = ("if", "ifdef", "ifndef", "elif", "else", "endif", "define", "error", "warning")
 _VENDORS_PREFIXES = ("_", "CUDA", "HIP", "SYCL", "NDEBUG")
 _C_LINKAGE = re.compile(r'\bextern\s*"C"')
