@@ -103,6 +103,9 @@ class Emitted:
     """Whether the source surely has some, which a compiler for devices alone would refuse."""
     shared_variables: tuple[SharedVariable, ...] = ()
     """For a compiler that reports their names and bytes alone."""
+    rounding: float = 0.0
+    masks_by_zeros: bool = False
+    """These two are as a `Variant` has them."""
 
     @property
     def common_text(self) -> str:

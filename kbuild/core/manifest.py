@@ -89,6 +89,19 @@ class Variant:
     """The `debug_name` of the variant with its schedule for contiguous arrays, whose timings it takes."""
     binary_variants: int = 1
     """How many variants its binary holds."""
+    rounding: float = 0.0
+    """The relative error of each term of a contraction, where a matrix unit rounds the factors."""
+    masks_by_zeros: bool = False
+    """Whether an infinity or a NaN in a term that a mask leaves out may reach the result."""
+
+    @property
+    def is_rough(self) -> bool:
+        """Whether it is excused infinities, NaN and subnormals."""
+        return self.fast_math or bool(self.rounding) or self.masks_by_zeros
+
+    @property
+    def leeway(self) -> tuple[bool, float]:
+        return self.is_rough, self.rounding
 
     @property
     def is_usable(self) -> bool:

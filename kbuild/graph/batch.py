@@ -174,6 +174,8 @@ class Batch:
                 source=source,
                 features=emitted.features,
                 plan=emitted.plan,
+                rounding=emitted.rounding,
+                masks_by_zeros=emitted.masks_by_zeros,
                 entry_points=tuple(EntryPoint(entry.name, entry.info) for entry in emitted.entries),
             )
         except (CompileError, Unsupported) as error:

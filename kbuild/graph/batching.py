@@ -87,9 +87,9 @@ class Batcher:
         if any(kernel.implementations[index].is_automatic for index in fitting):
             from kbuild.graph.declarative import proposer  # the compiler is slow to import
 
-            propose = proposer(
-                kernel, backends.get(build.target.backend).portable().machine(build.target.arch)
-            )
+            machine = backends.get(build.target.backend).portable().machine(build.target.arch)
+            is_added = any(build.adds_schedules(kernel.implementations[index]) for index in fitting)
+            propose = proposer(kernel, machine, only_warpgroups=is_added)
         choices = variants.expand(kernel, fitting, propose=propose)
         cases = {one.case for one in locked}
         is_all_locked = bool(locked) and all(one.case in cases for one in choices)
@@ -112,7 +112,9 @@ class Batcher:
             return []
         from kbuild.graph.declarative import view_proposer
 
-        propose = view_proposer(kernel, backend.portable().machine(build.target.arch), locked)
+        propose = view_proposer(
+            kernel, backend.portable().machine(build.target.arch), locked, only_warpgroups=build.by_name_only
+        )
         return [(kernel, one) for one in variants.for_views(kernel, [one for _, one in items], propose)]
 
     def _add(

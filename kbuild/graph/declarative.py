@@ -14,6 +14,7 @@ from kbuild.core.formula import Formula
 from kbuild.core.probing import ProbeSpec, Workload, confined
 from kbuild.core.signature import Signature
 from kbuild.ir.program import Machine
+from kbuild.ir.tiles import Level
 from kbuild.spec import variants
 from kbuild.spec.kernel import DEFAULT_INNER_DIMS, Body, Choice, KernelSpec
 from kbuild.tensor.batches import batch_size
@@ -91,18 +92,45 @@ def with_batch_size(kernel: KernelSpec) -> KernelSpec:
 def lower(signature: Signature, body: Body, choice: Choice, machine: Machine) -> Lowered:
     knobs = choice.knobs or {name: int(choice.tuning[name]) for name in body.knobs}
     schedule, case = _schedule(choice, knobs), case_of(body, choice, machine.index_type)
-    return lowering.lower(program_of(signature, body, case), signature, case, schedule, machine)
+    return lowering.lower(
+        program_of(signature, body, case), signature, case, schedule, _allowed(machine, body)
+    )
+
+
+def _allowed(machine: Machine, body: Body) -> Machine:
+    """f32 stays exact, but for `fast_math`."""
+    units = (one for one in machine.matrix_units if body.fast_math or one.type != ir.F32)
+    return replace(machine, matrix_units=tuple(units))
 
 
 class Scheduler:
     """The schedules of a body with no tuning keys, in the case of a choice and on a machine."""
 
-    def __init__(self, signature: Signature, body: Body, choice: Choice, machine: Machine) -> None:
-        case, self.machine = case_of(body, choice, machine.index_type), machine
-        self.stages = lowering.plan_for(
-            program_of(signature, body, case), signature, case, narrow=False
-        ).stages
-        self.candidates = [candidates.GENERAL, *candidates.propose(self.stages, machine)]
+    def __init__(
+        self,
+        signature: Signature,
+        body: Body,
+        choice: Choice,
+        machine: Machine,
+        only_warpgroups: bool = False,
+    ) -> None:
+        case, self.machine = case_of(body, choice, machine.index_type), _allowed(machine, body)
+        program = program_of(signature, body, case)
+        self.stages = lowering.plan_for(program, signature, case, narrow=False).stages
+        self.contraction = lowering.main_contraction(program, signature, case)
+        self.candidates = [
+            candidates.GENERAL,
+            *candidates.propose(self.stages, self.machine, self.contraction),
+        ]
+        self.only_warpgroups = only_warpgroups
+        self.candidates = self.wanted(self.candidates)
+
+    def wanted(self, schedules: Sequence[Schedule]) -> list[Schedule]:
+        return [
+            one
+            for one in schedules
+            if not self.only_warpgroups or (one.tiling and one.tiling.level == Level.WARPGROUP)
+        ]
 
     @cached_property
     def space(self) -> Schedules:
@@ -113,37 +141,43 @@ class Scheduler:
         return Schedule.of(1, (), knobs).knobs
 
     def cost(self, choice: Choice) -> str:
-        return costs.estimate(self.stages, _schedule(choice, choice.knobs), self.machine)
+        return self.estimate(_schedule(choice, choice.knobs))
+
+    def estimate(self, schedule: Schedule) -> str:
+        return costs.estimate(self.stages, self.contraction, schedule, self.machine)
 
 
 def _schedule(choice: Choice, knobs: dict[str, int]) -> Schedule:
     return Schedule.of(int(choice.tuning["VEC"]), choice.max_inner_dims or DEFAULT_INNER_DIMS, knobs)
 
 
-def proposer(kernel: KernelSpec, machine: Machine) -> variants.Propose:
+def proposer(kernel: KernelSpec, machine: Machine, only_warpgroups: bool = False) -> variants.Propose:
     def propose(body: Body, general: Choice) -> Iterator[variants.Proposal]:
-        own = Scheduler(kernel.signature, body, general, machine)
+        own = Scheduler(kernel.signature, body, general, machine, only_warpgroups)
         for one in own.candidates:
-            yield variants.Proposal(
-                one.vector, one.threads, one.knobs, costs.estimate(own.stages, one, machine)
-            )
+            yield variants.Proposal(one.vector, one.threads, one.knobs, own.estimate(one))
 
     return propose
 
 
-def view_proposer(kernel: KernelSpec, machine: Machine, locked: Sequence[Choice] = ()) -> variants.Propose:
+def view_proposer(
+    kernel: KernelSpec, machine: Machine, locked: Sequence[Choice] = (), only_warpgroups: bool = False
+) -> variants.Propose:
     def propose(body: Body, first: Choice) -> Iterator[variants.Proposal]:
         if len(views.layouts(kernel.signature).names) > MAX_LAYOUT_VALUES:
             return
-        own = Scheduler(kernel.signature, body, first, machine)
+        own = Scheduler(kernel.signature, body, first, machine, only_warpgroups)
         searched = [_schedule(one, one.knobs) for one in locked if one.case == first.case and one.knobs]
         assert body.formula is not None
         # A backward pass that reduces is the slowest thing to compile. Autograd copies a view for it.
         is_backward = body.formula.derived_from and not kernel.signature.backward
         has_twins = not is_backward or candidates.main_stage(own.stages).kind == "map"
-        for one in candidates.for_views(own.stages, machine, (searched or own.candidates[1:]) * has_twins):
+        picked = searched or [one for one in own.candidates if one != candidates.GENERAL]
+        for one in own.wanted(candidates.for_views(own.stages, machine, picked * has_twins)):
             last_resort = str(LAST_RESORT_COST * (2 - one.is_narrow))
-            cost = costs.estimate(own.stages, one, machine) if one.view == View.ROWS else last_resort
+            if one.tiling:
+                last_resort = f"{LAST_RESORT_COST // 2} + {own.estimate(one)}"
+            cost = own.estimate(one) if one.view == View.ROWS else last_resort
             yield variants.Proposal(one.vector, one.threads, one.knobs, cost)
 
     return propose
@@ -166,7 +200,10 @@ def probing(kernel: KernelSpec) -> ProbeSpec:
     largest = {name: max(values) for name, values in kernel.specialize.items()}
     case = replace(case, constants=case.constants | largest)
     program, sizes = program_of(kernel.signature, own.body, case), kernel.signature.sizes
-    main = candidates.main_stage(lowering.plan_for(program, kernel.signature, case, narrow=False).stages)
+    main = lowering.main_contraction(program, kernel.signature, case)
+    main = main or candidates.main_stage(
+        lowering.plan_for(program, kernel.signature, case, narrow=False).stages
+    )
     scalars = {name: value for name, value in testing.workloads["cpu"][0].items() if name not in sizes}
     chosen: dict[str, tuple[Workload, ...]] = {
         kind: tuple(

@@ -66,6 +66,8 @@ def emit(
             )
         emitted = backend.portable().emit(program, instance, target.arch)
         emitted = replace(emitted, demands=tuple(_demands(program, emitted)))
+        if body.formula:
+            emitted = replace(emitted, rounding=lowered.rounding, masks_by_zeros=lowered.masks_by_zeros)
     steps = (*opening_steps(instance, preconditions), *emitted.plan.steps)
     by_flags = flag_headers(body, emitted.text, body.flags.get(target.backend, ()), sources)
     includes = tuple(dict.fromkeys([*emitted.includes, *by_flags]))

@@ -19,11 +19,21 @@ class BuildTarget:
     target: Target
     toolchain: Toolchain | None
     by_name_only: bool = False
-    """A local chip's own arch, beside its usual one. Only bodies that name it are built for it."""
+    """A local chip's own arch, beside its usual one. It gets only the bodies that name it, and the
+    schedules that need it."""
+
+    def adds_schedules(self, implementation: Implementation) -> bool:
+        """Whether it is here only for the body's schedules that the usual arch lacks."""
+        if (
+            not (self.by_name_only and implementation.is_automatic)
+            or str(self.target) in implementation.targets
+        ):
+            return False
+        return backends.get(self.target.backend).portable().machine(self.target.arch).has_warpgroups
 
     def takes(self, implementation: Implementation) -> bool:
         backend, arch = self.target.backend, self.target.arch
-        if self.by_name_only:
+        if self.by_name_only and not self.adds_schedules(implementation):
             return str(self.target) in implementation.targets
         if backend in implementation.excluded:
             return False

@@ -47,7 +47,9 @@ class Tunable:
         from kbuild.graph.declarative import Scheduler  # the compiler is slow to import
 
         machine = backends.get(self._build.target.backend).portable().machine(self._build.target.arch)
-        return Scheduler(self.lists.kernel.signature, self.own.body, general, machine)
+        return Scheduler(
+            self.lists.kernel.signature, self.own.body, general, machine, self._build.adds_schedules(self.own)
+        )
 
     @cached_property
     def _values(self) -> dict[str, Sequence[Any]]:

@@ -4,13 +4,17 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from kbuild import ir
-from kbuild.ir import walk
+from kbuild.ir import tiles, walk
+
+WRITERS = (ir.Store, ir.Atomic, ir.TileOp)
 
 
 def targets(stmt: ir.Stmt) -> tuple[ir.Var, ...]:
     """The variables that the statement itself stores to. Declaring is not storing."""
     if type(stmt) is ir.Atomic:
         return (stmt.var, stmt.old) if stmt.old else (stmt.var,)
+    if type(stmt) is ir.TileOp:
+        return tuple(place.var for place in stmt.places[: tiles.OPERATIONS[stmt.name][0]])
     return (stmt.var,) if type(stmt) is ir.Store else ()
 
 
@@ -24,7 +28,7 @@ def store_counts(body: Iterable[ir.Stmt]) -> Counter[ir.Var]:
 
 
 def _all_targets(statements: list[ir.Stmt]) -> set[ir.Var]:
-    return {var for stmt in statements if isinstance(stmt, (ir.Store, ir.Atomic)) for var in targets(stmt)}
+    return {var for stmt in statements if isinstance(stmt, WRITERS) for var in targets(stmt)}
 
 
 def written(body: Iterable[ir.Stmt]) -> set[ir.Var]:
@@ -48,7 +52,7 @@ def escaping(body: Iterable[ir.Stmt]) -> dict[ir.Var, ir.Stmt]:
     for stmt in walk.statements(body):
         if type(stmt) is ir.Declare:
             local.add(stmt.var)
-        elif isinstance(stmt, (ir.Store, ir.Atomic)):
+        elif isinstance(stmt, WRITERS):
             for var in targets(stmt):
                 if var not in local:
                     found.setdefault(var, stmt)
@@ -96,3 +100,6 @@ def vector_accesses(body: Iterable[ir.Stmt]) -> Iterator[tuple[ir.Var, ir.Type]]
             for load in walk.loads(stmt.value):
                 if load.type.lanes > 1 and load.var.space in ir.MEMORY:
                     yield load.var, load.type
+        elif type(stmt) is ir.TileOp:
+            for var in (place.var for place in stmt.places if place.var.space in ir.MEMORY):
+                yield var, var.type.vector(tiles.PIECE_BYTES // var.type.size_bytes)

@@ -21,6 +21,7 @@ EXTRAS = {
     "quick_divide": "a quotient that is off by up to 2 units in the last place",
     "quick_erf": "`erf(x)`, off by up to 2^-10 of its distance from 0, 1 or -1, and a rounding",
     "quick_exp": "`exp(x)` for x <= 0, off by up to |x| units in the last place, and 0 if subnormal",
+    "quick_exp2": "`exp2(x)` for x <= 0, off by up to 2 units in the last place, and 0 if subnormal",
 }
 """Builtins that source cannot call, and that only some machines have."""
 

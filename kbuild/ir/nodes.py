@@ -41,6 +41,8 @@ class Var:
     """Set by lowering, where it matters: it has a copy for each @inner iteration along these axes."""
     is_predicate: bool = False
     """Set by lowering: it says whether an iteration took a branch that holds a barrier."""
+    alignment: int = 0
+    """In bytes, of a schedule's tile in shared memory."""
 
     @property
     def count(self) -> int | None:
@@ -122,6 +124,7 @@ HARDWARE = {
     **{f"group_{axis}": "this group's place in the grid" for axis in "xyz"},
     **{f"groups_{axis}": "the size of the grid" for axis in "xyz"},
     "shuffle_xor": "the first operand in the lane whose number differs from ours by the second's bits",
+    "subgroup": "the number of this thread's subgroup, which a compiler can see is the same throughout it",
     "uniform_load": "a shared scalar, read between two barriers",
 }
 """The `Builtin`s that only lowering makes."""
@@ -193,6 +196,19 @@ class Atomic:
 class Print:
     format: str
     """As C's `printf` takes it, but with no lengths such as `l`: the arguments' types give them."""
+    args: tuple[Expr, ...]
+    span: Span
+
+
+@dataclass(frozen=True)
+class TileOp:
+    """One of `tiles.OPERATIONS`. Only schedules make them, for a machine that has them."""
+
+    name: str
+    form: tuple[int | str, ...]
+    """The constants that choose the instruction."""
+    places: tuple[Load, ...]
+    """The first element of each run of an array that it reads or writes."""
     args: tuple[Expr, ...]
     span: Span
 
@@ -363,7 +379,21 @@ class Require:
     span: Span
 
 
-Stmt = Declare | Store | Atomic | Print | If | Loop | Break | Return | Barrier | Parallel | Launch | Require
+Stmt = (
+    Declare
+    | Store
+    | Atomic
+    | Print
+    | TileOp
+    | If
+    | Loop
+    | Break
+    | Return
+    | Barrier
+    | Parallel
+    | Launch
+    | Require
+)
 
 
 @dataclass(eq=False, slots=True)

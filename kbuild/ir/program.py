@@ -1,11 +1,14 @@
 """What the portable compiler is told about a backend, and what it hands back."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from kbuild import ir
 from kbuild.core.dtypes import DTYPES
 from kbuild.core.errors import Span
 from kbuild.core.plan import Plan
+from kbuild.core.rounding import round_up
+from kbuild.ir.tiles import Level, MatrixUnit
 
 INT32_MAX = 2**31 - 1
 # No machine loads more at once, so wider accesses are split and need no more alignment than this.
@@ -64,6 +67,27 @@ class Machine:
     """Whether the language has `printf`."""
     proves_uniformity: bool = False
     """Whether the language rejects a barrier under a condition that it cannot prove equal in all threads."""
+    matrix_units: tuple[MatrixUnit, ...] = ()
+    async_copies: bool = False
+    """Whether it has the tile operation `copy`. With a warpgroup's matrix unit, it has all the others."""
+    dynamic_shared_bytes: int = 0
+    """What a launch may ask for, in the place of static shared memory."""
+    vector_registers: int = 16
+    """Of a serial machine."""
+
+    @property
+    def has_warpgroups(self) -> bool:
+        return any(one.level == Level.WARPGROUP for one in self.matrix_units)
+
+
+def dynamic_layout(shared: Sequence[ir.Var], machine: Machine) -> tuple[dict[ir.Var, int], int]:
+    """A launch that has tiles asks for its shared memory, if it can. Each variable's offset, and the total."""
+    offsets, total = {}, 0
+    if machine.dynamic_shared_bytes and any(var.alignment for var in shared):
+        for var in sorted(shared, key=lambda var: -var.alignment):
+            offsets[var] = round_up(total, var.alignment or MAX_VECTOR_BYTES)
+            total = offsets[var] + (var.count or 1) * var.type.size_bytes
+    return offsets, total
 
 
 @dataclass(frozen=True)

@@ -77,6 +77,9 @@ def map_own(stmt: ir.Stmt, change: Rewrite) -> ir.Stmt:
             return ir.Return(change(stmt.value), stmt.span)
         case ir.Print():
             return replace(stmt, args=tuple(map(change, stmt.args)))
+        case ir.TileOp():
+            places = cast("tuple[ir.Load, ...]", tuple(map(change, stmt.places)))
+            return replace(stmt, places=places, args=tuple(map(change, stmt.args)))
     return stmt
 
 

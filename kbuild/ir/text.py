@@ -110,6 +110,8 @@ class _Printer:
                 return head + self.block(body)
             case ir.Barrier() | ir.Require() | ir.Print():
                 return [f"{type(stmt).__name__.lower()}({', '.join(self.options(stmt))})"]
+            case ir.TileOp(name, form, places, args):
+                return [f"tile.{name}{list(form) or ''}({', '.join(map(self.expr, (*places, *args)))})"]
             case ir.Break():
                 return ["break"]
             case ir.Return(value):

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, assert_never
 
 from kbuild import ir
-from kbuild.ir import build, maths, walk
+from kbuild.ir import build, maths, tiles, walk
 
 
 class InvalidIR(Exception):
@@ -84,6 +84,10 @@ class _Verifier:
             case ir.Print(_, args):
                 self.expect(where.level != "function", "a function does not print")
                 self.expect(all(_is_arithmetic(arg.type) for arg in args), "only promoted scalars print")
+            case ir.TileOp(name, _, places):
+                self.expect(where.level == "thread", "only a thread's code has operations on tiles")
+                self.expect(name in tiles.OPERATIONS, f"there is no operation '{name}'")
+                self.expect(all(one.index for one in places), "a place is an element of an array")
             case ir.If(_, then, otherwise):
                 self.block(then, scope, where)
                 self.block(otherwise, scope, where)

@@ -66,6 +66,8 @@ def own_expressions(stmt: ir.Stmt) -> tuple[ir.Expr, ...]:
         return tuple(filter(None, (stmt.index, stmt.expected, stmt.value)))
     if type(stmt) is ir.Print:
         return stmt.args
+    if type(stmt) is ir.TileOp:
+        return (*stmt.places, *stmt.args)
     if type(stmt) is ir.Launch:
         return tuple(loop.count for loop in stmt.loops)
     return (stmt.count,) if type(stmt) is ir.Parallel else ()

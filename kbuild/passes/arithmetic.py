@@ -69,6 +69,8 @@ class _Definer:
         if isinstance(stmt, (ir.Atomic, ir.Print)):
             index = stmt.index if isinstance(stmt, ir.Atomic) else None
             return rewrite.map_own(stmt, lambda part: self.expr(part, part is index)[0])
+        if isinstance(stmt, ir.TileOp):
+            return rewrite.map_own(stmt, lambda part: self.expr(part, True)[0])
         var = stmt.var if isinstance(stmt, (ir.Declare, ir.Store)) else None
         is_subscript = var in self.uses.subscripts or (self.returns_subscript and type(stmt) is ir.Return)
         value, known = self.expr(old[-1], is_subscript)

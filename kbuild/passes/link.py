@@ -8,7 +8,7 @@ from kbuild.core.evaluate import bind, evaluate
 from kbuild.core.expr import KEYWORDS, Apply, Expr, Literal, Name, names, unparse
 from kbuild.core.instance import Instance
 from kbuild.ir import build, effects, rewrite, walk
-from kbuild.ir.program import INT32_MAX, Entry, Machine, Program
+from kbuild.ir.program import INT32_MAX, Entry, Machine, Program, dynamic_layout
 from kbuild.passes.analyses.host_values import translate
 
 
@@ -18,7 +18,7 @@ def link(procedure: ir.Procedure, instance: Instance, machine: Machine) -> Progr
     launches = planner.launches
     # Unrolled turns share their statements, and each need be looked at only once.
     statements = {id(stmt): stmt for launch in launches for stmt in walk.statements(launch.body)}.values()
-    written = {stmt.var for stmt in statements if isinstance(stmt, (ir.Store, ir.Atomic))}
+    written = {var for stmt in statements for var in effects.targets(stmt)}
     used = written.union(*map(effects.own_reads, statements))
     used.update(load.var for launch in launches if machine.serial for load in walk.loads(*launch.grid))
     # An integer argument that only the host reads is passed too, so that a call checks that it fits its type.
@@ -114,7 +114,7 @@ class _Planner:
         if self.machine.serial:
             return plan.Launch(stmt.name)
         grid, group = (tuple(map(self._text, sizes)) for sizes in (stmt.grid, stmt.group.launched))
-        return plan.Launch(stmt.name, grid, group)
+        return plan.Launch(stmt.name, grid, group, str(dynamic_layout(stmt.shared, self.machine)[1]))
 
     def _text(self, expr: ir.Expr, *, wraps: bool = False) -> str:
         self.read.update(load.var for load in walk.loads(expr))

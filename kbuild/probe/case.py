@@ -24,6 +24,7 @@ from kbuild.probe.hard_checks import HardChecks
 from kbuild.probe.messages import TIMING, AskCase, CaseResult, Outcome, Report, variant_id
 from kbuild.probe.oracles import RunError
 from kbuild.probe.problems import OF_FORWARD, Problem
+from kbuild.probe.run_checks import WRONG_RESULT
 from kbuild.probe.timing import run_race
 from kbuild.probe.user_code import OracleError
 from kbuild.runtime.selection import prior
@@ -254,6 +255,9 @@ class CaseProbe:
         name, checker = variant_id(variant), self.checker
         if lack := self.device.lacks(variant):
             return Outcome("skipped", lack)
+        if variant.rounding and checker.faults.get(name, "").startswith(WRONG_RESULT):
+            reason = f"its matrix unit rounds too coarsely for this body: {checker.faults[name]}"
+            return Outcome("skipped", reason, failed_check=checker.failed_checks.get(name))
         if name in checker.faults:
             return Outcome("failed", checker.faults[name], failed_check=checker.failed_checks.get(name))
         if name not in checker.oracles:

@@ -134,11 +134,12 @@ class Checker:
         before = set(self.faults)
         arena, wanted = self.prepare(problem, self.variants, self.faults, memory)
         self.failed_checks |= dict.fromkeys(self.faults.keys() - before, problem.check)
-        runs = self.judge(arena, wanted)
+        judges = {one.leeway: one for one in eligible}
+        runs = {leeway: self.judge(arena, wanted, one) for leeway, one in judges.items()}
         for variant in (one for one in eligible if variant_id(one) not in self.faults):
             name = variant_id(variant)
             try:
-                fault = self.run(runs, variant)
+                fault = self.run(runs[variant.leeway], variant)
             except ArgumentError as error:
                 self.refusals[name] = str(error)
                 continue
@@ -164,12 +165,16 @@ class Checker:
         arena = Arena(self.bench, problem, inputs, memory)
         return arena, self.oracle.wanted(problem, inputs, voters, faults)
 
-    def judge(self, arena: Arena, wanted: Wanted, *, fast_math: bool = False) -> RunChecker:
+    def judge(self, arena: Arena, wanted: Wanted, variant: Variant) -> RunChecker:
+        """For that variant, and for any that has its `leeway`."""
         problem = arena.problem
         if problem.is_hard:
-            wanted = wanted.undefined_where(is_not_finite if fast_math else class_of(problem).is_undefined)
-        is_rough = fast_math or not (self.oracle.is_precise and self.has_ieee_floats)
-        return RunChecker(arena, wanted, self.tolerances.of(problem, wanted.outputs, is_rough=is_rough))
+            wanted = wanted.undefined_where(
+                is_not_finite if variant.is_rough else class_of(problem).is_undefined
+            )
+        is_rough = variant.is_rough or not (self.oracle.is_precise and self.has_ieee_floats)
+        tolerances = self.tolerances.of(problem, wanted.outputs, is_rough=is_rough, rounding=variant.rounding)
+        return RunChecker(arena, wanted, tolerances)
 
     def run(self, runs: RunChecker, variant: Variant) -> Fault | None:
         """Raises `ArgumentError` if the variant does not take the problem."""

@@ -1,6 +1,7 @@
 """A declarative body's own meaning, as the oracle of its kernel."""
 
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import field
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -20,7 +21,7 @@ from kbuild.probe.problems import Array, Problem, shape_of
 from kbuild.probe.user_code import OracleError
 from kbuild.tensor import graph
 from kbuild.tensor.folds import is_scan
-from kbuild.tensor.oracle import evaluator
+from kbuild.tensor.oracle import evaluator, sampling
 from kbuild.tensor.oracle.interpreter import EndlessLoop
 from kbuild.tensor.oracle.subscripts import subscript_inputs
 from kbuild.tensor.program import Case, Program
@@ -33,6 +34,9 @@ Smooth = Callable[[Problem, Mapping[str, Array]], Mapping[str, Array]]
 @frozen
 class FormulaOracle:
     program: Program
+    places: Mapping[str, Array] = field(default_factory=dict)
+    grids: Mapping[str, tuple[Array, ...]] = field(default_factory=dict)
+    """These two are those of a `Sample`, if it gives only that."""
 
     @classmethod
     def of(cls, kernel: IndexedKernel, variant: Variant) -> Self | None:
@@ -51,6 +55,13 @@ class FormulaOracle:
             return max(evaluate(one, _values(problem)) for one in self._volumes)
         except ExprError:
             return 0
+
+    def for_checking(self, problem: Problem) -> Self:
+        """Itself, or where that would be too slow one that gives a sample of the outputs."""
+        if self.points(problem) <= sampling.MOST_ELEMENTS:
+            return self
+        sample = sampling.sample_of(self.program, _values(problem), np.random.default_rng(SEED))
+        return type(self)(*sample) if sample else self
 
     def subscripts(self, problem: Problem, *, may_stray: bool) -> dict[str, Array]:
         return subscript_inputs(
@@ -83,7 +94,7 @@ class FormulaOracle:
             for arg in problem.signature.arrays
             if arg.is_optional and arg.name not in inputs
         }
-        return zeros | dict(inputs), _values(problem)
+        return zeros | dict(inputs) | dict(self.places), _values(problem)
 
 
 def made_inputs(

@@ -57,7 +57,7 @@ class HardChecks:
             checker.trial = trial.name
             variants = [one for one in variants if variant_id(one) not in checker.faults]
             is_special = class_of(trial.problems[0]).is_special
-            if tried := [one for one in variants if not (is_special and one.fast_math)]:
+            if tried := [one for one in variants if not (is_special and one.is_rough)]:
                 self._try(trial, tried)
                 self._judge(trial, tried, variants, workloads)
         checker.trial = None
@@ -181,7 +181,8 @@ class HardChecks:
             one for one, verdict in zip(variants, known, strict=True) if not (verdict and verdict.is_lost)
         ]
         with ExitStack() as memory:
-            judges: dict[bool, list[RunChecker]] = {one.fast_math: [] for one in pending}
+            kinds = {one.leeway: one for one in pending}
+            judges: dict[object, list[RunChecker]] = {leeway: [] for leeway in kinds}
             for problem in trial.problems:
                 try:
                     arena, wanted = self.checker.prepare(problem, voters, {}, memory)
@@ -193,11 +194,11 @@ class HardChecks:
                     return
                 except (OracleError, ArgumentError, NoDifferences):  # the oracle does not define it
                     continue
-                for fast_math, own in judges.items():
-                    own.append(self.checker.judge(arena, wanted, fast_math=fast_math))
+                for leeway, one in kinds.items():
+                    judges[leeway].append(self.checker.judge(arena, wanted, one))
             for variant in pending:
                 results = []
-                for runs in judges[variant.fast_math]:
+                for runs in judges[variant.leeway]:
                     with suppress(ArgumentError):
                         results.append(self.checker.run(runs, variant))
                 if results:
@@ -273,7 +274,7 @@ class HardChecks:
                 part = problem.cut(name, start, length)
                 if is_within(part.workload, self.testing.domain) and part.refusal(variant) is None:
                     arena, wanted = self.checker.prepare(part, voters, {}, memory)
-                    runs = self.checker.judge(arena, wanted, fast_math=variant.fast_math)
+                    runs = self.checker.judge(arena, wanted, variant)
                     fault = self.checker.run(runs, variant)
             if fault:
                 yield fault

@@ -62,8 +62,11 @@ class Oracles:
                 "reference", problem, outputs, self._beside_reference(problem, inputs, outputs)
             )
         if self.evaluator:
-            outputs = self._evaluated(problem, inputs)
-            return Wanted("portable", outputs, self._beside_evaluator(problem, inputs, outputs))
+            own = self.evaluator.for_checking(problem)
+            outputs = self._evaluated(own, problem, inputs)
+            return Wanted(
+                "portable", outputs, self._beside_evaluator(own, problem, inputs, outputs), grids=own.grids
+            )
         if plain := next((one for one in self._plain if problem.refusal(one) is None), None):
             run = partial(self._run, self._host, plain, problem)
             outputs = run(inputs)
@@ -94,19 +97,19 @@ class Oracles:
                 yield from rounded_elsewhere(outputs, precise)
             yield from self._perturbed(problem, in_f64, inputs, precise, in_f64=True)
 
-    def _evaluated(self, problem: Problem, inputs: Arrays) -> Arrays:
-        assert self.evaluator is not None
+    def _evaluated(self, evaluator: FormulaOracle, problem: Problem, inputs: Arrays) -> Arrays:
         self.announce("evaluating the body", problem, None)
-        return self.evaluator.outputs(problem, inputs)
+        return evaluator.outputs(problem, inputs)
 
-    def _beside_evaluator(self, problem: Problem, inputs: Arrays, outputs: Arrays) -> Iterator[Arrays]:
-        assert self.evaluator is not None
+    def _beside_evaluator(
+        self, evaluator: FormulaOracle, problem: Problem, inputs: Arrays, outputs: Arrays
+    ) -> Iterator[Arrays]:
         self.announce("evaluating the body", problem, None)
-        for other in self.evaluator.inexact_outputs(problem, inputs):
+        for other in evaluator.inexact_outputs(problem, inputs):
             yield other
             self.announce("evaluating the body", problem, None)
         if problem.is_hard:
-            yield from self._perturbed(problem, partial(self._evaluated, problem), inputs, outputs)
+            yield from self._perturbed(problem, partial(self._evaluated, evaluator, problem), inputs, outputs)
 
     def _perturbed(
         self,

@@ -40,7 +40,9 @@ def replay(bench: Bench, ask: AskReplay, report: Report) -> str | None:
     with ExitStack() as memory:
         arena, wanted = checker.prepare(problem, voters, {}, memory)
         save("wanted_", wanted.outputs)
-        runs = checker.judge(arena, wanted, fast_math=variant.fast_math)
+        for name, grid in wanted.grids.items():
+            save(f"places_of_{name}_", {str(axis): places for axis, places in enumerate(grid)})
+        runs = checker.judge(arena, wanted, variant)
         runs.tolerances = {
             **runs.tolerances,
             **{name: Tolerance(*one) for name, one in ask.check.tolerances.items()},

@@ -18,15 +18,18 @@ from kbuild.probe.wanted import Wanted
 from kbuild.runtime.executable import Executable
 
 EXACT = Tolerance(0, 0)
+WRONG_RESULT = "wrong result"
 # A message shows a hard input whole, if it has no more elements than this.
 SHOWN_ELEMENTS = 16
 
 
 def is_poison(values: Array, dtype: str, inputs: str) -> Array:
     """Which elements still hold the poison. Where that is 0, nothing tells them from results."""
-    as_rows = np.asarray(as_bytes(values)).reshape(-1, DTYPES[dtype].size_bytes)
-    poison = poison_byte(dtype, inputs)
-    return np.asarray((as_rows == poison).all(axis=1) & (poison != 0))
+    size, poison = DTYPES[dtype].size_bytes, poison_byte(dtype, inputs)
+    bits = np.asarray(as_bytes(values)).view(f"u{size}")
+    return np.asarray(
+        bits == int.from_bytes(bytes([poison] * size)) if poison else np.zeros(bits.shape, bool)
+    )
 
 
 class RunChecker:
@@ -99,17 +102,32 @@ class RunChecker:
     def _wrong(self, arg: Argument, got: Array) -> str | None:
         if arg.name not in self.wanted.outputs:
             return None
+        known = None
+        if grid := self.wanted.grids.get(arg.name):
+            if unwritten := self._unwritten(arg, got):
+                return unwritten
+            known = np.ravel_multi_index(np.ix_(*grid), self.problem.shapes[arg.name]).reshape(-1)
+            got = got[known]
         places = self.wanted.wrong_places(arg.name, got, self.tolerances[arg.name])
         if not places.size:
             return None
         first, wanted = int(places[0]), self.wanted.outputs[arg.name].reshape(-1)
         is_poisoned = is_poison(got[first : first + 1], arg.dtype, self.problem.inputs)[0]
         note = " (never written)" if is_poisoned and not arg.is_input and not self.problem.is_hard else ""
+        place = self.problem.place(arg.name, first if known is None else known[first])
         return (
-            f"wrong result at {self.problem}: {self.problem.place(arg.name, first)}: "
-            f"got {got[first]!s}{note}, wanted {wanted[first]!s}; "
-            f"{places.size:,} of {got.size:,} elements differ"
+            f"{WRONG_RESULT} at {self.problem}: {place}: got {got[first]!s}{note}, wanted {wanted[first]!s}; "
+            f"{places.size:,} of {got.size:,} {'' if known is None else 'sampled '}elements differ"
             f"{''.join(self._inputs_beside(arg, first))}"
+        )
+
+    def _unwritten(self, arg: Argument, got: Array) -> str | None:
+        """Outside a sample, only this can be told."""
+        if arg.is_input or not DTYPES[arg.dtype].is_float or got.itemsize == 1:
+            return None
+        places = np.flatnonzero(is_poison(got, arg.dtype, self.problem.inputs))[:1]
+        return next(
+            (f"it never writes {self.problem.place(arg.name, at)} at {self.problem}" for at in places), None
         )
 
     def _inputs_beside(self, output: Argument, flat: int) -> Iterator[str]:
@@ -129,6 +147,8 @@ class RunChecker:
             return self._are_close("u32", live.whole, self.arena.pristine[arg.name].whole, EXACT)
         if arg.name not in self.wanted.outputs:
             return self._breach(live) is None
+        if arg.name in self.wanted.grids:
+            return False
         if arg.name not in self._on_device:
             copy = self.arena.guarded(live.nbytes, 0)
             self._on_device[arg.name] = replace(copy, guard_byte=live.guard_byte)

@@ -47,14 +47,14 @@ def reduction_length(problem: Problem, output: Argument) -> int:
     return max([1, *rows, *(math.prod(shape) // count for shape in inputs)])
 
 
-def _default_rtol(problem: Problem, output: Argument) -> float:
+def _default_rtol(problem: Problem, output: Argument, rounding: float) -> float:
     dtype = DTYPES[output.dtype]
     if not dtype.is_float:
         return 0.0
     inputs = [DTYPES[arg.dtype] for arg in problem.arrays if arg.is_input and DTYPES[arg.dtype].is_float]
     coarsest = min((one.accumulator for one in (dtype, *inputs)), key=lambda one: one.bits)
     growth = coarsest.epsilon * math.sqrt(reduction_length(problem, output))
-    return max(dtype.epsilon, ARITHMETIC_RTOL[coarsest]) + growth
+    return max(dtype.epsilon, ARITHMETIC_RTOL[coarsest]) + growth + rounding
 
 
 class Tolerances:
@@ -64,39 +64,49 @@ class Tolerances:
         self._testing = testing
         self._largest_at_edges: dict[str, float] = {}
 
-    def of(self, problem: Problem, wanted: Mapping[str, Array], *, is_rough: bool) -> dict[str, Tolerance]:
+    def of(
+        self, problem: Problem, wanted: Mapping[str, Array], *, is_rough: bool, rounding: float = 0.0
+    ) -> dict[str, Tolerance]:
+        """`rounding` is a matrix unit's. It adds to kbuild's own tolerance, and never to a spec's."""
         if problem.is_differenced:
-            return {name: self._on_differences(problem, one) for name, one in wanted.items()}
+            return {name: self._on_differences(problem, one, rounding) for name, one in wanted.items()}
         return {
-            arg.name: self._on_hard_input(problem, arg, wanted[arg.name], is_rough)
+            arg.name: self._on_hard_input(problem, arg, wanted[arg.name], is_rough, rounding)
             if problem.is_hard and DTYPES[arg.dtype].is_float
-            else self._on_ordinary_input(problem, arg, wanted[arg.name])
+            else self._on_ordinary_input(problem, arg, wanted[arg.name], rounding)
             for arg in problem.arrays
             if arg.name in wanted
         }
 
-    def _on_differences(self, problem: Problem, wanted: Array) -> Tolerance:
+    def _on_differences(self, problem: Problem, wanted: Array, rounding: float) -> Tolerance:
         """It is to tell a wrong formula. The kernel may start from results that the forward pass rounded."""
         roundings = (DTYPES[arg.dtype].epsilon for arg in problem.arrays if DTYPES[arg.dtype].is_float)
-        rtol = max(DIFFERENCES.rtol, 2 * max(roundings), self._testing.rtol or 0)
+        rtol = max(DIFFERENCES.rtol, 2 * max(roundings) + rounding, self._testing.rtol or 0)
         return Tolerance(rtol, max(DIFFERENCES.atol, rtol * _typical(wanted, 1), self._testing.atol or 0))
 
-    def _on_ordinary_input(self, problem: Problem, output: Argument, wanted: Array) -> Tolerance:
-        rtol = _default_rtol(problem, output) if self._testing.rtol is None else self._testing.rtol
+    def _on_ordinary_input(
+        self, problem: Problem, output: Argument, wanted: Array, rounding: float
+    ) -> Tolerance:
+        rtol = _default_rtol(problem, output, rounding) if self._testing.rtol is None else self._testing.rtol
         if self._testing.atol is not None:
             return Tolerance(rtol, self._testing.atol)
         return Tolerance(
             rtol, rtol * self._magnitude(problem, output, wanted) + _smallest(DTYPES[output.dtype])
         )
 
-    def _on_hard_input(self, problem: Problem, output: Argument, wanted: Array, is_rough: bool) -> Tolerance:
+    def _on_hard_input(
+        self, problem: Problem, output: Argument, wanted: Array, is_rough: bool, rounding: float
+    ) -> Tolerance:
         """A spec's tolerance is for ordinary magnitudes, so here it can only add to the default.
 
         A result counts on the scale of ordinary ones, unless all are smaller. Even then it does where the
         arithmetic `is_rough`, or the spec has a tolerance: approximations are right only on that scale.
         """
         given = Tolerance(self._testing.rtol or 0, self._testing.atol or 0)
-        rtol, floor = max(_default_rtol(problem, output), given.rtol), self._largest_at_edges.get(output.name)
+        rtol, floor = (
+            max(_default_rtol(problem, output, rounding), given.rtol),
+            self._largest_at_edges.get(output.name),
+        )
         floor = min(floor or 1.0, 1.0)
         if not (is_rough or given.rtol):
             floor = min(floor, _typical(wanted, 1) or floor)

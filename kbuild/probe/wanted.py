@@ -36,10 +36,16 @@ def is_not_finite(values: Array) -> Array:
 
 class Wanted:
     def __init__(
-        self, oracle: Oracle, outputs: Arrays, others: Iterable[Arrays] = (), most_excused: float = math.inf
+        self,
+        oracle: Oracle,
+        outputs: Arrays,
+        others: Iterable[Arrays] = (),
+        most_excused: float = math.inf,
+        grids: Mapping[str, tuple[Array, ...]] = {},
     ) -> None:
         """`others` are as right as `outputs`. They are asked for only where a result differs, and in no more
-        than `most_excused` elements."""
+        than `most_excused` elements. An output in `grids` is known only at those places along each axis."""
+        self.grids = grids
         self.oracle, self.outputs, self._most_excused = oracle, outputs, most_excused
         self._pending = iter(others)
         self._extremes = {name: (one, one, one) for name, one in outputs.items()}

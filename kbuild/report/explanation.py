@@ -12,6 +12,7 @@ from kbuild.tensor.explanation import Account, ArrayUse, LaunchAccount, Obstacle
 LABEL_WIDTH = 12
 
 _KINDS = {
+    "contraction": "a product in tiles",
     "map": "a map",
     "transpose": "a transpose",
     "column": "a reduction across memory",

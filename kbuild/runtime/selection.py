@@ -86,7 +86,10 @@ def rank(variants: Sequence[Variant], hardware: Hardware, probed: Probed) -> Ran
     record = next((own for other, own in probed if other == hardware), None)
     keys = {variant.key for variant in variants}
     found = {one.key: one for one in (record.every_variant if record else ()) if one.status == "ok"}
-    failed = {one.key for _, other in probed for one in other.every_variant if one.status == "failed"}
+    seen = (one for _, other in probed for one in other.every_variant)
+    failed = {
+        one.key for one in seen if one.status == "failed" or (one.status == "skipped" and one.failed_check)
+    }
     winners = [(one.workload, one.target, one.entrypoint_name) for one in (record.winners if record else ())]
     by_name = {(one.target, one.debug_name): one for one in found.values()}
     timed: dict[tuple[tuple[str, Number], ...], list[tuple[bool, float, Variant]]] = {}

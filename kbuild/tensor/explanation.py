@@ -7,6 +7,7 @@ from typing import Literal
 from kbuild.core.records import frozen
 from kbuild.ir.program import Machine
 from kbuild.tensor import graph, polynomial
+from kbuild.tensor.contractions.reading import contraction_of
 from kbuild.tensor.fusion.stages import Kind, Stage
 from kbuild.tensor.graph import Node
 from kbuild.tensor.schedules import online
@@ -85,6 +86,11 @@ def account_of(lowered: Lowered, machine: Machine) -> Account:
 def _online(lowered: Lowered, machine: Machine) -> Iterator[Node]:
     """The pieces of a split row are rescaled as they merge. A team rescales unless it keeps the row."""
     scratch = {one.name for one in lowered.plan.scratch}
+    for stage in (one for one in lowered.plan.stages if one.is_contraction):
+        own = contraction_of(stage, machine.index_type)
+        if own and own.softmax:
+            yield from (one.result for one in own.softmax.totals if one.is_rescaled)
+            yield from [own.products[0].result] * own.softmax.is_rescaled
     found = (one for stage in lowered.plan.stages for one in online.find(stage.reductions))
     yield from (one for one in found if f"{one.data.name}_partials" in scratch)
     for launch in lowered.launches:
@@ -135,6 +141,8 @@ def _of_access(launch: Launch, machine: Machine, element: Node) -> Obstacle | No
 def _of_offset(launch: Launch, machine: Machine, offset: Node) -> Obstacle | None:
     """None if neighbouring lanes have neighbouring elements."""
     stage, lanes = launch.stage, _lanes(launch.stage)
+    if stage.is_contraction:  # a tile is filled along whichever axis memory has
+        return None
     is_turned = launch.schedule.tile and (launch.schedule.vector > 1 or not machine.serial)
     if stage.kind == "transpose" and stage.transposed and is_turned:
         across, loads = stage.transposed

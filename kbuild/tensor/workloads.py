@@ -3,9 +3,11 @@
 import math
 from collections.abc import Iterable, Sequence
 
+from kbuild import ir
 from kbuild.core.evaluate import evaluate
 from kbuild.core.expr import ExprError
 from kbuild.tensor import graph, polynomial
+from kbuild.tensor.contractions.reading import contraction_of
 from kbuild.tensor.fusion.reductions import find_scans
 from kbuild.tensor.fusion.stages import Stage
 from kbuild.tensor.graph import Node
@@ -29,6 +31,17 @@ TERMS_IN_A_SPARSE_ROW = {"cpu": (16,), "gpu": (4, 16, 128)}
 WINDOW = 3
 # The elements of a scatter's target, where its updates wait for each other.
 FEW_TARGETS = 2**8
+# A product's columns, depth, rows and batch: large, middling, with few rows, and with one.
+PRODUCT_SHAPES = {
+    "gpu": ((4096, 2048, 8192, 2), (1024, 512, 2048, 2), (4096, 8192, 16, 2), (8192, 4096, 2, 2)),
+    "cpu": ((512, 256, 1024, 2), (1024, 512, 2, 2)),
+}
+# Around a softmax, the scores' depth comes first.
+CHAIN_SHAPES = {
+    "gpu": ((64, 64, 2048, 1024, 32), (128, 128, 2048, 1024, 32), (128, 128, 4096, 2, 256)),
+    "cpu": ((64, 64, 512, 256, 4), (64, 64, 1024, 2, 8)),
+}
+CONTRACTION_POINTS = {"cpu": 2**27, "gpu": 2**36}
 
 
 def _sizes(*roots: Node) -> list[str]:
@@ -38,6 +51,8 @@ def _sizes(*roots: Node) -> list[str]:
 def default_sizes(program: Program, main: Stage, names: Sequence[str], kind: str, cores: int) -> list[Sizes]:
     """`kind` is that of the device, and `cores` are a CPU's."""
     scale = 1 << (min(max(cores, 2), MOST_CORES) // 2).bit_length() - 1 if kind == "cpu" else 1
+    if main.is_contraction and (found := _for_contraction(program, main, names, kind)):
+        return found
     chooser = _Chooser(program, names, kind, scale)
     outer = _sizes(*(one.high for one in main.outer))
     ranges = (*main.inner, *(each for one in main.reductions for each in one.ranges if each.is_rectangular))
@@ -63,6 +78,33 @@ def default_sizes(program: Program, main: Stage, names: Sequence[str], kind: str
     if targets and set(targets).isdisjoint(outer):
         found.append(chooser.choose(targets, FEW_TARGETS))
     return list({tuple(one.values()): one for one in found}.values())
+
+
+def _for_contraction(program: Program, main: Stage, names: Sequence[str], kind: str) -> list[Sizes]:
+    """Each axis gets about a wanted length, and whatever else is a size stays small."""
+    own = contraction_of(main, program.index_type)
+    assert own is not None
+    chooser, is_gpu = _Chooser(program, names, kind), kind == "gpu"
+    chooser.points = CONTRACTION_POINTS[kind]
+    # Data may decide how many keys there are, within the range of the scores.
+    keys = own.depth.extent or graph.product([one.high for one in own.depth.ranges], ir.I32)
+    batch, shapes = polynomial.volume(own.batch, own.rows.length.type), PRODUCT_SHAPES[kind]
+    axes = [own.columns.length, keys, own.rows.length, batch]
+    if own.softmax:
+        axes, shapes = [own.softmax.scores[0].left.depth.length, *axes], CHAIN_SHAPES[kind]
+    wanted = [_sizes(one) for one in axes]
+    guards = (one for side in own.operands for load in graph.find("load", side.value) for one in load.args)
+    wanted[-3] = wanted[-3] or [name for name in _sizes(*guards) if not any(name in one for one in wanted)]
+    found = []
+    for shape in shapes:
+        sizes, taken = {name: WINDOW if name in chooser.windows else 1 for name in names}, set[str]()
+        for axis, own_names, length in zip(axes, wanted, shape[-len(axes) :], strict=True):
+            free = [name for name in own_names if name not in taken]
+            factor = max(polynomial.of(axis).values(), default=1) if axis.is_uniform else 1
+            sizes = chooser.grown(sizes, free, max(2, length // max(1, factor)), 2**28 if is_gpu else 2**22)
+            taken.update(free)
+        found.append(sizes | {name: 2 for name in names if name not in taken and sizes[name] == 1})
+    return [one for one in {tuple(one.values()): one for one in found}.values() if chooser.has_elements(one)]
 
 
 class _Chooser:

@@ -72,7 +72,7 @@ extern "C" int run_{entry.name}(const void *packed, const emulated::uint3 *shape
 }}"""
 
 
-def compile_units(backend, units):
+def compile_units(backend, units, more_flags=()):
     if shutil.which("g++") is None:
         pytest.skip("there is no C++ compiler, g++")
     texts = [THREADGROUP_VARIABLE.sub(r"\1static ", unit.text) for unit in units]
@@ -80,7 +80,7 @@ def compile_units(backend, units):
         source, library = Path(folder, "emulated.cpp"), Path(folder, "emulated.so")
         source.write_text("\n".join([*texts, *(runner for unit in units for runner in runners(unit))]))
         flags = ["-std=c++17", "-w", "-shared", "-fPIC", "-fno-gnu-unique", "-fno-semantic-interposition"]
-        flags += [f"-I{HEADERS}", "-include", LANGUAGES[backend]]
+        flags += [f"-I{HEADERS}", "-include", LANGUAGES[backend], *more_flags]
         subprocess.run(["g++", *flags, source, "-o", library], check=True)
         binary = library.read_bytes()
     return [Emulated(unit, binary) for unit in units]

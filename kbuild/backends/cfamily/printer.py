@@ -59,6 +59,8 @@ class CPrinter(CExpressionPrinter):
     pointer_qualifiers = ""
     restrict = "restrict"
     printf = "printf"
+    tiles = ""
+    """The template whose macros are the operations on tiles."""
 
     def __init__(self, program: Program, instance: Instance, arch: str) -> None:
         super().__init__(program)
@@ -242,6 +244,14 @@ class CPrinter(CExpressionPrinter):
         action = "fetch_" * bool(stmt.old) + ("swap" if expected else OPERATION_NAMES[stmt.op])
         name = f"atomic_{action}_{f'{stmt.var.space}_' if space else ''}{element}_{operand}"
         return self.piece("atomic", piece, name=name)
+
+    def tile_op(self, stmt: ir.TileOp) -> None:
+        name = OWN_PREFIX + legal_characters("_".join(map(str, (stmt.name, *stmt.form))))
+        self.pieces[name] = render_piece(self.tiles, stmt.name, (name, *stmt.form))
+        self.line(f"{name}({', '.join(self.tile_operands(stmt))});")
+
+    def tile_operands(self, stmt: ir.TileOp) -> list[str]:
+        return [*(self.address(one.var, one.index) for one in stmt.places), *map(self.expr, stmt.args)]
 
     def print(self, stmt: ir.Print) -> None:
         types = (arg.type for arg in stmt.args)

@@ -43,11 +43,13 @@ def machine(arch: str) -> Machine:
         max_threads=INT32_MAX,
         shared_bytes=host.MAX_SHARED_BYTES,
         simd_bytes=features.simd_bytes,
+        vector_registers=features.vector_registers,
     )
 
 
 class CpuPrinter(CPrinter):
     prelude = "c/prelude.j2"
+    tiles = "c/tiles.j2"
     type_names: ClassVar = {**C_TYPES, "bool": "_Bool"}
     vector_literal = "({}){{{}}}"
     printf = "__builtin_printf"

@@ -34,13 +34,15 @@ class Features(NamedTuple):
     simd_bytes: int
     f16_lanes: int = 0
     """What F16C converts at once."""
+    vector_registers: int = 16
 
 
 BASELINE = Features(16)
 ARCHS = {
-    **dict.fromkeys((*X86_LEVELS, "aarch64"), BASELINE),
+    **dict.fromkeys(X86_LEVELS, BASELINE),
+    "aarch64": Features(16, vector_registers=32),
     "x86-64-v3": Features(32, f16_lanes=8),
-    "x86-64-v4": Features(64, f16_lanes=8),
+    "x86-64-v4": Features(64, f16_lanes=8, vector_registers=32),
 }
 
 

@@ -60,7 +60,9 @@ class Features:
     paired_floats: tuple[DType, ...] = ()
     """Those that one `cvt` makes two of."""
     has_cache_policies: bool = False
-    extras: tuple[str, ...] = ("quick_divide", "quick_exp")
+    has_tensor_cores: bool = False
+    """Those of `mma.sync` at 16 x 8 x 16, with `cp.async` to feed them."""
+    extras: tuple[str, ...] = ("quick_divide", "quick_exp", "quick_exp2")
     """The functions of `maths.EXTRAS` that it has an instruction for in f32."""
 
 
@@ -68,8 +70,10 @@ _AMPERE_EXTRAS = (*Features.extras, "maximum", "minimum")
 # By the first compute capability that has them.
 FEATURES = {
     0: Features(),
-    80: Features((F16, BF16), has_cache_policies=True, extras=_AMPERE_EXTRAS),
-    89: Features((F16, BF16, F8E4M3, F8E5M2), has_cache_policies=True, extras=_AMPERE_EXTRAS),
+    80: Features((F16, BF16), has_cache_policies=True, has_tensor_cores=True, extras=_AMPERE_EXTRAS),
+    89: Features(
+        (F16, BF16, F8E4M3, F8E5M2), has_cache_policies=True, has_tensor_cores=True, extras=_AMPERE_EXTRAS
+    ),
 }
 
 
@@ -92,6 +96,16 @@ class Arch:
     def multiprocessor(self) -> Multiprocessor | None:
         """None for PTX, which may meet any later chip."""
         return None if self.is_ptx else MULTIPROCESSORS.get(self.capability)
+
+
+HOPPER = Arch(90, False, "a")
+"""The one arch that has `wgmma`."""
+
+
+def least_shared_bytes(name: str) -> int:
+    """What a group may have on every chip that runs the arch."""
+    chips = (one for capability, one in MULTIPROCESSORS.items() if rank(name, capability) is not None)
+    return min((one.max_group_shared_bytes for one in chips), default=DEFAULT_SHARED_BYTES)
 
 
 def parse(name: str) -> Arch | None:

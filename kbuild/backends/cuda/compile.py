@@ -30,6 +30,7 @@ _NOISE = re.compile(
 _FOR_NVCC = re.compile(r'open source file|namespace "std" has no member|"cuda[A-Z]\w*" is undefined|<<<')
 _MISSING_HEADER = re.compile(r'(?:cannot|could not) open source file "([^"]+)"')
 _NO_HEADER = re.compile(r"fatal error: (.+): No such file or directory|fatal error: '(.+)' file not found")
+_UNSUPPORTED = re.compile(r"#error directive: unsupported: (.*)")
 _TOO_MUCH_SHARED = re.compile(r"uses too much shared data \((0x\w+) bytes, (0x\w+) max\)")
 
 # Errors on which both compilers agreed. The source's other variants need not wait for nvcc to say it again.
@@ -187,6 +188,8 @@ def _needs_all_builtins(text: str) -> bool:
 def _failure(result: rtc.Result, toolchain: Toolchain, options: Options) -> Error:
     if result.status == rtc.INVALID_OPTION and "--gpu-architecture" in result.log:
         return Unsupported(lacking_arch(toolchain, options.arch))
+    if unsupported := _UNSUPPORTED.search(result.log):
+        return Unsupported(unsupported[1])
     log = _tidied(result.log)
     message = tools.shorten(log) or f"NVRTC failed with status {result.status}"
     if (header := _MISSING_HEADER.search(log)) and (

@@ -2,17 +2,21 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import ClassVar
 
 from kbuild import ir
 from kbuild.backends.cfamily.printer import OPERATION_NAMES, CPrinter
-from kbuild.backends.cuda import archs
+from kbuild.backends.cuda import archs, matrix_units
+from kbuild.backends.emitting import EmittedEntry
 from kbuild.backends.shared.text.printing import ATOM
-from kbuild.ir import build, effects
-from kbuild.ir.program import Entry, Machine, vector_types
+from kbuild.ir import build, effects, walk
+from kbuild.ir.program import Entry, Machine, dynamic_layout, vector_types
 
 WORD_BITS = 32
+# A swizzle repeats after so many bytes.
+_TILE_ALIGNMENT = 1024
 
 _VECTORS = vector_types(least_bytes=4)
 # From f64, or to 64 bits, `cvt` makes NaN the least integer. A plain cast promises nothing.
@@ -24,6 +28,7 @@ _RESERVED_PREFIXES = ("atomic", "cuda", "CUDA", "CU_", "NV_", "va_")
 
 @cache
 def machine(arch: str) -> Machine:
+    parsed, has_mma = archs.parse(arch), archs.features(arch).has_tensor_cores
     return Machine(
         subgroup_size=archs.WARP_THREADS,
         vectors=_VECTORS,
@@ -32,11 +37,15 @@ def machine(arch: str) -> Machine:
         saturating_casts=tuple(_SATURATING),
         max_threads=archs.MAX_GROUP_THREADS,
         shared_bytes=archs.DEFAULT_SHARED_BYTES,
+        matrix_units=matrix_units.MMA * has_mma + matrix_units.WGMMA * (parsed == archs.HOPPER),
+        async_copies=has_mma,
+        dynamic_shared_bytes=archs.least_shared_bytes(arch),
     )
 
 
 class CudaPrinter(CPrinter):
     prelude = "cuda/prelude.j2"
+    tiles = "cuda/tiles.j2"
     table_qualifiers = "static __device__ const"
     shared_qualifiers = "__shared__ "
     restrict = "__restrict__"
@@ -44,6 +53,7 @@ class CudaPrinter(CPrinter):
         "erf_f32",
         "quick_divide_f32",
         "quick_exp_f32",
+        "quick_exp2_f32",
         "maximum_f32",
         "minimum_f32",
     )
@@ -57,7 +67,10 @@ class CudaPrinter(CPrinter):
         return "static __device__ inline"
 
     def entry(self, entry: Entry) -> None:
-        bound = f"__launch_bounds__({math.prod(entry.bound)}) " if entry.bound else ""
+        stated = {one.name: one.form for one in walk.statements(entry.body) if isinstance(one, ir.TileOp)}
+        limits = ", ".join(map(str, [math.prod(entry.bound or ()), *stated.get("expect_groups", ())]))
+        bound = f"__launch_bounds__({limits}) " if entry.bound else ""
+        bound += "".join(f"__cluster_dims__({groups}, 1, 1) " for groups in stated.get("cluster_barrier", ()))
         self.define_entry(f'extern "C" __global__ void {bound}{entry.name}', self.parameters(entry), entry)
 
     def prologue(self, entry: Entry) -> None:
@@ -67,7 +80,18 @@ class CudaPrinter(CPrinter):
                 if param.kind == "read" and var in read:
                     hinted = self.piece("evict", when, name=f"evict_{when}")
                     self.line(f"{self.names[var]} = {hinted}({self.names[var]});")
-        super().prologue(entry)
+        if not (offsets := self.shared_layout(entry)[0]):
+            super().prologue(entry)
+            return
+        self.line(f"extern __shared__ __align__({_TILE_ALIGNMENT}) unsigned char kb_shared[];")
+        for var, offset in offsets.items():
+            self.line(f"auto *const {self.name(var)} = ({self.type(var.type)} *)(kb_shared + {offset});")
+
+    def shared_layout(self, entry: Entry) -> tuple[dict[ir.Var, int], int]:
+        return dynamic_layout(entry.shared, machine(self.arch))
+
+    def describe(self, entry: Entry) -> EmittedEntry:
+        return replace(super().describe(entry), dynamic_shared_bytes=self.shared_layout(entry)[1])
 
     def operation(self, expr: ir.Expr) -> tuple[str, int]:
         if isinstance(expr, ir.Cast) and (function := self.own_casts.get((expr.operand.type, expr.type))):
@@ -78,6 +102,8 @@ class CudaPrinter(CPrinter):
         name, listed = call.name, ", ".join(args)
         if name == "shuffle_xor":
             return f"__shfl_xor_sync(0xffffffffu, {listed})"
+        if name == "subgroup":
+            return f"__shfl_sync(0xffffffffu, (int)threadIdx.x / {archs.WARP_THREADS}, 0)"
         if (own := f"{name}_{call.type}") in self.own_maths:
             return f"{self.piece(own)}({listed})"
         if name in ir.HARDWARE:

@@ -38,6 +38,7 @@ UNITS = {
     **dict.fromkeys(("gfx1102", "gfx1103", "gfx1150", "gfx1152"), _rdna(1024, 16)),
     **dict.fromkeys(("gfx1100", "gfx1101", "gfx1151", "gfx1200", "gfx1201"), _rdna(1536, 24)),
 }
+WITH_MATRIX_CORES = ("gfx90a", "gfx942", "gfx950")
 
 
 def occupancy(

@@ -9,29 +9,40 @@ from kbuild.backends.cfamily.printer import OPERATION_NAMES
 from kbuild.backends.cuda.emit_portable import CudaPrinter
 from kbuild.backends.hip import archs
 from kbuild.ir import build
-from kbuild.ir.program import Machine, vector_types
+from kbuild.ir.program import Entry, Machine, vector_types
+from kbuild.ir.tiles import Layout, Level, MatrixUnit
 
 _RESERVED_PREFIXES = ("hip", "HIP", "ADDRESS_SPACE", "CLK_", "FP_", "MASK", "ICMP_")
+# CDNA's MFMA at 16 x 16 x 16. With its sides swapped, all three fragments are alike.
+_FRAGMENT = Layout(((1, 0), (2, 0), (4, 0), (8, 0), (0, 4), (0, 8)), ((0, 1), (0, 2)))
+_MFMA = tuple(
+    MatrixUnit(Level.SUBGROUP, one, 16, 16, 16, _FRAGMENT, _FRAGMENT, _FRAGMENT) for one in (ir.F16, ir.BF16)
+)
 
 
 @cache
 def machine(arch: str) -> Machine:
     return Machine(
-        # A wave has 32 or 64 threads. Shuffles among 32 are right on both, so every arch has the same source.
+        # A wave has 32 or 64 threads. Shuffles among 32 are right on both, so all archs shuffle alike.
         subgroup_size=32,
         vectors=vector_types(least_bytes=4),
         max_threads=archs.MAX_GROUP_THREADS,
         shared_bytes=archs.UNITS.get(arch, archs.UNITS["gfx900"]).max_group_shared_bytes,
+        matrix_units=_MFMA * (arch in archs.WITH_MATRIX_CORES),
     )
 
 
 class HipPrinter(CudaPrinter):
     prelude = "hip/prelude.j2"
+    tiles = "hip/tiles.j2"
     own_maths = ()
     own_casts: ClassVar = {}
 
     def is_reserved(self, name: str) -> bool:
         return super().is_reserved(name) or name.startswith(_RESERVED_PREFIXES)
+
+    def shared_layout(self, entry: Entry) -> tuple[dict[ir.Var, int], int]:
+        return {}, 0
 
     def builtin(self, call: ir.Builtin, args: Sequence[str]) -> str:
         if call.name == "shuffle_xor":

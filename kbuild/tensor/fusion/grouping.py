@@ -33,6 +33,7 @@ class Group:
     rows: frozenset[Node] | None = None
     """The outer indices, if it also has work for each element of a row."""
     inlined: dict[Tensor, None] = field(default_factory=dict)
+    is_closed: bool = False
 
     @property
     def nodes(self) -> list[Node]:
@@ -48,8 +49,15 @@ def is_axis(one: Range) -> bool:
 
 
 class Inliner:
-    def __init__(self, definitions: Mapping[Tensor, Assign], *, is_optional: Iterable[Tensor] = ()) -> None:
-        self.definitions, self.optional = definitions, set(is_optional)
+    def __init__(
+        self,
+        definitions: Mapping[Tensor, Assign],
+        *,
+        is_optional: Iterable[Tensor] = (),
+        takes_guards: bool = False,
+    ) -> None:
+        """If it `takes_guards`, a reduction is inlined also where its subscripts may be out of range."""
+        self.definitions, self.optional, self.takes_guards = definitions, set(is_optional), takes_guards
         self.inlined: dict[Tensor, None] = {}
         self.places: dict[Tensor, set[tuple[Node, ...]]] = {}
         self.bodies: dict[Tensor, Node] = {}
@@ -93,7 +101,7 @@ class Inliner:
             ]
             if (
                 not is_plain
-                or guard is not graph.TRUE
+                or (guard is not graph.TRUE and not self.takes_guards)
                 or any(extents.get(values[one.index]) is not one.high for one in along)
             ):
                 reason = "it takes a reduction, and is read at subscripts that are not its own indices"
@@ -106,22 +114,27 @@ class Inliner:
         if reason:
             raise MustStore(tensor, reason)
         self.inlined[tensor] = None
-        return _guarded(graph.substitute(body, values), guard, set(graph.walk(*subscripts, guard)))
+        outside = set(graph.walk(*subscripts, guard))
+        return _guarded(graph.substitute(body, values), guard, outside, sparingly=bool(found))
 
 
 def _size(value: Node) -> int:
     return sum(bool(one.free) for one in graph.walk(value))
 
 
-def _guarded(value: Node, guard: Node, outside: set[Node]) -> Node:
-    """The reads within a temporary are only known to be in range where its own subscripts are."""
+def _guarded(value: Node, guard: Node, outside: set[Node], *, sparingly: bool) -> Node:
+    """The reads within a temporary are only known to be in range where its own subscripts are.
+
+    Where those are plain indices it can go `sparingly`: a read gets only the tests of its own indices.
+    """
     if guard is graph.TRUE:
         return value
     done: dict[Node, Node] = {}
     for old in graph.walk(value, enters=lambda one: one not in outside):
         new = old if old in outside else graph.with_args(old, [done[arg] for arg in old.args])
         if new.kind == "read" and old not in outside:
-            new = graph.with_args(new, [graph.all_of([guard, new.args[0]]), *new.args[1:]])
+            tests = (one for one in graph.conjuncts(guard) if one.free & new.free or not sparingly)
+            new = graph.with_args(new, [graph.all_of([*tests, new.args[0]]), *new.args[1:]])
         done[old] = new
     return graph.select(guard, done[value], graph.const(0, value.type))
 
@@ -177,20 +190,30 @@ def _spans_row(reduction: Node, extents: Mapping[Node, Node], assigns: Sequence[
     return is_as_long and is_along and all(one.is_rectangular for one in reduction.ranges)
 
 
-def group(buffers: Buffers, stored: Iterable[Tensor], copies: Iterable[Tensor]) -> list[Group]:
+def group(
+    buffers: Buffers, stored: Iterable[Tensor], copies: Iterable[Tensor], leaders: Mapping[Tensor, Tensor]
+) -> list[Group]:
     """Raises `MustStore`, after which the caller tries again with that tensor stored.
 
-    `copies` keep what is about to be overwritten, so they are never inlined.
+    `copies` keep what is about to be overwritten, so they are never inlined. Tensors that have one of the
+    `leaders` are a group, which no other joins.
     """
-    stored = {*stored, *buffers.homes}
+    stored = {*stored, *buffers.homes, *leaders}
     totals = {assign.tensor: assign for assign in buffers.assigns if assign.previous is None}
     for copy in copies:
         totals.pop(copy, None)
     inlinable = {tensor: assign for tensor, assign in totals.items() if tensor not in stored}
     groups: list[Group] = []
     for assign in (one for one in buffers.assigns if one.tensor in stored):
+        if leaders.get(assign.tensor, assign.tensor) is not assign.tensor:
+            groups[-1].assigns.append(assign)
+            continue
         inliner = Inliner(inlinable)
         alone = Group(assign.ranges, [inliner.assign(assign)], inlined=inliner.inlined)
+        if assign.tensor in leaders:
+            rows_of(alone.ranges, alone.assigns)
+            groups.append(replace(alone, is_closed=True))
+            continue
         for position in reversed(range(len(groups))):
             earlier = groups[position]
             own = {one.tensor for one in earlier.assigns} & totals.keys()
@@ -234,7 +257,7 @@ def _must_follow(later: Group, earlier: Group, buffers: Buffers) -> bool:
 
 def _merged(earlier: Group, assign: Assign, buffers: Buffers) -> Group | None:
     assigns = [*earlier.assigns, assign]
-    if not all(is_axis(one) for each in assigns for one in each.ranges):
+    if earlier.is_closed or not all(is_axis(one) for each in assigns for one in each.ranges):
         return None
     reads, home = Group((), [assign]).reads, buffers.homes.get(assign.tensor)
     for other in earlier.assigns:

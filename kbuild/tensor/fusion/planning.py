@@ -7,6 +7,7 @@ from functools import lru_cache
 from kbuild import ir
 from kbuild.core.records import frozen
 from kbuild.tensor import graph, polynomial
+from kbuild.tensor.contractions import chains, products, reading, terms
 from kbuild.tensor.fusion import grouping, reductions, stages, strides, unrolling
 from kbuild.tensor.fusion.bounds import guard_accesses
 from kbuild.tensor.fusion.buffers import Buffers, assign_buffers
@@ -37,24 +38,32 @@ class Plan:
     """The temporaries that are never stored."""
 
 
-@lru_cache(maxsize=32)
-def plan(program: Program, taken: frozenset[str], *, narrow: bool, accesses: Accesses) -> Plan:
-    """All of a case's schedules start from one of two plans, and `narrow` asks for that with 32-bit indices.
-
-    `taken` are the names that no scratch array may have.
+@lru_cache(maxsize=64)
+def plan(program: Program, taken: frozenset[str], *, narrow: bool, tiled: bool, accesses: Accesses) -> Plan:
+    """All of a case's schedules start from a few plans. A `narrow` one has 32-bit indices, and in a `tiled`
+    one each contraction is a stage. `taken` are the names that no scratch array may have.
     """
-    assigns = [reductions.find_scans(reductions.write_out_small(one)) for one in program.live]
+    is_kept_whole = products.is_product if tiled else lambda _: False
+    assigns = [reductions.find_scans(reductions.write_out_small(one, is_kept_whole)) for one in program.live]
     assigns = [named for one in assigns for named in reductions.name_reductions(guard_accesses(one))]
     program = replace(program, assigns=tuple(assigns))
-    stored: dict[Tensor, str] = {}
-    copies: list[Tensor] = []
+    fused = chains.fused(program) if tiled else chains.Chains(program, {}, {}, [])
+    program, stored = fused.program, dict.fromkeys(fused.inputs, "a softmax's products read it many times")
+    stored |= dict.fromkeys(fused.leaders, "it is made beside a softmax's product")
+    copies, leaders = list[Tensor](), dict(fused.leaders)
     while True:
         buffers = assign_buffers(program)
         try:
-            groups = grouping.group(buffers, stored, copies)
+            groups = grouping.group(buffers, stored, copies, leaders)
         except MustStore as decision:
             assert decision.tensor not in stored, f"storing '{decision.tensor.name}' did not help"
             stored[decision.tensor] = decision.reason
+            continue
+        if hindered := [one for each in groups if tiled for one in _hindered(each, program.index_type)][:1]:
+            stored[hindered[0]], leaders[hindered[0]] = (
+                "it is a product, and its use does not fit its tiles",
+                hindered[0],
+            )
             continue
         updated = (name for name in program.inputs if name in program.outputs)
         pairs = ((program.inputs[name], program.outputs[name]) for name in updated)
@@ -62,10 +71,27 @@ def plan(program: Program, taken: frozenset[str], *, narrow: bool, accesses: Acc
             (old for old, new in pairs if grouping.overwritten_too_soon(groups, buffers, old, new)), None
         )
         if early is None:
-            return _Flattener(program, buffers, stored, taken, narrow, accesses).plan(groups)
+            for one in groups:
+                one.inlined |= dict.fromkeys(fused.inlined.get(one.assigns[0].tensor, ()))
+            return _Flattener(program, buffers, stored, taken, narrow, accesses).plan(groups, tiled)
         program = _with_copy(program, early)
         copies.append(program.assigns[0].tensor)
         stored[copies[-1]] = "its old elements are read after others are overwritten"
+
+
+def _hindered(group: Group, type: ir.Type) -> list[Tensor]:
+    """The products that the rest of their group would keep from running in tiles."""
+
+    def fits(*values: Node) -> bool:
+        return bool(
+            products.find(group.ranges, [Store("", graph.const(0, type), one) for one in values], type, type)
+        )
+
+    found = [one for one in terms.outermost(*group.nodes) if one.data.origin and products.is_product(one)]
+    is_plain = group.rows is None and all(one.is_injective for one in group.assigns)
+    if group.is_closed or not found or (is_plain and fits(*group.nodes)):
+        return []
+    return [one.data.origin for one in found if fits(one)]
 
 
 def _with_copy(program: Program, old: Tensor) -> Program:
@@ -96,18 +122,32 @@ class _Flattener:
         self.accesses, self.arrays = accesses, {**program.inputs, **program.outputs}
         self.buffers, self.stored, self.taken = buffers, stored, set(taken)
         self.names = {tensor: name for name, tensor in (*program.inputs.items(), *program.outputs.items())}
+        self.outputs, self.wide = program.outputs, program.index_type
         self.scratch: list[Scratch] = []
         self.narrowing = Narrowing() if narrow and program.index_type == ir.I64 else None
         self.type = ir.I32 if self.narrowing else program.index_type
 
-    def plan(self, groups: Sequence[Group]) -> Plan:
+    def plan(self, groups: Sequence[Group], tiled: bool) -> Plan:
         made = tuple(
             self.by_lines(unrolling.reshaped(stages.merge_ranges(self.stage(one)))) for one in groups
         )
+        if tiled:
+            made = tuple(map(self.marked, made))
         kept = {one.tensor.name for each in groups for one in each.assigns} | {*self.names.values()}
         inlined = dict.fromkeys(one.name for each in groups for one in each.inlined if one.name not in kept)
         limited = tuple(self.narrowing.bounds()) if self.narrowing else ()
         return Plan(made, tuple(self.scratch), self.type, limited, tuple(inlined))
+
+    def marked(self, stage: Stage) -> Stage:
+        is_plain = not (stage.inner or any(store.loops or store.is_atomic for store in stage.stores))
+        if not (is_plain and reading.contraction_of(stage, self.wide)):
+            return stage
+        # What goes to scratch memory ends in the outputs.
+        every = {one.index for one in stage.outer}
+        own = [self.outputs.get(store.buffer) for store in stage.stores if store.offset.free >= every]
+        is_narrow = [one.type.bits <= ir.F16.bits for one in self.outputs.values() if one.type.is_float]
+        may_round = all(one.type.bits <= ir.F16.bits if one else any(is_narrow) for one in own)
+        return replace(stage, is_contraction=True, may_round=may_round)
 
     def by_lines(self, stage: Stage) -> Stage:
         """A reduction is split along its first range, and a view with any strides may have just one line."""

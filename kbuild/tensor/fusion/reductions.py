@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from kbuild import ir
 from kbuild.tensor import graph, polynomial
@@ -37,8 +37,8 @@ def counted(reduction: Node) -> Node:
     return graph.select(condition, term, identity(reduction.data.op, term.type))
 
 
-def write_out_small(assign: Assign) -> Assign:
-    """Also nests a reduction whose ranges depend on each other."""
+def write_out_small(assign: Assign, is_kept_whole: Callable[[Node], bool]) -> Assign:
+    """Also nests a reduction whose ranges depend on each other. One that `is_kept_whole` keeps its window."""
 
     def change(one: Node) -> Node:
         if one.kind != "reduce" or one.data.op.startswith("arg"):
@@ -48,7 +48,7 @@ def write_out_small(assign: Assign) -> Assign:
             return change(graph.nested(one, [first], change))
         lengths = [polynomial.constant(polynomial.of(each.high - each.low)) for each in one.ranges]
         long = [each for each, length in zip(one.ranges, lengths, strict=True) if length is None]
-        if 0 < len(long) < len(lengths) and _has_window(one, long):
+        if 0 < len(long) < len(lengths) and _has_window(one, long) and not is_kept_whole(one):
             nested = graph.nested(one, long, change)
             return one if graph.find("reduce", nested.args[0]) else nested
         count = math.prod(max(1, n or 0) for n in lengths)

@@ -11,7 +11,7 @@ from kbuild.core.records import frozen
 from kbuild.tensor import graph, polynomial
 from kbuild.tensor.graph import Node, Range
 
-Kind = Literal["map", "transpose", "column", "row", "scan"]
+Kind = Literal["map", "transpose", "column", "row", "scan", "contraction"]
 """`column` reduces across memory and `row` along it. A `transpose` reads across what it writes."""
 
 
@@ -50,6 +50,10 @@ class Stage:
     span: Span
     pieces: Range | None = None
     """Where the rows are dealt out in pieces. A store that adds then sums a column over the rows of one."""
+    is_contraction: bool = False
+    """Whether it is to run in tiles."""
+    may_round: bool = False
+    """Whether what it makes ends in 16 bits or fewer, so that the factors of a contraction may too."""
 
     @property
     def nodes(self) -> list[Node]:
@@ -99,6 +103,8 @@ class Stage:
 
     @cached_property
     def kind(self) -> Kind:
+        if self.is_contraction:
+            return "contraction"
         if self.inner:
             return "scan" if self.scans else "row"
         if any(store.loops for store in self.stores) or not (self.outer or self.reductions):

@@ -18,11 +18,15 @@ from kbuild.core.dtypes import Number
 from kbuild.tensor import graph, polynomial
 from kbuild.tensor.folds import is_scan
 from kbuild.tensor.graph import Node, Range
-from kbuild.tensor.oracle import interpreter, operations
+from kbuild.tensor.oracle import interpreter, operations, products
 from kbuild.tensor.oracle.operations import Array, held_as
 from kbuild.tensor.program import Assign, Program, Tensor
 
 BLOCK_POINTS = 1 << 18
+# A block with fewer terms than this is summed term by term, with every rounding that a term may have.
+LEAST_PRODUCT_POINTS = 1 << 17
+# The sides of a matrix product may be this much larger than a block.
+PRODUCT_BLOCKS = 8
 # What a range is taken to hold whose ends vary.
 ASSUMED_LENGTH = 64
 # Four units in the last place of an f32: about what a GPU's maths functions may be off by.
@@ -217,8 +221,12 @@ class _Evaluator:
         for reduction in graph.find("reduce", *body):
             if is_scan(reduction):
                 whole |= reduction.free - reduction.args[0].free
+                continue
+            terms = outside * math.prod(map(self.length, reduction.ranges))
+            if found := products.sides(reduction):
+                loads += [(products.indices_of(side), terms // PRODUCT_BLOCKS) for side in found]
             else:
-                loads.append((reduction.free, outside * math.prod(map(self.length, reduction.ranges))))
+                loads.append((reduction.free, terms))
         for (indices, weight), one in itertools.product(loads, ranges):
             while one.index in indices - whole and one.high.is_uniform and steps[one.index] > 1:
                 lengths = (
@@ -312,6 +320,9 @@ class _Evaluator:
             return self.scan(reduction, known, depth)
         axes = tuple(range(depth, depth + len(ranges)))
         outside = max(1, math.prod(np.broadcast_shapes(*(known[index].shape for index in reduction.free))))
+        is_large = outside * math.prod(map(self.length, ranges)) >= LEAST_PRODUCT_POINTS
+        if is_large and (product := self.product(reduction, known, depth)) is not None:
+            return product
         total = self.along(_identity(op, reduction.args[0].type), 0)
         place = self.along(np.array(-1, held_as(self.program.index_type)), 0)
         squares, count = np.zeros(()), np.zeros(())
@@ -333,6 +344,30 @@ class _Evaluator:
         if op not in ("sum", "prod") or self.inexact_run is None:
             return np.asarray(total if op in _FOLDS else place)
         return self.finish_total(total, reduction, squares, count)
+
+    def product(self, reduction: Node, known: Known, depth: int) -> Array | None:
+        """None unless it is a matrix product of finite numbers."""
+        if (sides := products.sides(reduction)) is None:
+            return None
+        axes, total = range(depth, depth + len(reduction.ranges)), self.along(np.zeros(1), 0)
+        shapes = ((known[at].shape for at in products.indices_of(one) & reduction.free) for one in sides)
+        outside = max(math.prod(np.broadcast_shapes(*one)) for one in shapes) // PRODUCT_BLOCKS + 1
+        squares, count = total, total
+        for inner, mask in self.blocks(reduction.ranges, known, depth, reduction.args[:2], outside):
+            mask = mask & self.value(reduction.args[1], inner, axes.stop)
+            lengths = np.broadcast_shapes(*(inner[one.index].shape for one in reduction.ranges))
+            ones = np.ones([length if axis in axes else 1 for axis, length in enumerate(lengths)])
+            left, right = (
+                math.prod((self.value(one, inner, axes.stop) for one in side), start=ones) for side in sides
+            )
+            left = left if mask.all() else np.where(mask, left, 0)
+            if not (np.isfinite(left).all() and np.isfinite(right).all()):
+                return None
+            total = total + products.contracted(left, right, axes)
+            if self.inexact_run is not None:
+                squares = squares + products.contracted(np.square(left), np.square(right), axes)
+                count = count + (mask * ones).sum(tuple(axes), keepdims=True)
+        return total if self.inexact_run is None else self.finish_total(total, reduction, squares, count)
 
     def scan(self, reduction: Node, known: Known, depth: int) -> Array:
         (one,), op = reduction.ranges, reduction.data.op

@@ -7,8 +7,9 @@ from kbuild.ir.program import MAX_VECTOR_BYTES, Machine
 from kbuild.tensor import graph, polynomial
 from kbuild.tensor.fusion.stages import Stage
 from kbuild.tensor.fusion.strides import View
-from kbuild.tensor.schedules import arithmetic, mixed, splitting, tables, totals
+from kbuild.tensor.schedules import arithmetic, blocking, mixed, splitting, tables, totals
 from kbuild.tensor.schedules.schedule import LOADS_IN_FLIGHT, Schedule
+from kbuild.tensor.schedules.tiles import choices
 
 GENERAL = Schedule()
 """It takes any size and alignment, so every kernel has it."""
@@ -34,20 +35,24 @@ MIXED_SHAPES = ((16, 8), (64, 16), (128, 16), (256, 16), (512, 8), (512, 16), (1
 MIXED_GROUP, MIXED_GROUPS = 256, 128
 # What all threads keep at once: about what a large GPU's registers hold. More groups only leave more to add.
 MIXED_ELEMENTS = 2**20
-_WEIGHTS = {"map": 0, "transpose": 1, "column": 2, "row": 3, "scan": 4, "scatter": 5}
+# Of a matrix times a vector: the threads, the steps whose loads are in flight, and a team's outputs.
+BLOCKS = (((32, 4), 1, 8), ((32, 4), 2, 4), ((128, 1), 2, 2))
+_WEIGHTS = {"map": 0, "transpose": 1, "column": 2, "row": 3, "scan": 4, "scatter": 5, "contraction": 6}
 
 
 def main_stage(stages: Sequence[Stage]) -> Stage:
     """The one that most likely takes longest: the first by its loops, its loads and its kind."""
 
-    def weight(stage: Stage) -> tuple[int, int]:
+    def weight(stage: Stage) -> tuple[bool, int, int]:
         extents = {one.index: one for one in (*stage.outer, *stage.inner)}
         extents |= {each.index: each for one in graph.find("reduce", *stage.nodes) for each in one.ranges}
         used = ([extents[index] for index in place.free if index in extents] for place in stage.offsets)
+        if stage.is_contraction:
+            used = (one for one in [list(extents.values())])
         degree = max(
             max(map(len, polynomial.of(polynomial.volume(own))), default=0) if own else 0 for own in used
         )
-        return degree, _WEIGHTS["scatter" if stage.is_scatter else stage.kind]
+        return stage.is_contraction, degree, _WEIGHTS["scatter" if stage.is_scatter else stage.kind]
 
     return max(reversed(stages), key=weight)
 
@@ -65,9 +70,14 @@ def is_sparse(stage: Stage) -> bool:
     return any(end.reads_memory for one in stage.reductions for end in totals.ends(one))
 
 
-def propose(stages: Sequence[Stage], machine: Machine) -> list[Schedule]:
-    """Beside `GENERAL`."""
+def propose(stages: Sequence[Stage], machine: Machine, contraction: Stage | None) -> list[Schedule]:
+    """Beside `GENERAL`. A contraction has its tilings, and for few rows or columns some of the others."""
     main = main_stage(stages)
+    if contraction:
+        plain = propose(stages, machine, None)
+        few = [one for one in plain if one.split] if main.kind == "column" else plain[1:2] + plain[3:4]
+        few = [*(few[::2] or plain)[:2], *(one for one in plain if one.block)]
+        return list(dict.fromkeys([*choices.propose(contraction, machine), *few]))
     found = _for_cpus(main, machine) if machine.serial else _for_gpus(main, machine)
     if mix := mixed.find(stages):
         joined = _mixed(mix, machine)
@@ -87,7 +97,9 @@ def for_views(stages: Sequence[Stage], machine: Machine, picked: Sequence[Schedu
     twins = [replace(one, view=View.ROWS) for one in picked if not one.table]
     general = replace(GENERAL, view=View.ANY)
     narrow = replace(completed(main_stage(stages), general, machine), is_narrow=True, is_ragged=False, tile=0)
-    return [*twins, *[narrow] * (not machine.serial), general]
+    tiled = [replace(one, view=View.ANY) for one in picked if one.tiling and one.is_ragged]
+    twins = [one for one in twins if not (one.tiling and one.is_ragged)]
+    return [*twins, *tiled[: 1 if machine.serial else None], *[narrow] * (not machine.serial), general]
 
 
 def _for_gpus(stage: Stage, machine: Machine) -> list[Schedule]:
@@ -145,6 +157,7 @@ def _for_gpus(stage: Stage, machine: Machine) -> list[Schedule]:
         return [one(256, split=1), one(512, split=1, ragged=True), one(widest, ragged=True)]
     long = [one(256, split=2, ragged=True), one(min(512, widest), ragged=True)]
     if not stage.inner:
+        count = blocking.terms_at_once(stage)
         # Over several ranges, each ragged window takes a division more.
         few = one(widest, keep=2 * LOADS_IN_FLIGHT * (widest < 512))
         in_lines = [one(256, split=1), few] * any(len(each.ranges) > 1 for each in stage.reductions)
@@ -155,6 +168,7 @@ def _for_gpus(stage: Stage, machine: Machine) -> list[Schedule]:
             one(32, 8, ragged=True),
             *(in_lines or [one(256, ragged=True)]),
             *long,
+            *(Schedule(count, threads, keep, block=block) for threads, keep, block in BLOCKS if count),
         ]
     kept = [one(8, 32, keep=2), one(32, 8, keep=4), one(128, keep=4), one(256, keep=4), one(1024, keep=4)]
     return [*kept, one(32, 8, keep=2, ragged=True), one(256, keep=2, ragged=True), *long]
@@ -233,6 +247,13 @@ def after_split(stage: Stage, like: Schedule, machine: Machine) -> Schedule:
         return completed(stage, default(stage, like, machine), machine)
     threads = (8, 32) if stage.kind == "column" else (64, 4) if stage.outer else (256,)
     return Schedule(1, threads, is_narrow=like.is_narrow)
+
+
+def after_pieces(stage: Stage, like: Schedule, machine: Machine) -> Schedule:
+    """For the stage that merges the pieces of a contraction's depth."""
+    return Schedule(
+        1, (64, 2) if stage.kind == "column" else (1, 128), keep=2 * LOADS_IN_FLIGHT, is_narrow=True
+    )
 
 
 def after_mix(stage: Stage, like: Schedule, machine: Machine) -> Schedule:

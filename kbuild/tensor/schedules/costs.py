@@ -14,6 +14,7 @@ from kbuild.tensor.fusion.stages import Stage
 from kbuild.tensor.graph import Node, Range
 from kbuild.tensor.schedules import candidates, mixed, serial, splitting, totals
 from kbuild.tensor.schedules.schedule import LOADS_IN_FLIGHT, Schedule
+from kbuild.tensor.schedules.tiles import choices
 
 # Of a GPU and a CPU: the workers that fill it, and what a launch and a step cost beside their elements.
 FULL, LAUNCH, STEP = (2**17, 16), (2**22, 2**16), (2, 4)
@@ -27,7 +28,10 @@ COALESCING_THREADS = 32
 CONTENTION = 8
 
 
-def estimate(stages: Sequence[Stage], schedule: Schedule, machine: Machine) -> str:
+def estimate(stages: Sequence[Stage], contraction: Stage | None, schedule: Schedule, machine: Machine) -> str:
+    if contraction and schedule.tiling:
+        time, launches = choices.estimate(contraction, schedule, machine)
+        return graph.spell(time + launches * LAUNCH[machine.serial])
     mix = mixed.find(stages) if schedule.mix else None
     stage = mix.rows if mix else candidates.main_stage(stages)
     schedule = candidates.completed(stage, schedule, machine)

@@ -6,7 +6,7 @@ use, and accesses to consecutive elements become one vector, where that is align
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -40,6 +40,8 @@ class Frame:
     at_most: dict[Node, int] = field(default_factory=dict)
     vectors: dict[str, int] = field(default_factory=dict)
     """For each array, the most elements that it is accessed at once."""
+    strides: tuple[str, ...] = ()
+    """The sizes that may be negative."""
     multiplies_to_divide: bool = False
     """Whether the host works out reciprocals, which pays where each access has several divisions."""
 
@@ -158,9 +160,16 @@ class Emitter:
     def thread_number(self) -> Node:
         return self.saved("thread", build.cast(ir.Builtin("thread_x", (), ir.I32), self.frame.offset_type))
 
-    def array(self, name: str, type: ir.Type, shape: tuple[int, ...], space: ir.Space = "private") -> str:
+    def array(
+        self,
+        name: str,
+        type: ir.Type,
+        shape: tuple[int, ...],
+        space: ir.Space = "private",
+        alignment: int = 0,
+    ) -> str:
         """A new local or shared array, by the name that loads and stores use."""
-        var, key = ir.Var(name, type, space, shape), f"{name} {len(self.buffers)}"
+        var, key = ir.Var(name, type, space, shape, alignment=alignment), f"{name} {len(self.buffers)}"
         self.buffers[key] = var
         if space == "shared":
             self.shared.append(var)
@@ -187,6 +196,18 @@ class Emitter:
         with self.nested() as body:
             yield
         self.block += build.guarded(test, body, self.span)
+
+    def branch(self, condition: Node, emit: Callable[[bool], None]) -> None:
+        """`emit` is called for each way that the condition may go."""
+        if condition.kind == "const":
+            emit(bool(condition.data))
+            return
+        test, arms = self.value(condition), []
+        for holds in (True, False):
+            with self.nested() as body:
+                emit(holds)
+            arms.append(body)
+        self.block.append(ir.If(test, arms[0], arms[1], self.span))
 
     @contextmanager
     def guarding(self, condition: Node) -> Iterator[None]:
@@ -383,13 +404,14 @@ class Emitter:
                     var.type.vector(lanes) in self.machine.vectors
                     and first % lanes == 0
                     and all(first + lane in line for lane in range(lanes))
-                    and self._is_aligned(polynomial.of(start), lanes, start.type)
+                    and self.is_aligned(polynomial.of(start), lanes, start.type)
                 ):
                     lanes //= 2
                 self.frame.vectors[buffer] = max(lanes, self.frame.vectors.get(buffer, 1))
                 yield buffer, start + first, [line.pop(first + lane) for lane in range(lanes)]
 
-    def _is_aligned(self, terms: Polynomial, lanes: int, type: ir.Type) -> bool:
+    def is_aligned(self, terms: Polynomial, lanes: int, type: ir.Type) -> bool:
+        """Whether an offset is a multiple of the lanes, or sizes may be asked to make it one, as they then are."""
         strides: dict[polynomial.Monomial, Polynomial] = {}
         for monomial, times in terms.items():
             if times % lanes:

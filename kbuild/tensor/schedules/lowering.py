@@ -16,9 +16,21 @@ from kbuild.tensor.fusion.stages import Stage
 from kbuild.tensor.fusion.strides import Accesses, View
 from kbuild.tensor.graph import Node
 from kbuild.tensor.program import Case, Program, fresh_name
-from kbuild.tensor.schedules import approximation, candidates, mixed, serial, splitting, threaded, totals
+from kbuild.tensor.schedules import (
+    approximation,
+    blocking,
+    candidates,
+    mixed,
+    serial,
+    splitting,
+    threaded,
+    totals,
+)
 from kbuild.tensor.schedules.emitter import Emitter, Frame
 from kbuild.tensor.schedules.schedule import LOADS_IN_FLIGHT, Schedule
+from kbuild.tensor.schedules.tiles import choices, kernels, layouts
+from kbuild.tensor.schedules.tiles.kernels import Tiled
+from kbuild.tensor.schedules.tiles.launches import Launches
 
 # Groups share the lines of a view, and not one line. A longer one might leave most of a GPU idle.
 MAX_WHOLE_LINE = 1 << 16
@@ -41,11 +53,16 @@ class Lowered:
     launches: tuple[Launch, ...]
     strides: tuple[str, ...]
     """The values that say where elements lie."""
+    rounding: float = 0.0
+    masks_by_zeros: bool = False
+    """These two are as a `Variant` has them."""
 
     @property
     def only_streams(self) -> bool:
         """Whether it reads each element once and writes little, so that no cache need keep its inputs."""
         stage, *later = self.plan.stages
+        if stage.is_contraction:
+            return False
         is_once = all(
             one.free.union(one.args[2::3]) <= load.free and not load.args[1].reads_memory
             for one in stage.reductions
@@ -55,10 +72,18 @@ class Lowered:
 
 
 def plan_for(
-    program: Program, signature: Signature, case: Case, *, narrow: bool, view: View = View.NONE
+    program: Program,
+    signature: Signature,
+    case: Case,
+    *,
+    narrow: bool,
+    view: View = View.NONE,
+    tiled: bool = False,
 ) -> Plan:
     accesses = strides.accesses(signature, view, narrow=narrow)
-    return planning.plan(program, frozenset(_names(signature, case)), narrow=narrow, accesses=accesses)
+    return planning.plan(
+        program, frozenset(_names(signature, case)), narrow=narrow, tiled=tiled, accesses=accesses
+    )
 
 
 def _names(signature: Signature, case: Case) -> set[str]:
@@ -69,9 +94,23 @@ def _names(signature: Signature, case: Case) -> set[str]:
 def lower(
     program: Program, signature: Signature, case: Case, schedule: Schedule, machine: Machine
 ) -> Lowered:
-    plan = plan_for(program, signature, case, narrow=schedule.is_narrow, view=schedule.view)
+    plan = plan_for(
+        program, signature, case, narrow=schedule.is_narrow, view=schedule.view, tiled=bool(schedule.tiling)
+    )
     accesses = strides.accesses(signature, schedule.view, narrow=schedule.is_narrow)
-    return _Lowering(plan, signature, case, machine, program, accesses).run(schedule)
+    lowering = _Lowering(plan, signature, case, machine, program, accesses)
+    is_picked = schedule.is_narrow and schedule.view != View.ANY
+    if is_picked and not schedule.tiling and (main := main_contraction(program, signature, case)):
+        lowering.frame.require_at_most(choices.few_outputs(main, machine), choices.FEW_ROWS)
+    return lowering.run(schedule)
+
+
+def main_contraction(program: Program, signature: Signature, case: Case) -> Stage | None:
+    """The stage that tilings are picked for, if some are."""
+    if not any(one.data.op == "sum" for one in graph.find("reduce", *program.nodes)):
+        return None
+    main = candidates.main_stage(plan_for(program, signature, case, narrow=True, tiled=True).stages)
+    return main if main.is_contraction else None
 
 
 class _Lowering:
@@ -98,11 +137,14 @@ class _Lowering:
             for arg in signature.arrays
         }
         variables |= {one.name: ir.Var(one.name, one.type, "global") for one in plan.scratch}
-        self.frame = Frame(machine, plan.offset_type, variables)
+        self.frame = Frame(machine, plan.offset_type, variables, strides=self.strides)
+        self.tiled: list[Tiled] = []
 
-    def allocate(self, name: str, type: ir.Type, count: Node) -> str:
+    def allocate(
+        self, name: str, type: ir.Type, count: Node, reason: str = "groups share the reduction"
+    ) -> str:
         name = fresh_name(name, self.taken)
-        self.scratch.append(Scratch(name, type, count, "groups share the reduction"))
+        self.scratch.append(Scratch(name, type, count, reason))
         self.frame.variables[name] = ir.Var(name, type, "global")
         return name
 
@@ -114,6 +156,7 @@ class _Lowering:
             frame.vectors = {}
             self.launch(host, stage, own)
             launches.append(Launch(stage, own, frame.vectors))
+        own_layouts = [one.layouts for one in self.tiled]
         scratch = tuple(
             Argument(one.name, "scratch", one.type.name, (graph.spell(one.count),)) for one in self.scratch
         )
@@ -137,15 +180,39 @@ class _Lowering:
             replace(self.plan, scratch=tuple(self.scratch)),
             tuple(launches),
             self.strides,
+            max((layouts.rounding_of(one.contraction, one.unit) for one in own_layouts), default=0.0),
+            any(one.masks_by_zeros for one in own_layouts),
         )
 
     def scheduled(self, schedule: Schedule) -> Iterator[tuple[Stage, Schedule]]:
         """The schedule is for the stages like the main one. The others get what suits their kind."""
         main = candidates.main_stage(self.plan.stages)
-        if schedule.mix and (mix := mixed.find(self.plan.stages)):
+        if schedule.tiling:
+            for stage in self.plan.stages:
+                yield from (self.in_tiles if stage.is_contraction else self.of_stage)(stage, main, schedule)
+        elif schedule.mix and (mix := mixed.find(self.plan.stages)):
             yield from self.mixed(mix, schedule)
         else:
             yield from (one for stage in self.plan.stages for one in self.of_stage(stage, main, schedule))
+
+    def in_tiles(
+        self, stage: Stage, main: Stage | None, schedule: Schedule
+    ) -> Iterator[tuple[Stage, Schedule]]:
+        own = choices.fitted(stage, schedule, self.machine) if stage is main else None
+        own = own or choices.like(stage, schedule, self.machine)
+        stage = approximation.cheapened(stage, self.machine)
+        has_run = False
+        for part, tiled in Launches(
+            stage, choices.layouts_of(stage, own, self.machine), own, self.frame, self.allocate
+        ):
+            if tiled:
+                self.tiled.append(tiled)
+                yield part, own
+            elif has_run:
+                yield part, candidates.after_pieces(part, own, self.machine)
+            else:
+                yield from self.of_stage(part, None, own)
+            has_run |= bool(tiled)
 
     def mixed(self, mix: mixed.Mix, schedule: Schedule) -> Iterator[tuple[Stage, Schedule]]:
         rows, teams = polynomial.volume(mix.rows.outer), schedule.group_size // schedule.threads[0]
@@ -172,13 +239,18 @@ class _Lowering:
     def of_stage(
         self, stage: Stage, main: Stage | None, schedule: Schedule
     ) -> Iterator[tuple[Stage, Schedule]]:
-        stage = approximation.cheapened(stage, self.machine)
+        is_first, stage = stage is main, approximation.cheapened(stage, self.machine)
         is_alike = (
             main
             and stage.kind == main.kind
             and (stage.is_scatter == main.is_scatter or not schedule.is_narrow)
         )
         own = schedule if is_alike else candidates.default(stage, schedule, self.machine)
+        if own.block and is_first and (count := blocking.terms_at_once(stage)):
+            yield blocking.blocked(stage, own.block, count, self.frame), replace(own, vector=1)
+            return
+        if own.block:
+            own = candidates.default(stage, schedule, self.machine)
         own = candidates.completed(stage, own, self.machine)
         if not (own.split and splitting.can_split(stage)):
             yield stage, own
@@ -214,13 +286,18 @@ class _Lowering:
             if self.machine.serial
             else min(schedule.vector * 2, MAX_VECTOR_BYTES)
             if schedule.vector > 1
+            else MAX_VECTOR_BYTES
+            if schedule.block
             else 1
         )
         emitter.may_require = not schedule.is_ragged
         if stage.scans and not self.machine.serial and stage.inner[0].high.is_uniform:
             self.frame.require_multiple(stage.inner[0].high, schedule.vector)
-        groups = (serial if self.machine.serial else threaded).emit(emitter, stage, schedule)
+        if schedule.tiling:
+            groups = kernels.emit(emitter, self.tiled[-1], schedule, self.allocate)
+        else:
+            groups = (serial if self.machine.serial else threaded).emit(emitter, stage, schedule)
         count = host.value(polynomial.at_least_zero(groups))
         body = [*(ir.Declare(var, None, stage.span) for var in emitter.shared), *emitter.block]
-        threads = 1 if self.machine.serial else schedule.group_size
+        threads = 1 if self.machine.serial else kernels.threads_of(schedule)
         host.block.append(ir.Parallel("outer", emitter.group, count, body, stage.span, threads=threads))

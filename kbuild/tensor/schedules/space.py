@@ -11,7 +11,15 @@ KEEPS = (1, 2, 3, 4, 6, 8)
 GROUPS = (32, 64, 96, 128, 192, 256, 384, 512, 768, 1024)
 CPU_BLOCKS = tuple(2**power for power in range(3, 13))
 # The candidates' squares are already as large as shared memory or the cache allows.
-FACTORS = {"SPLIT": (0.125, 0.25, 0.5, 2, 4), "MIX": (0.25, 0.5, 2, 4), "TILE": (0.5,)}
+FACTORS = {"SPLIT": (0.125, 0.25, 0.5, 2, 4), "MIX": (0.25, 0.5, 2, 4), "TILE": (0.5,), "BLOCK": (0.5,)}
+# On a GPU, and on a CPU. A GPU's tile goes with its threads, and chips differ in their multiprocessors.
+TILINGS = {
+    "ROWS": ((), (64, 128, 192, 256, 384)),
+    "COLS": ((), (64, 128, 256)),
+    "DEPTH": ((), (96, 120, 192, 240)),
+    "STAGES": ((2, 3, 4, 5, 6, 8), ()),
+    "BULK": ((78, 114, 120, 128, 132, 144), ()),
+}
 
 
 class Schedules(NamedTuple):
@@ -23,17 +31,21 @@ class Schedules(NamedTuple):
 
 
 def around(candidates: Sequence[Schedule], machine: Machine) -> Schedules:
-    """The first candidate is the general one, which has no others like it."""
+    """The general schedule has no others like it."""
     knobs = {name: {one.knobs.get(name, 0) for one in candidates} for own in candidates for name in own.knobs}
     for name in knobs.keys() & FACTORS.keys():
         knobs[name] |= {int(value * factor) for value in knobs[name] for factor in FACTORS[name]}
+    for name in knobs.keys() & TILINGS.keys():
+        knobs[name] |= {*TILINGS[name][machine.serial]}
     if "KEEP" in knobs and not machine.serial:
         knobs["KEEP"] |= {*KEEPS}
     widest = max(one.vector for one in candidates)
     vectors = {*(2**power for power in range(widest.bit_length())), *(one.vector for one in candidates)}
     threads = {one.threads for one in candidates}
     if machine.serial:
-        threads |= {(size,) for size in CPU_BLOCKS if any(one.group_size > 1 for one in candidates[1:])}
+        threads |= {
+            (size,) for size in CPU_BLOCKS if any(one.group_size > 1 and one.is_narrow for one in candidates)
+        }
     else:
         groups = [size for size in GROUPS if size <= machine.max_threads]
         pairs = {
@@ -44,7 +56,7 @@ def around(candidates: Sequence[Schedule], machine: Machine) -> Schedules:
         }
         threads |= {one for one in (*((size,) for size in groups), *pairs) if len(one) in map(len, threads)}
     exact = (_exactly(one, list(knobs)) for one in candidates)
-    alike = (_like(one, list(knobs), machine) for one in candidates[1:])
+    alike = (_like(one, list(knobs), machine) for one in candidates if one.is_narrow)
     condition = _any_of(list(dict.fromkeys(" && ".join(terms) for terms in (*exact, *alike))))
     return Schedules(
         sorted(vectors), sorted(threads), {name: sorted(own) for name, own in knobs.items()}, condition
@@ -66,7 +78,13 @@ def _exactly(schedule: Schedule, knobs: Sequence[str]) -> Iterator[str]:
 
 def _like(schedule: Schedule, knobs: Sequence[str], machine: Machine) -> Iterator[str]:
     """What is off stays off, and what is single stays single, since those choose the kind of code."""
-    yield f"VEC > 1 && VEC <= {schedule.vector}" if schedule.vector > 1 else "VEC == 1"
+    if schedule.tiling:
+        free = {name for name, values in TILINGS.items() if values[machine.serial]} | {"SPLIT"}
+        fixed = [name for name in knobs if name not in free or not schedule.knobs.get(name)]
+        yield from (*_exactly(schedule, fixed), *(f"{name} > 0" for name in knobs if name not in fixed))
+        return
+    is_free = schedule.vector > 1 and not schedule.block
+    yield f"VEC > 1 && VEC <= {schedule.vector}" if is_free else f"VEC == {schedule.vector}"
     yield f"RANK == {len(schedule.threads)} && INNER_X {'>' if schedule.threads[0] > 1 else '=='} 1"
     yield "INNER_Y > 1" if schedule.threads[1:] > (1,) else "INNER_Y == 1"
     for name in knobs:

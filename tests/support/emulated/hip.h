@@ -1,4 +1,5 @@
 // What hipRTC has built in, as far as kbuild's tests use it.
+#pragma once
 #include <math.h>
 #include <string.h>
 
@@ -18,10 +19,12 @@
 template <class T> static T __shfl_xor(T value, int mask) {
   static T lanes[emulated::MAX_THREADS];
   const unsigned lane = emulated::current;
+  static emulated::barrier pairs[emulated::MAX_THREADS / 64];
+  const auto meet = [&] { mask < 32 ? emulated::waves[lane / 32].wait(32) : pairs[lane / 64].wait(64); };
   lanes[lane] = value;
-  emulated::waves[lane / 32].wait(32);
+  meet();
   value = lanes[lane ^ mask];
-  emulated::waves[lane / 32].wait(32);
+  meet();
   return value;
 }
 

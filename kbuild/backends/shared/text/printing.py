@@ -175,6 +175,8 @@ class Printer(ABC):
                     self.atomic(stmt)
                 case ir.Print():
                     self.print(stmt)
+                case ir.TileOp():
+                    self.tile_op(stmt)
                 case ir.Reduce() | ir.Launch() | ir.Require():
                     raise AssertionError(f"lowering left a {type(stmt).__name__} in an entry point")
                 case ir.Barrier():
@@ -206,6 +208,9 @@ class Printer(ABC):
 
     def print(self, stmt: ir.Print) -> None:
         raise AssertionError("the front end refuses printf for a machine that has none")
+
+    def tile_op(self, stmt: ir.TileOp) -> None:
+        raise AssertionError("a schedule uses only the operations that its machine has")
 
     @abstractmethod
     def is_reserved(self, name: str) -> bool: ...

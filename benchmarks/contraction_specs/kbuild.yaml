@@ -1,0 +1,1 @@
+targets: [cuda, wgpu, cpu]
