@@ -46,6 +46,16 @@ def seconds_each(calls):
     return [statistics.median(own) / CALLS_PER_GRAPH for own in samples]
 
 
+def cold_seconds_each(calls):
+    """For each, the median of single calls after the cache was emptied, which also hides the host's time."""
+    evicted, samples = torch.rand(EVICTED_BYTES, device="cuda"), [[] for _ in calls]
+    for _ in range(REPLAYS):
+        for call, own in zip(calls, samples, strict=True):
+            evicted.max()
+            own.append(elapsed_seconds(call))
+    return list(map(statistics.median, samples))
+
+
 def copy_gb_per_s(nbytes):
     """A device-to-device copy of random data, counting the bytes read and the bytes written.
 

@@ -7,7 +7,6 @@ kbuild specs/ && python benchmarks/kernels.py build [PART...]
   untuned   the same, at shapes that no workload names
   backends  wgpu and OpenCL against CUDA
   cpu       against torch eager, torch.compile and SciPy
-  matmul    against cuBLAS
   profiler  the names that the CUDA profiler shows
   helion    a few kernels against Helion, with its tuning time
   variants  every variant that takes a case's shape, on one backend, as a share of a copy
@@ -23,8 +22,7 @@ from functools import partial
 from pathlib import Path
 
 import torch
-from gpu_timing import seconds_each
-from kernel_cases import DTYPES, SHAPE_SETS, Case, as_tuple
+from kernel_cases import SHAPE_SETS, as_tuple
 from kernel_peers import compiled, modes_at, warm
 from kernel_run import Run, copies_of, copy_rate, figure, gb_per_s, in_turn, line, spelled, summary
 from kernel_variants import other_backends, variants
@@ -32,8 +30,6 @@ from kernel_variants import other_backends, variants
 import kbuild
 from kbuild import backends
 from kbuild.core.folder import BuildFolder
-
-MATMUL_SIZE = 4096
 
 
 def binder(function, *scalars):
@@ -111,22 +107,6 @@ def cpu(run):
     against_peers(run, "cpu", "cpu")
 
 
-def matmul(run):
-    kernel, size = kbuild.load(run.build)["matmul"], MATMUL_SIZE
-    torch.backends.cuda.matmul.allow_tf32 = False
-    print("\nTFLOP/s")
-    line("case", "shape", ["kbuild", "cuBLAS", "ratio"], "error variant")
-    for name, dtype in DTYPES.items():
-        case = Case("matmul", name, torch.matmul)
-        with run.surviving(case.label):
-            arrays = [torch.randn(size, size, device="cuda").to(dtype) for _ in range(2)]
-            error = run.checked(case.label, case, [kernel(*arrays)], case.wanted(arrays))
-            calls = [partial(function, *arrays) for function in (kernel, torch.matmul)]
-            ours, theirs = (2 * size**3 / seconds / 1e12 for seconds in seconds_each(calls))
-            cells = [f"{ours:.1f}", f"{theirs:.1f}", f"{ours / theirs:.2f}"]
-            line(case.label, f"{size}^3", cells, f"{error} {kernel.select(*arrays).entrypoint_name}")
-
-
 def helion(run):
     try:
         import helion_kernels
@@ -168,7 +148,6 @@ USUAL_PARTS = {
     "untuned": untuned,
     "backends": other_backends,
     "cpu": cpu,
-    "matmul": matmul,
     "profiler": profiler,
 }
 PARTS = USUAL_PARTS | {"helion": helion, "variants": variants}

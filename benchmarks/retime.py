@@ -20,11 +20,13 @@ from kbuild.probe.problems import Problem
 from kbuild.report.text import assignments, table
 
 SAMPLES = 150
+# A sample jitters by half a microsecond, so telling 1% of a short launch takes this many.
+SHORT_SAMPLES = 600
 # After these, a variant that takes this many times as long as the best is timed no more.
 FIRST_SAMPLES, HOPELESS = 5, 1.5
 SHORT_MICROSECONDS = 10
 # Far more than the cache, so that the GPU is still reading it when the timed launch has been queued.
-EVICTED_BYTES = 1 << 30
+EVICTED_BYTES = 1 << 29
 
 
 def random_tensor(arg, shape):
@@ -33,7 +35,8 @@ def random_tensor(arg, shape):
     )
 
 
-def median_microseconds(bench, problem, variants, evicted, samples):
+def microseconds(bench, problem, variants, evicted, samples):
+    """The mean of each variant's samples, without the extreme tenths."""
     tensors = {arg.name: random_tensor(arg, problem.shapes[arg.name]) for arg in problem.arrays}
     originals = {arg.name: tensors[arg.name].clone() for arg in problem.arrays if arg.role == "inout"}
     executables = {one.entrypoint_name: bench.executable(one, problem.values) for one in variants}
@@ -55,10 +58,9 @@ def median_microseconds(bench, problem, variants, evicted, samples):
             end.record()
             events[name].append((start, end))
     torch.cuda.synchronize()
-    return {
-        name: statistics.median(start.elapsed_time(end) for start, end in own) * 1e3
-        for name, own in events.items()
-    }
+    times = {name: sorted(start.elapsed_time(end) for start, end in own) for name, own in events.items()}
+    cut = 1 + samples // 10
+    return {name: statistics.fmean(own[cut:-cut]) * 1e3 for name, own in times.items()}
 
 
 def main(build):
@@ -77,10 +79,11 @@ def main(build):
             ]
             problem = Problem.of(record.signature, rivals[0], winner.workload)
             rivals = [one for one in rivals if not problem.refusal(one)]
-            times = median_microseconds(bench, problem, rivals, evicted, FIRST_SAMPLES)
+            times = microseconds(bench, problem, rivals, evicted, FIRST_SAMPLES)
             limit = max(HOPELESS * min(times.values()), times[winner.entrypoint_name])
             rivals = [one for one in rivals if times[one.entrypoint_name] <= limit]
-            times = median_microseconds(bench, problem, rivals, evicted, SAMPLES)
+            is_short = min(times.values()) < SHORT_MICROSECONDS
+            times = microseconds(bench, problem, rivals, evicted, SHORT_SAMPLES if is_short else SAMPLES)
             best, sizes = min(times.values()), assignments(winner.workload, record.signature.sizes)
             by_length["short" if best < SHORT_MICROSECONDS else "long"].append(
                 (

@@ -6,7 +6,3 @@ import numpy as np
 def histogram(x, low, scale, bins):
     positions = (x - low) * scale
     return np.bincount(positions[(positions >= 0) & (positions < bins)].astype(np.intp), minlength=bins)
-
-
-def matmul(a, b):
-    return a @ b

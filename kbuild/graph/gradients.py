@@ -17,6 +17,7 @@ from kbuild.graph import declarative
 from kbuild.graph.declarative import Reading
 from kbuild.spec.kernel import INNER_NAMES, Budget, Implementation, KernelSpec
 from kbuild.tensor import graph, polynomial
+from kbuild.tensor.contractions import chains
 from kbuild.tensor.gradient import programs
 from kbuild.tensor.gradient.statements import Statements
 from kbuild.tensor.program import Tensor
@@ -194,7 +195,10 @@ def _with_unread_optional(backward: KernelSpec) -> KernelSpec:
 
 def _saving(plain: KernelSpec, kernel: KernelSpec, backward: KernelSpec) -> list[KernelSpec]:
     """The two kernels that hand the reductions over, or none if that saves no pass."""
-    by_case = [dict(_savable(plain.signature, one)) for one in declarative.readings(plain)]
+    readings = declarative.readings(plain)
+    if chains.fused(readings[0].program).leaders:
+        return []  # its scores would be among what is saved
+    by_case = [dict(_savable(plain.signature, one)) for one in readings]
     choices = {
         name: [one for one in own if all(one in other.get(name, ()) for other in by_case)]
         for name, own in by_case[0].items()

@@ -116,6 +116,7 @@ INTRINSICS = {
     "max": "the greater of two integers",
     "abs": "a signed integer's magnitude",
     "bitcast": "the operand's bits as another type of the same size",
+    "and_or": "`a & b | c` as one instruction, on a machine that has it among its extras",
     "ceil_div": "only in the size of a grid: a quotient, rounded up",
     "leader": "only within lowering: whether this is the first of the threads that run this code",
 }

@@ -81,7 +81,7 @@ class Machine:
 
 
 def dynamic_layout(shared: Sequence[ir.Var], machine: Machine) -> tuple[dict[ir.Var, int], int]:
-    """A launch that has tiles asks for its shared memory, if it can. Each variable's offset, and the total."""
+    """A launch with tiles asks for its shared memory, if it can. Each variable's offset, and the total."""
     offsets, total = {}, 0
     if machine.dynamic_shared_bytes and any(var.alignment for var in shared):
         for var in sorted(shared, key=lambda var: -var.alignment):

@@ -7,13 +7,15 @@ from collections.abc import Mapping, Sequence
 Samples = Mapping[str, Sequence[float]]
 
 MIN_SAMPLES = 7
-MAX_SAMPLES = 255
-# A median known to this share of itself is known well enough to tell winners 1% apart.
+MAX_SAMPLES = 511
+# A time known to this share of itself is known well enough to tell winners 1% apart.
 SETTLED_ERROR = 0.002
 # An earlier winner keeps its place against one that is no more than this much faster.
 TIE = 0.005
-# The standard error of a median, in interquartile ranges, times the root of the number of samples.
-_MEDIAN_ERROR = 0.93
+# The share of the samples, at each end, that a typical time leaves out.
+_TRIMMED = 0.1
+# Its standard error, in interquartile ranges, times the root of the number of samples.
+_ERROR_IN_SPREADS = 0.8
 
 
 def spread(samples: Sequence[float]) -> float:
@@ -23,25 +25,33 @@ def spread(samples: Sequence[float]) -> float:
     return third - first
 
 
-def standard_error(samples: Sequence[float]) -> float:
-    return _MEDIAN_ERROR * spread(samples) / math.sqrt(len(samples))
+def typical(samples: Sequence[float]) -> float:
+    """The mean of all but the extremes. A short launch's samples fall in clusters, and their median leaps."""
+    cut = math.ceil(len(samples) * _TRIMMED) if len(samples) > 2 else 0
+    return statistics.fmean(sorted(samples)[cut : len(samples) - cut])
 
 
-def still_racing(samples: Samples) -> list[str]:
+def standard_error(samples: Sequence[float], jitter: float = 0.0) -> float:
+    """A few samples may agree by chance, so their spread is taken to be at least the timer's `jitter`."""
+    return _ERROR_IN_SPREADS * max(spread(samples), jitter) / math.sqrt(len(samples))
+
+
+def still_racing(samples: Samples, jitter: float = 0.0) -> list[str]:
     """Drops each candidate whose luckiest reading is still well behind the leader's typical one."""
-    leader = min(map(statistics.median, samples.values()))
+    leader = min(typical(own) + 2 * jitter / math.sqrt(len(own)) for own in samples.values())
 
     def has_a_chance(own: Sequence[float]) -> bool:
         margin = max(2 * TIE, 1 / len(own) ** 2)
-        luckiest = min(own) if len(own) < MIN_SAMPLES else statistics.median(own) - 3 * standard_error(own)
+        is_early = len(own) < MIN_SAMPLES
+        luckiest = min(own) - jitter if is_early else typical(own) - 3 * standard_error(own, jitter)
         return luckiest <= leader * (1 + margin)
 
     return [name for name, own in samples.items() if has_a_chance(own)]
 
 
-def has_settled(samples: Samples) -> bool:
+def has_settled(samples: Samples, jitter: float = 0.0) -> bool:
     def is_known(own: Sequence[float]) -> bool:
-        is_precise = len(samples) == 1 or standard_error(own) <= SETTLED_ERROR * statistics.median(own)
+        is_precise = len(samples) == 1 or standard_error(own, jitter) <= SETTLED_ERROR * typical(own)
         return len(own) >= MAX_SAMPLES or (len(own) >= MIN_SAMPLES and is_precise)
 
     return all(map(is_known, samples.values()))
@@ -49,12 +59,12 @@ def has_settled(samples: Samples) -> bool:
 
 def winner(samples: Samples, earlier: str | None) -> str:
     """The fastest, unless the earlier winner is level with it, so that noise does not change a manifest."""
-    fastest = min(samples, key=lambda name: statistics.median(samples[name]))
+    fastest = min(samples, key=lambda name: typical(samples[name]))
     if earlier not in samples or earlier is None:
         return fastest
-    best = statistics.median(samples[fastest])
+    best = typical(samples[fastest])
     noise = math.hypot(standard_error(samples[fastest]), standard_error(samples[earlier]))
-    return earlier if statistics.median(samples[earlier]) - best <= max(TIE * best, 2 * noise) else fastest
+    return earlier if typical(samples[earlier]) - best <= max(TIE * best, 2 * noise) else fastest
 
 
 def has_plateaued(readings: Sequence[float], window: int = 3) -> bool:

@@ -24,6 +24,8 @@ BURST_SECONDS = 0.1
 MAX_TURNS_IN_A_BURST = 256
 TURNS_TIMED_AFTER_A_BURST = 2
 CACHE_LINE_BYTES = 64
+# The spread between a GPU's samples of one launch, however short that is.
+JITTER_SECONDS = {"cpu": 0.0, "gpu": 0.7e-6}
 
 
 def cache_bytes(device: Device) -> int:
@@ -100,8 +102,9 @@ def run_race(
             warm_up(device, trial)
         samples[name] = device.time([trial])
     deadline = (start if may_leave_untimed else time.perf_counter()) + seconds
-    racing, turns = race.still_racing(samples), 0
-    while not race.has_settled({name: samples[name] for name in racing}):
+    jitter = JITTER_SECONDS[device.info.kind]
+    racing, turns = race.still_racing(samples, jitter), 0
+    while not race.has_settled({name: samples[name] for name in racing}, jitter):
         is_late = time.perf_counter() > deadline
         if is_late and (may_leave_untimed or turns >= 2):
             break
@@ -111,5 +114,5 @@ def run_race(
         order *= min(turns, _turns_at_once(device, sum(samples[name][-1] for name in racing)))
         for name, taken in zip(order, device.time([trials[name] for name in order]), strict=True):
             samples[name].append(taken)
-        racing = race.still_racing({name: samples[name] for name in racing})
+        racing = race.still_racing({name: samples[name] for name in racing}, jitter)
     return samples, racing

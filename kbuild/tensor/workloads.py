@@ -88,10 +88,11 @@ def _for_contraction(program: Program, main: Stage, names: Sequence[str], kind: 
     chooser.points = CONTRACTION_POINTS[kind]
     # Data may decide how many keys there are, within the range of the scores.
     keys = own.depth.extent or graph.product([one.high for one in own.depth.ranges], ir.I32)
-    batch, shapes = polynomial.volume(own.batch, own.rows.length.type), PRODUCT_SHAPES[kind]
+    batch = polynomial.volume(own.batch, own.rows.length.type)
+    shapes = CHAIN_SHAPES[kind] if own.softmax else PRODUCT_SHAPES[kind]
     axes = [own.columns.length, keys, own.rows.length, batch]
     if own.softmax:
-        axes, shapes = [own.softmax.scores[0].left.depth.length, *axes], CHAIN_SHAPES[kind]
+        axes.insert(0, own.softmax.scores[0].left.depth.length)
     wanted = [_sizes(one) for one in axes]
     guards = (one for side in own.operands for load in graph.find("load", side.value) for one in load.args)
     wanted[-3] = wanted[-3] or [name for name in _sizes(*guards) if not any(name in one for one in wanted)]

@@ -48,6 +48,17 @@ def test_the_winner_of_a_noisy_race_is_within_two_percent_of_the_best(monkeypatc
     assert milliseconds[race.winner({name: samples[name] for name in finalists}, None)] <= 1.02
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_a_short_launchs_winner_is_found_though_the_timer_jitters_by_a_tenth(monkeypatch, seed):
+    device, milliseconds = (
+        PretendDevice(monkeypatch, 0.17),
+        {f"v{at}": 0.004 + 0.00012 * at for at in range(8)},
+    )
+    device.rng.seed(seed)
+    samples, finalists = device.race(dict(reversed(milliseconds.items())))
+    assert race.winner({name: samples[name] for name in finalists}, None) == "v0"
+
+
 def test_a_budget_goes_to_the_first_candidates_and_no_budget_reaches_all(monkeypatch):
     milliseconds = {f"v{number}": 100.0 for number in range(20)}
     device = PretendDevice(monkeypatch, noise=0)

@@ -107,7 +107,8 @@ CHAINS = {
     "paged": Example(
         "q: in T[B, h, D]; k: in T[pages, 16, g, D]; v: in T[pages, 16, g, D]; table: in i32[B, most];"
         "lengths: in i32[B]; o: out T[B, h, D]; scale: f32",
-        """s[b, a, j] = sum(q[b, a, d] * k[table[b, j / 16], j % 16, a / (h / g), d] for d) * scale for j < 16 * most;
+        """s[b, a, j] = sum(q[b, a, d] * k[table[b, j / 16], j % 16, a / (h / g), d] for d) * scale
+        for j < 16 * most;
         top[b, a] = max(s[b, a, j] for j < lengths[b]);
         total[b, a] = sum(exp(s[b, a, j] - top[b, a]) for j < lengths[b]);
         o[b, a, d] = sum(exp(s[b, a, j] - top[b, a]) * v[table[b, j / 16], j % 16, a / (h / g), d]

@@ -1,4 +1,4 @@
-"""Runs the schedules of GPUs that have matrix units on the CPU, through emulated/tiles.h. It checks logic only."""
+"""Runs the schedules for matrix units on the CPU, through emulated/tiles.h. It checks their logic only."""
 
 import json
 from dataclasses import replace

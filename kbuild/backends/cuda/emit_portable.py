@@ -33,7 +33,7 @@ def machine(arch: str) -> Machine:
         subgroup_size=archs.WARP_THREADS,
         vectors=_VECTORS,
         paired_floats=archs.features(arch).paired_floats,
-        extras=frozenset((name, ir.F32) for name in archs.features(arch).extras),
+        extras=frozenset([("and_or", ir.U32), *((name, ir.F32) for name in archs.features(arch).extras)]),
         saturating_casts=tuple(_SATURATING),
         max_threads=archs.MAX_GROUP_THREADS,
         shared_bytes=archs.DEFAULT_SHARED_BYTES,
@@ -50,6 +50,7 @@ class CudaPrinter(CPrinter):
     shared_qualifiers = "__shared__ "
     restrict = "__restrict__"
     own_maths: tuple[str, ...] = (
+        "and_or_u32",
         "erf_f32",
         "quick_divide_f32",
         "quick_exp_f32",
@@ -190,6 +191,13 @@ class CudaPrinter(CPrinter):
             return f"({self.type(type)}){self.operand(values[0])}"
         if all(isinstance(value, ir.Const) and not any(type.to_bytes(value.value)) for value in values):
             return "0u"
+        first_lane = values[0]
+        if isinstance(first_lane, ir.Lane) and len(values) * type.bits == WORD_BITS:
+            word, start = divmod(first_lane.lane, len(values))
+            if not start and list(values) == [
+                replace(first_lane, lane=first_lane.lane + at) for at in range(len(values))
+            ]:
+                return f"{self.expr(first_lane.operand)}.at[{word}]"
         sources = [value.operand for value in values if isinstance(value, ir.Cast)]
         if self._has_pairs(type) and len(sources) == len(values):
             texts, bits = list(map(self.expr, sources)), 2 * type.bits

@@ -44,12 +44,13 @@ def _unnamed(one: Node) -> Node:
 class _Chain:
     def __init__(self, before: Chains, assign: Assign) -> None:
         self.before, self.program, self.assign = before, before.program, assign
-        kept = {*self.program.outputs.values(), *(one.previous for one in self.program.assigns)}
+        kept = {*before.leaders, *(one.previous for one in self.program.assigns)}
         own = (one for one in self.program.live if one.previous is None and one is not assign)
-        self.temporaries = {one.tensor: one for one in own if one.tensor not in {*kept, *before.leaders}}
+        self.temporaries = {one.tensor: one for one in own if one.tensor not in kept}
         self.plain = {
             tensor for tensor, one in self.temporaries.items() if not graph.find("reduce scan", one.value)
         }
+        """An output may be among them, and is then computed again."""
 
     def inliner(self, chosen: set[Tensor]) -> Inliner:
         wanted = self.plain | chosen
@@ -107,14 +108,12 @@ class _Chain:
                 )
         waiting, before, after = {one.tensor for one in members}, [], []
         place = next(at for at, one in enumerate(program.assigns) if one is whole)
-        for one in (
-            one for one in program.assigns[:place] if all(one.tensor is not own.tensor for own in members)
-        ):
-            if waiting.isdisjoint([one.previous, *(read.data for read in _reads(*one.nodes))]):
-                before.append(one)
+        for other in [one for one in program.assigns[:place] if one.tensor not in waiting]:
+            if waiting.isdisjoint([other.previous, *(read.data for read in _reads(*other.nodes))]):
+                before.append(other)
             else:
-                after.append(one)
-                waiting.add(one.tensor)
+                after.append(other)
+                waiting.add(other.tensor)
         inputs = [read.data for read in _reads(whole.value)]
         if not waiting.isdisjoint(inputs):
             return None

@@ -20,7 +20,7 @@ def _factors(term: Node, depth: int = MAX_DEPTH) -> list[Node]:
 
 @lru_cache(maxsize=256)
 def sides(reduction: Node) -> tuple[list[Node], list[Node]] | None:
-    """Its factors in two lists. The second has those with some index that neither the first nor any mask has."""
+    """Its factors in two lists. The second has those with an index that the first and every mask lack."""
     if reduction.data.op != "sum" or not reduction.type.is_float:
         return None
     factors, masked = (

@@ -13,7 +13,6 @@ from kbuild.okl import library
 from kbuild.tensor import graph, polynomial
 from kbuild.tensor.graph import Node
 
-_FRACTION_BITS = 23
 _CHEAP = (
     "bitcast",
     "fabs",
@@ -38,8 +37,6 @@ def expansion(one: Node, machine: Machine) -> Node | None:
         and (exact := _uncontracted(one.args[0]))
     ):
         return graph.call(one.data, [exact], one.type)
-    if one.kind == "cast" and one.type == ir.F32 and machine.subgroup_size:
-        return _field_as_float(one.args[0])
     if one.kind != "call" or one.data not in maths.EXTRAS:
         return None
     is_native = (one.data, one.type) in machine.extras
@@ -65,33 +62,6 @@ def expansion(one: Node, machine: Machine) -> Node | None:
     total = tree(Node.__add__, [graph.call("fabs", [arg], one.type) for arg in one.args])
     best = tree(lambda a, b: graph.call(f"quick_{one.data[:3]}", [a, b], one.type), one.args)
     return graph.select(graph.call("isnan", [total], ir.BOOL), total, best)
-
-
-def _field_as_float(value: Node) -> Node | None:
-    """`((x >> s) & m) - c` with no conversion, of which a GPU does an eighth as many as of other operations.
-
-    The bits stay where they are, under an exponent that makes the lowest of them count 1.
-    """
-
-    def without(op: str, value: Node) -> tuple[Node, int]:
-        is_it = value.kind == "binary" and value.data == op and value.args[1].kind == "const"
-        return (value.args[0], value.args[1].data) if is_it else (value, 0)
-
-    if value.type not in (ir.I32, ir.U32):
-        return None
-    field, less = without("-", value) if value.type.is_signed else (value, 0)
-    shifted, mask = without("&", field)
-    word, shift = without(">>", shifted)
-    if not 0 < mask < 2**8 or not 0 <= shift <= ir.I32.bits - mask.bit_length() or abs(less) > 2**8:
-        return None
-    word = graph.cast(word, ir.U32)
-    if shift + mask.bit_length() > _FRACTION_BITS:
-        word, shift = graph.binary(">>", word, 16), shift - 16
-    if shift < 0:
-        return None
-    unit = graph.const(2.0 ** (_FRACTION_BITS - shift), ir.F32)
-    bits = graph.binary("|", graph.binary("&", word, mask << shift), graph.call("bitcast", [unit], ir.U32))
-    return graph.call("bitcast", [bits], ir.F32) - graph.const(unit.data + less, ir.F32)
 
 
 def _uncontracted(value: Node) -> Node | None:

@@ -19,7 +19,7 @@ from kbuild.tensor.fusion import stages
 from kbuild.tensor.fusion.stages import Store
 from kbuild.tensor.graph import Node, Range
 from kbuild.tensor.polynomial import Polynomial
-from kbuild.tensor.schedules import arithmetic, totals
+from kbuild.tensor.schedules import arithmetic, bit_fields, totals
 from kbuild.tensor.schedules.totals import State
 
 # A longer expression gets a variable.
@@ -287,11 +287,24 @@ class Emitter:
             return self.value(arithmetic.times_reciprocal(one.args[0], factor, shift))
         if plainer := arithmetic.expansion(one, self.machine):
             return self.value(plainer)
+        is_conversion = (
+            one.kind == "cast" and one.type == ir.F32 and ("and_or", ir.U32) in self.machine.extras
+        )
+        if is_conversion and (plainer := bit_fields.as_float(one.args[0], self._in_word)):
+            return self.value(plainer)
         value = arithmetic.operation(one, [self.known[arg] for arg in one.args], self.machine)
         is_long = not walk.is_within(value, MAX_INLINE_NODES)
         if one in self.names or is_long or one.kind == "apply" or arithmetic.is_costly(one):
             return build.load(self.declare(self.names.get(one, "value"), value))
         return value
+
+    def _in_word(self, byte: Node) -> tuple[Node, int] | None:
+        lane = self.known[byte]
+        if not (isinstance(lane, ir.Lane) and lane.operand.type.size_bytes >= ir.U32.size_bytes):
+            return None
+        first, place = divmod(lane.lane, size := ir.U32.size_bytes)
+        word = ir.Builtin("bitcast", (build.part(lane.operand, first * size, size),), ir.U32)
+        return self.leaf(word), place * byte.type.bits
 
     def prepare(self, nodes: Sequence[Node]) -> None:
         """Makes the loads and runs the reductions within the nodes, as many together as can be."""
@@ -411,7 +424,7 @@ class Emitter:
                 yield buffer, start + first, [line.pop(first + lane) for lane in range(lanes)]
 
     def is_aligned(self, terms: Polynomial, lanes: int, type: ir.Type) -> bool:
-        """Whether an offset is a multiple of the lanes, or sizes may be asked to make it one, as they then are."""
+        """Whether an offset is a multiple of the lanes. Sizes are required to make it one, if they may be."""
         strides: dict[polynomial.Monomial, Polynomial] = {}
         for monomial, times in terms.items():
             if times % lanes:

@@ -199,6 +199,9 @@ class _Lowering:
         self, stage: Stage, main: Stage | None, schedule: Schedule
     ) -> Iterator[tuple[Stage, Schedule]]:
         own = choices.fitted(stage, schedule, self.machine) if stage is main else None
+        if own and choices.is_for_many_rows(own):
+            rows = choices.layouts_of(stage, own, self.machine).contraction.rows.length
+            self.frame.require_at_most(graph.unary("-", rows), -choices.FEW_ROWS - 1)
         own = own or choices.like(stage, schedule, self.machine)
         stage = approximation.cheapened(stage, self.machine)
         has_run = False

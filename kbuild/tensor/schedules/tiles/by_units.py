@@ -177,8 +177,8 @@ class ByWarpgroups(ByUnits):
 
     def _start(self, terms: Sequence[Term], overwrites: bool) -> None:
         emitter, unit = self.emitter, self.unit
-        for left in (left for _, left, _ in terms if isinstance(left, Array)):
-            self._pin(left)
+        for array in (left for _, left, _ in terms if isinstance(left, Array)):
+            self._pin(array)
         for term in terms if not overwrites else ():
             self._pin(term.sums.array)
         operate(emitter, "begin_multiplies")

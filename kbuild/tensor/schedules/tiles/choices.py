@@ -9,13 +9,13 @@ from kbuild.core.rounding import round_up
 from kbuild.ir.program import MAX_VECTOR_BYTES, Machine
 from kbuild.ir.tiles import LINE_BYTES, Level, MatrixUnit
 from kbuild.tensor import graph, polynomial
-from kbuild.tensor.contractions.forms import Contraction
+from kbuild.tensor.contractions.forms import Contraction, Operand
 from kbuild.tensor.contractions.reading import contraction_of
 from kbuild.tensor.fusion.stages import Stage
 from kbuild.tensor.graph import Node
 from kbuild.tensor.schedules.emitter import Frame
 from kbuild.tensor.schedules.schedule import Schedule, Tiling
-from kbuild.tensor.schedules.tiles import bulk, launches, layouts
+from kbuild.tensor.schedules.tiles import bulk, launches, layouts, operands
 from kbuild.tensor.schedules.tiles.kernels import Tiled
 from kbuild.tensor.schedules.tiles.layouts import Layouts
 
@@ -49,6 +49,8 @@ def propose(stage: Stage, machine: Machine) -> list[Schedule]:
     levels = (Level.WARPGROUP, Level.SUBGROUP)
     units = [unit for level in levels if (unit := layouts.unit_for(own, machine, level, stage.may_round))]
     found = [one for unit in units for one in (_chains if own.softmax else _products)(own, unit, machine)]
+    if (rows := own.rows.length).kind == "const" and rows.data <= FEW_ROWS:
+        found = [one for one in found if not is_for_many_rows(one)]
     plain = list(_by_threads(own, machine))
     # A unit that rounds may fail its checks, and one around a softmax takes only some depths.
     is_sure = units and not layouts.rounding_of(own, units[-1])
@@ -56,18 +58,27 @@ def propose(stage: Stage, machine: Machine) -> list[Schedule]:
     return list(dict.fromkeys(filter(None, (fitted(stage, one, machine) for one in found))))
 
 
+def has_softmax(stage: Stage, index_type: ir.Type) -> bool:
+    own = contraction_of(stage, index_type)
+    return bool(own and own.softmax)
+
+
+def is_for_many_rows(schedule: Schedule) -> bool:
+    """Such a one refuses few rows. Its arch is a device's favourite, so a cost would not rule it out."""
+    return bool(schedule.tiling and schedule.tiling.level == Level.WARPGROUP)
+
+
 def like(stage: Stage, schedule: Schedule, machine: Machine) -> Schedule:
     """The nearest to a schedule that was picked for another contraction."""
     wanted = schedule.tiling
     assert wanted is not None
+    is_chain = has_softmax(stage, machine.index_type)
 
     def distance(one: Schedule) -> tuple[object, ...]:
         assert one.tiling is not None
         is_stricter = schedule.is_ragged > one.is_ragged, bool(one.split) > bool(schedule.split)
         level = one.tiling.level > wanted.level, -one.tiling.level
-        narrower = one.tiling.columns < wanted.columns and bool(
-            contraction_of(stage, machine.index_type).softmax
-        )  # type: ignore[union-attr]
+        narrower = one.tiling.columns < wanted.columns and is_chain
         return is_stricter, level, narrower, one.is_ragged, abs(math.log2(one.tiling.rows / wanted.rows))
 
     return replace(min(propose(stage, machine), key=distance), view=schedule.view)
@@ -142,13 +153,17 @@ def _products(own: Contraction, unit: MatrixUnit, machine: Machine) -> Iterator[
         yield one(128, 128, 1, 2, 6, persists=MULTIPROCESSORS)
         yield one(64, 128, 1, 1, 8, persists=MULTIPROCESSORS)
         yield one(64, 128, 1, 1, 8, persists=MULTIPROCESSORS, split=MULTIPROCESSORS)
-        yield one(128, 64, 1, 2, 6)
         yield one(128, 256, 1, 2, 4, persists=MULTIPROCESSORS, cluster=2, ragged=True)
         return
     packs = machine.async_copies
     yield one(128, 128, 2, 2, 3, pack=packs)
     yield one(64, 64, 2, 2, 4)
-    yield one(16, 64, 64 // max(16, unit.columns), 1, 4, split=4 * MULTIPROCESSORS)
+    few = one(16, 64, 4, 1, 4, split=4 * MULTIPROCESSORS)
+    if few.tiling and any(
+        map(operands.is_packed, own.operands)
+    ):  # which come through registers, a step ahead
+        few = replace(few, split=8 * MULTIPROCESSORS, tiling=few.tiling._replace(depth=2 * depth, stages=2))
+    yield few
     yield one(128, 128, 2, 2, 3, pack=True, ragged=True)
 
 
@@ -194,18 +209,21 @@ def _chains(own: Contraction, unit: MatrixUnit, machine: Machine) -> Iterator[Sc
             yield one(64, size, 64 if size <= 128 else 32, 4, 2, pack=True, ragged=True)
 
 
+def _waiting(stage: Stage, own: Layouts, schedule: Schedule) -> list[Operand]:
+    """The operands that cannot be copied as they are."""
+    frame, sides = Frame(own.machine, stage.outer[0].index.type, {}), own.contraction.operands
+    return [
+        one for one in sides if not launches.is_copied_as_it_is(own, one, schedule.is_ragged, frame, stage)
+    ]
+
+
 def fitted(stage: Stage, schedule: Schedule, machine: Machine) -> Schedule | None:
-    """With no more stages than shared memory holds, and with bulk copies only where all operands can have them."""
+    """With no more stages than shared memory holds, and bulk copies only if all operands can have them."""
     own, tiling = layouts_of(stage, schedule, machine), schedule.tiling
     assert tiling is not None
     if machine.serial:
         return schedule
-    frame = Frame(machine, stage.outer[0].index.type, {})
-    waiting = [
-        one
-        for one in own.contraction.operands
-        if not launches.is_copied_as_it_is(own, one, schedule.is_ragged, frame, stage)
-    ]
+    waiting = _waiting(stage, own, schedule)
     if tiling.persists and not all(launches.can_pack(own, one) for one in waiting):
         if schedule.is_ragged or schedule.threads[1].bit_count() > 1:
             return None
@@ -243,7 +261,7 @@ def estimate(stage: Stage, schedule: Schedule, machine: Machine) -> tuple[Node, 
         * steps
         * int(step * tiling.depth * (1.25 if schedule.is_ragged else 1))
     )
-    packs = schedule.is_ragged and tiling.packs
+    packs = tiling.packs and bool(_waiting(stage, own, schedule))
     if packs:
         sides = graph.cast(contraction.rows.length + contraction.columns.length, wide)
         time += (

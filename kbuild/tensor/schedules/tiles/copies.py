@@ -1,4 +1,4 @@
-"""A group's threads fill a tile: by asynchronous copies where memory has it as it is, and else by its values."""
+"""A group's threads fill a tile: by asynchronous copies where memory has it as it is, or else by value."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -31,11 +31,12 @@ class _Piece(NamedTuple):
 def lanes_of(tile: Tile, is_ragged: bool) -> int:
     operand, wanted = tile.operand, PIECE_BYTES // tile.type.size_bytes
     inner = operand.depth if operands.lies_along_depth(operand) else operand.across
+    wanted *= 1 + (tile.is_swizzled and tile.width > tile.pitch and operands.is_packed(operand))
     return wanted if operand.is_padded else 1 if is_ragged else operands.whole_lanes(inner, wanted)
 
 
 def copied_load(emitter: Emitter, tile: Tile, is_ragged: bool) -> Node | None:
-    """The load, if whole aligned pieces of its array are pieces of the tile. It may then ask that of sizes."""
+    """The load, if aligned pieces of its array are pieces of the tile. It may then ask that of sizes."""
     load, lanes, inner = operands.plain_load(tile.operand, tile.type), lanes_of(tile, is_ragged), tile.axes[1]
     is_alike = operands.lies_along_depth(tile.operand) == tile.is_along_depth
     if not (load and is_alike and lanes * tile.type.size_bytes == PIECE_BYTES):
@@ -116,18 +117,15 @@ class Copier:
 
     def _store(self, tile: Tile, pieces: list[_Piece], made: list[list[Node]]) -> None:
         along_depth = operands.lies_along_depth(tile.operand)
+        lanes = min(len(made[0]), PIECE_BYTES // tile.type.size_bytes)
+        if along_depth != tile.is_along_depth or tile.type.vector(lanes) not in self.emitter.machine.vectors:
+            lanes = 1
         for piece, values in zip(pieces, made, strict=True):
             across, depth = piece.corner
             with self.emitter.when(piece.is_own):
-                if (
-                    along_depth == tile.is_along_depth
-                    and tile.type.vector(len(values)) in self.emitter.machine.vectors
-                ):
-                    tile.memory.put(tile.offset(across, depth), values)
-                    continue
-                for lane, value in enumerate(values):
+                for lane in range(0, len(values), lanes):
                     own = (across, depth + lane) if along_depth else (across + lane, depth)
-                    tile.memory[tile.offset(*own)] = value
+                    tile.memory.put(tile.offset(*own), values[lane : lane + lanes])
 
 
 def _is_widened(value: Node) -> bool:

@@ -143,7 +143,7 @@ class InRegisters(Fragment):
 
 @contextmanager
 def unrolled(emitter: Emitter, name: str, count: int) -> Iterator[Node]:
-    """A loop that the backend's compiler writes out, so that the arrays which it indexes stay in registers."""
+    """A loop that the backend's compiler writes out, so that the arrays it indexes stay in registers."""
     if count == 1:
         yield emitter.number(0)
         return

@@ -107,7 +107,7 @@ class Launches:
         lows = (
             graph.binary(">=", lines.index, one) for one in lines.lows if one.kind == "const" and one.data
         )
-        point, ranges, inside = {}, list(batch), [*lows]
+        point, ranges, inside = dict[Node, Node](), list(batch), [*lows]
         for axis in (lines, along):
             if axis is along and is_padded:
                 ranges.append(own := whole("place", pitch))

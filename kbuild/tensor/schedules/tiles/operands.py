@@ -65,6 +65,14 @@ def name_of(operand: Operand) -> str:
     return str(max(loads, key=lambda one: len(one.free)).data) if loads else "operand"
 
 
+def is_packed(operand: Operand) -> bool:
+    """Whether it is made from integers, as quantised weights are."""
+    loads = graph.walk(operand.value, enters=lambda one: one.kind != "load")
+    return any(
+        one.kind == "load" and one.type.is_integer and operand.depth.indices & one.free for one in loads
+    )
+
+
 def narrow_floats(operands: Sequence[Operand]) -> list[ir.Type]:
     found = (one.type for one in graph.walk(*(one.value for one in operands)))
     return [one for one in dict.fromkeys(found) if one.is_narrow_float]

@@ -59,8 +59,8 @@ def write(
         else:
             results = [store.value for _, stores in batch for store in stores]
             emitter.prepare(results)
-            for number, run in enumerate(runs):
-                words[high_bits(run.places[0], 2)] = word(emitter, results[2 * number :][:2])
+            for pair, run in enumerate(runs):
+                words[high_bits(run.places[0], 2)] = word(emitter, results[2 * pair :][:2])
     if words and isinstance(pipeline, Bulk):
         pipeline.store(first, words, window)
 
