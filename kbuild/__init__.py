@@ -23,12 +23,15 @@ if TYPE_CHECKING:
     from kbuild.driver.finish import BuildResult
     from kbuild.driver.shipping import BundleResult, bundle, export
     from kbuild.exporters.result import ExportResult
+    from kbuild.runtime.device_arrays import Array
     from kbuild.runtime.kernel import Kernel
     from kbuild.runtime.library import Library, load
+    from kbuild.runtime.recording import Recording
     from kbuild.runtime.selection import Selection
 
 __all__ = [
     "ArgumentError",
+    "Array",
     "BuildResult",
     "BundleResult",
     "DeviceError",
@@ -39,6 +42,7 @@ __all__ = [
     "GradientWarning",
     "Kernel",
     "Library",
+    "Recording",
     "Selection",
     "SpecError",
     "Unavailable",
@@ -54,6 +58,8 @@ _HOMES = {
     "driver.finish": ("BuildResult",),
     "driver.shipping": ("BundleResult", "bundle", "export"),
     "exporters.result": ("ExportResult",),
+    "runtime.device_arrays": ("Array",),
+    "runtime.recording": ("Recording",),
     "runtime.kernel": ("Kernel",),
     "runtime.library": ("Library", "load"),
     "runtime.selection": ("Selection",),

@@ -15,7 +15,10 @@ if TYPE_CHECKING:
     from kbuild.backends.sanitizing import Sanitizer
 
 # DLPack's device types.
-DLPACK_CPU, DLPACK_CUDA, DLPACK_ROCM = 1, 2, 10
+DLPACK_CPU, DLPACK_CUDA, DLPACK_OPENCL, DLPACK_METAL = 1, 2, 4, 8
+DLPACK_ROCM, DLPACK_ONEAPI, DLPACK_WEBGPU = 10, 14, 15
+# Added to a device type, for kbuild's own arrays where a framework's could not be read.
+OWN_BUFFERS = 128
 
 
 @frozen
@@ -26,6 +29,13 @@ class Backend:
     """Where arrays live whose addresses this backend's kernels take as they are."""
     has_ieee_floats: bool = False
     """Whether it keeps subnormals, and its maths functions are right to a few units in the last place."""
+    buffer_device: int = 0
+    """With no `dlpack_device`, DLPack's type for its buffers."""
+
+    @property
+    def array_device(self) -> int:
+        """The device type of a `kbuild.Array` on this backend."""
+        return self.dlpack_device or OWN_BUFFERS + self.buffer_device
 
     @property
     def is_host(self) -> bool:
@@ -74,11 +84,11 @@ BACKENDS = {
     for backend in (
         Backend("cpu", ".c", DLPACK_CPU, has_ieee_floats=True),
         Backend("cuda", ".cu", DLPACK_CUDA, has_ieee_floats=True),
-        Backend("wgpu", ".wgsl"),
-        Backend("opencl", ".cl"),
+        Backend("wgpu", ".wgsl", buffer_device=DLPACK_WEBGPU),
+        Backend("opencl", ".cl", buffer_device=DLPACK_OPENCL),
         Backend("hip", ".hip", DLPACK_ROCM, has_ieee_floats=True),
-        Backend("sycl", ".cpp"),
-        Backend("metal", ".metal"),
+        Backend("sycl", ".cpp", buffer_device=DLPACK_ONEAPI),
+        Backend("metal", ".metal", buffer_device=DLPACK_METAL),
     )
 }
 HOST = next(backend for backend in BACKENDS.values() if backend.is_host)

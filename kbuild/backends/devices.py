@@ -23,6 +23,7 @@ Launcher = Callable[[Sequence[Any], int], None]
 It takes a value for each of the plan's params: `Device.argument` of an array, and `DType.to_storage` of a
 scalar. It may be called from any thread, and on a backend with streams it neither allocates nor waits.
 """
+Step = tuple[Launcher, Sequence[Any]]
 
 
 @frozen
@@ -116,6 +117,15 @@ class Device(ABC):
     def gathering(self) -> AbstractContextManager[None]:
         """Around the launches of one call, for a device that does better to send them off together."""
         return nullcontext()
+
+    def record(self, steps: Sequence[Step]) -> Callable[[], None]:
+        """A function that queues the steps on the default stream, with one submission if the API has that."""
+
+        def replay() -> None:
+            for launcher, values in steps:
+                launcher(values, 0)
+
+        return replay
 
     def argument(self, buffer: Buffer) -> Any:
         return buffer.handle + buffer.offset

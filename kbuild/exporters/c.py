@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -29,6 +29,11 @@ _OWN_NAMES = (
     "last_match",
     "load_bundle",
     "call_kernel",
+)
+# A kernel may have one of these names, which then gains an underscore.
+_YIELDING_NAMES = (
+    *("array_new", "array_write", "array_read", "array_free"),
+    *("recording", "record_begin", "record_end", "record_replay", "record_free"),
 )
 _INTERNAL_PREFIX = "kb"
 
@@ -60,10 +65,11 @@ class _Function:
 
 
 def _free_name(name: str, taken: set[str]) -> str:
-    if name in spelling.RESERVED or name.endswith("_t"):
-        while name in taken:
-            name += "_"
-    return name
+    return _untaken(name, taken) if name in spelling.RESERVED or name.endswith("_t") else name
+
+
+def _untaken(name: str, taken: Container[str]) -> str:
+    return _untaken(f"{name}_", taken) if name in taken else name
 
 
 def default_name(stem: str) -> str:
@@ -113,6 +119,7 @@ def export(catalog: Catalog, prefix: str, folder: Path, *, embed: bool = True) -
         embedded[library_tables.MEMBER] = library_tables.library_table(kernels)
     values = {
         "prefix": prefix,
+        "spelled": {name: f"{prefix}_{_untaken(name, names)}" for name in _YIELDING_NAMES},
         "core": core_source(),
         "tables_member": library_tables.MEMBER,
         "tables_version": library_tables.VERSION,

@@ -1,6 +1,6 @@
 """The extension in c/python/. It reads what `tables` writes.
 
-It calls back `dispatch.Dispatcher`, `sites.Site`, and the functions and kinds of `arrays`.
+It calls back `dispatch.Dispatcher`, `sites.Site`, `recording.Recording`, and what `arrays` has.
 """
 
 from collections.abc import Callable, Sequence
@@ -37,6 +37,18 @@ def prepare(
 ) -> Call: ...
 def describe(call: Call, /) -> tuple[Any, ...]: ...
 def repeat(call: Call, /) -> Any: ...
+def record_into(recording: object, /) -> None: ...
+def recorder() -> Any: ...
+def to_dlpack(
+    owner: object,
+    address: int,
+    place: tuple[int, int],
+    code_and_bits: tuple[int, int],
+    shape: tuple[int, ...],
+    is_versioned: bool,
+    is_copy: bool,
+    /,
+) -> object: ...
 def resolve(
     kernel_table: bytes, site_table: bytes, values: tuple[int | float, ...], /
 ) -> tuple[Any, ...]: ...

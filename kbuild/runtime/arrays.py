@@ -170,8 +170,18 @@ class _Borrowed(ArrayKind):
         return int(self.running.stream)
 
 
-NUMPY, BORROWED, _TORCH = _NumPy(), _Borrowed(), _Torch()
+class _Own(ArrayKind):
+    def describe(self, array: Any) -> ArrayInfo:
+        return array._info  # type: ignore[no-any-return]
+
+    def allocate(self, like: Any, shape: Shape, dtype: str) -> Any:
+        return sys.modules[_OWN_MODULE].empty_like(like, shape, dtype)
+
+
+NUMPY, BORROWED, OWN, _TORCH = _NumPy(), _Borrowed(), _Own(), _Torch()
+_OWN_MODULE = "kbuild.runtime.device_arrays"
 _BY_BASE_CLASS: dict[tuple[str, str], ArrayKind] = {
+    (_OWN_MODULE, "Array"): OWN,
     ("numpy", "ndarray"): NUMPY,
     ("torch", "Tensor"): _TORCH,
     ("cupy", "ndarray"): _CuPy(),

@@ -1,6 +1,6 @@
 """Opens the device that a call belongs on, and loads binaries on it, each when it is first needed."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -15,6 +15,8 @@ from kbuild.runtime.catalog import Catalog
 from kbuild.runtime.dlpack import ON_HOST, Place
 
 _NOBODY = forks.Process()
+# The index in the place of an array on a caller's own device object, by its `id`. They count down from -1.
+_OWN_INDICES: dict[int, int] = {}
 
 
 def owner_of(device: Device) -> forks.Process:
@@ -22,7 +24,7 @@ def owner_of(device: Device) -> forks.Process:
     return _NOBODY if backends.get(device.info.backend).is_host else forks.this_process()
 
 
-def _forked_error(backend: str) -> DeviceError:
+def forked_error(backend: str) -> DeviceError:
     return DeviceError(
         f"{backend} was started before this process was forked, and a driver does not survive a fork; "
         "start processes with the 'spawn' method, or run on cpu"
@@ -38,7 +40,9 @@ class Devices:
         self.is_callers_own = not isinstance(self._which, int)
         # A new buffer is padded, and the call that takes it next must not count the padding as elements.
         self._made_bytes: WeakKeyDictionary[Any, int] = WeakKeyDictionary()
+        self._index = self._which
         if backend and self.is_callers_own:
+            self._index = _OWN_INDICES.setdefault(id(which), -1 - len(_OWN_INDICES))
             forks.note_start(backend.name)
 
     @property
@@ -53,13 +57,27 @@ class Devices:
     def _device(self, backend: Backend, which: Any) -> Device:
         with forks.setup_lock:
             if not backend.is_host and (starter := forks.starter(backend.name)) and starter.is_ancestor:
-                raise _forked_error(backend.name)
+                raise forked_error(backend.name)
             if (backend.name, which) not in self._open:
                 device = self._open[backend.name, which] = backend.driver().open_device(which)
                 owner = owner_of(device)
                 owner.has_opened_driver = True
                 owner.holders.update((self, device))
             return self._open[backend.name, which]
+
+    def home(self, built: Callable[[], Collection[str]]) -> tuple[Device, Place]:
+        """Where new arrays go. With no backend named, a GPU that something was built for comes first."""
+        found, reasons = [], []
+        for backend in [self._backend] if self._backend else map(backends.get, built()):
+            try:
+                found.append((self._device(backend, self._which), (backend.array_device, self._index)))
+            except Unavailable as error:
+                reasons.append(str(error))
+            if found and found[-1][0].info.kind == "gpu":
+                return found[-1]
+        if not found:
+            raise Unavailable(f"there is no device for an array: {'; '.join(reasons)}")
+        return found[0]
 
     def adopt(self, value: object) -> Buffer | None:
         if self._backend is None or not self.is_callers_own:
@@ -81,14 +99,16 @@ class Devices:
         device_type, index = place
         choices = [self._backend] if self._backend else list(backends.BACKENDS.values())
         if place != ON_HOST:
-            choices = [backend for backend in choices if backend.dlpack_device == device_type]
+            choices = [backend for backend in choices if backend.array_device == device_type]
+            if index < 0 and index != self._index:
+                raise ArgumentError(f"'{array}' is on a device object that these kernels were not loaded on")
             if not choices:
                 who = f"the {self._backend.name} backend cannot" if self._backend else "no backend can"
                 raise ArgumentError(f"'{array}' is on a device that {who} reach")
         built = {Target.parse(variant.target).backend for variant in variants}
         for backend in [backend for backend in choices if backend.name in built] or choices[:1]:
             try:
-                device = self._device(backend, self._which if place == ON_HOST else index)
+                device = self._device(backend, self._which if place == ON_HOST or index < 0 else index)
             except Unavailable as error:
                 seen.append(f"no {backend.name} device ({error})")
                 continue
@@ -97,7 +117,7 @@ class Devices:
 
     def stages(self, device: Device, place: Place) -> bool:
         """Whether arrays in that place are copied to the device and back."""
-        return backends.get(device.info.backend).dlpack_device != place[0]
+        return backends.get(device.info.backend).array_device != place[0]
 
     def module(self, device: Device, variant: Variant, catalog: Catalog) -> Any:
         with forks.setup_lock:

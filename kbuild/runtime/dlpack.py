@@ -63,6 +63,8 @@ class ArrayInfo(NamedTuple):
     """kbuild's name where it has one, else the framework's."""
     place: Place = ON_HOST
     is_writable: bool = True
+    buffer: object = None
+    """On a device with no addresses, the `Buffer` that `address` counts from."""
 
 
 def read(array: Any) -> ArrayInfo:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from operator import itemgetter
 from typing import Any
 
-from kbuild.backends.devices import Buffer, Device, Launcher
+from kbuild.backends.devices import Buffer, Device, Launcher, Step
 from kbuild.backends.shared.devices.packing import plan_of
 from kbuild.core.dtypes import Number
 from kbuild.core.manifest import Variant
@@ -64,6 +64,18 @@ class Executable:
             device.argument(arrays[one.name]) if one.name in arrays else device.absent()
             for one in self.array_params
         ]
+
+    def steps(self, buffers: Mapping[str, Buffer]) -> list[Step]:
+        """The whole schedule, to be recorded. Its scratch is among the buffers."""
+        arguments = self.arguments(buffers)
+        fills: list[Step] = [
+            (self._fill, (buffers[name].view(0, count * len(element)), element))
+            for name, element, count in self.schedule.fills
+        ]
+        return fills + [(launcher, self._in_order(arguments + rest)) for launcher, rest in self._launches]
+
+    def _fill(self, values: Sequence[Any], stream: int) -> None:
+        self.device.fill(values[0], values[1], stream)
 
     def run(self, arrays: Mapping[str, Buffer], stream: int = 0) -> None:
         """The whole schedule. Scratch that is not among `arrays` lasts for this run."""

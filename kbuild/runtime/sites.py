@@ -39,6 +39,9 @@ class Memory(NamedTuple):
     buffer: Buffer | None
     """If it is one of the device API's own."""
 
+    def in_place(self) -> Buffer:
+        return self.buffer.view(0, self.reach_bytes) if self.buffer else Buffer(self.address, self.nbytes)
+
 
 class Site:
     def __init__(
@@ -153,14 +156,18 @@ class Site:
     def _element_bytes(self) -> dict[str, int]:
         return {name: DTYPES[dtype].size_bytes for name, dtype in self._tables.dtypes(self._case).items()}
 
+    def buffers_in_place(self, rows: Sequence[Any]) -> dict[str, Buffer]:
+        arrays = self._named(rows)
+        if self._is_staged and (name := next((name for name, one in arrays.items() if not one.buffer), None)):
+            raise ArgumentError(f"'{name}' is not on the device of a recorded call; pass its `library.array`")
+        return {name: one.in_place() for name, one in arrays.items()}
+
     def run(self, executable: Executable, rows: Sequence[Any]) -> None:
         device, arrays, buffers, on_host = self.device, self._named(rows), {}, []
         with ExitStack() as cleanup:
             for arg in (arg for arg in self._tables.signature.arrays if arg.name in arrays):
-                if (one := arrays[arg.name]).buffer:
-                    buffers[arg.name] = one.buffer.view(0, one.reach_bytes)
-                elif not self._is_staged:
-                    buffers[arg.name] = Buffer(one.address, one.nbytes)
+                if (one := arrays[arg.name]).buffer or not self._is_staged:
+                    buffers[arg.name] = one.in_place()
                 else:
                     buffers[arg.name] = device.allocate(one.nbytes)
                     cleanup.callback(device.free, buffers[arg.name])

@@ -44,7 +44,7 @@ static int kb_start(kb_request *request, int backend, const char *name, int like
     for (at = 0; at < library->kernel_count && strcmp(library->kernels[at].core.name, name);) ++at;
   if (at == library->kernel_count) return kb_fail(KB_UNAVAILABLE, "the bundle has no kernel '%s' that C can run", name);
   request->library = library, request->kernel = &library->kernels[at], request->driver = kb_drivers[backend];
-  return (request->call = kb_begin(&request->kernel->core, NULL, &request->room))
+  return (request->call = kb_begin(&request->kernel->core, NULL, kb_recorder ? NULL : &request->room))
              ? KB_OK
              : kb_fail(KB_DEVICE_ERROR, "out of memory");
 }
@@ -61,11 +61,11 @@ static int kb_give_array(const kb_request *request, int place, const void *data)
              : KB_OK;
 }
 
-static int kb_perform_request(const kb_request *request, void *stream) {
+static int kb_perform_request(kb_request *request, void *stream) {
   kb_call *const call = request->call;
   const kb_kernel *const kernel = call->kernel;
   const kb_value *const scalars = call->values + kernel->size_count + kernel->specialize_count;
-  kb_run run = {call, stream, NULL};
+  kb_run run = {call, stream, NULL, NULL};
   kb_open_site *site;
   int status, i;
   KB_TRY(kb_find_case(call));
@@ -81,7 +81,8 @@ static int kb_perform_request(const kb_request *request, void *stream) {
   }
   KB_TRY(kb_find_site(request->library, request->kernel, call->own, request->driver, stream, &site));
   if ((status = kb_select(call, &site->core))) return status == KB_UNAVAILABLE ? kb_explain_mismatch(site) : status;
-  KB_TRY(kb_execute(&run));
+  run.context = site->device;
+  KB_TRY(kb_recorder ? kb_record(&request->call, site->device) : kb_execute(&run));
   kb_latest.variant = call->variant->name, kb_latest.match = call->match;
   return KB_OK;
 }
@@ -91,6 +92,7 @@ static int kb_finish(kb_call *call, const char *called, int status) {
   char reason[KB_MESSAGE_BYTES];
   kb_end(call);
   if (!status) return KB_OK;
+  if (kb_recorder) kb_recorder->has_failed = 1;
   memcpy(reason, kb_message, sizeof reason);
   snprintf(kb_message, sizeof kb_message, "%.400s: %.1600s", called, reason);
   return status;
@@ -118,7 +120,8 @@ static KB_UNUSED int kb_call_function(const kb_function *function, int backend, 
   for (i = 0; !status && i < function->value_count; ++i) request.call->values[i] = values[i];
   for (i = 0; !status && i < function->array_count; ++i)
     request.call->arrays[i].form = KB_BARE, status = kb_give_array(&request, i, arrays[i]);
-  return kb_finish(request.call, function->name, status ? status : kb_perform_request(&request, stream));
+  if (!status) status = kb_perform_request(&request, stream);
+  return kb_finish(request.call, function->name, status);
 }
 
 static int kb_give_shaped(const kb_request *request, int place, const kb_argument *given) {
@@ -165,7 +168,8 @@ static int kb_call_by_name(int backend, void *stream, const char *name, const kb
   for (i = 0; !status && i < request.kernel->core.array_count; ++i)
     if (!request.call->arrays[i].form && request.kernel->core.arrays[i].presence == KB_NONE)
       status = kb_mistake("'%s' is missing", request.kernel->core.arrays[i].name);
-  return kb_finish(request.call, name, status ? status : kb_perform_request(&request, stream));
+  if (!status) status = kb_perform_request(&request, stream);
+  return kb_finish(request.call, name, status);
 }
 
 static int kb_use_bundle(const char *path) {

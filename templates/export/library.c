@@ -15,6 +15,7 @@ typedef struct {
   int64_t max_axis_threads;
 } kb_device;
 
+typedef struct kb_streams kb_streams;
 typedef struct {
   const char *name;
   kb_backend core;
@@ -23,6 +24,8 @@ typedef struct {
   int (*load_module)(kb_device *, const kb_binary *, void **module);
   int (*find_entry)(kb_device *, void *module, kb_entry *, void **handle);
   int (*measure)(const void *handle, int64_t *bytes); /* Only where arrays are handles, and not addresses. */
+  int (*transfer)(void *stream, uint64_t array, void *host, size_t bytes, int is_write); /* It waits. */
+  const kb_streams *streams; /* Only where there are graphs. */
 } kb_driver;
 
 typedef struct kb_module {
@@ -181,7 +184,7 @@ static int kb_load(kb_call *call, kb_entry *entry) {
   return status;
 }
 
-KB_INLINE kb_device *kb_device_of(const kb_run *run) { return ((const kb_open_site *)run->call->site)->device; }
+KB_INLINE kb_device *kb_device_of(const kb_run *run) { return run->context; }
 
 static kb_open_site *kb_known_site(kb_listed_kernel *kernel, const kb_case *own, const kb_device *device) {
   kb_open_site *site = __atomic_load_n(&kernel->sites, __ATOMIC_ACQUIRE);

@@ -22,6 +22,7 @@ LIBRARY = "libcuda.so.1"
 # The plain names of these are the versions with 32-bit sizes.
 _SECOND_VERSIONS = (
     *("CtxPopCurrent", "CtxPushCurrent", "DeviceTotalMem", "EventDestroy"),
+    *("StreamBeginCapture", "StreamDestroy"),
     "DeviceGetUuid",  # whose first version gives all the partitions of one card the same
     *("MemAlloc", "MemFree", "MemcpyDtoDAsync", "MemcpyDtoH", "MemcpyHtoD", "ModuleGetGlobal"),
 )

@@ -23,6 +23,7 @@ RENAMED = {
     "GetErrorName": "hipDrvGetErrorName",
     "GetErrorString": "hipDrvGetErrorString",
     "LaunchKernel": "hipModuleLaunchKernel",
+    "StreamCreate": "hipStreamCreateWithFlags",
 }
 # The hardware counts a launch's threads, and not its groups, in 32 bits.
 MAX_AXIS_THREADS = 2**32 - 1

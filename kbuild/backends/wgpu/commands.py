@@ -1,7 +1,7 @@
 """Records wgpu commands: submitted with each call, but held back while timing so the host leaves no gaps."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -24,7 +24,7 @@ class Commands:
         self._encoder: Any = None
         self._pass: Any = None
         self._is_holding = False
-        self._is_gathering = False
+        self._is_gathering = self._is_encoding = False
         self._unsent_launches = 0
         self._retired: list[Any] = []
         self.first_dispatches = 0
@@ -72,6 +72,31 @@ class Commands:
                 self._is_gathering = was_gathering
                 self._send_if_due()
 
+    def replayer(self, parts: Sequence[Callable[[], None]]) -> Callable[[], None]:
+        """A command buffer runs only once. So the next is encoded while the device runs this one."""
+        waiting = [self._encoded(parts)]
+
+        def replay() -> None:
+            with self.guarded():
+                commands = waiting.pop() if waiting else self._encoded(parts)
+                self.flush()
+                self.device.queue.submit([commands])
+                waiting.append(self._encoded(parts))
+
+        return replay
+
+    def _encoded(self, parts: Sequence[Callable[[], None]]) -> Any:
+        with self.guarded():
+            self.flush()
+            self._is_encoding = True
+            try:
+                for part in parts:
+                    part()
+                self._end_pass()
+                return self._open_encoder().finish()
+            finally:
+                self._is_encoding, self._encoder, self._pass = False, None, None
+
     def copy(self, to: Buffer, source: Buffer, nbytes: int) -> None:
         with self.recording() as encoder:
             encoder.copy_buffer_to_buffer(source.handle, source.offset, to.handle, to.offset, nbytes)
@@ -87,7 +112,7 @@ class Commands:
             compute.end()
 
     def _send_if_due(self) -> None:
-        if self._is_gathering and self._unsent_launches < LAUNCHES_PER_SUBMISSION:
+        if self._is_encoding or (self._is_gathering and self._unsent_launches < LAUNCHES_PER_SUBMISSION):
             return
         self._end_pass()
         self._unsent_launches = 0
@@ -96,17 +121,18 @@ class Commands:
 
     def flush(self) -> None:
         self._end_pass()
-        encoder, self._encoder = self._encoder, None
+        # Both are taken first, since the garbage collector may free an array, and so come here, at any time.
+        encoder, retired, self._retired, self._encoder = self._encoder, self._retired, [], None
         if encoder is not None:
             self.device.queue.submit([encoder.finish()])
-        while self._retired:
-            self._retired.pop().destroy()
+        for buffer in retired:
+            buffer.destroy()
 
     def destroy(self, buffer: Any) -> None:
         """wgpu waits for work that was submitted, but refuses work that was only recorded."""
         with self.guarded():
             self._retired.append(buffer)
-            if self._encoder is None:
+            if self._encoder is None and not self._is_encoding:
                 self.flush()
 
     def time(self, trials: Sequence[Trial]) -> list[float]:

@@ -1,11 +1,11 @@
 """Runs WGSL through wgpu. There is one queue, so streams are ignored."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
-from kbuild.backends.devices import Buffer, Device, Launcher, Trial, device_index, require_within
+from kbuild.backends.devices import Buffer, Device, Launcher, Step, Trial, device_index, require_within
 from kbuild.backends.shared.devices import packing
 from kbuild.backends.wgpu import adapters
 from kbuild.backends.wgpu.commands import Commands
@@ -47,6 +47,16 @@ class WgpuDevice(Device):
 
     def gathering(self) -> AbstractContextManager[None]:
         return self._commands.gathering()
+
+    def record(self, steps: Sequence[Step]) -> Callable[[], None]:
+        parts: list[Callable[[], None]] = []
+        with self._commands.guarded():
+            for launcher, values in steps:
+                if isinstance(launcher, WgpuLauncher):
+                    parts += launcher.bound(values).steps
+                else:
+                    parts.append(partial(launcher, values, 0))
+        return self._commands.replayer(parts)
 
     def argument(self, buffer: Buffer) -> Buffer:
         return buffer

@@ -27,7 +27,7 @@ class Module:
 
 
 @frozen
-class _Bound:
+class Bound:
     key: tuple[Any, ...]
     steps: tuple[Callable[[], None], ...]
     """The dispatch, between the copies to and from what is bound in the place of a buffer that cannot be."""
@@ -45,18 +45,21 @@ class WgpuLauncher:
         self._arrays = [(index, param) for index, param in enumerate(plan.params) if param.kind != "scalar"]
         self._scalars = [index for index, param in enumerate(plan.params) if param.kind == "scalar"]
         self._uniform = struct.Struct(packing.struct_codes([plan.params[index] for index in self._scalars]))
-        self._last: _Bound | None = None
+        self._last: Bound | None = None
 
     def __call__(self, values: Sequence[Any], stream: int) -> None:
+        with self._commands.gathering():
+            self._record(self.bound(values))
+
+    def bound(self, values: Sequence[Any]) -> Bound:
         buffers: list[Buffer] = [values[index] for index, _ in self._arrays]
         scalars = self._uniform.pack(*(values[index] for index in self._scalars))
         key = (scalars, *((buffer.handle, buffer.offset, buffer.nbytes) for buffer in buffers))
-        with self._commands.gathering():
-            if self._last is None or self._last.key != key:
-                self._last = self._bind(key, buffers, scalars)
-            self._record(self._last)
+        if self._last is None or self._last.key != key:
+            self._last = self._bind(key, buffers, scalars)
+        return self._last
 
-    def _record(self, bound: _Bound) -> None:
+    def _record(self, bound: Bound) -> None:
         entry = self._dispatch.entry
         for step in bound.steps:
             step()
@@ -64,7 +67,7 @@ class WgpuLauncher:
             self._module.dispatched.add(entry)
             self._commands.first_dispatches += 1
 
-    def _bind(self, key: tuple[Any, ...], buffers: Sequence[Buffer], scalars: bytes) -> _Bound:
+    def _bind(self, key: tuple[Any, ...], buffers: Sequence[Buffer], scalars: bytes) -> Bound:
         pairs = [(param, buffer) for (_, param), buffer in zip(self._arrays, buffers, strict=True)]
         written = [buffer.handle for param, buffer in pairs if param.kind == "write"]
         resources, before, after = [], [], []
@@ -91,7 +94,7 @@ class WgpuLauncher:
         launch = partial(
             self._commands.dispatch, self._dispatch.entry, self._pipeline, group, self._dispatch.grid
         )
-        return _Bound(key, (*before, launch, *after))
+        return Bound(key, (*before, launch, *after))
 
     def _binding_bytes(self, param: Param, buffer: Buffer) -> int:
         """A binding holds whole elements of the shader's type, and at least one."""

@@ -33,12 +33,13 @@ static int kb_execute(kb_run *run) {
   int status = KB_OK, made, launches;
   for (made = 0; made < plan->given_arrays; ++made)
     addresses[made] = call->site->takes_handles ? (uintptr_t)call->arrays[made].owner : call->arrays[made].address;
+  for (; run->scratch && made < plan->array_count; ++made) addresses[made] = run->scratch[made - plan->given_arrays];
   while (made < plan->array_count &&
          !(status = backend->allocate(run, call->scratch_bytes[made - plan->given_arrays], &addresses[made])))
     ++made;
   for (launches = !call->fill_count; launches < 2; ++launches) KB_EACH_ACTION(action, call, plan)
   if (!status && (action->step->op == KB_LAUNCH) == launches) status = kb_perform(run, action, addresses);
-  while (made > plan->given_arrays) backend->release(run, addresses[--made]);
+  while (!run->scratch && made > plan->given_arrays) backend->release(run, addresses[--made]);
   return status;
 }
 

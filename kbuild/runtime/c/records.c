@@ -236,4 +236,5 @@ struct kb_call {
 struct kb_run {
   const kb_call *call;
   void *stream, *context;
+  const uint64_t *scratch; /* If it was allocated ahead. */
 };

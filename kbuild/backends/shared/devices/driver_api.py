@@ -3,6 +3,7 @@
 import ctypes
 import math
 import struct
+import weakref
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -10,7 +11,7 @@ from ctypes import byref, c_float, c_int, c_size_t, c_uint64, c_void_p
 from dataclasses import replace
 from typing import Any, TypeAlias
 
-from kbuild.backends.devices import Buffer, Device, Direct, Launcher, Trial, require_within
+from kbuild.backends.devices import Buffer, Device, Direct, Launcher, Step, Trial, require_within
 from kbuild.backends.shared.devices import packing
 from kbuild.core.errors import DeviceError
 from kbuild.core.info import Info
@@ -20,7 +21,7 @@ from kbuild.core.records import frozen
 
 FUNCTION_MAX_THREADS, FUNCTION_SHARED_BYTES, FUNCTION_REGISTERS = 0, 1, 4
 FUNCTION_MAX_DYNAMIC_SHARED_BYTES = 8
-_CAPTURE_MODE_RELAXED = 2
+_CAPTURE_MODE_RELAXED, _STREAM_NON_BLOCKING = 2, 1
 # A strided memset is hundreds of times slower than a copy, so past this a fill doubles what it has set.
 STRIDED_FILL_ELEMENTS = 8192
 
@@ -211,6 +212,37 @@ class DriverDevice(Device):
                 self.api("MemcpyDtoDAsync", address, c_uint64(source), count, c_void_p(stream))
 
         return copy
+
+    def record(self, steps: Sequence[Step]) -> Callable[[], None]:
+        api, launch = self.api, self.api.function("GraphLaunch")
+        with self.preparing():
+            graph = self._captured(steps)
+            try:
+                executable = api.handle("GraphInstantiateWithFlags", graph, c_uint64(0))
+            finally:
+                api.function("GraphDestroy")(graph)
+
+        def replay() -> None:
+            with self.current():
+                if status := launch(executable, None):
+                    raise api.error("launching a graph", status)
+
+        weakref.finalize(replay, api.function("GraphExecDestroy"), executable).atexit = False
+        return replay
+
+    def _captured(self, steps: Sequence[Step]) -> c_void_p:
+        """The default stream cannot be captured."""
+        stream, graph = self.api.handle("StreamCreate", _STREAM_NON_BLOCKING), c_void_p()
+        try:
+            self.api("StreamBeginCapture", stream, _CAPTURE_MODE_RELAXED)
+            try:
+                for launcher, values in steps:
+                    launcher(values, stream.value or 0)
+            finally:
+                self.api("StreamEndCapture", stream, byref(graph))
+        finally:
+            self.api.function("StreamDestroy")(stream)
+        return graph
 
     def _frame(self, function: Function, dispatch: Dispatch, codes: str) -> tuple[Any, Call, c_uint64, Any]:
         words = -(-(_PARAMS_OFFSET + struct.calcsize(codes)) // ctypes.sizeof(c_uint64))

@@ -113,11 +113,12 @@ static int read_numpy(PyObject *value, kb_array *array, place *where) {
 
 static int read_described(PyObject *value, const kind *own, const char *name, kb_array *array, place *where) {
   PyObject *const info = PyObject_CallMethod(helpers.arrays, "describe", "OsO", own->object, name, value), *shape,
-                  *strides, *dtype;
+                  *strides, *dtype, *buffer;
   unsigned long long address;
   int i;
-  if (info && PyArg_ParseTuple(info, "KO!OU(ii)p", &address, &PyTuple_Type, &shape, &strides, &dtype, &where->type,
-                               &where->index, &array->is_writable)) {
+  if (info && PyArg_ParseTuple(info, "KO!OU(ii)pO", &address, &PyTuple_Type, &shape, &strides, &dtype, &where->type,
+                               &where->index, &array->is_writable, &buffer)) {
+    array->owner = buffer == Py_None ? NULL : buffer; /* The value keeps it. */
     array->address = address, array->dtype = lasting_text(dtype), array->rank = (int)PyTuple_Size(shape);
     if (array->rank > KB_MAX_RANK)
       array->rank = 0, PyErr_Format(helpers.argument_error, "'%s' has more than %d axes", name, KB_MAX_RANK);
@@ -134,7 +135,7 @@ static int read_described(PyObject *value, const kind *own, const char *name, kb
 
 /* Of a tensor that is not `is_new`, DLPack would hide that it is negated. */
 static int read_array(PyObject *value, const kind *own, const char *name, int is_new, kb_array *array, place *where) {
-  array->form = KB_SHAPED;
+  array->form = KB_SHAPED, array->owner = NULL;
   if (own->manner == NUMPY && read_numpy(value, array, where)) return KB_OK;
   if (own->exchange && read_tensor(value, own, array, where)) {
     const int is_negated = is_new ? 0 : truth(PyObject_CallMethodObjArgs(value, names.is_neg, NULL));

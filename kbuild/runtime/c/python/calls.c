@@ -225,7 +225,7 @@ static int make_outputs(call *own, PyObject *dispatcher) {
     KB_TRY(own->kinds[i]->manner == NO_ARRAY
                ? adopt_buffer(own, dispatcher, i, &made)
                : read_array(own->given[i], own->kinds[i], of->arrays[i].name, 1, &made, &where));
-    array->address = made.address;
+    array->address = made.address, array->owner = made.owner;
   }
   return KB_OK;
 }
@@ -255,7 +255,7 @@ static int prepare(call *own, PyObject *dispatcher, PyObject *args, PyObject *kw
 }
 
 static int run_directly(const call *own, void *stream) {
-  kb_run run = {own->core, stream, NULL};
+  kb_run run = {own->core, stream, NULL, NULL};
   const int status = kb_execute(&run);
   Py_XDECREF((PyObject *)run.context);
   return !status && PyErr_Occurred() ? KB_INTERRUPTED : status;
@@ -277,10 +277,35 @@ static int run_surrounded(const call *own, void *stream) {
              : KB_INTERRUPTED;
 }
 
+/* The `Recording` whose block this thread is in. */
+static __thread PyObject *recorder;
+
+static PyObject *record_into(KB_UNUSED PyObject *module, PyObject *recording) {
+  PyObject *const before = recorder;
+  recorder = recording == Py_None ? NULL : Py_NewRef(recording);
+  Py_XDECREF(before);
+  Py_RETURN_NONE;
+}
+
+static PyObject *current_recorder(KB_UNUSED PyObject *module, KB_UNUSED PyObject *nothing) {
+  return Py_NewRef(recorder ? recorder : Py_None);
+}
+
+static PyObject *given_arrays(const call *own) {
+  PyObject *arrays = PyTuple_New(own->core->kernel->array_count);
+  int i;
+  for (i = 0; i < own->core->kernel->array_count; ++i) put(&arrays, i, Py_NewRef(own->given[i] ? own->given[i] : Py_None));
+  return arrays;
+}
+
 static int run(const call *own) {
   const site *const chosen = own->chosen;
   uint64_t current = 0;
   void *stream;
+  if (recorder)
+    return done(PyObject_CallMethod(recorder, "add", "OiNNN", chosen->object, variant_place(own->core),
+                                    schedule_object(own->core, &own->core->variant->plan), memory_objects(own),
+                                    given_arrays(own)));
   if (!chosen->is_direct) return done(PyObject_CallMethod(chosen->object, "run", "ON", own->job, memory_objects(own)));
   if (!chosen->launch) return run_directly(own, NULL);
   KB_TRY(current_stream(own->like == KB_NONE ? NULL : own->kinds[own->like], own->where, &stream));
@@ -347,18 +372,15 @@ static PyObject *prepare_call(KB_UNUSED PyObject *module, PyObject *given) {
 static PyObject *describe_call(KB_UNUSED PyObject *module, PyObject *capsule) {
   const call *const own = PyCapsule_GetPointer(capsule, "call");
   const kb_call *const core = own ? own->core : NULL;
-  PyObject *values, *shapes, *arrays;
+  PyObject *values, *shapes;
   int i;
   if (!own) return NULL;
-  values = PyTuple_New(core->kernel->value_count), shapes = PyTuple_New(core->kernel->array_count),
-  arrays = PyTuple_New(core->kernel->array_count);
+  values = PyTuple_New(core->kernel->value_count), shapes = PyTuple_New(core->kernel->array_count);
   for (i = 0; i < core->kernel->value_count; ++i) put(&values, i, number_object(core->values[i]));
-  for (i = 0; i < core->kernel->array_count; ++i) {
+  for (i = 0; i < core->kernel->array_count; ++i)
     put(&shapes, i,
         core->arrays[i].is_present ? int_tuple(core->arrays[i].shape, core->arrays[i].rank) : Py_NewRef(Py_None));
-    put(&arrays, i, Py_NewRef(own->given[i] ? own->given[i] : Py_None));
-  }
-  return Py_BuildValue("iNNNN", (int)(core->own - core->kernel->cases), values, shapes, arrays,
+  return Py_BuildValue("iNNNN", (int)(core->own - core->kernel->cases), values, shapes, given_arrays(own),
                        !own->chosen
                            ? Py_NewRef(Py_None)
                            : PyObject_CallMethod(own->chosen->object, "selection", "iis", variant_place(core),

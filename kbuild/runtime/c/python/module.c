@@ -9,6 +9,7 @@
 
 #include "objects.c"
 #include "arrays.c"
+#include "dlpack.c"
 #include "sites.c"
 #include "calls.c"
 
@@ -46,6 +47,9 @@ static PyMethodDef functions[] = {
     {"prepare", prepare_call, METH_VARARGS, NULL},
     {"describe", describe_call, METH_O, NULL},
     {"repeat", repeat_call, METH_O, NULL},
+    {"record_into", record_into, METH_O, NULL},
+    {"recorder", current_recorder, METH_NOARGS, NULL},
+    {"to_dlpack", to_dlpack, METH_VARARGS, NULL},
     {"resolve", resolve_plan, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

@@ -79,7 +79,8 @@ static PyObject *memory_objects(const call *own) {
             : Py_BuildValue("KLLNNO", (unsigned long long)array->address, (long long)array->bytes,
                             (long long)(array->bytes ? array->highest + 1 : 0), int_tuple(array->shape, array->rank),
                             array->is_view ? int_tuple(array->strides, array->rank) : Py_NewRef(Py_None),
-                            own->buffers[i] ? own->buffers[i] : Py_None));
+                            own->buffers[i] ? own->buffers[i] :
+                            array->owner && array->owner != array ? (PyObject *)array->owner : Py_None));
   }
   return rows;
 }
