@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from contraction_cases import PARTS, exact
+from contraction_cases import PARTS, exact, normal
 from gpu_timing import cold_seconds_each, seconds_each
 from kernel_run import in_turn
 from kernel_variants import Backend, Placed
@@ -105,6 +105,25 @@ def on_cuda(part, options):
         print(f"geometric mean against {name}:", *(f"{one:.2f}" for one in means))
 
 
+def backward(options):
+    """Causal attention's forward and backward passes under autograd, beside PyTorch's own."""
+    kernel, shape = kbuild.load(options.build)["trained"], (1, 16, 4096, 128)
+    *inputs, seed = (one.requires_grad_() for one in normal(*[shape] * 4)("cuda"))
+    theirs = partial(torch.nn.functional.scaled_dot_product_attention, is_causal=True)
+    exact_inputs = [one.float() for one in inputs]
+    wanted = torch.autograd.grad(theirs(*exact_inputs), exact_inputs, seed.float())
+    for name, forward in {"kbuild": partial(kernel, scale=shape[-1] ** -0.5), "PyTorch": theirs}.items():
+
+        def step(forward=forward):
+            return torch.autograd.grad(forward(*inputs), inputs, seed)
+
+        before = torch.cuda.memory_allocated()
+        torch.cuda.reset_peak_memory_stats()
+        notes = [verdict(*pair) for pair in zip(step(), wanted, strict=True)]
+        peak = (torch.cuda.max_memory_allocated() - before) / 1e6
+        print(f"{name}, {shape}: {1e3 * cold_seconds_each([step])[0]:.2f} ms, {peak:.0f} MB", *notes)
+
+
 def portable(options):
     """The f32 product on each backend of the same card, by their own timers."""
     (case,) = exact()
@@ -140,7 +159,7 @@ def cpu(options):
 
 
 def main():
-    others = {"portable": portable, "cpu": cpu}
+    others = {"backward": backward, "portable": portable, "cpu": cpu}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )

@@ -2,7 +2,7 @@
 
 python benchmarks/llm.py MODEL [--random] [--backends cuda wgpu] [--peers eager compiled] [--llama-bench PATH]
 
-MODEL is a folder or a name on the hub. --random takes only its tokenizer, for a model of Qwen2.5-0.5B's shape.
+MODEL is a folder or a name on the hub. --random takes its tokenizer for a model of Qwen2.5-0.5B's shape.
 Each rate is the median of 5 runs, with every token read by the host before the next.
 """
 

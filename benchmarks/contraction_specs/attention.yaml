@@ -23,11 +23,20 @@ kernels:
 
   - name: causal
     <<: *heads
-    compute: |
+    compute: &causal |
       s[b, h, i, j] = sum(q[b, h, i, d] * k[b, h, j, d] for d) * scale;
       top[b, h, i] = max(s[b, h, i, j] for j <= i);
       total[b, h, i] = sum(exp(s[b, h, i, j] - top[b, h, i]) for j <= i);
       o[b, h, i, d] = sum(exp(s[b, h, i, j] - top[b, h, i]) * v[b, h, j, d] for j <= i) / total[b, h, i];
+
+  - name: trained
+    <<: *heads
+    compute: *causal
+    gradients: [q, k, v]
+    views: false
+    workloads:
+      cpu: [{batch: 1, heads: 2, n: 128, dim: 64, scale: 0.125}]
+      gpu: [{batch: 1, heads: 4, n: 1024, dim: 128, scale: 0.088}]
 
   - name: decode
     dtypes: [bf16]

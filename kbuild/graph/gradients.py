@@ -17,11 +17,11 @@ from kbuild.graph import declarative
 from kbuild.graph.declarative import Reading
 from kbuild.spec.kernel import INNER_NAMES, Budget, Implementation, KernelSpec
 from kbuild.tensor import graph, polynomial
-from kbuild.tensor.contractions import chains
 from kbuild.tensor.gradient import programs
 from kbuild.tensor.gradient.statements import Statements
 from kbuild.tensor.program import Tensor
 from kbuild.tensor.schedules import lowering
+from kbuild.tensor.schedules.tiles import choices as tilings
 
 
 def with_derived_kernels(kernel: KernelSpec) -> list[KernelSpec]:
@@ -196,7 +196,8 @@ def _with_unread_optional(backward: KernelSpec) -> KernelSpec:
 def _saving(plain: KernelSpec, kernel: KernelSpec, backward: KernelSpec) -> list[KernelSpec]:
     """The two kernels that hand the reductions over, or none if that saves no pass."""
     readings = declarative.readings(plain)
-    if chains.fused(readings[0].program).leaders:
+    main = lowering.main_contraction(readings[0].program, plain.signature, readings[0].case)
+    if main and tilings.has_softmax(main, readings[0].program.index_type):
         return []  # its scores would be among what is saved
     by_case = [dict(_savable(plain.signature, one)) for one in readings]
     choices = {

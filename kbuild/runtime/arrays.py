@@ -18,7 +18,7 @@ from kbuild.runtime.dlpack import ON_HOST, ArrayInfo
 
 UNREACHABLE = 0
 # How the core reads a type's values.
-_NO_ARRAY, _DESCRIBED, _NUMPY, _TENSOR, _TRACED = range(5)
+_NO_ARRAY, _DESCRIBED, _NUMPY, _TENSOR, _TRACED, _SELF_DESCRIBED = range(6)
 
 Shape = tuple[int, ...]
 
@@ -231,7 +231,7 @@ def kind_of(array: object) -> ArrayKind | None:
 def traits(value: object) -> tuple[object, ...]:
     """What the core keeps for each type that it meets."""
     kind, own, is_plain, exchange = kind_of(value), type(value), False, None
-    manner = _NO_ARRAY if kind is None else _NUMPY if kind is NUMPY else _DESCRIBED
+    manner = _NO_ARRAY if kind is None else {NUMPY: _NUMPY, OWN: _SELF_DESCRIBED}.get(kind, _DESCRIBED)
     if is_tensor(value):
         import_module("kbuild.runtime.torch_state")  # which tells the core what to ask of PyTorch
         torch, kind, manner = sys.modules["torch"], _TORCH, _TRACED if _dispatches(own) else _TENSOR

@@ -33,7 +33,7 @@ typedef struct {
 } numpy_interface;
 
 /* How the values of one type are read. `arrays.py` decides. */
-enum { NO_ARRAY, DESCRIBED, NUMPY, TENSOR, TRACED };
+enum { NO_ARRAY, DESCRIBED, NUMPY, TENSOR, TRACED, SELF_DESCRIBED };
 typedef struct {
   PyObject *object;
   int manner, is_immutable, has_streams, lends_scratch, is_plain_tensor;
@@ -112,8 +112,10 @@ static int read_numpy(PyObject *value, kb_array *array, place *where) {
 }
 
 static int read_described(PyObject *value, const kind *own, const char *name, kb_array *array, place *where) {
-  PyObject *const info = PyObject_CallMethod(helpers.arrays, "describe", "OsO", own->object, name, value), *shape,
-                  *strides, *dtype, *buffer;
+  PyObject *const info = own->manner == SELF_DESCRIBED
+                             ? PyObject_GetAttr(value, names._info)
+                             : PyObject_CallMethod(helpers.arrays, "describe", "OsO", own->object, name, value);
+  PyObject *shape, *strides, *dtype, *buffer;
   unsigned long long address;
   int i;
   if (info && PyArg_ParseTuple(info, "KO!OU(ii)pO", &address, &PyTuple_Type, &shape, &strides, &dtype, &where->type,
@@ -197,7 +199,7 @@ static PyObject *new_array(PyObject *like, const kind *own, const int64_t *shape
 static int current_stream(const kind *own, place where, void **stream) {
   PyObject *number;
   *stream = NULL;
-  if (!own || where.type == DLPACK_CPU) return KB_OK;
+  if (!own || own->manner == SELF_DESCRIBED || where.type == DLPACK_CPU) return KB_OK;
   if (own->exchange && where.type == DLPACK_CUDA)
     return own->exchange->current_stream(where.type, where.index, stream) ? KB_INTERRUPTED : KB_OK;
   if ((number = PyObject_CallMethod(own->object, "stream", "i", where.index))) *stream = PyLong_AsVoidPtr(number);

@@ -1,6 +1,7 @@
 /* ---- The core's numbers, statuses and records as Python's objects ---- */
 
-#define NAMES(X) X(__array_struct__) X(_current_level) X(data_ptr) X(dtype) X(is_neg) X(new_empty) X(requires_grad)
+#define NAMES(X) \
+  X(__array_struct__) X(_current_level) X(_info) X(data_ptr) X(dtype) X(is_neg) X(new_empty) X(requires_grad)
 #define DECLARE(name) PyObject *name;
 static struct { NAMES(DECLARE) } names;
 static struct { PyObject *argument_error, *device_error, *format_error, *arrays; } helpers;

@@ -1,0 +1,98 @@
+"""Contractions in tiles, against the evaluator: on real devices, and on emulated matrix units."""
+
+import numpy as np
+import pytest
+from support import formulas, matrix_units
+from support.contractions import CHAINS, EXAMPLES
+from support.projects import Project, need
+from support.sampling import RUNS_ALL
+
+from kbuild.core.dtypes import DTYPES
+from kbuild.core.evaluate import evaluate
+from kbuild.probe.tolerance import Tolerance, wrong_places
+from kbuild.tensor.oracle import evaluator
+from kbuild.tensor.oracle.subscripts import subscript_inputs
+
+
+def tiled(choices):
+    return [one for one in choices if one.knobs.keys() & {"ROWS", "BLOCK"}]
+
+
+def a_few(choices):
+    """The one for large sizes. A group of threads is slow to emulate."""
+    return tiled(choices)[: None if RUNS_ALL else 1]
+
+
+def arrays_for(kernel, dtype, values):
+    rng, arrays = np.random.default_rng(0), {}
+    for arg in kernel.signature.arrays:
+        own, shape = DTYPES[arg.typed({"T": dtype}).dtype], [evaluate(axis, values) for axis in arg.shape]
+        made = rng.normal(size=shape) if own.is_float else rng.integers(256, size=shape)
+        arrays[arg.name] = made.astype(own.numpy()) if arg.is_input else formulas.poisoned(shape, own.numpy())
+    return arrays | subscript_inputs(formulas.program_of(kernel), values, rng, may_stray=False)
+
+
+def check(name, dtype, where, pick):
+    kernel = formulas.read(EXAMPLES[name].text(name, dtype))
+    support = matrix_units if where in matrix_units.TARGETS else formulas
+    units = support.emit_variants(kernel, where, pick)
+    loaded, runs = support.compile_variants(where, units), 0
+    for values in ({"scale": 0.125, "alpha": 0.75} | one for one in EXAMPLES[name].sizes):
+        arrays = arrays_for(kernel, dtype, values)
+        wanted = evaluator.evaluate(formulas.program_of(kernel), arrays, values)
+        for variant in (one for one in units if formulas.takes(units[one], values)):
+            got, runs = formulas.run(loaded[variant], arrays, values), runs + 1
+            for output, own in wanted.items():
+                rtol = max(2 * DTYPES[dtype].epsilon, 2e-5)
+                typical = np.abs(own[np.isfinite(own)].astype(float)).mean()
+                tolerance = Tolerance(rtol, rtol * typical, units[variant].rounding)
+                assert not wrong_places(got[output], own, tolerance).size, (variant, values, output)
+    assert runs
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_tiles_are_right_on_the_cpu(name):
+    need("cpu")
+    check(name, "f32", "cpu", a_few)
+
+
+@pytest.mark.parametrize(("unit", "name"), [("wgmma", "causal"), ("mma", "four_bits"), ("mfma", "linear")])
+def test_tiles_are_right_on_an_emulated_matrix_unit(unit, name):
+    check(name, "bf16", unit, a_few)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_every_variant_passes_its_checks_on_a_gpu(name, tmp_path):
+    need("cuda")
+    project = Project(tmp_path)
+    workloads = f"workloads: [{EXAMPLES[name].sizes[0]}]\n"
+    project.write("k.yaml", EXAMPLES[name].text(name, "bf16") + workloads)
+    project.build(targets=["cuda"])
+    variants = project.load()[name].read().probed[0][1].every_variant
+    assert [(one.entrypoint_name, one.reason) for one in variants if one.status != "ok"] == []
+    assert any("UNIT" in one.tuning for one in variants)
+
+
+@pytest.mark.parametrize("name", CHAINS)
+def test_a_chain_stores_no_scores(name):
+    kernel = formulas.read(CHAINS[name].text(name, "bf16"))
+    (unit,) = matrix_units.emit_variants(kernel, "mma", lambda choices: choices[:1]).values()
+    values = {"scale": 1.0} | CHAINS[name].sizes[0]
+    assert not formulas.resolve(unit.plan, values).scratch_bytes
+
+
+def test_attention_keeps_its_fused_forward_pass_under_autograd():
+    kernels = formulas.read_all(CHAINS["causal"].text("a", "bf16") + "gradients: [q, k, v]")
+    assert [one.name for one in kernels] == ["a", "a_backward"]
+
+
+@pytest.mark.parametrize(("more", "wanted"), [("", False), ("fast_math: true", True)])
+def test_f32_meets_a_matrix_unit_only_with_fast_math(more, wanted):
+    kernel = formulas.read(EXAMPLES["plain"]._replace(more=more).text("a", "f32"))
+    assert bool(matrix_units.emit_variants(kernel, "mma", a_few)) == wanted
+
+
+def test_a_rounded_row_is_judged_by_its_own_largest_result():
+    wanted = np.array([[1, 0], [0.01, 0]])
+    assert wrong_places(wanted + 0.005, wanted, Tolerance(0, 0, 0.01)).tolist() == [2, 3]
