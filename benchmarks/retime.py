@@ -2,6 +2,8 @@
 winner is from the best. It shares only the launcher with kbuild's tuner.
 
     kbuild specs/ && python benchmarks/retime.py build
+
+benchmarks/short_launches.yaml, in the place of specs/, has only launches of under 10 us.
 """
 
 import random

@@ -82,7 +82,7 @@ static int kb_perform_request(kb_request *request, void *stream) {
   KB_TRY(kb_find_site(request->library, request->kernel, call->own, request->driver, stream, &site));
   if ((status = kb_select(call, &site->core))) return status == KB_UNAVAILABLE ? kb_explain_mismatch(site) : status;
   run.context = site->device;
-  KB_TRY(kb_recorder ? kb_record(&request->call, site->device) : kb_execute(&run));
+  KB_TRY(kb_recorder ? kb_keep_call(&request->call, site->device) : kb_execute(&run));
   kb_latest.variant = call->variant->name, kb_latest.match = call->match;
   return KB_OK;
 }

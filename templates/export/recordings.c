@@ -58,7 +58,7 @@ static int kb_begin_recording(int backend, void *stream) {
 }
 
 /* Takes the call over. */
-static int kb_record(kb_call **call, const kb_device *device) {
+static int kb_keep_call(kb_call **call, const kb_device *device) {
   kb_recording *const own = kb_recorder;
   kb_call **calls;
   if (device != own->run.context) return kb_mistake("the recording began on another device");

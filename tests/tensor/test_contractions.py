@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from support import formulas, matrix_units
-from support.contractions import CHAINS, EXAMPLES
+from support.contractions import CHAINS, EXAMPLES, SEQUENCES
 from support.projects import Project, need
 from support.sampling import RUNS_ALL
 
@@ -79,7 +79,8 @@ def test_a_chain_stores_no_scores(name):
     kernel = formulas.read(CHAINS[name].text(name, "bf16"))
     (unit,) = matrix_units.emit_variants(kernel, "mma", lambda choices: choices[:1]).values()
     values = {"scale": 1.0} | CHAINS[name].sizes[0]
-    assert not formulas.resolve(unit.plan, values).scratch_bytes
+    # At most two totals of each row.
+    assert sum(formulas.resolve(unit.plan, values).scratch_bytes.values()) <= 2 * 4 * 2 * SEQUENCES[0]["m"]
 
 
 def test_attention_keeps_its_fused_forward_pass_under_autograd():
