@@ -56,7 +56,7 @@ def microseconds(bench, problem, variants, evicted, samples):
             evicted.max()
             start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
             start.record()
-            executables[name].run(buffers, {})
+            executables[name].run(buffers)
             end.record()
             events[name].append((start, end))
     torch.cuda.synchronize()

@@ -95,7 +95,7 @@ class Arena:
     def __init__(
         self, bench: Bench, problem: Problem, inputs: Mapping[str, Array], memory: ExitStack
     ) -> None:
-        self.bench, self.problem, self.memory = bench, problem, memory
+        self.bench, self.problem, self.inputs, self.memory = bench, problem, inputs, memory
         self.live: dict[str, Guarded] = {}
         self.pristine: dict[str, Guarded] = {}
         self._scratch: dict[tuple[str, int], Guarded] = {}

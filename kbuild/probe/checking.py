@@ -168,6 +168,8 @@ class Checker:
     def judge(self, arena: Arena, wanted: Wanted, variant: Variant) -> RunChecker:
         """For that variant, and for any that has its `leeway`."""
         problem = arena.problem
+        if variant.rounding:
+            wanted = self.oracle.on_matrix_unit(problem, arena.inputs, wanted, variant.rounding)
         if problem.is_hard:
             wanted = wanted.undefined_where(
                 is_not_finite if variant.is_rough else class_of(problem).is_undefined

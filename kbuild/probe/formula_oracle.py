@@ -74,8 +74,10 @@ class FormulaOracle:
         except EndlessLoop as error:
             raise OracleError(f"at {problem}, {error}") from None
 
-    def inexact_outputs(self, problem: Problem, inputs: Mapping[str, Array]) -> Iterator[dict[str, Array]]:
-        return evaluator.evaluate_inexactly(self.program, *self._operands(problem, inputs))
+    def inexact_outputs(
+        self, problem: Problem, inputs: Mapping[str, Array], rounding: float = 0.0
+    ) -> Iterator[dict[str, Array]]:
+        return evaluator.evaluate_inexactly(self.program, *self._operands(problem, inputs), rounding)
 
     def smoothly(self, problem: Problem, inputs: Mapping[str, Array]) -> Smooth:
         """The outputs in f64, as a smooth function of inputs and scalars near these."""

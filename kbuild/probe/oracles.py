@@ -73,6 +73,15 @@ class Oracles:
             return self._of_code("portable", problem, outputs, self._perturbed(problem, run, inputs, outputs))
         return self._majority(problem, inputs, voters, faults)
 
+    def on_matrix_unit(self, problem: Problem, inputs: Arrays, wanted: Wanted, rounding: float) -> Wanted:
+        """For a variant that rounds the terms of its products. A spec's own tolerance stands."""
+        testing = self.kernel.testing
+        is_stated = testing.rtol is not None or testing.atol is not None
+        if not self.evaluator or is_stated or testing.reference or problem.is_differenced:
+            return wanted
+        own = self.evaluator.for_checking(problem)
+        return wanted.beside(self._beside_evaluator(own, problem, inputs, wanted.outputs, rounding))
+
     def _of_code(self, oracle: Oracle, problem: Problem, outputs: Arrays, others: Iterable[Arrays]) -> Wanted:
         """On ordinary inputs, a spec's own tolerance is the last word."""
         is_stated = self.kernel.testing.rtol is not None or self.kernel.testing.atol is not None
@@ -102,10 +111,15 @@ class Oracles:
         return evaluator.outputs(problem, inputs)
 
     def _beside_evaluator(
-        self, evaluator: FormulaOracle, problem: Problem, inputs: Arrays, outputs: Arrays
+        self,
+        evaluator: FormulaOracle,
+        problem: Problem,
+        inputs: Arrays,
+        outputs: Arrays,
+        rounding: float = 0.0,
     ) -> Iterator[Arrays]:
         self.announce("evaluating the body", problem, None)
-        for other in evaluator.inexact_outputs(problem, inputs):
+        for other in evaluator.inexact_outputs(problem, inputs, rounding):
             yield other
             self.announce("evaluating the body", problem, None)
         if problem.is_hard:

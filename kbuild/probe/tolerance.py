@@ -25,8 +25,6 @@ FEW = 32
 class Tolerance(NamedTuple):
     rtol: float
     atol: float
-    of_row: float = 0.0
-    """A share of the largest result along the last axis. A row's results share their rounded operands."""
 
 
 DIFFERENCES = Tolerance(2**-10, 2**-15)
@@ -92,8 +90,9 @@ class Tolerances:
         rtol = _default_rtol(problem, output, rounding) if self._testing.rtol is None else self._testing.rtol
         if self._testing.atol is not None:
             return Tolerance(rtol, self._testing.atol)
-        atol = rtol * self._magnitude(problem, output, wanted) + _smallest(DTYPES[output.dtype])
-        return Tolerance(rtol, atol, rounding * (self._testing.rtol is None))
+        return Tolerance(
+            rtol, rtol * self._magnitude(problem, output, wanted) + _smallest(DTYPES[output.dtype])
+        )
 
     def _on_hard_input(
         self, problem: Problem, output: Argument, wanted: Array, is_rough: bool, rounding: float
@@ -112,7 +111,7 @@ class Tolerances:
         if not (is_rough or given.rtol):
             floor = min(floor, _typical(wanted, 1) or floor)
         magnitude = max(_typical(wanted), floor)
-        return Tolerance(rtol, max(given.atol, rtol * magnitude + _smallest(DTYPES[output.dtype])), rounding)
+        return Tolerance(rtol, max(given.atol, rtol * magnitude + _smallest(DTYPES[output.dtype])))
 
     def _magnitude(self, problem: Problem, output: Argument, wanted: Array) -> float:
         typical, seen = _typical(wanted), self._largest_at_edges.get(output.name, 0.0)
@@ -131,7 +130,7 @@ def _smallest(dtype: DType) -> float:
 
 def wrong_places(got: Array, wanted: Array, tolerance: Tolerance) -> Array:
     """The flat indices at which two arrays differ by too much. NaN is right only where NaN is wanted."""
-    width, got, wanted = wanted.shape[-1] if wanted.ndim > 1 else 1, got.reshape(-1), wanted.reshape(-1)
+    got, wanted = got.reshape(-1), wanted.reshape(-1)
     if got.dtype == np.bool_:  # NumPy takes any byte but 0 for true, the poison included
         got, wanted = got.view(np.uint8), wanted.view(np.uint8)
     with np.errstate(all="ignore"):
@@ -139,9 +138,7 @@ def wrong_places(got: Array, wanted: Array, tolerance: Tolerance) -> Array:
         if not (tolerance.rtol or tolerance.atol) and got.dtype.kind in "iu":
             return unequal
         ours, theirs = got[unequal].astype(np.float64), wanted[unequal].astype(np.float64)
-        room = tolerance.atol + tolerance.rtol * np.abs(theirs)
-        if tolerance.of_row and unequal.size:
-            rows = np.abs(wanted.astype(np.float32).reshape(-1, width))
-            room += tolerance.of_row * rows.max(1, where=np.isfinite(rows), initial=0)[unequal // width]
-        is_close = np.isfinite(theirs) & (np.abs(ours - theirs) <= room)
+        is_close = np.isfinite(theirs) & (
+            np.abs(ours - theirs) <= tolerance.atol + tolerance.rtol * np.abs(theirs)
+        )
     return unequal[~(is_close | (np.isnan(ours) & np.isnan(theirs)))]

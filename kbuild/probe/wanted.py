@@ -52,6 +52,10 @@ class Wanted:
         """Over all that is known: the least number, the greatest, and NaN where there was one."""
         self._is_undefined: Callable[[Array], Array] | None = None
 
+    def beside(self, others: Iterable[Arrays]) -> "Wanted":
+        """The same outputs, with other results that are as right."""
+        return Wanted(self.oracle, self.outputs, others, grids=self.grids)
+
     def undefined_where(self, is_undefined: Callable[[Array], Array] | None) -> "Wanted":
         """The same, but with any result right where the oracle may give such a value."""
         lenient = copy(self)

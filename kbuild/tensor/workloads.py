@@ -7,6 +7,7 @@ from kbuild import ir
 from kbuild.core.evaluate import evaluate
 from kbuild.core.expr import ExprError
 from kbuild.tensor import graph, polynomial
+from kbuild.tensor.contractions import products
 from kbuild.tensor.contractions.reading import contraction_of
 from kbuild.tensor.fusion.reductions import find_scans
 from kbuild.tensor.fusion.stages import Stage
@@ -41,6 +42,7 @@ CHAIN_SHAPES = {
     "gpu": ((64, 64, 2048, 1024, 32), (128, 128, 2048, 1024, 32), (128, 128, 4096, 2, 256)),
     "cpu": ((64, 64, 512, 256, 4), (64, 64, 1024, 2, 8)),
 }
+OTHER_DEPTH = {"cpu": 128, "gpu": 1024}
 CONTRACTION_POINTS = {"cpu": 2**27, "gpu": 2**36}
 
 
@@ -96,14 +98,18 @@ def _for_contraction(program: Program, main: Stage, names: Sequence[str], kind: 
     wanted = [_sizes(one) for one in axes]
     guards = (one for side in own.operands for load in graph.find("load", side.value) for one in load.args)
     wanted[-3] = wanted[-3] or [name for name in _sizes(*guards) if not any(name in one for one in wanted)]
-    found = []
+    others = (one for one in graph.find("reduce", *program.nodes) if products.is_product(one))
+    depths = _sizes(*(own.high for one in others for own in one.ranges if own.is_rectangular))
+    found, most = [], 2**28 if is_gpu else 2**22
     for shape in shapes:
         sizes, taken = {name: WINDOW if name in chooser.windows else 1 for name in names}, set[str]()
         for axis, own_names, length in zip(axes, wanted, shape[-len(axes) :], strict=True):
             free = [name for name in own_names if name not in taken]
             factor = max(polynomial.of(axis).values(), default=1) if axis.is_uniform else 1
-            sizes = chooser.grown(sizes, free, max(2, length // max(1, factor)), 2**28 if is_gpu else 2**22)
+            sizes = chooser.grown(sizes, free, max(2, length // max(1, factor)), most)
             taken.update(free)
+        for name in (one for one in depths if one not in taken and one not in chooser.windows):
+            sizes = chooser.grown(sizes, [name], OTHER_DEPTH[kind], most)
         found.append(sizes | {name: 2 for name in names if name not in taken and sizes[name] == 1})
     return [one for one in {tuple(one.values()): one for one in found}.values() if chooser.has_elements(one)]
 

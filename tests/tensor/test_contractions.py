@@ -45,7 +45,7 @@ def check(name, dtype, where, pick):
             for output, own in wanted.items():
                 rtol = max(2 * DTYPES[dtype].epsilon, 2e-5)
                 typical = np.abs(own[np.isfinite(own)].astype(float)).mean()
-                tolerance = Tolerance(rtol, rtol * typical, units[variant].rounding)
+                tolerance = Tolerance(rtol, (rtol + 2 * units[variant].rounding) * typical)
                 assert not wrong_places(got[output], own, tolerance).size, (variant, values, output)
     assert runs
 
@@ -94,6 +94,17 @@ def test_f32_meets_a_matrix_unit_only_with_fast_math(more, wanted):
     assert bool(matrix_units.emit_variants(kernel, "mma", a_few)) == wanted
 
 
-def test_a_rounded_row_is_judged_by_its_own_largest_result():
-    wanted = np.array([[1, 0], [0.01, 0]])
-    assert wrong_places(wanted + 0.005, wanted, Tolerance(0, 0, 0.01)).tolist() == [2, 3]
+def test_a_packed_operand_that_was_rounded_says_so():
+    kernel = formulas.read(EXAMPLES["normed"].text("a", "bf16"))
+    units = matrix_units.emit_variants(
+        kernel, "mma", lambda choices: [one for one in choices if "PACK" in one.knobs]
+    )
+    assert {one.rounding for one in units.values()} == {DTYPES["bf16"].epsilon}
+
+
+def test_the_oracle_allows_a_matrix_unit_the_rounding_of_its_terms_and_no_more():
+    program = formulas.program_of(formulas.read(EXAMPLES["plain"].text("a", "f32")))
+    arrays = {"a": np.float32([[3, -3], [0.03, -0.03]]), "b": np.ones((2, 2), np.float32)}
+    runs = evaluator.evaluate_inexactly(program, arrays, {"m": 2, "n": 2, "k": 2}, 0.01)
+    spreads = np.abs([one["c"] for one in runs]).max((0, 2)) / (0.005 * 2**0.5 * np.array([3, 0.03]))
+    assert ((spreads > 0.5) & (spreads <= 1)).all()

@@ -90,7 +90,9 @@ class _Chain:
         type, at = self.program.index_type, sum(whole.indices[1:], whole.indices[0])
         if not softmax.find(whole.ranges, [Store("", at, whole.value)], type, type):
             return None
-        return self._with(whole, named, inliner)
+        found = self._with(whole, named, inliner)
+        # Scores that are stored anyway would round otherwise than those which gave their maximum.
+        return found if found and scores.isdisjoint(one.tensor for one in found.program.live) else None
 
     def _with(self, whole: Assign, named: Assign, inliner: Inliner) -> Chains | None:
         """The totals that others read become further assignments of the chain, and those others follow it."""

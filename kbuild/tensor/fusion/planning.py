@@ -87,7 +87,16 @@ def _hindered(group: Group, type: ir.Type) -> list[Tensor]:
             products.find(group.ranges, [Store("", graph.const(0, type), one) for one in values], type, type)
         )
 
-    found = [one for one in terms.outermost(*group.nodes) if one.data.origin and products.is_product(one)]
+    def named_products(reductions: Iterable[Node]) -> list[Node]:
+        return [one for one in reductions if one.data.origin and products.is_product(one)]
+
+    # Within a window, most of a stored product would never be read.
+    outermost = terms.outermost(*group.nodes)
+    dense = (one for one in outermost if all(own.low.is_uniform or own.high.is_uniform for own in one.ranges))
+    within = named_products(inner for one in dense for inner in terms.outermost(one.args[0]))
+    if within and not group.is_closed:
+        return [one.data.origin for one in within]
+    found = named_products(outermost)
     is_plain = group.rows is None and all(one.is_injective for one in group.assigns)
     if group.is_closed or not found or (is_plain and fits(*group.nodes)):
         return []

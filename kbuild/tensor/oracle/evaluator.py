@@ -62,14 +62,17 @@ def evaluate(program: Program, inputs: Mapping[str, Array], values: Mapping[str,
 
 
 def evaluate_inexactly(
-    program: Program, inputs: Mapping[str, Array], values: Mapping[str, Number]
+    program: Program, inputs: Mapping[str, Array], values: Mapping[str, Number], rounding: float = 0.0
 ) -> Iterator[dict[str, Array]]:
     """What f32 arithmetic may rightly give instead: with each result rounded, then with each a little off.
 
     They differ from the exact outputs where a comparison, a rounding or a cancellation is too close to call.
+    With `rounding`, each term of a matrix product may also be off by half that share, as on a matrix unit.
     """
-    for run in range(1 + NUDGED_RUNS):
-        yield _Evaluator(program, inputs, values, run).run()
+    for run in range(bool(rounding), 1 + NUDGED_RUNS):
+        own = _Evaluator(program, inputs, values, run)
+        own.rounding = rounding
+        yield own.run()
 
 
 def evaluate_smoothly(
@@ -101,7 +104,7 @@ def _depth(root: Node) -> int:
 
 
 class _Evaluator:
-    workers = os.cpu_count()
+    workers, rounding = os.cpu_count(), 0.0
 
     def __init__(
         self, program: Program, inputs: Mapping[str, Array], values: Mapping[str, Number], run: int | None
@@ -276,19 +279,27 @@ class _Evaluator:
         nearest = operations.rounded(value)
         if run == 0:
             return nearest
-        # Runs come in opposite pairs. The first scales all elements alike, and the others each its own way.
-        pair = (run - 1) // 2
-        rng = np.random.default_rng([key % 2**63, pair])
-        shares = rng.uniform(-1, 1, value.shape) if pair else rng.choice([-1, 1]) * rng.uniform(0.5, 1)
         is_exact = (value == nearest) | ~np.isfinite(nearest)
-        moved = value + NUDGE * (-1) ** run * shares * (value if scale is None else scale)
+        moved = value + NUDGE * self.shares(key, value.shape) * (value if scale is None else scale)
         return np.where(is_exact, nearest, moved)
+
+    def shares(self, key: int, shape: tuple[int, ...]) -> Array:
+        """Runs come in opposite pairs. The first scales all elements alike, and others each its own way."""
+        pair, sign = divmod((self.inexact_run or 0) - 1, 2)
+        rng = np.random.default_rng([key % 2**63, pair])
+        shares = rng.uniform(-1, 1, shape) if pair else rng.choice([-1, 1]) * rng.uniform(0.5, 1)
+        return np.asarray(shares if sign else -shares)
 
     def finish_total(self, total: Array, reduction: Node, squares: Array, count: Array) -> Array:
         """Its roundings add up as a random walk does, each by the size of the running total."""
         running = np.abs(total) + (np.sqrt(squares) if reduction.data.op == "sum" else 0)
         scale = running * np.maximum(1, np.sqrt(count / TERMS_IN_A_NUDGE))
-        return self.finish(total, reduction.type, reduction.key, np.nan_to_num(scale, posinf=0))
+        total = self.finish(total, reduction.type, reduction.key, np.nan_to_num(scale, posinf=0))
+        if self.inexact_run and reduction.type == ir.F32 and products.sides(reduction):
+            # Tiles add the terms in their own order, so even an exact total may have rounded on the way.
+            spread = max(self.rounding, NUDGE) / 2 * np.nan_to_num(np.sqrt(squares), posinf=0)
+            return np.asarray(total + spread * self.shares(reduction.key, total.shape))
+        return total
 
     def read(self, array: Array, subscripts: Sequence[Array]) -> Array:
         shape = np.broadcast_shapes((1,) * self.axes, *(one.shape for one in subscripts))

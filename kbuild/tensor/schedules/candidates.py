@@ -36,7 +36,9 @@ MIXED_GROUP, MIXED_GROUPS = 256, 128
 # What all threads keep at once: about what a large GPU's registers hold. More groups only leave more to add.
 MIXED_ELEMENTS = 2**20
 # Of a matrix times a vector: the threads, the steps whose loads are in flight, and a team's outputs.
-BLOCKS = (((32, 4), 1, 8), ((32, 4), 2, 4), ((128, 1), 2, 2))
+BLOCKS = (((32, 4), 2, 4), ((128, 1), 2, 2), ((256, 1), 4, 1))
+# Packed weights have several of the vector's elements to each of their own bytes, so more rows share those.
+PACKED_BLOCKS = (((32, 2), 1, 4), ((64, 1), 1, 16), ((128, 1), 1, 16))
 _WEIGHTS = {"map": 0, "transpose": 1, "column": 2, "row": 3, "scan": 4, "scatter": 5, "contraction": 6}
 
 
@@ -158,6 +160,7 @@ def _for_gpus(stage: Stage, machine: Machine) -> list[Schedule]:
     long = [one(256, split=2, ragged=True), one(min(512, widest), ragged=True)]
     if not stage.inner:
         count = blocking.terms_at_once(stage)
+        blocks = PACKED_BLOCKS if count > MAX_VECTOR_BYTES else BLOCKS if count else ()
         # Over several ranges, each ragged window takes a division more.
         few = one(widest, keep=2 * LOADS_IN_FLIGHT * (widest < 512))
         in_lines = [one(256, split=1), few] * any(len(each.ranges) > 1 for each in stage.reductions)
@@ -168,7 +171,7 @@ def _for_gpus(stage: Stage, machine: Machine) -> list[Schedule]:
             one(32, 8, ragged=True),
             *(in_lines or [one(256, ragged=True)]),
             *long,
-            *(Schedule(count, threads, keep, block=block) for threads, keep, block in BLOCKS if count),
+            *(Schedule(count, threads, keep, block=block) for threads, keep, block in blocks),
         ]
     kept = [one(8, 32, keep=2), one(32, 8, keep=4), one(128, keep=4), one(256, keep=4), one(1024, keep=4)]
     return [*kept, one(32, 8, keep=2, ragged=True), one(256, keep=2, ragged=True), *long]
@@ -249,11 +252,10 @@ def after_split(stage: Stage, like: Schedule, machine: Machine) -> Schedule:
     return Schedule(1, threads, is_narrow=like.is_narrow)
 
 
-def after_pieces(stage: Stage, like: Schedule, machine: Machine) -> Schedule:
-    """For the stage that merges the pieces of a contraction's depth."""
-    return Schedule(
-        1, (64, 2) if stage.kind == "column" else (1, 128), keep=2 * LOADS_IN_FLIGHT, is_narrow=True
-    )
+def after_pieces(stage: Stage, *, is_chain: bool) -> Schedule:
+    """For the stage that merges the pieces of a contraction's depth. A chain reads its many twice."""
+    threads = (1, 128) if stage.kind != "column" else (32, 8) if is_chain else (64, 2)
+    return Schedule(1, threads, keep=2 * LOADS_IN_FLIGHT, is_narrow=True)
 
 
 def after_mix(stage: Stage, like: Schedule, machine: Machine) -> Schedule:

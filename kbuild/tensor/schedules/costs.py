@@ -118,6 +118,10 @@ def _reduction(stage: Stage, schedule: Schedule, machine: Machine, is_split: boo
     if is_split:
         pieces = graph.extreme("max", _number(schedule.split) // graph.extreme("max", groups, 1), 1)
         groups, steps = groups * pieces, graph.ceil_div(steps, pieces)
+    if schedule.block:  # on the scale of `choices.estimate`, which it competes with
+        batches = graph.ceil_div(steps, batch := max(1, schedule.keep))
+        work = batches * batch * (3 * schedule.block + 1) + team.bit_length() * schedule.block // 4
+        return graph.ceil_div(groups, schedule.block), work
     rereads = stage.kind == "row" and (stage.inner or len(totals.passes(stage.reductions)) > 1)
     if machine.serial and candidates.is_sparse(stage):
         return groups, length * (4 if vector == 1 else 3) + 8 * vector

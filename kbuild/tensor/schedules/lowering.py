@@ -139,6 +139,7 @@ class _Lowering:
         variables |= {one.name: ir.Var(one.name, one.type, "global") for one in plan.scratch}
         self.frame = Frame(machine, plan.offset_type, variables, strides=self.strides)
         self.tiled: list[Tiled] = []
+        self.rounding = 0.0
 
     def allocate(
         self, name: str, type: ir.Type, count: Node, reason: str = "groups share the reduction"
@@ -156,7 +157,6 @@ class _Lowering:
             frame.vectors = {}
             self.launch(host, stage, own)
             launches.append(Launch(stage, own, frame.vectors))
-        own_layouts = [one.layouts for one in self.tiled]
         scratch = tuple(
             Argument(one.name, "scratch", one.type.name, (graph.spell(one.count),)) for one in self.scratch
         )
@@ -180,8 +180,8 @@ class _Lowering:
             replace(self.plan, scratch=tuple(self.scratch)),
             tuple(launches),
             self.strides,
-            max((layouts.rounding_of(one.contraction, one.unit) for one in own_layouts), default=0.0),
-            any(one.masks_by_zeros for one in own_layouts),
+            self.rounding,
+            any(one.layouts.masks_by_zeros for one in self.tiled),
         )
 
     def scheduled(self, schedule: Schedule) -> Iterator[tuple[Stage, Schedule]]:
@@ -204,15 +204,14 @@ class _Lowering:
             self.frame.require_at_most(graph.unary("-", rows), -choices.FEW_ROWS - 1)
         own = own or choices.like(stage, schedule, self.machine)
         stage = approximation.cheapened(stage, self.machine)
-        has_run = False
-        for part, tiled in Launches(
-            stage, choices.layouts_of(stage, own, self.machine), own, self.frame, self.allocate
-        ):
+        laid_out, has_run = choices.layouts_of(stage, own, self.machine), False
+        self.rounding = max(self.rounding, layouts.rounding_of(laid_out.contraction, laid_out.unit))
+        for part, tiled in Launches(stage, laid_out, own, self.frame, self.allocate):
             if tiled:
                 self.tiled.append(tiled)
                 yield part, own
             elif has_run:
-                yield part, candidates.after_pieces(part, own, self.machine)
+                yield part, candidates.after_pieces(part, is_chain=bool(laid_out.contraction.softmax))
             else:
                 yield from self.of_stage(part, None, own)
             has_run |= bool(tiled)
