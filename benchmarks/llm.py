@@ -18,7 +18,7 @@ import time
 from pathlib import Path
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "llm"
-sys.path.insert(0, str(EXAMPLE))
+sys.path[0] = str(EXAMPLE)  # this folder has a `kernels`, which transformers would take for its own
 
 import checkpoint  # noqa: E402
 import generate  # noqa: E402
