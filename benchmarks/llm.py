@@ -78,6 +78,12 @@ def ours(folder, backend, options):
         library, checkpoint.read_config(folder), checkpoint.Weights(folder), dtype, options.capacity
     )
     report(f"kbuild on {backend}, {dtype}", model.generate, options)
+    seconds = []
+    for length in range(options.prefill[0] - RUNS, options.prefill[0]):
+        start = time.perf_counter()
+        next(model.generate(range(length), 1))
+        seconds.append(time.perf_counter() - start)
+    print(f"  prefill at a new length near {options.prefill[0]}: {1e3 * statistics.median(seconds):.2f} ms")
 
 
 def first_token(folder, backend):

@@ -67,4 +67,7 @@ kernels:
     compute: y[i, j] = sum(x[i, p] * (((w[j, p / 2] >> 4 * (p % 2)) & 15) - 8) * scales[j, p / 128] for p);
     workloads:
       cpu: [{m: 1, n: 512, groups: 4}]
-      gpu: [{m: 1, n: 28672, groups: 64}, {m: 512, n: 4096, groups: 32}]
+      gpu:
+        - {m: 1, n: 28672, groups: 64}
+        - {m: 16, n: 14336, groups: 32}
+        - {m: 512, n: 4096, groups: 32}

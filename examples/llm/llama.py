@@ -11,6 +11,7 @@ from kbuild import Array
 
 # A long prompt goes in pieces of this many tokens, which bounds the memory of the activations.
 PIECE = 2048
+KEPT_RECORDINGS = 8
 
 
 @dataclass(frozen=True)
@@ -63,10 +64,21 @@ class Llama:
         self.layers = [layer(f"model.layers.{number}") for number in range(config.layers)]
         self.start, self.logits = library.zeros(1, "i32"), library.zeros(config.vocab)
         self.tokens, self.chosen = library.zeros(capacity, "i32"), library.zeros(1, "i32")
-        self._next_token: kbuild.Recording | None = None
+        self._recordings: dict[tuple[int, bool], kbuild.Recording | None] = {}
 
     def step(self, m: int, *, chooses: bool = True) -> None:
-        """Runs the next `m` tokens through the model, and chooses the one after them."""
+        """Runs the next `m` tokens. A step that comes again is recorded, and then is one submission."""
+        if (key := (m, chooses)) not in self._recordings:
+            recording = None
+            self._call_kernels(*key)
+        else:
+            if (recording := self._recordings.pop(key)) is None:
+                with self.library.record() as recording:
+                    self._call_kernels(*key)
+            recording()
+        self._recordings = dict([*self._recordings.items(), (key, recording)][-KEPT_RECORDINGS:])
+
+    def _call_kernels(self, m: int, chooses: bool) -> None:
         kernels, own, start = self.library, self.config, self.start
         norm, linear, rotate, attend, gated = map(
             kernels.get, ("norm", "linear", "rotate", "attend", "gated")
@@ -101,12 +113,5 @@ class Llama:
             self.step(min(PIECE, len(prompt) - first), chooses=first + PIECE >= len(prompt))
         for number in range(count):
             if number:
-                self.next_token()
-            yield int(self.chosen.numpy()[0])
-
-    def next_token(self) -> None:
-        """The step is recorded once. Each token after that is one submission."""
-        if self._next_token is None:
-            with self.library.record() as self._next_token:
                 self.step(1)
-        self._next_token()
+            yield int(self.chosen.numpy()[0])

@@ -2,7 +2,7 @@
 
 import ctypes
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
@@ -23,6 +23,8 @@ from kbuild.runtime.tables import Tables
 
 # An application with ever new sizes must not grow without bound.
 KEPT_LAUNCHERS = 1024
+# Allocating and freeing take longer than a launch.
+SPARES, SPARE_BYTES = 4, 1 << 20
 
 
 class Memory(NamedTuple):
@@ -77,6 +79,7 @@ class Site:
                 return device.launcher(module(place), variants[place], Dispatch(*shape, scalars={}))  # type: ignore[misc]
 
         self._scratch: dict[int, Buffer] = {}
+        self._spares: dict[int, Buffer] = {}
         self._module, self._launcher = module, launcher
         self._copier = lru_cache(KEPT_LAUNCHERS)(lambda place, *rest: device.copier(module(place), *rest))
 
@@ -105,11 +108,20 @@ class Site:
             return self.device.entry_point(self._module(place), entry)
 
     def allocate(self, nbytes: int, stream: int) -> int:
-        buffer = self.device.allocate(nbytes, stream)
+        buffer = (not stream and self._spares.pop(nbytes, None)) or self.device.allocate(nbytes, stream)
         return int(self._scratch.setdefault(buffer.handle, buffer).handle)
 
     def free(self, address: int, stream: int) -> None:
-        self.device.free(self._scratch.pop(address), stream)
+        """On the default stream, which is never captured, the next call may take small scratch as it is."""
+        buffer = self._scratch.pop(address)
+        is_kept = not stream and buffer.nbytes <= SPARE_BYTES and len(self._spares) < SPARES
+        if not (is_kept and self._spares.setdefault(buffer.nbytes, buffer) is buffer):
+            self.device.free(buffer, stream)
+
+    def __del__(self) -> None:
+        with suppress(Exception):  # Python may be closing, or the device lost
+            for buffer in self._spares.values():
+                self.device.free(buffer)
 
     def fill(self, address: int, element: bytes, count: int, stream: int) -> None:
         self.device.fill(Buffer(address, count * len(element)), element, stream)

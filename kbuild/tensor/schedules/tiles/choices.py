@@ -115,7 +115,8 @@ def _by_threads(own: Contraction, machine: Machine) -> Iterator[Schedule]:
         yield _schedule(1, threads, tiling, ragged=True)
         return
     columns = max(64, 128 >> (own.type.size_bytes // 4 * len(own.products) - 1).bit_length())
-    yield _schedule(vector, (16, 16), Tiling(128, columns, 8, 2))
+    # WGSL reads by vectors only what was written by vectors, which a tile that is turned on its way is not.
+    yield _schedule(vector, (16, 16), Tiling(128, columns, 8, 2, pack=not is_roomy))
     if machine.async_copies:
         yield _schedule(vector, (16, 8), Tiling(128, columns, 16, 3, pack=True))
         yield _schedule(vector, (16, 16), Tiling(128, columns, 16, 3, pack=True))
@@ -233,7 +234,11 @@ def fitted(stage: Stage, schedule: Schedule, machine: Machine) -> Schedule | Non
     tiling = tiling._replace(pack=tiling.pack and bool(waiting))
     room = (machine.dynamic_shared_bytes or machine.shared_bytes) - own.resident_bytes
     room -= bulk.RESERVED_BYTES * bool(tiling.persists)
-    stages = min(tiling.stages, room // own.stage_bytes)
+    each = own.stage_bytes
+    if tiling.pack and not own.unit and all(launches.can_pack(own, one) for one in waiting):
+        tiles = map(own.tile, own.contraction.operands)  # which need no padding, since none is turned
+        each = sum(one.across * one.depth * one.type.size_bytes for one in tiles)
+    stages = min(tiling.stages, room // each)
     if stages < 1 + bool(tiling.persists) or schedule.group_size > machine.max_threads:
         return None
     return replace(schedule, tiling=tiling._replace(stages=stages))
