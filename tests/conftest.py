@@ -12,6 +12,8 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 SLOWEST_FILES = (
     "library/test_shipped_specs.py",
     "fleet/test_fleet.py",
+    "cli/test_docs.py",
+    "library/test_llm.py",
     "tensor/test_generated_programs.py",
     "gradients/test_torch.py",
     "probe/test_hard_inputs.py",

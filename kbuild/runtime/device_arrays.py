@@ -170,7 +170,7 @@ def _lengths(shape: int | Sequence[int]) -> tuple[int, ...]:
 
 
 def _bytes_of(array: "np.ndarray[Any, Any]") -> memoryview:
-    return memoryview(array.reshape(-1).view("u1"))
+    return array.reshape(-1).view("u1").data
 
 
 def _on_host(values: Any) -> Any:

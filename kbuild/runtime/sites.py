@@ -108,7 +108,7 @@ class Site:
             return self.device.entry_point(self._module(place), entry)
 
     def allocate(self, nbytes: int, stream: int) -> int:
-        buffer = (not stream and self._spares.pop(nbytes, None)) or self.device.allocate(nbytes, stream)
+        buffer = (None if stream else self._spares.pop(nbytes, None)) or self.device.allocate(nbytes, stream)
         return int(self._scratch.setdefault(buffer.handle, buffer).handle)
 
     def free(self, address: int, stream: int) -> None:

@@ -149,10 +149,3 @@ def with_fixed(total: Node, fixed: Sequence[Factor], is_full: Node) -> Node:
     """A sum of no terms is 0, whatever they would have been multiplied by."""
     value = terms.product(fixed, total.type, total)
     return graph.select(is_full, value, graph.const(0, total.type)) if fixed else total
-
-
-def is_product(reduction: Node) -> bool:
-    """Whether two of its factors vary along the depth, each also with an index that the other lacks."""
-    own = set(reduction.args[2::3])
-    used = [one.value.free - own for one in terms.factors(reduction.args[0]) if own & one.value.free]
-    return reduction.data.op == "sum" and any(a - b and b - a for a in used for b in used)

@@ -188,3 +188,10 @@ def at_index(root: Node, old: Node, new: Node) -> Node:
     """With an index of the type of offsets in the place of another, which may be wider."""
     values = {old: graph.cast(new, old.type)}
     return graph.substitute(root, values | {graph.cast(old, new.type): new})
+
+
+def is_product(reduction: Node) -> bool:
+    """Whether two of its factors vary along the depth, each also with an index that the other lacks."""
+    own = set(reduction.args[2::3])
+    used = [one.value.free - own for one in factors(reduction.args[0]) if own & one.value.free]
+    return reduction.data.op == "sum" and any(a - b and b - a for a in used for b in used)
