@@ -6,8 +6,7 @@ from collections.abc import Iterable, Sequence
 from kbuild import ir
 from kbuild.core.evaluate import evaluate
 from kbuild.core.expr import ExprError
-from kbuild.tensor import graph, polynomial
-from kbuild.tensor.contractions import terms
+from kbuild.tensor import factoring, graph, polynomial
 from kbuild.tensor.contractions.reading import contraction_of
 from kbuild.tensor.fusion.reductions import find_scans
 from kbuild.tensor.fusion.stages import Stage
@@ -98,7 +97,7 @@ def _for_contraction(program: Program, main: Stage, names: Sequence[str], kind: 
     wanted = [_sizes(one) for one in axes]
     guards = (one for side in own.operands for load in graph.find("load", side.value) for one in load.args)
     wanted[-3] = wanted[-3] or [name for name in _sizes(*guards) if not any(name in one for one in wanted)]
-    others = (one for one in graph.find("reduce", *program.nodes) if terms.is_product(one))
+    others = (one for one in graph.find("reduce", *program.nodes) if factoring.is_product(one))
     depths = _sizes(*(own.high for one in others for own in one.ranges if own.is_rectangular))
     found, most = [], 2**28 if is_gpu else 2**22
     for shape in shapes:

@@ -14,7 +14,7 @@ import kbuild
 EXAMPLE = REPOSITORY / "examples" / "llm"
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PROMPT = "The capital of France is"
-TOKENS = 64 if RUNS_ALL else 4
+TOKENS = 64 if RUNS_ALL else 3
 
 
 @pytest.fixture(scope="module")

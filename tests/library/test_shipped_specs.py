@@ -33,7 +33,7 @@ def lightened(project, dtypes, *, keeps_gradients=False):
     for path in project.specs.glob("*.yaml") if not RUNS_ALL else ():
         own = dtypes if path.stem != "elementwise" else "[f32, bf16]"
         spec = yaml.safe_load(path.read_text().replace("[f32, f16, bf16]", own))
-        for kernel in spec.get("kernels", ()):
+        for kernel in spec.get("kernels", [spec] * ("compute" in spec)):
             kernel.update(views=False)
             if not keeps_gradients:
                 kernel.pop("gradients", None)

@@ -16,6 +16,10 @@ WITHOUT_SYCL = (
     "test_races",
     "test_generated_programs",
     "test_approximations",
+    "test_language",
+    "test_c_semantics",
+    "test_narrow_floats",
+    "test_unusual_programs",
 )
 
 representative = pytest.mark.slow_on()

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from kbuild.tensor import graph
-from kbuild.tensor.contractions import softmax, terms
+from kbuild.tensor import factoring, graph
+from kbuild.tensor.contractions import softmax
 from kbuild.tensor.fusion.grouping import Inliner, MustStore
 from kbuild.tensor.fusion.stages import Store
 from kbuild.tensor.graph import Node
@@ -138,5 +138,5 @@ class _Chain:
 def _is_dot(reduction: Node) -> bool:
     """Whether it is a product, if only of one row, as in a step of decoding."""
     own = set(reduction.args[2::3])
-    used = {one.value.free for one in terms.factors(reduction.args[0]) if own & one.value.free}
+    used = {one.value.free for one in factoring.factors(reduction.args[0]) if own & one.value.free}
     return reduction.data.op == "sum" and len(used) > 1

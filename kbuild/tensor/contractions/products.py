@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from kbuild import ir
-from kbuild.tensor import graph, polynomial
+from kbuild.tensor import factoring, graph, polynomial
 from kbuild.tensor.contractions import terms
 from kbuild.tensor.contractions.forms import Axis, Contraction, Operand, Product
-from kbuild.tensor.contractions.terms import Ends, Factor
+from kbuild.tensor.contractions.terms import Ends
+from kbuild.tensor.factoring import Factor
 from kbuild.tensor.fusion import stages
 from kbuild.tensor.fusion.stages import Store
 from kbuild.tensor.graph import Node, Range
@@ -42,7 +43,7 @@ def on_shared_indices(reductions: Sequence[Node], type: ir.Type) -> tuple[list[R
         term, condition = one.args[:2]
         for old, new in zip(one.ranges, ranges, strict=True):
             term, condition = (terms.at_index(part, old.index, new.index) for part in (term, condition))
-        parts = terms.factors(stages.with_normal_offsets(term))
+        parts = factoring.factors(stages.with_normal_offsets(term))
         fixed = [part for part in parts if shared.isdisjoint(part.value.free)]
         sums.append(Sum(one, [part for part in parts if part not in fixed], fixed, condition))
     return ranges, sums
@@ -51,10 +52,10 @@ def on_shared_indices(reductions: Sequence[Node], type: ir.Type) -> tuple[list[R
 def sides(one: Sum, row: Node, column: Node) -> tuple[list[Factor], list[Factor]] | None:
     """A factor that needs neither index joins the side that has its others, or that is computed anyway."""
     left, right = ([part for part in one.varying if index in part.value.free] for index in (row, column))
-    if not (left and right) or row in terms.free(right):
+    if not (left and right) or row in factoring.free(right):
         return None
     for part in (part for part in one.varying if part not in (*left, *right)):
-        fits_left, fits_right = (part.value.free <= terms.free(side) for side in (left, right))
+        fits_left, fits_right = (part.value.free <= factoring.free(side) for side in (left, right))
         (right if fits_right and (not fits_left or len(right) > len(left)) else left).append(part)
     return left, right
 
@@ -102,7 +103,7 @@ def _along(
             masks[side] += [test] * (other not in test.free)
     lefts, rights = (
         [
-            terms.masked(terms.product(pair[side], sums[0].reduction.type), graph.all_of(mask))
+            terms.masked(factoring.product(pair[side], sums[0].reduction.type), graph.all_of(mask))
             for pair in split
         ]
         for side, mask in enumerate(masks)
@@ -147,5 +148,5 @@ def has_terms(reduction: Node) -> Node:
 
 def with_fixed(total: Node, fixed: Sequence[Factor], is_full: Node) -> Node:
     """A sum of no terms is 0, whatever they would have been multiplied by."""
-    value = terms.product(fixed, total.type, total)
+    value = factoring.product(fixed, total.type, total)
     return graph.select(is_full, value, graph.const(0, total.type)) if fixed else total

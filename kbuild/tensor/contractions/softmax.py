@@ -10,10 +10,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from kbuild import ir
-from kbuild.tensor import graph, polynomial
+from kbuild.tensor import factoring, graph, polynomial
 from kbuild.tensor.contractions import products, terms
 from kbuild.tensor.contractions.forms import Axis, Contraction, Operand, Product, Softmax, Total
-from kbuild.tensor.contractions.terms import Ends, Factor
+from kbuild.tensor.contractions.terms import Ends
+from kbuild.tensor.factoring import Factor
 from kbuild.tensor.fusion import stages
 from kbuild.tensor.fusion.stages import Store
 from kbuild.tensor.graph import Node, Range
@@ -117,7 +118,7 @@ class _Reader:
             return self.greatest
         _require(reduction.data.op == "sum")
         pending, parts, conditions, exponents = (
-            terms.factors(term),
+            factoring.factors(term),
             list[Factor](),
             list[Node](),
             list[Node](),
@@ -130,9 +131,9 @@ class _Reader:
                 parts.append(part)
             elif (found := _peeled(value, 0))[1]:
                 conditions += found[1]
-                pending += terms.factors(found[0])
+                pending += factoring.factors(found[0])
             elif value.kind == "cast" and value.args[0].kind == "cast":  # the unit rounds it anyway
-                pending += terms.factors(value.args[0].args[0])
+                pending += factoring.factors(value.args[0].args[0])
             else:
                 _require(value.kind == "call" and value.data in ("exp", "quick_exp") and not exponents)
                 _require(value.args[0].data == "-" and value.args[0].args[1:] == (self.greatest.result,))
@@ -191,13 +192,15 @@ class _Reader:
     def factor(self, row: _Row, ends: Ends, columns: Axis) -> Node:
         """What varies along the row, but not with the columns."""
         varying = (one for one in row.parts if self.key in one.value.free)
-        own = terms.product((one for one in varying if columns.indices.isdisjoint(one.value.free)), ir.F32)
+        own = factoring.product(
+            (one for one in varying if columns.indices.isdisjoint(one.value.free)), ir.F32
+        )
         return terms.masked(own, ((row.stated | row.hidden) - ends).holds_at(self.key))
 
     def values(self, main: _Row, ends: Ends, columns: Axis) -> Node:
         """The right side. It needs a guard where only its own reduction's range keeps it in its array."""
         varying = (one for one in main.parts if self.key in one.value.free)
-        value = terms.product((one for one in varying if columns.indices & one.value.free), ir.F32)
+        value = factoring.product((one for one in varying if columns.indices & one.value.free), ir.F32)
         _require(not graph.find("reduce", value) and set(self.results.values()).isdisjoint(value.free))
         return terms.masked(
             value, (self.ends([], self.reduction_of(main).ranges[0]) - ends).holds_at(self.key)
@@ -214,19 +217,19 @@ class _Reader:
         _require(sums and all(one.is_rectangular for one in ranges))
         _require(all(one.condition is graph.TRUE and one.reduction.type == ir.F32 for one in sums))
         keyed = [[part for part in one.varying if self.key in part.value.free] for one in sums]
-        taken = values.free.union(*map(terms.free, keyed), columns.indices)
+        taken = values.free.union(*map(factoring.free, keyed), columns.indices)
         rows = Axis.of([one for one in self.outer if one.index not in taken], self.type)
         keys = terms.depth_axis(self.key, ends, rows.ranges)
         depth, found, scored = Axis.of(products.narrowed(ranges), self.type), [], {}
         for one, right in zip(sums, keyed, strict=True):
             left = [part for part in one.varying if part not in right]
             _require(left and right)
-            sides = (terms.product(own, ir.F32) for own in (left, right))
+            sides = (factoring.product(own, ir.F32) for own in (left, right))
             result = graph.index("score", ir.F32)
             found.append(
                 Product(result, Operand(next(sides), rows, depth), Operand(next(sides), keys, depth))
             )
-            scored[one.reduction] = terms.product(one.fixed, ir.F32, result)
+            scored[one.reduction] = factoring.product(one.fixed, ir.F32, result)
         return rows, keys, tuple(found), scored
 
     def finished(self, found: Sequence[_Row], columns: Axis) -> tuple[Store, ...]:
@@ -243,7 +246,7 @@ class _Reader:
                 is_any = graph.binary("!=", top, graph.const(-math.inf, ir.F32))
                 is_full = graph.all_of([is_full, *[is_any] * bool(row.stated.others)])
             if not row.is_greatest:
-                values[row.result] = graph.select(is_full, terms.product(fixed, ir.F32, total), _ZERO)
+                values[row.result] = graph.select(is_full, factoring.product(fixed, ir.F32, total), _ZERO)
         results = {one: values.get(result, result) for one, result in self.results.items()}
         is_first = graph.all_of(graph.binary("==", one.index, 0) for one in columns.ranges)
         stores = (store.map(lambda one: graph.substitute(one, results)) for store in self.stores)

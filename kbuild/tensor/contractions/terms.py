@@ -1,4 +1,4 @@
-"""Takes a reduction apart: its term into factors, and its range and condition into ends and a mask."""
+"""Takes a reduction apart: its range and its condition into ends and a mask."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -8,33 +8,9 @@ from kbuild.tensor import graph, polynomial
 from kbuild.tensor.contractions.forms import Axis
 from kbuild.tensor.graph import Node, Range
 
-# Factors may be shared, as in a power by squaring, so the search can double at each level.
-MAX_DEPTH = 6
 # No depth is longer, and the sum of two such numbers still fits 32 bits.
 FARTHEST = 2**30 - 2**12
 _MIRRORED = {">": "<", ">=": "<="}
-
-
-class Factor(NamedTuple):
-    value: Node
-    divides: bool = False
-
-
-def factors(term: Node, divides: bool = False, depth: int = MAX_DEPTH) -> list[Factor]:
-    if not (depth and term.kind == "binary" and term.data in ("*", "/")[: 1 + term.type.is_float]):
-        return [Factor(term, divides)]
-    left, right = term.args
-    return factors(left, divides, depth - 1) + factors(right, divides != (term.data == "/"), depth - 1)
-
-
-def product(parts: Iterable[Factor], type: ir.Type, first: Node | None = None) -> Node:
-    for value, divides in sorted(parts, key=lambda one: one.divides):
-        first = (first or graph.const(1, type)) // value if divides else first * value if first else value
-    return first or graph.const(1, type)
-
-
-def free(parts: Iterable[Factor]) -> frozenset[Node]:
-    return frozenset().union(*(one.value.free for one in parts))
 
 
 def outermost(*roots: Node) -> list[Node]:
@@ -188,10 +164,3 @@ def at_index(root: Node, old: Node, new: Node) -> Node:
     """With an index of the type of offsets in the place of another, which may be wider."""
     values = {old: graph.cast(new, old.type)}
     return graph.substitute(root, values | {graph.cast(old, new.type): new})
-
-
-def is_product(reduction: Node) -> bool:
-    """Whether two of its factors vary along the depth, each also with an index that the other lacks."""
-    own = set(reduction.args[2::3])
-    used = [one.value.free - own for one in factors(reduction.args[0]) if own & one.value.free]
-    return reduction.data.op == "sum" and any(a - b and b - a for a in used for b in used)

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from kbuild import ir
 from kbuild.core.records import frozen
-from kbuild.tensor import graph, polynomial
+from kbuild.tensor import factoring, graph, polynomial
 from kbuild.tensor.contractions import chains, products, reading, terms
 from kbuild.tensor.fusion import grouping, reductions, stages, strides, unrolling
 from kbuild.tensor.fusion.bounds import guard_accesses
@@ -43,7 +43,7 @@ def plan(program: Program, taken: frozenset[str], *, narrow: bool, tiled: bool, 
     """All of a case's schedules start from a few plans. A `narrow` one has 32-bit indices, and in a `tiled`
     one each contraction is a stage. `taken` are the names that no scratch array may have.
     """
-    is_kept_whole = terms.is_product if tiled else lambda _: False
+    is_kept_whole = factoring.is_product if tiled else lambda _: False
     assigns = [reductions.find_scans(reductions.write_out_small(one, is_kept_whole)) for one in program.live]
     assigns = [named for one in assigns for named in reductions.name_reductions(guard_accesses(one))]
     program = replace(program, assigns=tuple(assigns))
@@ -88,7 +88,7 @@ def _hindered(group: Group, type: ir.Type) -> list[Tensor]:
         )
 
     def named_products(reductions: Iterable[Node]) -> list[Node]:
-        return [one for one in reductions if one.data.origin and terms.is_product(one)]
+        return [one for one in reductions if one.data.origin and factoring.is_product(one)]
 
     # Within a window, most of a stored product would never be read.
     outermost = terms.outermost(*group.nodes)

@@ -6,8 +6,7 @@ Then sums need not wait for each other, so one pass over a row does them all, an
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from kbuild.tensor import folds, graph, polynomial
-from kbuild.tensor.contractions import terms
+from kbuild.tensor import factoring, folds, graph, polynomial
 from kbuild.tensor.gradient import adjoints
 from kbuild.tensor.gradient.adjoints import Adjoint
 from kbuild.tensor.graph import Fold, Node, Range
@@ -38,7 +37,7 @@ def summed(
     fixed_parts = (part for own in factors.values() for one in own for part in one)
     parts = (graph.reduce(Fold("sum", name), one, condition, ranges) for one in factors if one)
     # Matrix products cost too much to repeat, and on a matrix unit their parts would cancel after rounding.
-    is_product = len(factors) > 1 and any(one.kind == "reduce" and terms.is_product(one) for one in parts)
+    is_product = len(factors) > 1 and any(one.kind == "reduce" and factoring.is_product(one) for one in parts)
     if is_product or (len(factors) > 1 and not any(part.reads_memory for part in fixed_parts)):
         factors = {adjoint.value: [unit]}
     is_whole = condition is graph.TRUE and all(one.is_rectangular for one in ranges)

@@ -8,8 +8,7 @@ from dataclasses import replace
 from functools import reduce
 
 from kbuild.ir.program import MAX_VECTOR_BYTES
-from kbuild.tensor import graph, polynomial
-from kbuild.tensor.contractions import terms
+from kbuild.tensor import factoring, graph, polynomial
 from kbuild.tensor.fusion import stages
 from kbuild.tensor.fusion.stages import Stage
 from kbuild.tensor.graph import Node
@@ -60,11 +59,11 @@ def blocked(stage: Stage, outputs: int, count: int, frame: Frame) -> Stage:
         moved = (
             operands.at(one.args[0], {index: over.index * count + lane}, lane, count) for lane in range(count)
         )
-        parts = [terms.factors(stages.with_normal_offsets(term)) for term in moved]
+        parts = [factoring.factors(stages.with_normal_offsets(term)) for term in moved]
         common = [part for part in parts[0] if all(own.count(part) == 1 for own in parts)]
-        rest = (terms.product((part for part in own if part not in common), one.type) for own in parts)
+        rest = (factoring.product((part for part in own if part not in common), one.type) for own in parts)
         return graph.reduce(
-            one.data, terms.product(common, one.type, reduce(Node.__add__, rest)), graph.TRUE, [over]
+            one.data, factoring.product(common, one.type, reduce(Node.__add__, rest)), graph.TRUE, [over]
         )
 
     stage, (*others, last) = stage.map(graph.rewriter(written_out)), stage.outer

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from kbuild import ir
-from kbuild.tensor import graph
+from kbuild.tensor import factoring, graph
 from kbuild.tensor.contractions import terms
 from kbuild.tensor.contractions.forms import Total
 from kbuild.tensor.fusion.reductions import combined
@@ -243,7 +243,7 @@ class Rescaling:
                 )
                 for one in totals:
                     parts = [power] * one.is_rescaled + [one.factor] * (not graph.is_const(one.factor, 1))
-                    term = terms.product((terms.Factor(part) for part in parts if part), ir.F32)
+                    term = factoring.product((factoring.Factor(part) for part in parts if part), ir.F32)
                     if one is self.main and self.engine.is_exact:
                         # Adding 0 leaves no -0 but those of the terms that do not count.
                         term = self._value(term if is_bare else term + _ZERO, element, left_out(ir.F32))
@@ -263,10 +263,12 @@ class Rescaling:
         """A factor that is the same along the row takes the change of base."""
         if not self.is_rough:
             return exponent
-        parts = [*terms.factors(exponent), terms.Factor(self.scale)]
+        parts = [*factoring.factors(exponent), factoring.Factor(self.scale)]
         varying = {self.own.depth.index, *(one.result for one in self.softmax.scores)}
         fixed = [one for one in parts if varying.isdisjoint(one.value.free)]
-        return terms.product((one for one in parts if one not in fixed), ir.F32, terms.product(fixed, ir.F32))
+        return factoring.product(
+            (one for one in parts if one not in fixed), ir.F32, factoring.product(fixed, ir.F32)
+        )
 
     def _raise_greatest(
         self,
