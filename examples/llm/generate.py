@@ -1,12 +1,14 @@
 """Continues a prompt with a Llama-family model, greedily. The kernels are built at the first use."""
 
 import argparse
+import os
 import sys
 import time
 from pathlib import Path
 
 import checkpoint
 from llama import Llama
+from safetensors import SafetensorError
 from tokenizers import Tokenizer
 from tokenizers.decoders import DecodeStream
 
@@ -21,7 +23,8 @@ def bundle_for(backend: str, folder: Path = HERE / "build") -> Path:
     bundle, specs = folder / f"{backend}.kbundle", HERE / "specs"
     if not bundle.exists() or any(one.stat().st_mtime > bundle.stat().st_mtime for one in specs.iterdir()):
         print(f"Building, checking and timing the kernels for {backend}, once.", file=sys.stderr)
-        kbuild.build(specs, build_dir=folder / backend, targets=[backend])
+        for failure in kbuild.build(specs, build_dir=folder / backend, targets=[backend]).failures:
+            print(f"warning: {failure.entrypoint_name} is left out: {failure.reason}", file=sys.stderr)
         kbuild.bundle(folder / backend, bundle)
         bundle.touch()
     return bundle
@@ -49,9 +52,11 @@ def main(options: argparse.Namespace) -> None:
     folder = checkpoint.folder_of(options.model)
     config = checkpoint.read_config(folder)
     tokenizer = Tokenizer.from_str((folder / "tokenizer.json").read_text("utf-8"))
-    prompt = tokenizer.encode(options.prompt).ids
-    if not prompt or (capacity := len(prompt) + options.tokens) > config.most_tokens:
-        sys.exit(f"error: the prompt needs a token, and with --tokens at most {config.most_tokens}")
+    prompt = tokenizer.encode(os.fsencode(options.prompt).decode()).ids
+    if not prompt:
+        sys.exit("error: the prompt is empty")
+    if (capacity := len(prompt) + options.tokens) > config.most_tokens:
+        sys.exit(f"error: the prompt and --tokens make {capacity}, and this model takes {config.most_tokens}")
     library = kbuild.load(options.bundle or bundle_for(options.backend), options.backend)
     library.zeros(1)  # which starts the device
     dtype, before = options.dtype or ("bf16" if options.backend == "cuda" else "f32"), time.perf_counter()
@@ -70,5 +75,5 @@ def main(options: argparse.Namespace) -> None:
 if __name__ == "__main__":
     try:
         main(read_options())
-    except (checkpoint.Unsupported, kbuild.Error, OSError) as error:
+    except (checkpoint.Unsupported, kbuild.Error, OSError, SafetensorError, UnicodeError) as error:
         sys.exit(f"error: {error}")

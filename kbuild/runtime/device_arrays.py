@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -81,16 +81,19 @@ class Array:
             raise TypeError("an array with no axes has no length")
         return self.shape[0]
 
+    def __bool__(self) -> bool:
+        raise TypeError("a kbuild.Array has no truth on the host; test its .numpy()")
+
     def __repr__(self) -> str:
         return f"<kbuild.Array {self._info.dtype}{list(self.shape)} on {self.backend}>"
 
     def reshape(self, *shape: Any) -> "Array":
         """The same memory under another shape. One length may be -1."""
-        wanted = _lengths(shape[0] if len(shape) == 1 else shape)
+        wanted = asked = _lengths(shape[0] if len(shape) == 1 else shape)
         if wanted.count(-1) == 1 and (rest := -math.prod(wanted)) > 0:
             wanted = tuple(self.size // rest if one == -1 else one for one in wanted)
         if math.prod(wanted) != self.size or min(wanted, default=0) < 0:
-            raise ArgumentError(f"an array of shape {self.shape} cannot take the shape {wanted}")
+            raise ArgumentError(f"an array of shape {self.shape} cannot take the shape {asked}")
         return Array(self._memory, self._info.place, wanted, self._info.dtype)
 
     def numpy(self) -> "np.ndarray[Any, Any]":
@@ -101,15 +104,10 @@ class Array:
         return result
 
     def write(self, values: Any) -> None:
-        """Replaces every element, after the calls made so far. It broadcasts and converts as NumPy does."""
-        import numpy as np
-
+        """Replaces every element, after the calls made so far. It is as `array[...] = values` in NumPy."""
         self._require_moment("written")
-        try:
-            np.copyto(staged := np.empty(self.shape, self.dtype), _on_host(values))
-        except (ValueError, TypeError, OverflowError) as error:
-            raise ArgumentError(f"cannot write that to {self!r}: {error}") from None
-        self._memory.device.upload(self._memory.buffer, _bytes_of(staged))
+        host = _on_host(values, self._info.dtype, self.shape)
+        self._memory.device.upload(self._memory.buffer, _bytes_of(host))
 
     def _require_moment(self, verb: str) -> None:
         self._memory.require_usable()
@@ -164,7 +162,7 @@ class Array:
 
 def _lengths(shape: int | Sequence[int]) -> tuple[int, ...]:
     try:
-        return tuple(map(operator.index, shape if isinstance(shape, Sequence) else [shape]))
+        return tuple(map(operator.index, shape if isinstance(shape, Iterable) else [shape]))
     except TypeError:
         raise ArgumentError(f"a shape is made of whole numbers, not {shape!r:.60}") from None
 
@@ -173,7 +171,23 @@ def _bytes_of(array: "np.ndarray[Any, Any]") -> memoryview:
     return array.reshape(-1).view("u1").data
 
 
-def _on_host(values: Any) -> Any:
+def _on_host(values: Any, dtype: str | None, shape: tuple[int, ...] | None = None) -> "np.ndarray[Any, Any]":
+    """Contiguous, in that dtype or else in their own, and broadcast to the shape if there is one."""
+    import numpy as np
+
+    try:
+        own = np.asarray(values := _readable(values))
+        wanted = DTYPES[_dtype_named(dtype or own.dtype.newbyteorder("="))].numpy()
+        if own.dtype.kind in "OSU":
+            raise TypeError("its dtype is no number's")
+        own = np.asarray(values, wanted)  # which refuses a Python integer that does not fit
+        return np.asarray(own if shape is None else np.broadcast_to(own, shape), order="C")
+    except (ValueError, TypeError, OverflowError, BufferError, RuntimeError) as error:
+        where = "make an array of" if shape is None else "write"
+        raise ArgumentError(f"cannot {where} this {type(values).__name__}: {error}") from None
+
+
+def _readable(values: Any) -> Any:
     """`numpy.from_dlpack` takes neither bf16 nor 8-bit floats."""
     import numpy as np
 
@@ -181,6 +195,7 @@ def _on_host(values: Any) -> Any:
         return values.numpy()
     if isinstance(values, np.ndarray) or not hasattr(values, "__dlpack__"):
         return values
+    values = values.resolve_neg() if arrays.is_tensor(values) else values  # DLPack would lose that sign
     try:
         capsule = values.__dlpack__(max_version=(1, 0), dl_device=ON_HOST)
     except TypeError:  # a producer from before DLPack 1.0
@@ -196,7 +211,8 @@ def _on_host(values: Any) -> Any:
 
 
 def _dtype_named(dtype: object) -> str:
-    if (name := arrays.dtype_name(dtype)) not in DTYPES:
+    name = "f64" if dtype is float else "i64" if dtype is int else arrays.dtype_name(dtype)
+    if name not in DTYPES:
         raise ArgumentError(f"no kernel takes the dtype {name}; the dtypes are {', '.join(DTYPES)}")
     return name
 
@@ -221,14 +237,7 @@ def zeros(device: Device, place: Place, shape: int | Sequence[int], dtype: objec
 
 
 def copy_of(device: Device, place: Place, values: Any, dtype: object) -> Array:
-    import numpy as np
-
-    try:
-        host = np.asarray(_on_host(values))
-        name = _dtype_named(host.dtype.newbyteorder("=") if dtype is None else dtype)
-        host = np.asarray(host, DTYPES[name].numpy(), order="C")
-    except (ValueError, TypeError, BufferError, RuntimeError) as error:
-        raise ArgumentError(f"cannot make an array of this {type(values).__name__}: {error}") from None
-    made = empty(device, place, host.shape, name)
+    host = _on_host(values, None if dtype is None else _dtype_named(dtype))
+    made = empty(device, place, host.shape, host.dtype)
     device.upload(made._memory.buffer, _bytes_of(host))
     return made

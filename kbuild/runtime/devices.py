@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from kbuild import backends
 from kbuild.backends import Backend
@@ -17,6 +17,8 @@ from kbuild.runtime.dlpack import ON_HOST, Place
 _NOBODY = forks.Process()
 # The index in the place of an array on a caller's own device object, by its `id`. They count down from -1.
 _OWN_INDICES: dict[int, int] = {}
+# Libraries on one such object share its `Device`, so that one recording can hold calls of each.
+_OWN_DEVICES: WeakValueDictionary[tuple[str, int], Device] = WeakValueDictionary()
 
 
 def owner_of(device: Device) -> forks.Process:
@@ -59,7 +61,10 @@ class Devices:
             if not backend.is_host and (starter := forks.starter(backend.name)) and starter.is_ancestor:
                 raise forked_error(backend.name)
             if (backend.name, which) not in self._open:
-                device = self._open[backend.name, which] = backend.driver().open_device(which)
+                device = _OWN_DEVICES.get((backend.name, id(which))) or backend.driver().open_device(which)
+                self._open[backend.name, which] = device
+                if not isinstance(which, int):
+                    _OWN_DEVICES[backend.name, id(which)] = device
                 owner = owner_of(device)
                 owner.has_opened_driver = True
                 owner.holders.update((self, device))

@@ -42,10 +42,9 @@ class Recording:
     def add(self, site: Site, place: int, walked: Any, rows: Any, given: Sequence[object]) -> None:
         """The core calls this in the place of running a call."""
         for value in given:
-            if arrays.kind_of(value) not in _KINDS:
-                raise ArgumentError(
-                    f"a recording takes arrays of `library.array`, not {type(value).__name__}"
-                )
+            if (kind := arrays.kind_of(value)) not in _KINDS:
+                name = "JAX's" if kind is arrays.BORROWED else type(value).__name__
+                raise ArgumentError(f"a recording takes arrays of `library.array`, not {name}")
         buffers = site.buffers_in_place(rows)
         self._join(site.device)
         self._calls.append(_Call(site.accept(place, walked, rows), buffers, given))
@@ -93,6 +92,9 @@ class Recording:
             self._replay()
 
     replay = __call__
+
+    def __reduce__(self) -> Any:
+        raise TypeError("a recording holds the addresses of its arrays, so it cannot be copied; record again")
 
     def __len__(self) -> int:
         return len(self._calls)

@@ -114,9 +114,12 @@ class Site:
     def free(self, address: int, stream: int) -> None:
         """On the default stream, which is never captured, the next call may take small scratch as it is."""
         buffer = self._scratch.pop(address)
-        is_kept = not stream and buffer.nbytes <= SPARE_BYTES and len(self._spares) < SPARES
+        is_kept = not stream and buffer.nbytes <= SPARE_BYTES
         if not (is_kept and self._spares.setdefault(buffer.nbytes, buffer) is buffer):
             self.device.free(buffer, stream)
+        for nbytes in list(self._spares)[:-SPARES]:
+            if oldest := self._spares.pop(nbytes, None):
+                self.device.free(oldest)
 
     def __del__(self) -> None:
         with suppress(Exception):  # Python may be closing, or the device lost

@@ -83,6 +83,8 @@ def test_mistakes_with_arrays_are_named(library):
         (lambda: library["shifted"](x, y=x.reshape(3, 5), by=1), "overlap"),
         (lambda: library["shifted"](library.array(X, "f16"), 1), "f16"),
         (lambda: library.array(["a"]), "dtype"),
+        (lambda: library.array([300], "u8"), "out of bounds"),
+        (lambda: library.array(None, "f32"), "dtype"),
         (lambda: library.zeros((2, -1)), "negative"),
         (lambda: x.reshape(4, -1), "cannot take the shape"),
         (lambda: x.write(np.ones(4)), "cannot write"),
@@ -99,6 +101,8 @@ def test_a_replay_runs_the_calls_on_what_the_arrays_hold_then(library):
         counts = library["count"].bind(ids)()
     assert total.numpy() == 0
     gc.collect()
+    with pytest.raises(TypeError, match="cannot be copied"):
+        copy.deepcopy(step)
     step()
     x.write(1)
     ids.write([0, 0, 2])
@@ -130,8 +134,8 @@ def test_a_replay_on_wgpu_is_one_submission(built, monkeypatch):
     library, sent = kbuild.load(built("wgpu"), "wgpu", device=device), []
     x = library.array(X)
     with library.record() as step:
-        for _ in range(100):
-            x = library["shifted"](x, 1)
+        for one in [library, kbuild.load(built("wgpu"), "wgpu", device=device)] * 50:
+            x = one["shifted"](x, 1)
     submit = device.queue.submit
     monkeypatch.setattr(device.queue, "submit", lambda buffers: (sent.append(len(buffers)), submit(buffers)))
     step()
@@ -162,6 +166,7 @@ def test_dlpack_shares_the_memory_and_keeps_it_alive(built, backend):
     tensor, old_style = torch.from_dlpack(array), torch.from_dlpack(array.__dlpack__())
     tensor += 1
     assert (array.numpy() == X.T + 1).all()
+    assert library.array(torch.tensor([1 + 2j]).conj().imag).numpy() == -2
     del array
     gc.collect()
     library.zeros(15)
