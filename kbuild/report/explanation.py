@@ -121,6 +121,8 @@ def _compiler(account: Account) -> Iterator[_Fact]:
 
 def _launch(launch: LaunchAccount) -> str:
     reductions = f" ({', '.join(launch.reductions)})" if launch.reductions else ""
+    if launch.kind == "contraction":
+        reductions = ", of a softmax of another," * ("max" in launch.reductions)
     threads = [f"{' x '.join(map(str, launch.threads))} threads"] if launch.threads else []
     schedule = " ".join([*threads, text.assignments(launch.knobs)]).strip()
     return (

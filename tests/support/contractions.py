@@ -95,6 +95,15 @@ CHAINS = {
         + "lse[b, h, i] = top[b, h, i] + log(total[b, h, i]);",
         [one | {"window": 70} for one in SEQUENCES],
     ),
+    "with_sinks_in_base_two": Example(
+        f"{HEADS}; sinks: in f32[H]; lse: out f32[B, H, m]",
+        SCORES
+        + """top[b, h, i] = fmax(max(s[b, h, i, j] for j < i), sinks[h]);
+        total[b, h, i] = sum(exp2((s[b, h, i, j] - top[b, h, i]) * 3) for j < i);
+        lse[b, h, i] = top[b, h, i] + log2(total[b, h, i] + exp2((sinks[h] - top[b, h, i]) * 3)) / 3;
+        o[b, h, i, d] = sum(exp2((s[b, h, i, j] - lse[b, h, i]) * 3) * v[b, h, j, d] for j < i);""",
+        SEQUENCES,
+    ),
     "normalised_first": Example(
         "q: in T[m, h, 64]; k: in T[n, g, 64]; v: in T[n, g, 64]; o: out T[m, h, 64]",
         """s[a, i, j] = j > i ? -INFINITY : sum(q[i, a, d] * k[j, a / (h / g), d] for d) / 8;

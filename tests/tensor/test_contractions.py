@@ -9,7 +9,9 @@ from support.sampling import RUNS_ALL
 
 from kbuild.core.dtypes import DTYPES
 from kbuild.core.evaluate import evaluate
+from kbuild.graph import declarative
 from kbuild.probe.tolerance import Tolerance, wrong_places
+from kbuild.spec import variants
 from kbuild.tensor.oracle import evaluator
 from kbuild.tensor.oracle.subscripts import subscript_inputs
 
@@ -69,9 +71,9 @@ def test_every_variant_passes_its_checks_on_a_gpu(name, tmp_path):
     workloads = f"workloads: [{EXAMPLES[name].sizes[0]}]\n"
     project.write("k.yaml", EXAMPLES[name].text(name, "bf16") + workloads)
     project.build(targets=["cuda"])
-    variants = project.load()[name].read().probed[0][1].every_variant
-    assert [(one.entrypoint_name, one.reason) for one in variants if one.status != "ok"] == []
-    assert any("UNIT" in one.tuning for one in variants)
+    probed = project.load()[name].read().probed[0][1].every_variant
+    assert [(one.entrypoint_name, one.reason) for one in probed if one.status != "ok"] == []
+    assert any("UNIT" in one.tuning for one in probed)
 
 
 @pytest.mark.parametrize("name", CHAINS)
@@ -81,6 +83,31 @@ def test_a_chain_stores_no_scores(name):
     values = {"scale": 1.0} | CHAINS[name].sizes[0]
     # At most two totals of each row.
     assert sum(formulas.resolve(unit.plan, values).scratch_bytes.values()) <= 2 * 4 * 2 * SEQUENCES[0]["m"]
+
+
+def test_weights_that_are_cut_to_integers_are_no_softmax_to_rescale():
+    text = CHAINS["attention"].text("a", "f32").replace("top[b, h, i]) * v", "top[b, h, i])) * v")
+    kernel = formulas.read(text.replace("d] = sum(exp(", "d] = sum((int)(15 * exp("))
+    (unit,) = formulas.emit_variants(kernel, "cpu", lambda choices: tiled(choices)[:1]).values()
+    assert "s_stored" in formulas.resolve(unit.plan, {"scale": 1.0} | SEQUENCES[0]).scratch_bytes
+
+
+@pytest.mark.parametrize("backend", ["cpu", "cuda"])
+def test_where_nothing_was_timed_large_attention_runs_in_tiles(backend):
+    kernel = formulas.read(CHAINS["causal"].text("a", "bf16"))
+    machine = matrix_units.machine_of("mma") if backend == "cuda" else formulas.machine_of(backend)
+    choices = variants.expand(kernel, [0], propose=declarative.proposer(kernel, machine))
+    sizes = {"B": 1, "H": 32, "m": 4096, "n": 4096, "D": 128}
+    assert "ROWS" in min(choices, key=lambda one: evaluate(one.cost, sizes)).knobs
+
+
+@pytest.mark.parametrize("target", ["cuda:sm_90a", "hip:gfx942"])
+def test_matrix_instructions_compile(target, tmp_path):
+    need(target.partition(":")[0], to_run=False)
+    project = Project(tmp_path)
+    project.write("k.yaml", EXAMPLES["plain"].text("a", "f16") + "views: false")
+    project.build(targets=[target], probe=False)
+    assert {one["status"] for one in project.info() if "UNIT" in one["entrypoint_name"]} == {"built"}
 
 
 def test_attention_keeps_its_fused_forward_pass_under_autograd():

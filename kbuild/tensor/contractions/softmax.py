@@ -1,7 +1,8 @@
 """Reads a product whose left side is made from another product's rows, by way of their `max` and sums.
 
 The rule is that of online softmax. A sum of `exp(a - m) * f`, with `m` the greatest `a` of the row, can be
-taken relative to the greatest so far. Factors that are the same all along the row come out of it.
+taken relative to the greatest so far. Factors that are the same all along the row come out of it, and
+`exp(a - g)`, with any `g` of the row, has the factor `exp(m - g)`.
 """
 
 import math
@@ -21,6 +22,7 @@ from kbuild.tensor.graph import Node, Range
 from kbuild.tensor.program import whole
 
 _NAN, _ZERO = graph.const(math.nan, ir.F32), graph.const(0, ir.F32)
+_BASES = {"exp": 1.0, "quick_exp": 1.0, "exp2": math.log(2)}
 
 
 class _Unfit(Exception):
@@ -38,6 +40,8 @@ class _Row(NamedTuple):
     exponent: Node | None
     parts: list[Factor]
     is_greatest: bool = False
+    is_shifted: bool = False
+    """Whether it subtracts something other than `m`."""
 
 
 def find(outer: Sequence[Range], stores: Sequence[Store], type: ir.Type, wide: ir.Type) -> Contraction | None:
@@ -72,6 +76,24 @@ def _negated(test: Node) -> Node:
     return graph.unary("!", test)
 
 
+def _exponential(value: Node) -> tuple[Node, Node, float]:
+    """`a`, `g` and `c` of `exp((a - g) * c)`, where `c` is a positive constant."""
+    _require(value.kind == "call" and value.data in _BASES)
+    parts, scale = factoring.factors(value.args[0]), _BASES[value.data]
+    for number, divides in (one for one in parts if one.value.kind == "const"):
+        _require(0 < number.data < math.inf)
+        scale *= 1 / number.data if divides else number.data
+    (difference, divides), *others = [one for one in parts if one.value.kind != "const"]
+    _require(not (divides or others) and difference.kind == "binary" and difference.data == "-")
+    return difference.args[0], difference.args[1], scale
+
+
+def _is_rounding(value: Node) -> bool:
+    """Whether it goes to a 16-bit float and back, as a matrix unit's operand does anyway."""
+    is_twice = value.kind == "cast" and value.args[0].kind == "cast"
+    return is_twice and value.args[0].type.is_float and value.args[0].type.bits == 16
+
+
 def _assuming(value: Node, conditions: Sequence[Node]) -> Node:
     return graph.substitute(value, dict.fromkeys(graph.conjuncts(graph.all_of(conditions)), graph.TRUE))
 
@@ -86,6 +108,8 @@ class _Reader:
         self.inner: dict[object, Node] = {}
         """The indices of the scores' sums, by their ends."""
         self.greatest: _Row | None = None
+        self.scales: set[float] = set()
+        """What the exponents are multiplied by. The greatest so far is kept on that scale."""
 
     def on_key(self, root: Node, reduction: Node) -> Node:
         """Equal scores become one node, whichever reduction they stood in."""
@@ -117,12 +141,8 @@ class _Reader:
             self.greatest = _Row(result, stated, self.ends(hidden), exponent, [], is_greatest=True)
             return self.greatest
         _require(reduction.data.op == "sum")
-        pending, parts, conditions, exponents = (
-            factoring.factors(term),
-            list[Factor](),
-            list[Node](),
-            list[Node](),
-        )
+        pending, parts = factoring.factors(term), list[Factor]()
+        conditions, exponents, is_shifted = list[Node](), list[Node](), False
         while pending:
             value, divides = part = pending.pop(0)
             if divides or not (
@@ -132,18 +152,22 @@ class _Reader:
             elif (found := _peeled(value, 0))[1]:
                 conditions += found[1]
                 pending += factoring.factors(found[0])
-            elif value.kind == "cast" and value.args[0].kind == "cast":  # the unit rounds it anyway
+            elif _is_rounding(value):
                 pending += factoring.factors(value.args[0].args[0])
             else:
-                _require(value.kind == "call" and value.data in ("exp", "quick_exp") and not exponents)
-                _require(value.args[0].data == "-" and value.args[0].args[1:] == (self.greatest.result,))
-                exponents.append(value.args[0].args[0])
+                exponent, shift, scale = _exponential(value)
+                _require(not exponents and self.key not in shift.free)
+                exponents.append(exponent)
+                self.scales.add(scale)
+                if is_shifted := shift is not self.greatest.result:
+                    rest = (self.greatest.result - shift) * graph.const(scale, ir.F32)
+                    parts.append(Factor(graph.call("exp", [rest], ir.F32)))
         stated |= self.ends(conditions)
         if not (exponents and self.greatest and self.greatest.exponent):
             return _Row(result, stated, self.ends([]), None, parts)
         exponent, hidden = _peeled(exponents[0], -math.inf)
         _require(_assuming(exponent, conditions) is _assuming(self.greatest.exponent, conditions))
-        return _Row(result, stated, self.ends(hidden), exponent, parts)
+        return _Row(result, stated, self.ends(hidden), exponent, parts, is_shifted=is_shifted)
 
     def contraction(self) -> Contraction:
         found = [self.row(one) for one in sorted(self.reductions, key=lambda one: one.data.op != "max")]
@@ -160,6 +184,9 @@ class _Reader:
         values = self.values(main, ends, columns)
 
         exponent, mask = self.greatest and self.greatest.exponent, graph.all_of(terms.ordered(ends.others))
+        _require(len(self.scales) <= 1)
+        if exponent and self.scale != 1:
+            exponent *= graph.const(self.scale, ir.F32)
         nodes = [*factors.values(), *filter(None, [exponent]), mask]
         _require(not any(set(self.results.values()) & one.free for one in nodes))
         _require(all(columns.indices.isdisjoint(one.free) for one in (*nodes, *ends.lows, *ends.highs)))
@@ -188,6 +215,10 @@ class _Reader:
             softmax,
             masks_by_zeros=any(any(one.hidden) or any(one.stated - ends) for one in found),
         )
+
+    @property
+    def scale(self) -> float:
+        return max(self.scales, default=1.0)
 
     def factor(self, row: _Row, ends: Ends, columns: Axis) -> Node:
         """What varies along the row, but not with the columns."""
@@ -242,11 +273,14 @@ class _Reader:
             if row.exponent and self.greatest:
                 # Where `m` is infinite, some term is NaN.
                 top = self.greatest.result
-                total += graph.select(graph.call("isinf", [top], ir.BOOL), _NAN, _ZERO)
+                if not row.is_shifted:
+                    total += graph.select(graph.call("isinf", [top], ir.BOOL), _NAN, _ZERO)
                 is_any = graph.binary("!=", top, graph.const(-math.inf, ir.F32))
                 is_full = graph.all_of([is_full, *[is_any] * bool(row.stated.others)])
             if not row.is_greatest:
                 values[row.result] = graph.select(is_full, factoring.product(fixed, ir.F32, total), _ZERO)
+            elif self.scale != 1:
+                values[row.result] = total * graph.const(1 / self.scale, ir.F32)
         results = {one: values.get(result, result) for one, result in self.results.items()}
         is_first = graph.all_of(graph.binary("==", one.index, 0) for one in columns.ranges)
         stores = (store.map(lambda one: graph.substitute(one, results)) for store in self.stores)

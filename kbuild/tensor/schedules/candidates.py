@@ -235,7 +235,8 @@ def default(stage: Stage, like: Schedule, machine: Machine) -> Schedule:
     if stage.is_scatter:
         return replace(plain, vector=1)
     if stage.kind == "map":
-        return replace(plain, keep=2 * (vector > 1), is_ragged=like.is_ragged or len(stage.outer) == 1)
+        is_ragged = like.is_ragged or len(stage.outer) == 1 or bool(like.tiling)
+        return replace(plain, keep=2 * (vector > 1), is_ragged=is_ragged)
     if stage.kind == "row":
         return replace(plain, threads=(64, 4))
     threads = (32, 8) if stage.kind == "column" else (1, 256) if stage.scans_across else (256,)

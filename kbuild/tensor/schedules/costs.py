@@ -18,6 +18,8 @@ from kbuild.tensor.schedules.tiles import choices
 
 # Of a GPU and a CPU: the workers that fill it, and what a launch and a step cost beside their elements.
 FULL, LAUNCH, STEP = (2**17, 16), (2**22, 2**16), (2, 4)
+# The terms of a contraction that plain loops add up in that time.
+TERMS_IN_A_UNIT = (1, 2)
 # A CPU loses this much at each jump to another row, until it prefetches again.
 JUMP = 512
 # For a range that scalars decide, or data with no known total.
@@ -46,7 +48,10 @@ def estimate(stages: Sequence[Stage], contraction: Stage | None, schedule: Sched
     launches = is_split * (3 if stage.inner else 1)
     busy = graph.extreme("max", workers, FULL[machine.serial])
     work = work // 2 if mix else work  # the others read the rows again, in a stage that is not counted
-    return graph.spell(busy * work + launches * LAUNCH[machine.serial])
+    time = busy * work + launches * LAUNCH[machine.serial]
+    if contraction and not schedule.block:  # whose terms may all lie in other stages, or in inner loops
+        time += choices.terms_in(contraction, machine) // TERMS_IN_A_UNIT[machine.serial]
+    return graph.spell(time)
 
 
 def _number(value: int) -> Node:

@@ -278,6 +278,15 @@ def estimate(stage: Stage, schedule: Schedule, machine: Machine) -> tuple[Node, 
     return time, bool(schedule.split) + 2 * bool(packs)
 
 
+def terms_in(stage: Stage, machine: Machine) -> Node:
+    own = contraction_of(stage, machine.index_type)
+    assert own is not None
+    lengths = [*(one.high for one in own.batch), own.rows.length, own.columns.length]
+    depth = own.depth.extent or graph.const(ASSUMED_DEPTH, ir.I64)
+    terms = graph.product((graph.cast(one, ir.I64) for one in (*lengths, depth)), ir.I64)
+    return terms * (len(own.products) + bool(own.softmax))
+
+
 def few_outputs(stage: Stage, machine: Machine) -> Node:
     """How many rows or columns it has, whichever are fewer."""
     own = contraction_of(stage, machine.index_type)
