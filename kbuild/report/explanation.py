@@ -114,7 +114,8 @@ def _compiler(account: Account) -> Iterator[_Fact]:
     for name in account.online:
         yield "online", f"{name} is summed in the pass that finds its maximum, as in online softmax"
     for number, launch in enumerate(account.launches, 1):
-        yield f"launch {number}", "\n".join([_launch(launch), *map(_array, launch.arrays)])
+        arrays = () if launch.kind == "contraction" else launch.arrays  # which come in tiles, or were packed
+        yield f"launch {number}", "\n".join([_launch(launch), *map(_array, arrays)])
     if account.preconditions:
         yield "needs", ", ".join(account.preconditions)
 

@@ -85,6 +85,16 @@ def test_a_chain_stores_no_scores(name):
     assert sum(formulas.resolve(unit.plan, values).scratch_bytes.values()) <= 2 * 4 * 2 * SEQUENCES[0]["m"]
 
 
+def test_a_sink_takes_all_of_a_row_whose_scores_are_minus_infinity():
+    kernel = formulas.read(CHAINS["with_sinks_in_base_two"].text("a", "f32"))
+    values = {"scale": np.inf} | SEQUENCES[-1]
+    arrays = arrays_for(kernel, "f32", values)
+    arrays["q"][:], arrays["k"][:] = 1, -1
+    units = formulas.emit_variants(kernel, "cpu", lambda choices: tiled(choices)[:1])
+    (loaded,) = formulas.compile_variants("cpu", units).values()
+    assert not formulas.run(loaded, arrays, values)["o"].any()
+
+
 def test_weights_that_are_cut_to_integers_are_no_softmax_to_rescale():
     text = CHAINS["attention"].text("a", "f32").replace("top[b, h, i]) * v", "top[b, h, i])) * v")
     kernel = formulas.read(text.replace("d] = sum(exp(", "d] = sum((int)(15 * exp("))

@@ -280,7 +280,7 @@ class _Reader:
             if not row.is_greatest:
                 values[row.result] = graph.select(is_full, factoring.product(fixed, ir.F32, total), _ZERO)
             elif self.scale != 1:
-                values[row.result] = total * graph.const(1 / self.scale, ir.F32)
+                values[row.result] = row.result * graph.const(1 / self.scale, ir.F32)
         results = {one: values.get(result, result) for one, result in self.results.items()}
         is_first = graph.all_of(graph.binary("==", one.index, 0) for one in columns.ranges)
         stores = (store.map(lambda one: graph.substitute(one, results)) for store in self.stores)
