@@ -35,6 +35,7 @@ SLOWEST_FILES = (
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "slow_on(*backends): runs on these only with KBUILD_TEST_ALL")
+    config.addinivalue_line("markers", "thorough: runs only with KBUILD_TEST_ALL")
     config.option.loadscopereorder = False  # xdist would start the files with the most tests first
 
 

@@ -4,6 +4,7 @@ import math
 import operator
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from kbuild import backends
@@ -206,8 +207,8 @@ def _readable(values: Any) -> Any:
     dtype = DTYPES[info.dtype].numpy()
     strides = info.strides and tuple(one * dtype.itemsize for one in info.strides)
     interface = {"data": (info.address, True), "shape": info.shape, "typestr": f"=u{dtype.itemsize}"}
-    holder = type("Held", (), {"__array_interface__": interface | {"strides": strides}, "capsule": capsule})
-    return np.asarray(holder()).view(dtype)
+    holder = SimpleNamespace(__array_interface__=interface | {"strides": strides}, capsule=capsule)
+    return np.asarray(holder).view(dtype)
 
 
 def _dtype_named(dtype: object) -> str:

@@ -13,6 +13,7 @@ import sys
 import pytest
 from support import formulas
 from support.projects import KBUILD, NINJA, REPOSITORY, need
+from support.sampling import RUNS_ALL
 
 from kbuild.cli.arguments import make_parser, parse
 from kbuild.spec import models
@@ -65,6 +66,8 @@ def test_the_examples_run(project, page):
         need(backend, to_run=backend != "cuda")
     if not any("title=" in info or "kbuild init" in body for _, info, body in blocks):
         shutil.copytree(REPOSITORY / "specs", project.specs)
+    if "```yaml title" in text and "kbuild init" not in text and not RUNS_ALL:
+        project.write("kbuild.yaml", "defaults: {views: false}")  # which would be a third of the compiling
     earlier = ""
     for language, info, body in blocks:
         if title := re.search(r'title="(.+)"', info):

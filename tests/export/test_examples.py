@@ -47,6 +47,7 @@ def test_the_existing_project_links_its_cuda_and_its_c(tmp_path):
     assert "Building C object" not in project.run(["cmake", "--build", "build"]).stdout
 
 
+@pytest.mark.thorough
 def test_the_cmake_application_runs_with_no_python(tmp_path):
     project = built_by_cmake("cmake_app", tmp_path)
     program = (project.root / "build" / "axpy_app").rename(tmp_path / "axpy_app")

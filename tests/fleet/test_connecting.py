@@ -82,6 +82,7 @@ def tls_settings(authority, certificate, key):
     return {prefix + name: str(value) for name, value in values.items()}
 
 
+@pytest.mark.thorough
 def test_tls_works_and_a_scheduler_that_dies_leaves_finished_work_kept(tmp_path):
     need("cpu")
     (trusted, key), stranger = make_certificate(tmp_path, "trusted"), make_certificate(tmp_path, "stranger")

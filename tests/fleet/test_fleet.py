@@ -154,6 +154,7 @@ def test_a_failure_reads_as_it_does_locally_and_a_header_that_cannot_travel_is_c
     assert {name.partition("_")[0] for name in sent} == {"broken"}
 
 
+@pytest.mark.thorough
 def test_a_bare_target_takes_the_archs_of_the_workers_and_so_does_a_later_ninja(cluster, tmp_path):
     need("cuda", to_run=False)
     project = cluster.records.project(tmp_path)
@@ -165,6 +166,7 @@ def test_a_bare_target_takes_the_archs_of_the_workers_and_so_does_a_later_ninja(
     assert [entry["target"] for entry in project.info()] == result["targets"]
 
 
+@pytest.mark.thorough
 def test_two_commands_never_time_on_one_device_at_once(copy, cluster):
     shutil.copytree(copy.build_dir, copy.root / "other")
     with ThreadPoolExecutor(2) as pool:
@@ -212,6 +214,7 @@ def test_a_job_that_crashes_a_compiler_or_its_worker_costs_few_workers(copy, clu
     assert len(dead) == deaths
 
 
+@pytest.mark.thorough
 def test_a_worker_killed_while_timing_costs_a_retry(copy, cluster):
     cluster.start_worker("spare", **WORKERS["right"])
     cluster.wait_for_workers()
@@ -219,6 +222,7 @@ def test_a_worker_killed_while_timing_costs_a_retry(copy, cluster):
     assert (result["timed"], result["statuses"]) == (2 * VARIANTS, {"ok": VARIANTS})
 
 
+@pytest.mark.thorough
 def test_losing_the_only_device_of_a_kind_is_an_error_that_spares_the_other_kinds(copy, cluster):
     cluster.start_worker("lone", FLEET_GPUS="Gamma:3")
     cluster.wait_for_workers()

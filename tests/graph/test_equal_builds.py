@@ -81,6 +81,7 @@ def on_cuda(tmp_path_factory, installed):
     return project
 
 
+@pytest.mark.thorough
 def test_a_seeded_sequence_of_edits_ends_equal_to_a_clean_build(on_cuda, tmp_path):
     project, rng = on_cuda.copy(tmp_path / "edited"), random.Random(1)
     for _ in range(EDITS):

@@ -124,6 +124,7 @@ def test_a_kill_during_a_compile_leaves_no_process_and_is_not_remembered(built, 
     assert built.factors() == FACTORS | {"templated": 6}
 
 
+@pytest.mark.thorough
 def test_kills_at_seeded_moments_lose_nothing(built):
     rng, begun = random.Random(0), time.monotonic()
     built.edit("inline.yaml", "2 * x", "10 * x")

@@ -18,7 +18,7 @@ from kbuild import backends
 KERNELS = sorted(EXPECTATIONS)
 OTHERS = [name for name in backends.BACKENDS if name not in ("cpu", "wgpu", "cuda")]
 # One of each kind of stage, and all that have source of their own.
-SAMPLE_FOR_CUDA = "axpy gelu softmax transpose stencil cumsum column_sum matmul histogram scale".split()  # noqa: SIM905
+SAMPLE = "axpy gelu softmax transpose stencil cumsum column_sum matmul histogram scale".split()  # noqa: SIM905
 OWN_ARCH = {"cuda": "cuda:sm_90a", "hip": "hip:gfx942"}
 
 
@@ -29,12 +29,13 @@ def copy_of_specs(folder):
 
 
 def lightened(project, dtypes, *, keeps_gradients=False):
-    """Views and gradients have tests of their own. The elementwise kernels keep two dtypes."""
+    """Views and gradients have tests of their own. The elementwise kernels keep two dtypes, and only
+    those of the sample keep their candidates."""
     for path in project.specs.glob("*.yaml") if not RUNS_ALL else ():
         own = dtypes if path.stem != "elementwise" else "[f32, bf16]"
         spec = yaml.safe_load(path.read_text().replace("[f32, f16, bf16]", own))
         for kernel in spec.get("kernels", [spec] * ("compute" in spec)):
-            kernel.update(views=False)
+            kernel.update(views=False, **{} if kernel["name"] in SAMPLE else {"vector_sizes": [1]})
             if not keeps_gradients:
                 kernel.pop("gradients", None)
         path.write_text(yaml.safe_dump(spec, sort_keys=False))
@@ -127,7 +128,7 @@ def cubins(tmp_path_factory):
     need("cuda", to_run=False)
     project = copy_of_specs(tmp_path_factory.mktemp("cubins"))
     lightened(project, "[f32]")
-    named = (word for name in (KERNELS if RUNS_ALL else SAMPLE_FOR_CUDA) for word in ("-k", name))
+    named = (word for name in (KERNELS if RUNS_ALL else SAMPLE) for word in ("-k", name))
     project.build(*named, targets=["cuda:sm_90a"], probe=False)
     return project
 

@@ -67,6 +67,7 @@ def test_each_dtype_specialisation_and_workload_has_its_own_winner(project):
         assert one["roofline_share"] > 0
 
 
+@pytest.mark.thorough
 def test_a_manifest_is_kept_until_its_kernel_its_driver_or_its_hardware_changes(project, own_cache):
     project.write("a.yaml", DOUBLE)
     project.write("b.yaml", DOUBLE.replace("double_it", "other"))

@@ -108,6 +108,7 @@ def test_the_lock_is_found_from_a_folder_above(tuned, clone):
     assert names(clone) == names(tuned)
 
 
+@pytest.mark.thorough
 def test_a_short_search_keeps_the_lines_that_it_did_not_reach(clone):
     lock = clone.specs / "kbuild.lock"
     lock.write_text(f"{lock.read_text()}{lockfile.read(clone.specs)[0]} A=40 B=31 C=1 D=37\n")

@@ -20,6 +20,9 @@ WITHOUT_SYCL = (
     "test_c_semantics",
     "test_narrow_floats",
     "test_unusual_programs",
+    "test_arithmetic",
+    "test_pipeline",
+    "test_cache_hint",
 )
 
 representative = pytest.mark.slow_on()
@@ -57,10 +60,12 @@ def _covering(items):
 
 
 def left_out(items):
-    """Those that are marked `slow_on` their backend, and the repetitive among those that declare a kernel."""
+    """The `thorough`, those `slow_on` their backend, and the repetitive among those that declare a kernel."""
     found, declaring = set(), {}
     for item in items:
-        if is_sampled(backend := _backend_of(item)):
+        if item.get_closest_marker("thorough") and not RUNS_ALL:
+            found.add(item)
+        elif is_sampled(backend := _backend_of(item)):
             marker = item.get_closest_marker("slow_on")
             if (marker and backend in marker.args) or (backend == "sycl" and item.path.stem in WITHOUT_SYCL):
                 found.add(item)
