@@ -28,14 +28,14 @@ def copy_of_specs(folder):
     return project
 
 
-def lightened(project, dtypes, *, keeps_gradients=False):
+def lightened(project, dtypes, *, keeps_gradients=False, sample=SAMPLE):
     """Views and gradients have tests of their own. The elementwise kernels keep two dtypes, and only
     those of the sample keep their candidates."""
     for path in project.specs.glob("*.yaml") if not RUNS_ALL else ():
         own = dtypes if path.stem != "elementwise" else "[f32, bf16]"
         spec = yaml.safe_load(path.read_text().replace("[f32, f16, bf16]", own))
         for kernel in spec.get("kernels", [spec] * ("compute" in spec)):
-            kernel.update(views=False, **{} if kernel["name"] in SAMPLE else {"vector_sizes": [1]})
+            kernel.update(views=False, **{} if kernel["name"] in sample else {"vector_sizes": [1]})
             if not keeps_gradients:
                 kernel.pop("gradients", None)
         path.write_text(yaml.safe_dump(spec, sort_keys=False))
@@ -47,7 +47,7 @@ def tuned(tmp_path_factory):
     need("cpu")
     need("wgpu")
     project = copy_of_specs(tmp_path_factory.mktemp("specs"))
-    lightened(project, "[bf16]")
+    lightened(project, "[bf16]", sample=["softmax", "transpose"])
     done = project.kbuild("specs", "--target", "cpu", "--target", "wgpu")
     project.printed = done.stdout + done.stderr
     return project
