@@ -73,20 +73,25 @@ class Oracles:
             return self._of_code("portable", problem, outputs, self._perturbed(problem, run, inputs, outputs))
         return self._majority(problem, inputs, voters, faults)
 
+    @property
+    def _has_tolerance(self) -> bool:
+        return self.kernel.testing.rtol is not None or self.kernel.testing.atol is not None
+
     def on_matrix_unit(self, problem: Problem, inputs: Arrays, wanted: Wanted, rounding: float) -> Wanted:
         """For a variant that rounds the terms of its products. A spec's own tolerance stands."""
-        testing = self.kernel.testing
-        is_stated = testing.rtol is not None or testing.atol is not None
-        if not self.evaluator or is_stated or testing.reference or problem.is_differenced:
+        has_other_oracle = self.kernel.testing.reference or problem.is_differenced
+        if not self.evaluator or has_other_oracle or self._has_tolerance:
             return wanted
         own = self.evaluator.for_checking(problem)
         return wanted.beside(self._beside_evaluator(own, problem, inputs, wanted.outputs, rounding))
 
     def _of_code(self, oracle: Oracle, problem: Problem, outputs: Arrays, others: Iterable[Arrays]) -> Wanted:
         """On ordinary inputs, a spec's own tolerance is the last word."""
-        is_stated = self.kernel.testing.rtol is not None or self.kernel.testing.atol is not None
         return Wanted(
-            oracle, outputs, others, math.inf if problem.is_hard else 0 if is_stated else MOST_EXCUSED
+            oracle,
+            outputs,
+            others,
+            math.inf if problem.is_hard else 0 if self._has_tolerance else MOST_EXCUSED,
         )
 
     def _reference(self, problem: Problem, inputs: Arrays, *, in_f64: bool = False) -> Arrays:

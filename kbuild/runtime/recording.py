@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
 
+from kbuild import backends
 from kbuild.backends.devices import Buffer, Device
 from kbuild.core.errors import ArgumentError
 from kbuild.runtime import arrays
@@ -51,7 +52,8 @@ class Recording:
 
     def _join(self, device: Device) -> None:
         self._device = self._device or device
-        if device is not self._device and not (device.info.backend == self._device.info.backend == "cpu"):
+        are_host = all(backends.get(one.info.backend).is_host for one in (device, self._device))
+        if device is not self._device and not are_host:
             raise ArgumentError("a recording is for one device, and earlier calls were on another")
 
     def __exit__(self, kind: object, *rest: object) -> None:
